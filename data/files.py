@@ -1,0 +1,111 @@
+"""Finding and writing files. All go through `tf.io.gfile`, so bucket paths work too."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from data.errors import InputError
+
+gfile = tf.io.gfile
+
+_CHUNK_BYTES = 1 << 20
+
+
+def require_file(path: str) -> str:
+    if not gfile.exists(path):
+        raise InputError(f"{path}: no such file.")
+    if gfile.isdir(path):
+        raise InputError(f"{path} is a folder, where a file is needed.")
+    return path
+
+
+def split_commas(paths: str) -> list[str]:
+    """The paths in a comma list. An existing path is one path, whatever its name holds."""
+    if gfile.exists(paths):
+        return [paths]
+    return [os.path.expanduser(path.strip()) for path in paths.split(",") if path.strip()]
+
+
+def expand_globs(patterns: str, flag: str) -> list[str]:
+    """The files that a comma list of patterns matches, each pattern's in sorted order."""
+    paths = []
+    for pattern in split_commas(patterns) or [patterns]:
+        if gfile.exists(pattern):
+            paths.append(require_file(pattern))
+            continue
+        try:
+            matches = sorted(path for path in gfile.glob(pattern) if not gfile.isdir(path))
+        except tf.errors.NotFoundError:
+            matches = []
+        if not matches:
+            raise InputError(f"--{flag}: no file matches {pattern!r}.")
+        paths += matches
+    return paths
+
+
+def read_chunks(path: str) -> Iterator[bytes]:
+    with gfile.GFile(require_file(path), "rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            yield chunk
+
+
+def fingerprint(chunks: Iterable[bytes]) -> str:
+    """A short name for some content, to tell later whether it is the same."""
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()[:16]
+
+
+def make_folder(path: str) -> None:
+    if gfile.exists(path) and not gfile.isdir(path):
+        raise InputError(f"{path} is a file, where a folder is needed.")
+    try:
+        gfile.makedirs(path)
+    except tf.errors.OpError as error:
+        raise InputError(f"cannot create the folder {path}: {error.message}") from error
+
+
+def check_output_file(path: str, inputs: Iterable[str]) -> None:
+    """Fails now, not after the work, if `path` cannot or must not be written."""
+    if gfile.isdir(path) or not os.path.basename(path):
+        raise InputError(f"--output_file: {path} is a folder. Name a file.")
+    if os.path.realpath(path) in map(os.path.realpath, inputs):
+        raise InputError(f"--output_file: {path} is also an input, and would be overwritten.")
+    make_folder(os.path.dirname(path) or ".")
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """Yields a temporary path that becomes `path` only if the block succeeds."""
+    folder, name = os.path.split(path)
+    # The leading dot keeps a leftover out of patterns such as `train-*`.
+    temporary = os.path.join(folder, f".{name}.partial")
+    try:
+        yield temporary
+        gfile.rename(temporary, path, overwrite=True)
+    except tf.errors.OpError as error:
+        raise InputError(f"cannot write {path}: {error.message}") from error
+    finally:
+        if gfile.exists(temporary):
+            gfile.remove(temporary)
+
+
+def write_bytes(path: str, chunks: Iterable[bytes]) -> None:
+    with replacing(path) as temporary, gfile.GFile(temporary, "wb") as file:
+        file.write(b"")  # GFile creates the file at the first write.
+        for chunk in chunks:
+            file.write(chunk)
+
+
+def write_lines(path: str, lines: Iterable[str]) -> None:
+    write_bytes(path, (f"{line}\n".encode() for line in lines))
+
+
+def write_json(path: str, value: Any, indent: int = 2) -> None:
+    write_lines(path, [json.dumps(value, indent=indent)])

@@ -1,0 +1,178 @@
+"""The layouts of GLUE's and XNLI's files: tab-separated, with no quoting."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from data.errors import InputError, listing, log
+from data.text import read_lines
+
+
+@dataclasses.dataclass(frozen=True)
+class GlueFile:
+    """Where a file keeps its texts and its label. A test file has no label column."""
+
+    name: str
+    text_columns: tuple[int, ...]
+    label_column: int | None = None
+    has_header: bool = True
+    # XNLI keeps all languages in one file, each row's in its first column.
+    by_language: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class GlueTask:
+    """A task's files, and its labels in the order of their ids. Regression has none.
+
+    `dev` and `test` map a suffix for output names to a file: MNLI has two of each.
+    """
+
+    name: str
+    labels: tuple[str, ...]
+    metrics: tuple[str, ...]
+    train: GlueFile | None
+    dev: Mapping[str, GlueFile]
+    test: Mapping[str, GlueFile]
+
+
+class Row(NamedTuple):
+    texts: tuple[str, ...]
+    target: float | None
+
+
+def _usual(
+    name: str,
+    labels: tuple[str, ...],
+    metrics: tuple[str, ...],
+    texts: tuple[int, ...],
+    label: int,
+    test_texts: tuple[int, ...] = (),
+    has_header: bool = True,
+) -> GlueTask:
+    train, dev = (GlueFile(file, texts, label, has_header) for file in ("train.tsv", "dev.tsv"))
+    test = GlueFile("test.tsv", test_texts or texts)
+    return GlueTask(name, labels, metrics, train, {"": dev}, {"": test})
+
+
+_BINARY = ("0", "1")
+_ENTAILMENT = ("entailment", "not_entailment")
+_INFERENCE = ("contradiction", "entailment", "neutral")
+_ACCURACY = ("accuracy",)
+_MNLI_PARTS = {"": "matched", "_mismatched": "mismatched"}
+
+GLUE_TASKS = (
+    _usual("CoLA", _BINARY, ("mcc", "accuracy"), (3,), 1, test_texts=(1,), has_header=False),
+    _usual("SST-2", _BINARY, _ACCURACY, (0,), 1, test_texts=(1,)),
+    _usual("MRPC", _BINARY, ("f1", "accuracy"), (3, 4), 0),
+    _usual("STS-B", (), ("spearman", "pearson"), (7, 8), -1),
+    _usual("QQP", _BINARY, ("f1", "accuracy"), (3, 4), 5, test_texts=(1, 2)),
+    GlueTask(
+        "MNLI",
+        _INFERENCE,
+        _ACCURACY,
+        GlueFile("train.tsv", (8, 9), -1),
+        {key: GlueFile(f"dev_{part}.tsv", (8, 9), -1) for key, part in _MNLI_PARTS.items()},
+        {key: GlueFile(f"test_{part}.tsv", (8, 9)) for key, part in _MNLI_PARTS.items()},
+    ),
+    _usual("QNLI", _ENTAILMENT, _ACCURACY, (1, 2), -1),
+    _usual("RTE", _ENTAILMENT, _ACCURACY, (1, 2), -1),
+    _usual("WNLI", _BINARY, _ACCURACY, (1, 2), -1),
+    GlueTask("AX", _INFERENCE, _ACCURACY, None, {}, {"": GlueFile("diagnostic.tsv", (1, 2))}),
+    GlueTask(
+        "XNLI",
+        _INFERENCE,
+        _ACCURACY,
+        GlueFile(os.path.join("multinli", "multinli.train.{language}.tsv"), (0, 1), 2),
+        {"": GlueFile("xnli.dev.tsv", (6, 7), 1, by_language=True)},
+        {"": GlueFile("xnli.test.tsv", (6, 7), by_language=True)},
+    ),
+)
+
+# XNLI's translated training files spell one label differently.
+_LABEL_SPELLINGS = {"contradictory": "contradiction"}
+
+
+def read_rows(
+    path: str, layout: GlueFile, labels: tuple[str, ...], language: str, skip_bad_rows: bool
+) -> list[Row]:
+    rows = []
+    skipped = []
+    for number, fields, width in _records(path, layout, labels):
+        try:
+            if layout.by_language and fields[0].strip() != language:
+                continue
+            rows.append(_parse(fields, width, layout, labels))
+        except InputError as error:
+            # A test row cannot be skipped: predictions are matched to rows by their order.
+            can_skip = layout.label_column is not None
+            if not (skip_bad_rows and can_skip):
+                way_out = "Correct it, or pass --skip_bad_rows." if can_skip else "Correct it."
+                raise InputError(f"{path}, line {number}: {error}\n{way_out}") from error
+            skipped.append(number)
+    if skipped:
+        log.warning("%s: skipped %d bad rows, on lines %s.", path, len(skipped), listing(skipped))
+    if not rows:
+        in_language = f" in the language {language!r}" if layout.by_language else ""
+        raise InputError(f"{path} holds no examples{in_language}.")
+    return rows
+
+
+def _records(
+    path: str, layout: GlueFile, labels: tuple[str, ...]
+) -> Iterator[tuple[int, list[str], int]]:
+    """Each data line's number and fields, and how many fields the first line has."""
+    width = 0
+    for number, line in enumerate(read_lines(path), start=1):
+        if not line.strip():
+            continue
+        fields = line.split("\t")
+        is_first = not width
+        if is_first:
+            width = len(line.rstrip().split("\t") if layout.has_header else fields)
+            needed = max(layout.text_columns) + 1 + (layout.label_column == -1)
+            needed = max(needed, (layout.label_column or 0) + 1)
+            if width < needed:
+                raise InputError(
+                    f"{path}, line {number}: this task needs at least {needed} tab-separated "
+                    f"columns, and the line has {width}. Check --task_name and the file."
+                )
+        if not (is_first and layout.has_header and _is_header(fields, width, layout, labels)):
+            yield number, fields, width
+
+
+def _is_header(fields: list[str], width: int, layout: GlueFile, labels: tuple[str, ...]) -> bool:
+    """A first line with a valid label is data, from a file that was saved without its header."""
+    if layout.label_column is None:
+        return not fields[0].strip().isdigit()
+    try:
+        _target(fields[:width][layout.label_column], labels)
+    except InputError:
+        return True
+    return False
+
+
+def _parse(fields: list[str], width: int, layout: GlueFile, labels: tuple[str, ...]) -> Row:
+    if len(fields) < width or any(field.strip() for field in fields[width:]):
+        raise InputError(f"the row has {len(fields)} fields, where the first line has {width}.")
+    texts = tuple(fields[column] for column in layout.text_columns)
+    if layout.label_column is None:
+        return Row(texts, None)
+    return Row(texts, _target(fields[:width][layout.label_column], labels))
+
+
+def _target(field: str, labels: tuple[str, ...]) -> float:
+    label = field.strip().lower()
+    if labels:
+        label = _LABEL_SPELLINGS.get(label, label)
+        if label not in labels:
+            raise InputError(f"label {field!r} is not one of the task's ({listing(labels)}).")
+        return labels.index(label)
+    try:
+        score = float(label)
+    except ValueError:
+        score = math.nan
+    if not math.isfinite(score):
+        raise InputError(f"the score {field!r} is not a number such as 3.8.")
+    return score

@@ -1,0 +1,110 @@
+"""Choosing the few batch shapes that a training run uses.
+
+XLA compiles once for each shape, while the rows that a step needs vary. So the run settles on
+one row length and a few row counts, judged on a sample of its own steps. A step that fits none
+of them is split into micro-batches: no example is dropped or put off.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from data.examples import Example
+from data.packing import Batch, BatchShape, Extent, fill_batch, pack
+
+_MOST_ROW_COUNTS_TRIED = 12
+
+
+@dataclasses.dataclass(frozen=True)
+class Costs:
+    """What a layout pays, in units of one token's passage through the dense layers."""
+
+    # Attention adds this much to a token's cost for each position in its row.
+    attention: float
+    # Every micro-batch pays this, for reading the weights and adding up their gradients.
+    micro_batch: float
+    # Every shape pays this once, for compiling.
+    shape: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The shapes on offer. Without `row_counts`, each step has just the rows it needs."""
+
+    row_length: int
+    row_counts: tuple[int, ...]
+    group_size: int
+    extent: Extent
+    micro_batch_cost: float = 0.0
+
+    def micro_batches(self, groups: Sequence[Sequence[Example]]) -> list[Batch]:
+        """Micro-batches of one shape that hold all the groups' examples, no two groups in one."""
+        packed = [
+            [[group[index] for index in row] for row in pack(map(len, group), self.row_length)]
+            for group in groups
+        ]
+        needs = np.array([[len(rows) for rows in packed]])
+        count = min(
+            self.row_counts or (max(1, int(needs.max())),),
+            key=lambda count: _step_costs(needs, count, self.row_length, self.micro_batch_cost)[0],
+        )
+        shape = BatchShape(
+            count, self.row_length, self.group_size, self.extent.reads, self.extent.targets
+        )
+        batches = [
+            fill_batch(rows[start : start + count], shape)
+            for rows in packed
+            for start in range(0, len(rows), count)
+        ]
+        return batches or [fill_batch([], shape)]
+
+
+def _step_costs(needs: np.ndarray, count: int, row_length: int, overhead: float) -> np.ndarray:
+    """Each step's cost with `count` rows a micro-batch, given its groups' needs [steps, groups]."""
+    return np.ceil(needs / count).sum(axis=1) * (count * row_length + overhead)
+
+
+def plan_layout(
+    sampled_steps: Sequence[Sequence[Sequence[int]]],
+    extent: Extent,
+    group_size: int,
+    num_steps: int,
+    costs: Costs,
+    max_shapes: int | None,
+) -> Layout:
+    """The cheapest layout for steps like the sampled ones: [step][group][example] lengths.
+
+    `max_shapes` is None when nothing is compiled, and shapes are free.
+    """
+    offers = []
+    for row_length in _row_lengths(extent.tokens):
+        needs = np.array([[len(pack(g, row_length)) for g in step] for step in sampled_steps])
+        step_costs = {
+            int(count): _step_costs(needs, count, row_length, costs.micro_batch)
+            for count in np.unique(np.maximum(needs.max(axis=1), 1))
+        }
+        scale = num_steps * (1 + costs.attention * row_length)
+        for counts in _row_count_sets(list(step_costs), max_shapes):
+            cheapest = np.min([step_costs[count] for count in counts or step_costs], axis=0)
+            offers.append((scale * cheapest.mean() + len(counts) * costs.shape, row_length, counts))
+    _, row_length, counts = min(offers)
+    return Layout(row_length, counts, group_size, extent, costs.micro_batch)
+
+
+def _row_lengths(longest: int) -> list[int]:
+    """Longer rows fill better, but attention costs more in them."""
+    shortest = 8 * math.ceil(longest / 8)
+    return list(range(shortest, max(shortest, 256) + 1, 8))
+
+
+def _row_count_sets(counts: list[int], max_shapes: int | None) -> list[tuple[int, ...]]:
+    if max_shapes is None:
+        return [()]
+    # Thinned from the top, so that the largest need always has a shape to itself.
+    counts = counts[:: -math.ceil(len(counts) / _MOST_ROW_COUNTS_TRIED)][::-1]
+    return [
+        chosen for size in range(1, max_shapes + 1) for chosen in itertools.combinations(counts, size)
+    ]

@@ -1,0 +1,137 @@
+"""Reading text files however they were saved. Every reader in the project starts here."""
+
+import codecs
+import collections
+import itertools
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from data.errors import InputError, log
+from data.files import read_chunks
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_MARKED_ENCODINGS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),  # It starts with UTF-16's mark, so it comes first.
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+_BYTE_ORDER_MARK = "\ufeff"
+_NON_ASCII_RUN = re.compile(rb"[\x80-\xff]+")
+# A byte that does not decode becomes one of these, so that its line can be named.
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_LONE_CARRIAGE_RETURN = re.compile(r"\r(?!\n)")
+
+
+def _content(path: str) -> Iterator[bytes]:
+    """The file's bytes, unzipped if need be."""
+    chunks = read_chunks(path)
+    first = next(chunks, b"")
+    if not first.startswith(_GZIP_MAGIC):
+        yield from itertools.chain([first], chunks)
+        return
+    unzipper = zlib.decompressobj(wbits=31)
+    try:
+        for pending in itertools.chain([first], chunks):
+            while pending:
+                if unzipper.eof:  # Files joined with `cat` hold several members.
+                    unzipper = zlib.decompressobj(wbits=31)
+                yield unzipper.decompress(pending, 1 << 20)
+                pending = unzipper.unused_data or unzipper.unconsumed_tail
+        yield unzipper.flush()
+    except zlib.error as error:
+        raise InputError(f"{path} is a damaged gzip file: {error}.") from error
+    if not unzipper.eof:
+        raise InputError(f"{path} is a gzip file that was cut short.")
+
+
+def _encoding_of(path: str) -> str:
+    """The encoding, told from the file's start and from its first text outside ASCII."""
+    chunks = _content(path)
+    head = next(chunks, b"")
+    for mark, encoding in _MARKED_ENCODINGS:
+        if head.startswith(mark):
+            return encoding
+    if b"\0" in head[:4096]:
+        even, odd = head[0:4096:2].count(0), head[1:4096:2].count(0)
+        if max(even, odd) > len(head[:4096]) / 8 and min(even, odd) < max(even, odd) / 8:
+            return "utf-16-le" if odd > even else "utf-16-be"
+        if even + odd > len(head[:4096]) / 50 or head.startswith(b"PK\x03\x04"):
+            raise InputError(f"{path} is not a text file. Save it as UTF-8 text.")
+    sample = next((chunk for chunk in itertools.chain([head], chunks) if not chunk.isascii()), b"")
+    runs = _NON_ASCII_RUN.findall(sample)
+    broken = [run for run in runs if _UNDECODED.search(run.decode("utf-8", "surrogateescape"))]
+    if len(broken) <= len(runs) / 2:
+        return "utf-8"
+    # In Western text, accents and curly quotes stand alone among ASCII letters. In other
+    # legacy encodings whole words are outside ASCII, and no guess would be safe.
+    if sum(map(len, broken)) <= 1.5 * len(broken):
+        log.warning("%s is not UTF-8; reading it as Windows-1252.", path)
+        return "cp1252"
+    line = sample[: sample.index(broken[0])].count(b"\n") + 1
+    where = f"{path}, line {line}" if sample is head else path
+    raise InputError(f"{where}: the text is not in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+
+
+def _decoded(path: str) -> Iterator[str]:
+    encoding = _encoding_of(path)
+    decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+    lines_before = 0
+    damaged: collections.Counter[int] = collections.Counter()
+    for chunk in itertools.chain(_content(path), [None]):
+        try:
+            text = decoder.decode(chunk or b"", final=chunk is None)
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path} is not valid {encoding}: {error.reason}.") from error
+        if _UNDECODED.search(text):
+            for number, line in enumerate(text.split("\n"), lines_before + 1):
+                damaged.update(number for _ in _UNDECODED.finditer(line))
+            text = _UNDECODED.sub("", text)  # As the original does, but not in silence.
+        lines_before += text.count("\n")
+        yield text
+    if damaged:
+        log.warning(
+            "%s: dropped %d bytes that are not valid %s, the first on line %d.",
+            *(path, damaged.total(), encoding, min(damaged)),
+        )
+
+
+def read_lines(path: str) -> Iterator[str]:
+    """The file's lines without their endings, in constant memory.
+
+    Unlike `str.splitlines`, this does not break at U+2028, form feeds and the like: they
+    occur inside GLUE's rows, and one is an entry of the Chinese vocabulary.
+    """
+    ending = ""
+    unfinished: list[str] = []
+    for text in _decoded(path):
+        if not ending and "\n" in text:
+            ending = "\n"
+        elif not ending and _LONE_CARRIAGE_RETURN.search(text[:-1]):
+            ending = "\r"  # As old Macintosh programs save.
+        *whole, rest = text.split(ending or "\n")
+        if whole:
+            whole[0] = "".join([*unfinished, whole[0]])
+            unfinished = []
+        unfinished.append(rest)
+        # Files joined with `cat` carry a mark at the start of each part.
+        yield from (line.removeprefix(_BYTE_ORDER_MARK).rstrip("\r") for line in whole)
+    if last := "".join(unfinished).removeprefix(_BYTE_ORDER_MARK):
+        yield last.rstrip("\r")
+
+
+def read_json(path: str) -> dict[str, Any]:
+    """The JSON object that the file holds."""
+    try:
+        value = json.loads("".join(_decoded(path)).removeprefix(_BYTE_ORDER_MARK))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from error
+    except RecursionError as error:
+        raise InputError(f"{path}: the JSON is nested too deeply to read.") from error
+    if not isinstance(value, dict):
+        raise InputError(f"{path}: expected a JSON object, starting with '{{'.")
+    return value

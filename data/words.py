@@ -1,0 +1,84 @@
+"""The original's "basic" tokenization: cleaning text and splitting it into words."""
+
+import re
+import string
+import unicodedata
+from collections.abc import Callable, Iterator
+
+CJK_RANGES = (
+    (0x3400, 0x4DBF),
+    (0x4E00, 0x9FFF),
+    (0xF900, 0xFAFF),
+    (0x20000, 0x2A6DF),
+    (0x2A700, 0x2CEAF),
+    (0x2F800, 0x2FA1F),
+)
+
+_ASCII_WORD = re.compile(r"[A-Za-z0-9]+|[^A-Za-z0-9 ]")
+
+Span = tuple[int, int]
+
+
+class _Translation(dict[int, str]):
+    """A table for `str.translate` that works out each character when it first meets it."""
+
+    def __init__(self, rule: Callable[[str], str]) -> None:
+        self._rule = rule
+
+    def __missing__(self, code: int) -> str:
+        self[code] = replacement = self._rule(chr(code))
+        return replacement
+
+
+def _clean(char: str) -> str:
+    category = unicodedata.category(char)
+    if char in "\t\n\r" or category.startswith("Z"):
+        return " "
+    if char == "\ufffd" or category in ("Cc", "Cf"):
+        return ""
+    # Chinese has no spaces, so each character is a word.
+    if any(low <= ord(char) <= high for low, high in CJK_RANGES):
+        return f" {char} "
+    return char
+
+
+def _is_punctuation(char: str) -> bool:
+    # All ASCII symbols count, also those such as $ and ^ that Unicode files elsewhere.
+    return char in string.punctuation or unicodedata.category(char).startswith("P")
+
+
+_CLEAN = _Translation(_clean)
+_DROP_ACCENTS = _Translation(lambda char: "" if unicodedata.category(char) == "Mn" else char)
+_ISOLATE_PUNCTUATION = _Translation(lambda char: f" {char} " if _is_punctuation(char) else char)
+
+
+def uncase(text: str) -> str:
+    """Lower case without accents, as uncased models see text."""
+    return unicodedata.normalize("NFD", text.lower()).translate(_DROP_ACCENTS)
+
+
+def split_words(text: str, do_lower_case: bool) -> list[str]:
+    if text.isascii() and text.isprintable():
+        return _ASCII_WORD.findall(text.lower() if do_lower_case else text)
+    text = text.translate(_CLEAN)
+    if do_lower_case:
+        text = uncase(text)
+    return text.translate(_ISOLATE_PUNCTUATION).split()
+
+
+def character_sources(text: str, do_lower_case: bool) -> list[Span]:
+    """For each character of `"".join(split_words(text))`, the span of `text` it came from."""
+    sources: list[Span] = []
+    for index, count in enumerate(_characters_made(text, do_lower_case)):
+        sources += [(index, index + 1)] * count
+        is_dropped_accent = count == 0 and unicodedata.category(text[index]) == "Mn"
+        if is_dropped_accent and sources and sources[-1][1] == index:
+            sources[-1] = (sources[-1][0], index + 1)  # It stays with its letter.
+    return sources
+
+
+def _characters_made(text: str, do_lower_case: bool) -> Iterator[int]:
+    # Neighbours can change which characters one turns into (a final sigma), but not how many.
+    for char in text:
+        kept = _CLEAN[ord(char)].strip(" ")
+        yield len(uncase(kept) if do_lower_case else kept)

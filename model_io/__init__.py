@@ -1,0 +1,1 @@
+"""Models on disk: the original's checkpoints, model folders and Hugging Face weights."""

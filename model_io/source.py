@@ -1,0 +1,120 @@
+"""A model names itself: from one path or hub name to its weights, config and vocabulary."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from data.errors import InputError, listing
+from data.files import gfile
+from data.text import read_json
+from data.vocabulary import Vocabulary
+from model_io import checkpoints, hugging_face
+from model_io.checkpoints import Checkpoint, Weights
+from model_io.model_card import CONFIG_FILE, HEAD_SCOPES, VOCAB_FILE, WEIGHTS_PREFIX, ModelCard
+from modeling.types import Variable
+
+WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """Stored weights, and whatever is stored beside them."""
+
+    name: str
+    weights: Weights
+    settings: dict[str, Any] | None
+    vocabulary: Vocabulary | None
+    card: ModelCard
+
+    def has_head(self, head: str) -> bool:
+        return f"{HEAD_SCOPES[head]}output_bias" in self.weights.shapes
+
+    @property
+    def global_step(self) -> int:
+        if "global_step" in self.weights.shapes:
+            return int(self.weights.read("global_step"))
+        return 0
+
+    def load(self, variables: Mapping[str, Variable]) -> None:
+        """Sets every one of the variables, or fails before setting any."""
+        if missing := [name for name in variables if name not in self.weights.shapes]:
+            raise InputError(f"{self.name} lacks weights that the model needs: {listing(missing, 4)}.")
+        for name, variable in variables.items():
+            if self.weights.shapes[name] != tuple(variable.shape):
+                raise InputError(
+                    f"{self.name} holds {name} with shape {list(self.weights.shapes[name])}, but "
+                    f"the config gives it {list(variable.shape)}. Check --bert_config_file."
+                )
+        for name, variable in variables.items():
+            variable.assign(self.weights.read(name))
+
+
+def open_source(name: str) -> Source:
+    """Opens a checkpoint, a model folder, a Hugging Face folder or a hub name."""
+    source = _open(os.path.expanduser(name))
+    if WORD_EMBEDDINGS not in source.weights.shapes:
+        raise InputError(
+            f"{name} does not hold a BERT under the original's or Hugging Face's names. "
+            f"Its weights are {listing(sorted(source.weights.shapes), 3)}."
+        )
+    return source
+
+
+def _open(name: str) -> Source:
+    if prefix := checkpoints.as_prefix(name):
+        return _open_checkpoint(prefix, name)
+    if gfile.isdir(name):
+        if prefix := checkpoint_in(name):
+            return _open_checkpoint(prefix, name)
+        if gfile.exists(os.path.join(name, hugging_face.CONFIG_FILE)):
+            return _open_hugging_face(name, name)
+        if others := checkpoints.prefixes_in(name):
+            raise InputError(f"{name} holds several checkpoints. Name one: {listing(others, 5)}.")
+        raise InputError(f"{name} holds neither a checkpoint nor a Hugging Face model.")
+    if gfile.exists(name):
+        folder = os.path.dirname(name) or "."
+        raise InputError(f"{name} is not a checkpoint. To use the model beside it, name {folder}.")
+    if hugging_face.is_hub_name(name):
+        return _open_hugging_face(hugging_face.download(name), name)
+    nearby = checkpoints.prefixes_in(os.path.dirname(name) or ".")
+    hint = f" That folder holds {listing(nearby, 5)}." if nearby else ""
+    raise InputError(f"{name}: no such checkpoint or model folder.{hint}")
+
+
+def checkpoint_in(folder: str) -> str | None:
+    """A folder's model: the finished one, else its run's newest checkpoint, else its only one."""
+    card = ModelCard.read(folder)
+    finished = checkpoints.as_prefix(os.path.join(folder, WEIGHTS_PREFIX))
+    newest = checkpoints.newest_in(folder)
+    is_finished = card is not None and card.global_step is not None
+    prefix = (finished or newest) if is_finished else (newest or finished)
+    others = checkpoints.prefixes_in(folder)
+    return prefix or (others[0] if len(others) == 1 else None)
+
+
+def _open_checkpoint(prefix: str, name: str) -> Source:
+    folder = os.path.dirname(prefix)
+    config_file = os.path.join(folder, CONFIG_FILE)
+    return Source(
+        name,
+        Checkpoint(prefix),
+        read_json(config_file) if gfile.exists(config_file) else None,
+        _vocabulary_in(folder),
+        ModelCard.read(folder) or ModelCard(),
+    )
+
+
+def _open_hugging_face(folder: str, name: str) -> Source:
+    settings = hugging_face.read_settings(folder, name)
+    card = hugging_face.read_card(folder)
+    vocabulary = _vocabulary_in(folder)
+    if vocabulary is None and (tokens := hugging_face.read_tokens(folder)):
+        vocabulary = Vocabulary(tokens, f"the vocabulary of {name}")
+    weights = hugging_face.SafetensorsWeights(folder, name, card.head)
+    return Source(name, weights, settings, vocabulary, card)
+
+
+def _vocabulary_in(folder: str) -> Vocabulary | None:
+    path = os.path.join(folder, VOCAB_FILE)
+    return Vocabulary.from_file(path) if gfile.exists(path) else None

@@ -1,0 +1,48 @@
+"""Multi-head self-attention over packed rows."""
+
+from typing import Any
+
+from keras import ops
+
+from modeling.blocks import Block, scoped
+from modeling.config import BertConfig
+from modeling.dropout import dropout
+from modeling.types import Tensor, Variable
+
+# The original's value. It fits float16, where -1e9 would turn into NaN.
+_HIDDEN_KEY_SCORE = -10000.0
+
+
+def attention_mask(sequence_ids: Tensor) -> Tensor:
+    """Which keys each query may see, [R, 1, L, L]: those of its own sequence."""
+    return ops.equal(sequence_ids[:, None, :, None], sequence_ids[:, None, None, :])
+
+
+class SelfAttention(Block):
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.query = self.dense("query", config.hidden_size, config.hidden_size)
+        self.key = self.dense("key", config.hidden_size, config.hidden_size)
+        self.value = self.dense("value", config.hidden_size, config.hidden_size)
+
+    def call(self, hidden: Tensor, visible: Tensor, key: Tensor = None) -> Tensor:
+        heads = self.config.num_attention_heads
+        head_size = self.config.hidden_size // heads
+        row_length = ops.shape(visible)[-1]
+
+        def split_heads(projected: Tensor) -> Tensor:  # [T, H] to [R, A, L, D]
+            rows = ops.reshape(projected, (-1, row_length, heads, head_size))
+            return ops.transpose(rows, (0, 2, 1, 3))
+
+        queries = split_heads(self.query(hidden)) * head_size**-0.5
+        keys = split_heads(self.key(hidden))
+        values = split_heads(self.value(hidden))
+
+        scores = ops.cast(ops.einsum("raqd,rakd->raqk", queries, keys), "float32")
+        scores += ops.where(visible, 0.0, _HIDDEN_KEY_SCORE)
+        weights = dropout(ops.softmax(scores), self.config.attention_probs_dropout_prob, key)
+        context = ops.matmul(ops.cast(weights, values.dtype), values)  # [R, A, L, D]
+        return ops.reshape(ops.transpose(context, (0, 2, 1, 3)), (-1, self.config.hidden_size))
+
+    def named_weights(self) -> dict[str, Variable]:
+        return scoped({"query": self.query, "key": self.key, "value": self.value})

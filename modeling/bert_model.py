@@ -1,0 +1,79 @@
+"""BERT as an ordinary Keras model on padded ids."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import keras
+from keras import ops
+
+from modeling.blocks import scoped
+from modeling.config import BertConfig
+from modeling.encoder import Encoder
+from modeling.types import Tensor, Variable
+
+
+@keras.saving.register_keras_serializable(package="bertkit", name="BertModel")
+class BertModel(keras.Model):
+    """The encoder, for use inside your own Keras models.
+
+    It takes a dict of [batch, length] integers: `input_ids`, and optionally `input_mask` (1 for
+    a token, 0 for padding) and `segment_ids`. It returns a dict of `pooled_output`
+    [batch, hidden], `sequence_output` and `embedding_output` [batch, length, hidden], and
+    `all_encoder_layers`, a list with each layer's output.
+    """
+
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.config = config
+        self.encoder = Encoder(config, dtype=self.dtype_policy, name="bert")
+        self.seed_generator = keras.random.SeedGenerator()
+        self.built = True
+
+    @property
+    def embedding_table(self) -> Variable:
+        return self.encoder.embeddings.words
+
+    def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> dict[str, Any]:
+        token_ids = ops.cast(inputs["input_ids"], "int32")
+        length = ops.shape(token_ids)[1]
+        if isinstance(length, int) and length > self.config.max_position_embeddings:
+            raise ValueError(
+                f"input_ids has length {length}, but the model has only "
+                f"{self.config.max_position_embeddings} positions"
+            )
+        zeros = ops.zeros_like(token_ids)
+        rows = {
+            "token_ids": token_ids,
+            "segment_ids": ops.cast(inputs.get("segment_ids", zeros), "int32"),
+            "position_ids": zeros + ops.arange(length, dtype="int32"),
+            "sequence_ids": ops.cast(inputs.get("input_mask", zeros + 1), "int32"),
+        }
+        key = None
+        if training:
+            key = keras.random.randint((), 0, 2**31 - 1, seed=self.seed_generator)
+        embedded, *layers = (
+            ops.reshape(hidden, (ops.shape(token_ids)[0], length, self.config.hidden_size))
+            for hidden in self.encoder(rows, key=key)
+        )
+        return {
+            "pooled_output": self.encoder.pooler(layers[-1][:, 0]),
+            "sequence_output": layers[-1],
+            "embedding_output": embedded,
+            "all_encoder_layers": layers,
+        }
+
+    def named_weights(self) -> dict[str, Variable]:
+        """Every weight, under its name in the original's checkpoints."""
+        return scoped({"bert": self.encoder})
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "config": self.config.to_dict(),
+            "name": self.name,
+            "trainable": self.trainable,
+            "dtype": self.dtype_policy.name,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**{**config, "config": BertConfig.from_dict(config["config"])})

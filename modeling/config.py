@@ -1,0 +1,116 @@
+"""The sizes and settings of a BERT: the contents of `bert_config.json`."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+import tensorflow as tf
+
+ACTIVATIONS = ("gelu", "relu", "tanh", "linear")
+GELU_FORMS = ("tanh", "erf")
+
+# The settings that a set of weights fixes. The others may change from run to run.
+SHAPE_SETTINGS = (
+    "vocab_size",
+    "hidden_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "intermediate_size",
+    "max_position_embeddings",
+    "type_vocab_size",
+)
+
+# Layers, hidden size and attention heads.
+_NAMED_SIZES = {"tiny": (2, 128, 2), "base": (12, 768, 12), "large": (24, 1024, 16)}
+SIZE_NAMES = tuple(_NAMED_SIZES)
+
+
+@dataclasses.dataclass(frozen=True)
+class BertConfig:
+    """The original's settings with its defaults, and two that it left implicit.
+
+    `gelu_form` is "tanh" for the original's approximation and "erf" for the exact function,
+    which Hugging Face models use. Keys we do not know are kept in `extras`.
+    """
+
+    vocab_size: int
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    intermediate_size: int = 3072
+    hidden_act: str = "gelu"
+    hidden_dropout_prob: float = 0.1
+    attention_probs_dropout_prob: float = 0.1
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 16
+    initializer_range: float = 0.02
+    _: dataclasses.KW_ONLY
+    gelu_form: str = "tanh"
+    layer_norm_eps: float = 1e-12
+    extras: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+
+    def __post_init__(self) -> None:
+        for name in SHAPE_SETTINGS:
+            value = getattr(self, name)
+            if type(value) is not int or value < 1:
+                raise ValueError(f"{name} must be a positive whole number, not {value!r}")
+        for name in (
+            "hidden_dropout_prob",
+            "attention_probs_dropout_prob",
+            "initializer_range",
+            "layer_norm_eps",
+        ):
+            value = getattr(self, name)
+            if not isinstance(value, int | float) or not 0 <= value < 1:
+                raise ValueError(f"{name} must be at least 0 and below 1, not {value!r}")
+        if self.hidden_size % self.num_attention_heads:
+            raise ValueError(
+                f"hidden_size {self.hidden_size} is not a multiple of "
+                f"num_attention_heads {self.num_attention_heads}"
+            )
+        if self.activation not in ACTIVATIONS:
+            raise ValueError(
+                f"hidden_act must be one of {', '.join(ACTIVATIONS)}, not {self.hidden_act!r}"
+            )
+        if self.gelu_form not in GELU_FORMS:
+            raise ValueError(f"gelu_form must be tanh or erf, not {self.gelu_form!r}")
+
+    @property
+    def activation(self) -> str:
+        """`hidden_act` as the original reads it: in any case, and linear when empty."""
+        return str(self.hidden_act or "linear").lower()
+
+    @classmethod
+    def named(cls, size: str, vocab_size: int = 30522) -> Self:
+        """The paper's "base" or "large", or the two-layer "tiny"."""
+        if size.lower() not in _NAMED_SIZES:
+            raise ValueError(f"size must be one of {', '.join(SIZE_NAMES)}, not {size!r}")
+        layers, hidden, heads = _NAMED_SIZES[size.lower()]
+        return cls(vocab_size, hidden, layers, heads, 4 * hidden, type_vocab_size=2)
+
+    @classmethod
+    def from_dict(cls, settings: Mapping[str, Any]) -> Self:
+        if "vocab_size" not in settings:
+            raise ValueError("vocab_size is missing")
+        known = cls._setting_names()
+        return cls(
+            **{key: value for key, value in settings.items() if key in known},
+            extras={key: value for key, value in settings.items() if key not in known},
+        )
+
+    @classmethod
+    def from_json_file(cls, json_file: str | os.PathLike[str]) -> Self:
+        with tf.io.gfile.GFile(os.fspath(json_file), "rb") as file:
+            return cls.from_dict(json.loads(file.read()))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self.extras, **{name: getattr(self, name) for name in self._setting_names()}}
+
+    def to_json_string(self) -> str:
+        return json.dumps(self.to_dict(), indent=2, sort_keys=True) + "\n"
+
+    @classmethod
+    def _setting_names(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls) if field.name != "extras"]

@@ -1,0 +1,44 @@
+"""The input representation: the sum of token, segment and position embeddings."""
+
+from typing import Any
+
+import tensorflow as tf
+from keras import ops
+
+from modeling.blocks import Block, initializer, scoped
+from modeling.config import BertConfig
+from modeling.dropout import dropout
+from modeling.types import Tensor, Variable
+
+
+class Embeddings(Block):
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.words = self._table("word_embeddings", config.vocab_size)
+        self.segments = self._table("token_type_embeddings", config.type_vocab_size)
+        self.positions = self._table("position_embeddings", config.max_position_embeddings)
+        self.norm = self.layer_norm("layer_norm")
+
+    def _table(self, name: str, rows: int) -> Variable:
+        return self.add_weight(
+            shape=(rows, self.config.hidden_size),
+            initializer=initializer(self.config.initializer_range),
+            # In mixed precision, casting the rows read is cheaper than casting the table.
+            autocast=False,
+            name=name,
+        )
+
+    def call(
+        self, token_ids: Tensor, segment_ids: Tensor, position_ids: Tensor, key: Tensor = None
+    ) -> Tensor:
+        summed = (
+            tf.gather(self.words, token_ids)
+            + tf.gather(self.segments, segment_ids)
+            + tf.gather(self.positions, position_ids)
+        )  # [T, H]
+        hidden = self.norm(ops.cast(summed, self.compute_dtype))
+        return dropout(hidden, self.config.hidden_dropout_prob, key)
+
+    def named_weights(self) -> dict[str, Variable]:
+        tables = {table.name: table for table in (self.words, self.segments, self.positions)}
+        return tables | scoped({"LayerNorm": self.norm})
