@@ -62,6 +62,11 @@ def fingerprint(chunks: Iterable[bytes]) -> str:
     return digest.hexdigest()[:16]
 
 
+def fingerprint_of_items(items: Iterable[object]) -> str:
+    """The fingerprint of some strings and numbers, or of tuples and lists of them."""
+    return fingerprint(json.dumps(item).encode() for item in items)
+
+
 def make_folder(path: str) -> None:
     if gfile.exists(path) and not gfile.isdir(path):
         raise InputError(f"{path} is a file, where a folder is needed.")

@@ -21,6 +21,9 @@ class GlueFile:
     # XNLI keeps all languages in one file, each row's in its first column.
     by_language: bool = False
 
+    def path_in(self, folder: str, language: str) -> str:
+        return os.path.join(folder, self.name.format(language=language))
+
 
 @dataclasses.dataclass(frozen=True)
 class GlueTask:
@@ -35,6 +38,11 @@ class GlueTask:
     train: GlueFile | None
     dev: Mapping[str, GlueFile]
     test: Mapping[str, GlueFile]
+
+    def predictions_file(self, suffix: str) -> str:
+        """The name that the GLUE server knows a test set's predictions by."""
+        part = {"": "-m", "_mismatched": "-mm"}[suffix] if len(self.test) > 1 else ""
+        return f"{self.name}{part}.tsv"
 
 
 class Row(NamedTuple):
@@ -92,6 +100,15 @@ GLUE_TASKS = (
 
 # XNLI's translated training files spell one label differently.
 _LABEL_SPELLINGS = {"contradictory": "contradiction"}
+
+
+def glue_task(name: str) -> GlueTask:
+    """The task of that name, in any case and with or without its hyphen."""
+    for task in GLUE_TASKS:
+        if name.lower().replace("-", "") == task.name.lower().replace("-", ""):
+            return task
+    names = ", ".join(task.name for task in GLUE_TASKS)
+    raise InputError(f"--task_name={name} is not a task. Choose one of {names}.")
 
 
 def read_rows(

@@ -28,6 +28,8 @@ class Costs:
     micro_batch: float
     # Every shape pays this once, for compiling.
     shape: float
+    # A group with more tokens than this is split, to bound the memory of its activations.
+    most_tokens: float = math.inf
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Layout:
     row_counts: tuple[int, ...]
     group_size: int
     extent: Extent
-    micro_batch_cost: float = 0.0
+    costs: Costs
 
     def micro_batches(self, groups: Sequence[Sequence[Example]]) -> list[Batch]:
         """Micro-batches of one shape that hold all the groups' examples, no two groups in one."""
@@ -48,8 +50,8 @@ class Layout:
         ]
         needs = np.array([[len(rows) for rows in packed]])
         count = min(
-            self.row_counts or (max(1, int(needs.max())),),
-            key=lambda count: _step_costs(needs, count, self.row_length, self.micro_batch_cost)[0],
+            self.row_counts or _fitting_counts(needs, self.row_length, self.costs),
+            key=lambda count: _step_costs(needs, count, self.row_length, self.costs)[0],
         )
         shape = BatchShape(
             count, self.row_length, self.group_size, self.extent.reads, self.extent.targets
@@ -62,9 +64,16 @@ class Layout:
         return batches or [fill_batch([], shape)]
 
 
-def _step_costs(needs: np.ndarray, count: int, row_length: int, overhead: float) -> np.ndarray:
+def _fitting_counts(needs: np.ndarray, row_length: int, costs: Costs) -> list[int]:
+    """The row counts that hold each step's largest group in as few equal parts as memory allows."""
+    rows = np.maximum(needs.max(axis=1), 1)
+    parts = np.ceil(rows / max(1, min(costs.most_tokens / row_length, rows.max()) // 1))
+    return [int(count) for count in np.unique(np.ceil(rows / parts))]
+
+
+def _step_costs(needs: np.ndarray, count: int, row_length: int, costs: Costs) -> np.ndarray:
     """Each step's cost with `count` rows a micro-batch, given its groups' needs [steps, groups]."""
-    return np.ceil(needs / count).sum(axis=1) * (count * row_length + overhead)
+    return np.ceil(needs / count).sum(axis=1) * (count * row_length + costs.micro_batch)
 
 
 def plan_layout(
@@ -83,15 +92,15 @@ def plan_layout(
     for row_length in _row_lengths(extent.tokens):
         needs = np.array([[len(pack(g, row_length)) for g in step] for step in sampled_steps])
         step_costs = {
-            int(count): _step_costs(needs, count, row_length, costs.micro_batch)
-            for count in np.unique(np.maximum(needs.max(axis=1), 1))
+            count: _step_costs(needs, count, row_length, costs)
+            for count in _fitting_counts(needs, row_length, costs)
         }
         scale = num_steps * (1 + costs.attention * row_length)
         for counts in _row_count_sets(list(step_costs), max_shapes):
             cheapest = np.min([step_costs[count] for count in counts or step_costs], axis=0)
             offers.append((scale * cheapest.mean() + len(counts) * costs.shape, row_length, counts))
     _, row_length, counts = min(offers)
-    return Layout(row_length, counts, group_size, extent, costs.micro_batch)
+    return Layout(row_length, counts, group_size, extent, costs)
 
 
 def _row_lengths(longest: int) -> list[int]:

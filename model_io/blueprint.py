@@ -3,8 +3,10 @@
 import dataclasses
 import os
 import re
+from collections.abc import Iterable
 
 from data.errors import InputError, log
+from data.examples import Example
 from data.files import gfile, read_chunks, write_bytes, write_lines
 from data.text import read_json
 from data.tokenizer import Tokenizer
@@ -34,6 +36,11 @@ class Blueprint:
                 f"--max_seq_length={max_seq_length} is more than the model's "
                 f"{self.config.max_position_embeddings} positions. Lower it."
             )
+
+    def check_segments(self, examples: Iterable[Example]) -> None:
+        """Under XLA, a segment id past the table would silently read its last row."""
+        if self.config.type_vocab_size == 1 and any(e.segment_ids.any() for e in examples):
+            raise InputError("the model's type_vocab_size is 1, so it cannot read pairs of texts.")
 
     def write(self, folder: str) -> None:
         write_bytes(os.path.join(folder, CONFIG_FILE), [self.config.to_json_string().encode()])

@@ -30,6 +30,10 @@ class Weights(Protocol):
         """The same for the same weights, wherever they are kept."""
 
 
+class DamagedCheckpointError(InputError):
+    """The files of a checkpoint are there, but cannot be read."""
+
+
 class Checkpoint:
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
@@ -52,7 +56,7 @@ class Checkpoint:
 
     def _damaged(self, error: Exception) -> InputError:
         cause = str(error).strip().splitlines()[0]
-        return InputError(f"the checkpoint {self.prefix} is damaged or incomplete: {cause}")
+        return DamagedCheckpointError(f"the checkpoint {self.prefix} is damaged: {cause}")
 
 
 def as_prefix(path: str) -> str | None:

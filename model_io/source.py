@@ -22,6 +22,7 @@ class Source:
     """Stored weights, and whatever is stored beside them."""
 
     name: str
+    folder: str
     weights: Weights
     settings: dict[str, Any] | None
     vocabulary: Vocabulary | None
@@ -37,17 +38,21 @@ class Source:
         return 0
 
     def load(self, variables: Mapping[str, Variable]) -> None:
-        """Sets every one of the variables, or fails before setting any."""
-        if missing := [name for name in variables if name not in self.weights.shapes]:
-            raise InputError(f"{self.name} lacks weights that the model needs: {listing(missing, 4)}.")
-        for name, variable in variables.items():
-            if self.weights.shapes[name] != tuple(variable.shape):
-                raise InputError(
-                    f"{self.name} holds {name} with shape {list(self.weights.shapes[name])}, but "
-                    f"the config gives it {list(variable.shape)}. Check --bert_config_file."
-                )
-        for name, variable in variables.items():
-            variable.assign(self.weights.read(name))
+        load_weights(self.weights, variables, self.name)
+
+
+def load_weights(weights: Weights, variables: Mapping[str, Variable], place: str) -> None:
+    """Sets every one of the variables. A missing or misshapen weight fails before any is set."""
+    if missing := [name for name in variables if name not in weights.shapes]:
+        raise InputError(f"{place} lacks weights that the model needs: {listing(missing, 4)}.")
+    for name, variable in variables.items():
+        if weights.shapes[name] != tuple(variable.shape):
+            raise InputError(
+                f"{place} holds {name} with shape {list(weights.shapes[name])}, but this model's "
+                f"is {list(variable.shape)}. Check --bert_config_file."
+            )
+    for name, variable in variables.items():
+        variable.assign(weights.read(name))
 
 
 def open_source(name: str) -> Source:
@@ -93,16 +98,16 @@ def checkpoint_in(folder: str) -> str | None:
     return prefix or (others[0] if len(others) == 1 else None)
 
 
+def stored_beside(folder: str) -> tuple[dict[str, Any] | None, Vocabulary | None]:
+    """The contents of a folder's bert_config.json and vocab.txt, where it has them."""
+    config_file = os.path.join(folder, CONFIG_FILE)
+    return read_json(config_file) if gfile.exists(config_file) else None, _vocabulary_in(folder)
+
+
 def _open_checkpoint(prefix: str, name: str) -> Source:
     folder = os.path.dirname(prefix)
-    config_file = os.path.join(folder, CONFIG_FILE)
-    return Source(
-        name,
-        Checkpoint(prefix),
-        read_json(config_file) if gfile.exists(config_file) else None,
-        _vocabulary_in(folder),
-        ModelCard.read(folder) or ModelCard(),
-    )
+    card = ModelCard.read(folder) or ModelCard()
+    return Source(name, folder, Checkpoint(prefix), *stored_beside(folder), card)
 
 
 def _open_hugging_face(folder: str, name: str) -> Source:
@@ -112,7 +117,7 @@ def _open_hugging_face(folder: str, name: str) -> Source:
     if vocabulary is None and (tokens := hugging_face.read_tokens(folder)):
         vocabulary = Vocabulary(tokens, f"the vocabulary of {name}")
     weights = hugging_face.SafetensorsWeights(folder, name, card.head)
-    return Source(name, weights, settings, vocabulary, card)
+    return Source(name, folder, weights, settings, vocabulary, card)
 
 
 def _vocabulary_in(folder: str) -> Vocabulary | None:

@@ -112,6 +112,8 @@ class Encoder(Block):
                 positions=positions if number == len(self.stack) else None,
                 key=subkey(key, number),
             )
+            if self.recompute_activations:
+                forward = tf.recompute_grad(forward)
             outputs.append(forward(outputs[-1]))
         return outputs
 

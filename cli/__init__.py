@@ -1,0 +1,1 @@
+"""The command line: flags in, and errors out without a traceback."""

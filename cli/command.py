@@ -1,0 +1,62 @@
+"""Running a command: flags, the work, and an exit status."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Sequence
+from typing import Generic
+
+from cli.console import import_tensorflow_quietly, showing_messages
+from cli.flags import HELP_FLAGS, OptionsT, describe, parse
+from data.errors import InputError, log
+
+_MEMORY_FLAGS = {
+    "gradient_accumulation_steps": "raise",
+    "recompute_activations": "pass",
+    "eval_batch_size": "lower",
+    "predict_batch_size": "lower",
+    "batch_size": "lower",
+    "max_seq_length": "lower",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Command(Generic[OptionsT]):
+    """`run` imports what it needs when called, so that --help does not wait for TensorFlow."""
+
+    description: str
+    options_type: type[OptionsT]
+    run: Callable[[OptionsT], object]
+
+    def main(self, arguments: Sequence[str] | None = None) -> int:
+        """Runs with these arguments, or the process's, and returns the exit status."""
+        arguments = sys.argv[1:] if arguments is None else arguments
+        if HELP_FLAGS.intersection(arguments):
+            print(f"{self.description.strip()}\n\nFlags:\n{describe(self.options_type)}")
+            return 0
+        with showing_messages():
+            try:
+                options = parse(self.options_type, arguments)
+                import_tensorflow_quietly()
+                self._run(options)
+            except InputError as error:
+                log.error("%s", error)
+                return 1
+            except KeyboardInterrupt as interrupt:
+                log.info("%s", str(interrupt) or "Stopped.")
+                return getattr(interrupt, "exit_status", 130)
+        return 0
+
+    def _run(self, options: OptionsT) -> None:
+        from tensorflow import errors  # noqa: PLC0415
+
+        try:
+            self.run(options)
+        except (MemoryError, errors.ResourceExhaustedError) as error:
+            flags = self.options_type.specs()
+            ways = [f"{verb} --{name}" for name, verb in _MEMORY_FLAGS.items() if name in flags]
+            raise InputError(f"out of memory. To need less, {', or '.join(ways)}.") from error
+        except (errors.PermissionDeniedError, errors.UnimplementedError) as error:
+            # A file that may not be read, or a path with a scheme that TensorFlow lacks.
+            if error.op is not None or error.node_def is not None:
+                raise
+            raise InputError(error.message) from error

@@ -1,0 +1,69 @@
+"""Turning an options class into absl flags, and a command line into options."""
+
+import dataclasses
+import textwrap
+import typing
+from collections.abc import Sequence
+from typing import TypeVar
+
+from absl import flags
+from absl import logging as absl_logging  # noqa: F401  It defines --verbosity and the like.
+
+from data.errors import InputError
+from options.base import Options
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+HELP_FLAGS = frozenset(("-h", "-?", "-help", "--help", "--helpshort", "--helpfull"))
+
+_DEFINERS = {
+    bool: flags.DEFINE_boolean,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
+
+
+def define_flags(options_type: type[Options]) -> flags.FlagValues:
+    values = flags.FlagValues()
+    specs = options_type.specs()
+    for field in dataclasses.fields(options_type):
+        if field.name in specs:
+            kind, *_ = typing.get_args(field.type) or (field.type,)
+            define: typing.Any = _DEFINERS[kind]
+            define(field.name, field.default, specs[field.name].help, flag_values=values)
+    # The original's scripts take absl's logging flags too.
+    for flag in flags.FLAGS.get_flags_for_module("absl.logging"):
+        values[flag.name] = flag
+    return values
+
+
+def parse(options_type: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
+    values = define_flags(options_type)
+    try:
+        _, *strays = values(["", *arguments])
+    except flags.Error as error:
+        raise InputError(f"{str(error).rstrip('.')}\n--help lists the flags.") from error
+    # absl reads `--do_train false` as on, and the original then trains.
+    if strays:
+        raise InputError(
+            f"{strays[0]!r} belongs to no flag. Write --flag=value, also for true and false, "
+            "and quote patterns such as 'shard-*'."
+        )
+    given = [name for name in options_type.specs() if values[name].present]
+    return options_type.of(**{name: values[name].value for name in given})
+
+
+def describe(options_type: type[Options]) -> str:
+    """The flags for --help: the command's own first, then those that it shares."""
+    values = define_flags(options_type)
+    specs = options_type.specs()
+    declared = (vars(owner).get("__annotations__", {}) for owner in options_type.__mro__)
+    entries = []
+    for name in dict.fromkeys(name for names in declared for name in names if name in specs):
+        spec, flag = specs[name], values[name]
+        choices = f" One of {', '.join(spec.choices)}." if spec.choices else ""
+        default = "" if flag.default is None else f" (default: {flag.default_as_str})"
+        entries.append(f"  --{'[no]' * flag.boolean}{name}:{' (required)' if spec.required else default}")
+        entries += textwrap.wrap(spec.help + choices, 94, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    return "\n".join([*entries, "  --flagfile:", "      Read more flags from a file, one a line."])

@@ -1,0 +1,192 @@
+"""The encoder with one more layer on top: pre-training, and the paper's four shapes of task.
+
+Each reads a packed batch. Besides the encoder's rows it holds `reads` [N, K], the tokens that
+the head reads in each example, with `read_mask`, and `targets` with their `weights`.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+from keras import ops
+
+from modeling.blocks import Block, scoped
+from modeling.config import BertConfig
+from modeling.dropout import subkey
+from modeling.encoder import Encoder
+from modeling.heads import ClassificationHead, MaskedLMHead, NextSentenceHead, OutputLayer
+from modeling.types import Tensor, Variable
+
+Batch = Mapping[str, Tensor]
+
+_IMPOSSIBLE_LOGIT = -1e9
+
+
+class TaskModel(Block):
+    """What the training loop needs of a model. Calling it gives outputs [N, K, ...]."""
+
+    uses_pooler = True
+
+    def __init__(
+        self, config: BertConfig, recompute_activations: bool = False, **kwargs: Any
+    ) -> None:
+        # Casting is left to the encoder: targets must stay float32 to stay exact.
+        super().__init__(config, autocast=False, **kwargs)
+        self.encoder = Encoder(config, recompute_activations, dtype=self.dtype_policy, name="bert")
+
+    def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
+        """The loss of each target, shaped like `batch["targets"]`."""
+        raise NotImplementedError
+
+    def sum_terms(self, values: Tensor) -> Tensor:
+        """Sums a value for each target into one for each term of the loss, which is their mean."""
+        return ops.sum(values)[None]
+
+    def head_weights(self) -> dict[str, Variable]:
+        return {}
+
+    def named_weights(self) -> dict[str, Variable]:
+        return scoped({"bert": self.encoder}) | self.head_weights()
+
+    def learned_weights(self) -> dict[str, Variable]:
+        """The weights that the loss depends on."""
+        weights = self.named_weights().items()
+        return {name: w for name, w in weights if self.uses_pooler or "/pooler/" not in name}
+
+    def vectors_read(self, batch: Batch, key: Tensor) -> Tensor:
+        """The final vectors of the few tokens that are read, [N * K, H]."""
+        return self.encoder(batch, positions=ops.ravel(batch["reads"]), key=subkey(key, 0))[-1]
+
+
+class FineTuningModel(TaskModel):
+    """The encoder and one output layer, whose weights are stored under `scope`."""
+
+    scope = ""
+    head_type: type[OutputLayer] = ClassificationHead
+
+    def __init__(self, config: BertConfig, num_outputs: int, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.head = self.head_type(config, num_outputs, name="head")
+
+    def head_weights(self) -> dict[str, Variable]:
+        return {self.scope + name: weight for name, weight in self.head.named_weights().items()}
+
+
+class Classifier(FineTuningModel):
+    """Logits [N, 1, labels] from each example's [CLS]. With one output it is a regression."""
+
+    def call(self, batch: Batch, key: Tensor = None) -> Tensor:
+        pooled = self.encoder.pooler(self.vectors_read(batch, key))
+        return _by_example(self.head(pooled, key=subkey(key, 1)), batch)
+
+    def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
+        logits = self(batch, key=key)
+        if logits.shape[-1] == 1:
+            return ops.square(logits[..., 0] - batch["targets"])
+        return _cross_entropy(logits, batch["targets"])
+
+
+class MultipleChooser(Classifier):
+    """A score [N, K, 1] for each choice, from the [CLS] of its own sequence."""
+
+    scope = "cls/multiple_choice/"
+
+    def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
+        return _loss_of_choosing_a_read(self(batch, key=key), batch)
+
+
+class Tagger(FineTuningModel):
+    """Logits [N, K, tags] at the first piece of each word."""
+
+    scope = "cls/tagging/"
+    uses_pooler = False
+
+    def call(self, batch: Batch, key: Tensor = None) -> Tensor:
+        hidden = self.encoder(batch, key=subkey(key, 0))[-1]
+        return tf.gather(self.head(hidden, key=subkey(key, 1)), batch["reads"])
+
+    def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
+        return _cross_entropy(self(batch, key=key), batch["targets"])
+
+
+class SpanFinder(FineTuningModel):
+    """Logits [N, K, 2] for each token: that the answer starts there, and that it ends there."""
+
+    scope = "cls/squad/"
+    head_type = OutputLayer
+    uses_pooler = False
+
+    def call(self, batch: Batch, key: Tensor = None) -> Tensor:
+        return tf.gather(self.head(self.encoder(batch, key=subkey(key, 0))[-1]), batch["reads"])
+
+    def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
+        return _loss_of_choosing_a_read(self(batch, key=key), batch)
+
+
+class Pretrainer(TaskModel):
+    """Read 0 is [CLS], whose target is the next-sentence label. The rest are masked tokens.
+
+    Logits over the vocabulary are too large to hand back, so its output [N, K, 2] is each
+    target's loss, and whether it was guessed.
+    """
+
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.next_sentence = NextSentenceHead(config, name="next_sentence")
+        self.masked_lm = MaskedLMHead(config, dtype=self.dtype_policy, name="masked_lm")
+
+    def call(self, batch: Batch, key: Tensor = None) -> Tensor:
+        vectors = _by_example(self.vectors_read(batch, key), batch)
+        masked = ops.reshape(vectors[:, 1:], (-1, self.config.hidden_size))
+        sentence_logits = self.next_sentence(self.encoder.pooler(vectors[:, 0]))
+        word_logits = self.masked_lm(masked, self.encoder.embeddings.words)
+        targets = batch["targets"]
+        outcomes = [_outcome(sentence_logits, targets[:, :1]), _outcome(word_logits, targets[:, 1:])]
+        return ops.concatenate(outcomes, axis=1)
+
+    def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
+        return self(batch, key=key)[..., 0]
+
+    def sum_terms(self, values: Tensor) -> Tensor:
+        return ops.stack([ops.sum(values[:, 0]), ops.sum(values[:, 1:])])
+
+    def head_weights(self) -> dict[str, Variable]:
+        heads = {"cls/predictions": self.masked_lm, "cls/seq_relationship": self.next_sentence}
+        return scoped(heads)
+
+
+class FeatureExtractor(TaskModel):
+    """The chosen layers' vectors for each token, [N, K, layers, H]."""
+
+    uses_pooler = False
+
+    def __init__(self, config: BertConfig, layer_indices: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.layer_indices = tuple(layer_indices)
+
+    def call(self, batch: Batch) -> Tensor:
+        _, *layers = self.encoder(batch)
+        chosen = ops.stack([layers[index] for index in self.layer_indices], axis=1)
+        return tf.gather(ops.cast(chosen, "float32"), batch["reads"])
+
+
+def _by_example(values: Tensor, batch: Batch) -> Tensor:
+    """From [N * K, size] to [N, K, size]."""
+    return ops.reshape(values, (*ops.shape(batch["reads"]), values.shape[-1]))
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(ops.cast(targets, "int32"), logits)
+
+
+def _loss_of_choosing_a_read(logits: Tensor, batch: Batch) -> Tensor:
+    """For logits [N, K, targets], where each target is the index of one of the K reads."""
+    logits = ops.where(batch["read_mask"][..., None] > 0, logits, _IMPOSSIBLE_LOGIT)
+    return _cross_entropy(ops.transpose(logits, (0, 2, 1)), batch["targets"])
+
+
+def _outcome(logits: Tensor, targets: Tensor) -> Tensor:
+    flat = ops.cast(ops.ravel(targets), "int32")
+    is_right = ops.cast(ops.equal(tf.argmax(logits, -1, tf.int32), flat), "float32")
+    outcome = ops.stack([_cross_entropy(logits, flat), is_right], axis=-1)
+    return ops.reshape(outcome, (*ops.shape(targets), 2))

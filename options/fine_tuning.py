@@ -1,0 +1,136 @@
+"""The options of the four fine-tuning scripts."""
+
+import dataclasses
+
+from data.errors import InputError
+from options.base import option, path, required_path
+from options.common import TrainingOptions
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FineTuningOptions(TrainingOptions):
+    init_checkpoint: str | None = path(
+        "The starting weights: a checkpoint, a model folder, a Hugging Face folder or a hub "
+        "name. Without --do_train, a comma list of them is an ensemble."
+    )
+    do_eval: bool = option(False, "Score the model on the dev set.")
+    do_predict: bool = option(False, "Write predictions for the test set.")
+    eval_batch_size: int = option(
+        8, "A dev batch holds this many times --max_seq_length tokens.", minimum=1
+    )
+    predict_batch_size: int = option(
+        8, "A test batch holds this many times --max_seq_length tokens.", minimum=1
+    )
+    num_train_epochs: float = option(3.0, "Passes over the training set.", minimum=0)
+    warmup_proportion: float = option(
+        0.1, "The share of the steps in which the rate rises.", minimum=0, maximum=1
+    )
+    eval_every_steps: int | None = option(
+        None, "Steps between dev scores in training. By default an epoch; 0 for never.", minimum=0
+    )
+    keep_best: bool = option(False, "Finish with the weights that scored best on the dev set.")
+    early_stopping_patience: int = option(
+        0, "Stop after this many dev scores in a row that are no better; 0 for never.", minimum=0
+    )
+
+    @property
+    def needs_dev(self) -> bool:
+        watches = self.keep_best or self.early_stopping_patience or self.eval_every_steps
+        return self.do_eval or (self.do_train and bool(watches))
+
+    def check(self) -> None:
+        super().check()
+        if self.eval_every_steps == 0 and (self.keep_best or self.early_stopping_patience):
+            raise InputError(
+                "--keep_best and --early_stopping_patience need dev scores, and "
+                "--eval_every_steps=0 turns them off."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifierOptions(FineTuningOptions):
+    task_name: str = option(
+        "",
+        "CoLA, SST-2, MRPC, STS-B, QQP, MNLI, QNLI, RTE, WNLI, AX or XNLI, in any case.",
+        required=True,
+    )
+    data_dir: str = required_path("The folder with the task's .tsv files.")
+    xnli_language: str = option("zh", "The language of XNLI to train on and to score.")
+    skip_bad_rows: bool = option(
+        False, "Skip and count training and dev rows that are malformed, instead of stopping."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SquadOptions(FineTuningOptions):
+    train_file: str | None = path("SQuAD JSON to train on: a comma list of files or patterns.")
+    predict_file: str | None = path("SQuAD JSON to answer. It is scored if it holds answers.")
+    do_eval: bool = option(False, "Like --do_predict, but --predict_file must hold answers.")
+    do_predict: bool = option(False, "Answer the questions in --predict_file.")
+    max_seq_length: int = option(
+        384, "The most word pieces in a window, the question's included.", minimum=5
+    )
+    doc_stride: int = option(128, "Word pieces from one window's start to the next.", minimum=1)
+    max_query_length: int = option(64, "Questions are cut to this many word pieces.", minimum=1)
+    n_best_size: int = option(20, "Candidates for each of nbest_predictions.json.", minimum=1)
+    max_answer_length: int = option(30, "The most word pieces in an answer.", minimum=1)
+    version_2_with_negative: bool = option(False, "Some questions have no answer (SQuAD 2.0).")
+    null_score_diff_threshold: float = option(
+        0.0, "Abstain when the score of no answer beats the best span's by more than this."
+    )
+    verbose_logging: bool = option(False, "List every repaired or skipped question, not a few.")
+
+    def check(self) -> None:
+        super().check()
+        if self.do_train and not self.train_file:
+            raise InputError("--do_train needs --train_file.")
+        if (self.do_predict or self.needs_dev) and not self.predict_file:
+            raise InputError("--predict_file is needed, to answer questions or to score them.")
+        if self.max_seq_length <= self.max_query_length + 3:
+            raise InputError(
+                f"--max_seq_length={self.max_seq_length} leaves no room for the context after "
+                f"--max_query_length={self.max_query_length} and three special tokens."
+            )
+        # The original's usual 128 and 128 must work; a shorter window then steps by its length.
+        if self.doc_stride > self.max_seq_length and "doc_stride" in self.given:
+            raise InputError(
+                f"--doc_stride={self.doc_stride} is longer than the window, "
+                f"--max_seq_length={self.max_seq_length}. Lower it."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SplitFileOptions(FineTuningOptions):
+    """For tasks whose three files are named one by one, or found in a folder."""
+
+    data_dir: str | None = path("A folder that holds the files under their usual names.")
+    train_file: str | None = path("What to train on: a comma list of files or patterns.")
+    eval_file: str | None = path("The dev set.")
+    predict_file: str | None = path("The test set. It is scored too if it holds the answers.")
+
+    def check(self) -> None:
+        super().check()
+        needed = {
+            "train_file": self.do_train,
+            "eval_file": self.needs_dev,
+            "predict_file": self.do_predict,
+        }
+        for name, is_needed in needed.items():
+            if is_needed and not (getattr(self, name) or self.data_dir):
+                raise InputError(f"--{name} or --data_dir is needed.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NerOptions(SplitFileOptions):
+    document_context: bool = option(
+        False, "Surround each sentence with as much of its document as fits."
+    )
+    word_column: int = option(1, "The column of the words, counted from 1.", minimum=1)
+    tag_column: int | None = option(
+        None, "The column of the tags, counted from 1. By default, the last.", minimum=1
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SwagOptions(SplitFileOptions):
+    pass

@@ -1,0 +1,118 @@
+"""Classifying a text or a pair of texts, or scoring it: GLUE and XNLI."""
+
+import functools
+import math
+import os
+import warnings
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from scipy import stats
+from sklearn import metrics
+
+from data.errors import InputError, log
+from data.examples import Example, encode_texts
+from data.files import fingerprint_of_items, gfile, write_lines
+from data.glue import GlueFile, GlueTask, Row, glue_task, read_rows
+from data.tokenizer import Tokenizer
+from model_io.model_card import ModelCard
+from modeling.task_models import Classifier
+from options.fine_tuning import ClassifierOptions
+from tasks.fine_tuning import fine_tune
+from tasks.task import Scores, Split, Task, TrainingSet, mean_cross_entropy, probabilities
+from training.inference import Outputs
+
+_METRICS: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
+    "accuracy": metrics.accuracy_score,
+    "f1": metrics.f1_score,
+    "mcc": metrics.matthews_corrcoef,
+    "pearson": lambda gold, guess: stats.pearsonr(gold, guess)[0] if len(gold) > 1 else math.nan,
+    "spearman": lambda gold, guess: stats.spearmanr(gold, guess)[0],
+}
+
+
+def run(options: ClassifierOptions) -> Scores:
+    glue = glue_task(options.task_name)
+    if glue.train is None and (options.do_train or options.do_eval):
+        raise InputError(f"{glue.name} is a test set alone. Use --do_predict with an MNLI model.")
+    if not gfile.isdir(options.data_dir):
+        raise InputError(f"--data_dir: {options.data_dir} is not a folder.")
+    return fine_tune(options, "classification", read_task)
+
+
+def read_task(options: ClassifierOptions, tokenizer: Tokenizer, _: ModelCard) -> Task:
+    glue = glue_task(options.task_name)
+
+    def read(file: GlueFile) -> tuple[str, list[Row], list[Example]]:
+        path = file.path_in(options.data_dir, options.xnli_language)
+        rows = read_rows(path, file, glue.labels, options.xnli_language, options.skip_bad_rows)
+        texts = (row.texts for row in rows)
+        examples = encode_texts(texts, tokenizer, options.max_seq_length, path)
+        return path, rows, examples
+
+    dev, test, train = [], [], None
+    for suffix, file in _present(glue.dev, options).items() if options.needs_dev else ():
+        path, rows, examples = read(file)
+        targets = np.array([row.target for row in rows])
+        dev.append(Split(path, examples, score=functools.partial(_score, glue, suffix, targets)))
+    for suffix, file in _present(glue.test, options).items() if options.do_predict else ():
+        path, _rows, examples = read(file)
+        test.append(Split(path, examples, write=functools.partial(_write, glue, suffix)))
+    if options.do_train and glue.train:
+        _path, rows, examples = read(glue.train)
+        for example, row in zip(examples, rows, strict=True):
+            example.targets = (row.target or 0,)
+        train = TrainingSet(examples, fingerprint_of_items(rows), len(examples))
+    return Task(
+        name=glue.name,
+        model_type=Classifier,
+        num_outputs=len(glue.labels) or 1,
+        labels=glue.labels or None,
+        main_metric=f"eval_{glue.metrics[0]}",
+        input_settings={"max_seq_length": options.max_seq_length},
+        train=train,
+        dev=dev,
+        test=test,
+        softmax_axis=-1 if glue.labels else None,
+    )
+
+
+def _present(files: Mapping[str, GlueFile], options: ClassifierOptions) -> dict[str, GlueFile]:
+    """The original reads MNLI's matched files alone, so the others may be absent."""
+    present = {}
+    for suffix, file in files.items():
+        path = file.path_in(options.data_dir, options.xnli_language)
+        if suffix and not gfile.exists(path):
+            log.info("There is no %s, so it is left out.", path)
+        else:
+            present[suffix] = file
+    return present
+
+
+def _score(glue: GlueTask, suffix: str, targets: np.ndarray, outputs: Outputs) -> Scores:
+    logits = np.concatenate(outputs)
+    if glue.labels:
+        guesses, loss = logits.argmax(axis=1), mean_cross_entropy(list(logits), list(targets))
+    else:
+        guesses, loss = logits[:, 0], float(np.mean((logits[:, 0] - targets) ** 2))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # A model that always says the same scores 0, or nan.
+        scores = {name: float(_METRICS[name](targets, guesses)) for name in glue.metrics}
+    return {f"eval_{name}{suffix}": value for name, value in {**scores, "loss": loss}.items()}
+
+
+def _write(glue: GlueTask, suffix: str, outputs: Outputs, folder: str) -> None:
+    """The original's file of probabilities, and one of labels as the GLUE server takes them."""
+    logits = np.concatenate(outputs)
+    if glue.labels:
+        values = probabilities(logits)
+        answers = [glue.labels[index] for index in logits.argmax(axis=1)]
+    else:
+        values = logits
+        answers = [f"{score:.3f}" for score in logits[:, 0]]
+    results = os.path.join(folder, f"test_results{suffix}.tsv")
+    write_lines(results, ("\t".join(map(str, row)) for row in values))
+    predictions = os.path.join(folder, glue.predictions_file(suffix))
+    rows = (f"{index}\t{answer}" for index, answer in enumerate(answers))
+    write_lines(predictions, ["index\tprediction", *rows])
+    log.info("Wrote %s and %s.", results, predictions)

@@ -1,0 +1,196 @@
+"""Running any fine-tuning task: train, score and predict, as the options ask."""
+
+import gc
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from data.errors import InputError, log
+from data.order import ShuffledExamples
+from data.tokenizer import Tokenizer, warn_if_mostly_unknown
+from model_io.blueprint import Blueprint, settle
+from model_io.model_card import ModelCard
+from model_io.source import Source, open_source
+from options.fine_tuning import FineTuningOptions
+from tasks.ensemble import average, check_members
+from tasks.results import write_results
+from tasks.task import Scores, Split, Task
+from tasks.weights import (
+    choose_sources,
+    creating_weights,
+    load_encoder,
+    load_head,
+    output_order,
+)
+from training.continuation import continued_card, describe_run
+from training.devices import Devices
+from training.inference import Inference, Outputs
+from training.loop import Plan, Trainer, Validation
+from training.run_folder import RunFolder
+
+OptionsT = TypeVar("OptionsT", bound=FineTuningOptions)
+
+# Reads a task's files. The card is that of the model to run, and empty when training.
+TaskReader = Callable[[OptionsT, Tokenizer, ModelCard], Task]
+
+
+def fine_tune(options: OptionsT, head: str, read_task: TaskReader[OptionsT]) -> Scores:
+    """Returns what it writes to eval_results.txt. All input is checked before any long work."""
+    sources = choose_sources(options, head)
+    card = ModelCard() if options.do_train else sources[0].card
+    options = options.inheriting(card.input_settings)
+    blueprints = [_blueprint(options, source) for source in sources or [None]]
+    tokenizer = blueprints[0].tokenizer()
+    check_members(sources, blueprints)
+    task = read_task(options, tokenizer, card)
+    _check_input(task, tokenizer, blueprints[0])
+    if not options.do_train:
+        for source in sources:
+            output_order(source, task)
+            if source.card.task not in (None, task.name):
+                log.info("%s was trained on %s.", source.name, source.card.task)
+
+    with RunFolder(options.output_dir).claimed():
+        devices = Devices(options)
+        if options.do_train:
+            member = _Member(options, head, task, blueprints[0], devices)
+            return member.train_and_report(sources[0] if sources else None)
+        members = (
+            _Member(options, head, task, blueprint, devices).load(source).run_splits()
+            for source, blueprint in zip(sources, blueprints, strict=True)
+        )
+        outputs = average(members, task.softmax_axis) if len(sources) > 1 else next(members)
+        return _report(task, outputs, sources[0].global_step, options.output_dir)
+
+
+class _Member:
+    """One model, alone or in an ensemble. Its memory is freed when it goes."""
+
+    def __init__(
+        self, options: FineTuningOptions, head: str, task: Task, blueprint: Blueprint, devices: Devices
+    ) -> None:
+        self._options, self._head, self._task = options, head, task
+        self._blueprint, self._devices = blueprint, devices
+        gc.collect()  # Keras layers hold cycles, so the member before this one may linger.
+        with creating_weights(devices, options.random_seed):
+            self._model = task.model_type(
+                blueprint.config,
+                task.num_outputs,
+                recompute_activations=options.recompute_activations and options.do_train,
+                dtype=devices.dtype_policy,
+            )
+        self._inference = Inference(self._model, devices)
+
+    def load(self, source: Source, will_train: bool = False) -> "_Member":
+        load_encoder(self._model, source, will_train)
+        load_head(self._model, source, self._head, self._task, will_train)
+        return self
+
+    def run_splits(self) -> dict[Split, Outputs]:
+        return {split: self._run(split) for split in dict.fromkeys([*self._task.dev, *self._task.test])}
+
+    def train_and_report(self, source: Source | None) -> Scores:
+        folder = self._options.output_dir
+        plan = self._plan(source)
+        if plan.card.global_step is not None:
+            log.info("The run in %s is finished, so there is nothing to train.", folder)
+            self.load(open_source(folder))
+            return _report(self._task, self.run_splits(), plan.card.global_step, folder)
+        if source is None:
+            log.warning("no --init_checkpoint, so the model starts from random weights.")
+        else:
+            self.load(source, will_train=True)
+        trainer = Trainer(self._model, self._devices, self._options, plan)
+        step = trainer.train()
+        scores = _report(self._task, self.run_splits(), step, folder)
+        if scores and not self._options.keep_best:
+            trainer.metrics.write_results(scores)
+        return scores
+
+    def _run(self, split: Split) -> Outputs:
+        options = self._options
+        is_test = split in self._task.test
+        batch_size = options.predict_batch_size if is_test else options.eval_batch_size
+        return self._inference(split.examples, batch_size * options.max_seq_length, split.name)
+
+    def _plan(self, source: Source | None) -> Plan:
+        options, task = self._options, self._task
+        assert task.train is not None
+        steps_an_epoch = task.train.epoch_size / options.train_batch_size
+        num_steps = int(steps_an_epoch * options.num_train_epochs)
+        if num_steps < 1:
+            raise InputError(
+                f"{task.train.epoch_size} examples for --num_train_epochs="
+                f"{options.num_train_epochs} do not fill one step. Raise it, or lower "
+                f"--train_batch_size={options.train_batch_size}."
+            )
+        num_warmup_steps = int(num_steps * options.warmup_proportion)
+        run = describe_run(
+            source,
+            task.train.fingerprint,
+            options,
+            num_steps=num_steps,
+            num_warmup_steps=num_warmup_steps,
+            keep_best=options.keep_best,
+            **task.input_settings,
+        )
+        card = ModelCard(
+            self._blueprint.do_lower_case, self._head, task.name, task.labels, task.input_settings, run=run
+        )
+        return Plan(
+            ShuffledExamples(task.train.examples, options.random_seed),
+            num_steps,
+            num_warmup_steps,
+            self._blueprint,
+            continued_card(RunFolder(options.output_dir), card, self._blueprint, source),
+            self._validation(steps_an_epoch),
+        )
+
+    def _validation(self, steps_an_epoch: float) -> Validation | None:
+        options, task = self._options, self._task
+        interval = steps_an_epoch if options.eval_every_steps is None else options.eval_every_steps
+        if not task.dev or not interval:
+            return None
+        return Validation(
+            lambda: _scores(task.dev, {split: self._run(split) for split in task.dev}),
+            lambda step: step // interval > (step - 1) // interval,
+            task.main_metric,
+            options.keep_best,
+            options.early_stopping_patience,
+        )
+
+
+def _blueprint(options: FineTuningOptions, source: Source | None) -> Blueprint:
+    blueprint = settle(
+        source, options.bert_config_file, options.vocab_file, options.typed("do_lower_case")
+    )
+    blueprint.check_length(options.max_seq_length)
+    return blueprint
+
+
+def _check_input(task: Task, tokenizer: Tokenizer, blueprint: Blueprint) -> None:
+    parts = {split.name: split.examples for split in [*task.dev, *task.test]}
+    if task.train:
+        parts["the training data"] = task.train.examples
+    for name, examples in parts.items():
+        warn_if_mostly_unknown((example.token_ids for example in examples), tokenizer, name)
+        blueprint.check_segments(examples)
+
+
+def _scores(splits: Sequence[Split], outputs: dict[Split, Outputs]) -> Scores:
+    scores: Scores = {}
+    for split in splits:
+        if split.score:
+            scores |= split.score(outputs[split])
+    return scores
+
+
+def _report(task: Task, outputs: dict[Split, Outputs], step: int, folder: str) -> Scores:
+    for split, split_outputs in outputs.items():
+        if split.write:
+            split.write(split_outputs, folder)
+    if scores := _scores(list(outputs), outputs):
+        if "eval_loss" in scores:
+            scores["loss"] = scores["eval_loss"]
+        scores["global_step"] = step
+        write_results(folder, scores)
+    return scores

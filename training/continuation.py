@@ -1,0 +1,128 @@
+"""Telling whether a command continues the run in its `output_dir`, so that two never mix.
+
+A card's `run` holds `start`, the name and fingerprint of the starting weights; `data`, the
+fingerprint of the fine-tuning data; and `settings`, which may change along the way.
+"""
+
+import dataclasses
+import os
+from typing import Any
+
+from data.errors import InputError, listing, log
+from model_io.blueprint import Blueprint
+from model_io.model_card import ModelCard
+from model_io.source import Source, open_source, stored_beside
+from modeling.config import SHAPE_SETTINGS
+from options.common import TrainingOptions
+from training.run_folder import RunFolder
+
+# A finished run cannot take these up, and whoever changed one wants a second run.
+_RECIPE = ("learning_rate", "train_batch_size", "num_warmup_steps", "random_seed", "keep_best")
+_WAY_OUT = "Choose another --output_dir, or delete this one."
+
+
+def describe_run(
+    source: Source | None, data: str | None, options: TrainingOptions, **settings: Any
+) -> dict[str, Any]:
+    start = source and {"name": source.name, "fingerprint": source.weights.fingerprint()}
+    for name in ("learning_rate", "train_batch_size", "random_seed", "max_seq_length"):
+        settings[name] = getattr(options, name)
+    return {"start": start, "data": data, "settings": settings}
+
+
+def started_from(card: ModelCard, source: Source) -> bool:
+    start = (card.run or {}).get("start")
+    return start is not None and start["fingerprint"] == source.weights.fingerprint()
+
+
+def continued_card(
+    folder: RunFolder, card: ModelCard, blueprint: Blueprint, source: Source | None
+) -> ModelCard:
+    """The card to train under. It has a `global_step` if this very run is already finished."""
+    if not folder.holds_model():
+        return card
+    stored = ModelCard.read(folder.path)
+    if stored is None or stored.run is None:
+        _check_is_run_of_the_original(folder, card)
+        return card
+    assert card.run is not None
+    if differences := _differences(folder, stored, card, blueprint, source):
+        raise InputError(f"{folder.path} holds another run: {'; '.join(differences)}.\n{_WAY_OUT}")
+
+    before, now = stored.run["settings"], card.run["settings"]
+    changes = {
+        name: f"{name} was {before[name]} and is now {value}"
+        for name, value in now.items()
+        if before.get(name, value) != value
+    }
+    if source is None and stored.run["start"]:
+        changes["start"] = f"it started from {stored.run['start']['name']}, which is not named now"
+    is_finished = stored.global_step is not None
+    reached = before["num_steps"] if is_finished else max(folder.saved_steps(), default=0)
+    if now["num_steps"] < reached:
+        raise InputError(
+            f"{folder.path} holds a longer run: {reached} steps, where this one has "
+            f"{now['num_steps']}.\n{_WAY_OUT}"
+        )
+    if is_finished and now["num_steps"] == reached:
+        if recipe := [changes[name] for name in (*_RECIPE, "start") if name in changes]:
+            raise InputError(f"{folder.path} holds a finished run: {'; '.join(recipe)}.\n{_WAY_OUT}")
+        if changes:
+            log.warning("with no steps left, nothing is learned anew: %s.", listing(changes.values()))
+        return stored
+    if not folder.saved_steps():
+        raise InputError(
+            f"{folder.path} has no checkpoint left to continue from. Name it as "
+            "--init_checkpoint, with a new --output_dir."
+        )
+    if changes:
+        log.info("Continuing the run in %s: %s.", folder.path, "; ".join(changes.values()))
+    return dataclasses.replace(card, run={**card.run, "start": stored.run["start"]})
+
+
+def _check_is_run_of_the_original(folder: RunFolder, card: ModelCard) -> None:
+    steps = folder.saved_steps()
+    newest = open_source(folder.prefix(steps[-1])) if steps else None
+    if newest is None or not any(name.endswith("/adam_m") for name in newest.weights.shapes):
+        raise InputError(
+            f"{folder.path} holds a model that training would overwrite. To start from it, name "
+            "it as --init_checkpoint, with a new --output_dir."
+        )
+    if card.head and not newest.has_head(card.head):
+        raise InputError(f"{folder.path} holds a run for another kind of task.\n{_WAY_OUT}")
+    log.warning(
+        "%s holds a run of the original, which does not record its task or data. Continuing it.",
+        folder.path,
+    )
+
+
+def _differences(
+    folder: RunFolder, stored: ModelCard, card: ModelCard, blueprint: Blueprint, source: Source | None
+) -> list[str]:
+    assert stored.run is not None and card.run is not None
+    if (stored.head, stored.task) != (card.head, card.task):
+        return [f"its task is {stored.task}, not {card.task}"]
+    differences = []
+    if stored.labels != card.labels:
+        old, new = (listing(labels or ()) for labels in (stored.labels, card.labels))
+        differences.append(f"its labels are ({old}), not ({new})")
+    if stored.run["data"] != card.run["data"]:
+        differences.append("it learned from other training data")
+    if source and not started_from(stored, source) and not is_in(folder, source):
+        start = stored.run["start"]["name"] if stored.run["start"] else "random weights"
+        now = "whose weights have changed since" if start == source.name else f"not {source.name}"
+        differences.append(f"it started from {start}, {now}")
+    settings, vocabulary = stored_beside(folder.path)
+    for name in SHAPE_SETTINGS:
+        if settings and settings.get(name) != getattr(blueprint.config, name):
+            differences.append(f"its {name} is {settings.get(name)}, not {getattr(blueprint.config, name)}")
+    if vocabulary and blueprint.vocabulary and not vocabulary.same_as(blueprint.vocabulary):
+        differences.append("its vocabulary is another")
+    if {stored.do_lower_case, card.do_lower_case} == {True, False}:
+        differences.append(f"its do_lower_case is {stored.do_lower_case}")
+    return differences
+
+
+def is_in(folder: RunFolder, source: Source) -> bool:
+    """Whether the source is the folder's own model, or one of its checkpoints."""
+    return os.path.realpath(source.folder) == os.path.realpath(folder.path)

@@ -1,0 +1,47 @@
+"""A run's figures over time, in metrics.jsonl and as TensorBoard events."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from data.errors import InputError
+from data.files import gfile, write_lines
+from data.text import read_lines
+
+METRICS_FILE = "metrics.jsonl"
+
+
+class MetricsLog:
+    def __init__(self, folder: str, first_step: int) -> None:
+        """Drops what an earlier try logged after `first_step`, since those steps run again."""
+        self._path = os.path.join(folder, METRICS_FILE)
+        earlier = read_lines(self._path) if first_step and gfile.exists(self._path) else ()
+        write_lines(self._path, (line for line in earlier if _step_of(line) <= first_step))
+        self._events = tf.summary.create_file_writer(folder)
+
+    def write(self, step: int, figures: Mapping[str, float]) -> None:
+        finite = {name: float(value) for name, value in figures.items() if math.isfinite(value)}
+        try:
+            with gfile.GFile(self._path, "a") as file:
+                file.write(json.dumps({"step": step, **finite}) + "\n")
+            with self._events.as_default(step):
+                for name, value in finite.items():
+                    tf.summary.scalar(name, value)
+            self._events.flush()
+        except tf.errors.OpError as error:
+            raise InputError(f"cannot write {self._path}: {error.message}") from error
+
+    def write_results(self, results: Mapping[str, float]) -> None:
+        """Logs the lines of eval_results.txt, but for `loss`: here that is the training loss."""
+        scores = {name: results[name] for name in results if name not in ("global_step", "loss")}
+        self.write(int(results["global_step"]), scores)
+
+
+def _step_of(line: str) -> float:
+    try:
+        return float(json.loads(line)["step"])
+    except (ValueError, KeyError):  # A kill can cut the last line short.
+        return math.inf

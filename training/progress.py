@@ -1,0 +1,58 @@
+"""Showing progress: a bar on a terminal, and a plain line now and then elsewhere."""
+
+import logging
+import sys
+import time
+from typing import Self
+
+from tqdm import tqdm
+
+from data.errors import log
+
+_SECONDS_BETWEEN_LINES = 30
+_SECONDS_BEFORE_BAR = 1
+
+
+class Progress:
+    """Counts from `done` to `total`. Without an `activity` it shows nothing."""
+
+    def __init__(self, activity: str | None, total: int, unit: str, done: int = 0) -> None:
+        self._activity = activity if log.isEnabledFor(logging.INFO) else None
+        self._total = total
+        self._unit = unit
+        self._last_line = time.monotonic()
+        # The time left is judged from the first update on, since that one includes compiling.
+        self._first: tuple[float, int] | None = None
+        self._bar = tqdm(
+            desc=activity,
+            total=total,
+            initial=done,
+            unit=f" {unit}",
+            disable=not (self._activity and sys.stderr.isatty()),
+            delay=_SECONDS_BEFORE_BAR,
+            dynamic_ncols=True,
+            leave=False,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def update(self, done: int, detail: str = "") -> None:
+        if not self._bar.disable:
+            self._bar.set_postfix_str(detail, refresh=False)
+            self._bar.update(done - self._bar.n)
+            return
+        now = time.monotonic()
+        first_time, first_done = self._first = self._first or (now, done)
+        if self._activity and now - self._last_line >= _SECONDS_BETWEEN_LINES and done > first_done:
+            self._last_line = now
+            left = (self._total - done) * (now - first_time) / (done - first_done)
+            parts = [f"{done:,}/{self._total:,} {self._unit}", detail, f"{duration(left)} left"]
+            log.info("%s: %s", self._activity, ", ".join(filter(None, parts)))
+
+
+def duration(seconds: float) -> str:
+    return str(tqdm.format_interval(seconds))

@@ -1,0 +1,99 @@
+"""A run's `output_dir`: who may write to it, its checkpoints, and the model it ends with."""
+
+import contextlib
+import dataclasses
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from data.errors import InputError, log
+from data.files import gfile, make_folder
+from model_io import checkpoints
+from model_io.blueprint import Blueprint
+from model_io.checkpoints import Checkpoint
+from model_io.model_card import WEIGHTS_PREFIX, ModelCard
+from model_io.source import load_weights
+from modeling.types import Variable
+from training.run_state import RunState
+
+_CHECKPOINTS_KEPT = 5
+_CHECKPOINT_NAME = re.compile(r"model\.ckpt-(\d+)")
+
+
+class RunFolder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def prefix(self, step: int) -> str:
+        return os.path.join(self.path, f"model.ckpt-{step}")
+
+    def saved_steps(self) -> list[int]:
+        names = map(os.path.basename, checkpoints.prefixes_in(self.path))
+        return sorted(int(match[1]) for match in map(_CHECKPOINT_NAME.fullmatch, names) if match)
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Creates the folder and keeps other runs out. The lock ends with the process."""
+        make_folder(self.path)
+        if "://" in self.path or sys.platform == "win32":  # Neither has flock.
+            yield
+            return
+        import fcntl  # noqa: PLC0415
+
+        if not os.access(self.path, os.W_OK):
+            raise InputError(f"--output_dir: no permission to write in {self.path}.")
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise InputError(
+                    f"{self.path} is in use by another run. Wait, or choose another --output_dir."
+                ) from error
+            except OSError:
+                log.warning("%s cannot be locked. Start no second run in it.", self.path)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def begin(self, blueprint: Blueprint, card: ModelCard) -> None:
+        """Describes the run, so that each of its checkpoints names itself."""
+        checkpoints.remove_partial_files(self.path)
+        card.write(self.path)
+        blueprint.write(self.path)
+
+    def restore(self, variables: Mapping[str, Variable]) -> RunState:
+        """Loads the newest checkpoint that is whole. With none, the run is at step 0."""
+        steps = self.saved_steps()
+        for step in reversed(steps):
+            try:
+                checkpoint = Checkpoint(self.prefix(step))
+                load_weights(checkpoint, variables, checkpoint.prefix)
+                return RunState.read(checkpoint)
+            except checkpoints.DamagedCheckpointError as error:
+                if step == steps[0]:
+                    raise
+                log.warning("%s\nFalling back on the checkpoint before it.", error)
+        return RunState()
+
+    def save(self, variables: Mapping[str, Variable], state: RunState, spare_best: bool) -> None:
+        checkpoints.save(self.prefix(state.step), {**variables, **state.tensors()})
+        # Any later checkpoint is one that could not be restored.
+        steps = [step for step in self.saved_steps() if step <= state.step]
+        kept = {*steps[-_CHECKPOINTS_KEPT:], *([state.best_step] if spare_best else [])}
+        checkpoints.write_state(self.path, [self.prefix(step) for step in steps if step in kept])
+        for step in set(steps) - kept:
+            checkpoints.remove(self.prefix(step))
+
+    def finish(self, weights: Mapping[str, Variable], card: ModelCard, step: int) -> None:
+        """Leaves a model laid out like the original's releases. The card, written last, says so."""
+        tensors = {**weights, "global_step": np.array(step)}
+        checkpoints.save(os.path.join(self.path, WEIGHTS_PREFIX), tensors)
+        dataclasses.replace(card, global_step=step).write(self.path)
+
+    def holds_model(self) -> bool:
+        has_safetensors = gfile.exists(os.path.join(self.path, "model.safetensors"))
+        return has_safetensors or bool(checkpoints.prefixes_in(self.path))
