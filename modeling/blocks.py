@@ -1,6 +1,5 @@
 """Keras's building blocks with BERT's settings, which all differ from Keras's defaults."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +7,7 @@ import keras
 from keras import ops
 
 from modeling.config import BertConfig
+from modeling.lean_ops import erf_gelu, standardize, tanh_gelu
 from modeling.types import Tensor, Variable
 
 
@@ -17,16 +17,20 @@ def initializer(stddev: float) -> keras.Initializer:
 
 def activation(config: BertConfig) -> Callable[[Tensor], Tensor]:
     if config.activation == "gelu":
-        return _tanh_gelu if config.gelu_form == "tanh" else _erf_gelu
+        return tanh_gelu if config.gelu_form == "tanh" else erf_gelu
     return keras.activations.get(config.activation)
 
 
-def _tanh_gelu(x: Tensor) -> Tensor:
-    return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+class LayerNorm(keras.layers.Layer):
+    def __init__(self, size: int, epsilon: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = epsilon
+        self.gamma = self.add_weight(shape=(size,), initializer="ones", autocast=False, name="gamma")
+        self.beta = self.add_weight(shape=(size,), initializer="zeros", autocast=False, name="beta")
+        self.built = True
 
-
-def _erf_gelu(x: Tensor) -> Tensor:
-    return 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5)))
+    def call(self, hidden: Tensor) -> Tensor:
+        return ops.cast(standardize(hidden, self.epsilon) * self.gamma + self.beta, hidden.dtype)
 
 
 class Block(keras.layers.Layer):
@@ -51,12 +55,9 @@ class Block(keras.layers.Layer):
         layer.build((None, inputs))
         return layer
 
-    def layer_norm(self, name: str) -> keras.layers.LayerNormalization:
-        layer = keras.layers.LayerNormalization(
-            epsilon=self.config.layer_norm_eps, dtype=self.dtype_policy, name=name
-        )
-        layer.build((None, self.config.hidden_size))
-        return layer
+    def layer_norm(self, name: str) -> LayerNorm:
+        config = self.config
+        return LayerNorm(config.hidden_size, config.layer_norm_eps, dtype=self.dtype_policy, name=name)
 
 
 def scoped(layers: dict[str, keras.layers.Layer]) -> dict[str, Variable]:

@@ -16,11 +16,11 @@ _SAMPLED_EXAMPLES = 4096
 _MOST_SHAPES = 4
 
 # Measured with BERT-Base on a CPU, in the time that one token takes.
-_MICRO_BATCH_COST = 80
+_MICRO_BATCH_COST = 200
 _COMPILING_COST = 5000
 _BASE_HIDDEN_SIZE = 768
-# A CPU gains nothing from a larger pass than BERT-Base's on 1,280 tokens, so memory is spared.
-_CPU_ACTIVATIONS = 1280 * 12 * _BASE_HIDDEN_SIZE
+# A CPU gains nothing from a larger pass than BERT-Base's on 4,096 tokens, so memory is spared.
+_CPU_ACTIVATIONS = 4096 * 12 * _BASE_HIDDEN_SIZE
 _CPU_FEWEST_TOKENS = 768
 
 
