@@ -1,6 +1,7 @@
 """An example as the model sees it, and the `[CLS] A [SEP] B [SEP]` layout."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -72,4 +73,24 @@ def encode_texts(
             "%s: %d of %d texts were cut to --max_seq_length=%d.",
             *(source, num_cut, len(examples), max_seq_length),
         )
+    return examples
+
+
+def encode_choices(
+    questions: Sequence[tuple[str, Sequence[str]]],
+    tokenizer: Tokenizer,
+    max_seq_length: int,
+    source: str,
+) -> list[Example]:
+    """An example for each context and its choices: a pair for every choice, read at its [CLS]."""
+    pairs = ((context, choice) for context, choices in questions for choice in choices)
+    sequences = iter(encode_texts(pairs, tokenizer, max_seq_length, source))
+    examples = []
+    for _, choices in questions:
+        parts = list(itertools.islice(sequences, len(choices)))
+        lengths = [len(part) for part in parts]
+        token_ids = np.concatenate([part.token_ids for part in parts])
+        segment_ids = np.concatenate([part.segment_ids for part in parts])
+        starts = np.cumsum([0, *lengths[:-1]])
+        examples.append(Example(token_ids, segment_ids, starts, lengths=lengths))
     return examples

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from data.errors import InputError, listing, log
+from data.errors import BadRows, InputError, listing
 from data.text import read_lines
 
 
@@ -115,21 +115,16 @@ def read_rows(
     path: str, layout: GlueFile, labels: tuple[str, ...], language: str, skip_bad_rows: bool
 ) -> list[Row]:
     rows = []
-    skipped = []
+    # A test row cannot be skipped: predictions are matched to rows by their order.
+    bad_rows = BadRows(path, None if layout.label_column is None else skip_bad_rows)
     for number, fields, width in _records(path, layout, labels):
+        if layout.by_language and fields[0].strip() != language:
+            continue
         try:
-            if layout.by_language and fields[0].strip() != language:
-                continue
             rows.append(_parse(fields, width, layout, labels))
         except InputError as error:
-            # A test row cannot be skipped: predictions are matched to rows by their order.
-            can_skip = layout.label_column is not None
-            if not (skip_bad_rows and can_skip):
-                way_out = "Correct it, or pass --skip_bad_rows." if can_skip else "Correct it."
-                raise InputError(f"{path}, line {number}: {error}\n{way_out}") from error
-            skipped.append(number)
-    if skipped:
-        log.warning("%s: skipped %d bad rows, on lines %s.", path, len(skipped), listing(skipped))
+            bad_rows.report(number, str(error))
+    bad_rows.summarize()
     if not rows:
         in_language = f" in the language {language!r}" if layout.by_language else ""
         raise InputError(f"{path} holds no examples{in_language}.")

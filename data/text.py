@@ -12,6 +12,9 @@ from typing import Any
 from data.errors import InputError, log
 from data.files import read_chunks
 
+MAX_LINE_LENGTH = 50_000_000
+MAX_JSON_DEPTH = 100
+
 _GZIP_MAGIC = b"\x1f\x8b"
 _MARKED_ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # It starts with UTF-16's mark, so it comes first.
@@ -108,6 +111,7 @@ def read_lines(path: str) -> Iterator[str]:
     """
     ending = ""
     unfinished: list[str] = []
+    num_lines = 0
     for text in _decoded(path):
         if not ending and "\n" in text:
             ending = "\n"
@@ -118,20 +122,47 @@ def read_lines(path: str) -> Iterator[str]:
             whole[0] = "".join([*unfinished, whole[0]])
             unfinished = []
         unfinished.append(rest)
+        num_lines += len(whole)
+        if sum(map(len, unfinished)) > MAX_LINE_LENGTH:
+            raise InputError(
+                f"{path}, line {num_lines + 1}: longer than {MAX_LINE_LENGTH:,} characters. "
+                "Is this the right file?"
+            )
         # Files joined with `cat` carry a mark at the start of each part.
         yield from (line.removeprefix(_BYTE_ORDER_MARK).rstrip("\r") for line in whole)
     if last := "".join(unfinished).removeprefix(_BYTE_ORDER_MARK):
         yield last.rstrip("\r")
 
 
+def parse_json(text: str, path: str, first_line: int = 1) -> Any:
+    try:
+        value = json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        line = first_line + error.lineno - 1
+        raise InputError(f"{path}, line {line}: not valid JSON ({error.msg}).") from error
+    except ValueError as error:  # A number of thousands of digits.
+        raise InputError(f"{path}, from line {first_line}: not valid JSON ({error}).") from error
+    except RecursionError:
+        pass
+    else:
+        if text.count("[") + text.count("{") <= MAX_JSON_DEPTH or not _is_too_deep(value):
+            return value
+    raise InputError(
+        f"{path}, from line {first_line}: the JSON is nested more than {MAX_JSON_DEPTH} deep."
+    )
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_JSON_DEPTH):
+        children = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [child for group in children for child in group if isinstance(child, dict | list)]
+    return bool(level)
+
+
 def read_json(path: str) -> dict[str, Any]:
     """The JSON object that the file holds."""
-    try:
-        value = json.loads("".join(_decoded(path)).removeprefix(_BYTE_ORDER_MARK))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from error
-    except RecursionError as error:
-        raise InputError(f"{path}: the JSON is nested too deeply to read.") from error
+    value = parse_json("".join(_decoded(path)).removeprefix(_BYTE_ORDER_MARK), path)
     if not isinstance(value, dict):
         raise InputError(f"{path}: expected a JSON object, starting with '{{'.")
     return value

@@ -6,6 +6,8 @@ from data.errors import InputError
 from options.base import option, path, required_path
 from options.common import TrainingOptions
 
+_SKIP_BAD_ROWS = "Skip and count training and dev rows that are malformed, instead of stopping."
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FineTuningOptions(TrainingOptions):
@@ -56,9 +58,7 @@ class ClassifierOptions(FineTuningOptions):
     )
     data_dir: str = required_path("The folder with the task's .tsv files.")
     xnli_language: str = option("zh", "The language of XNLI to train on and to score.")
-    skip_bad_rows: bool = option(
-        False, "Skip and count training and dev rows that are malformed, instead of stopping."
-    )
+    skip_bad_rows: bool = option(False, _SKIP_BAD_ROWS)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -133,4 +133,4 @@ class NerOptions(SplitFileOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SwagOptions(SplitFileOptions):
-    pass
+    skip_bad_rows: bool = option(False, _SKIP_BAD_ROWS)

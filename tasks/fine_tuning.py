@@ -12,7 +12,7 @@ from model_io.model_card import ModelCard
 from model_io.source import Source, open_source
 from options.fine_tuning import FineTuningOptions
 from tasks.ensemble import average, check_members
-from tasks.results import write_results
+from tasks.results import TEST_SCORES_FILE, write_results
 from tasks.task import Scores, Split, Task
 from tasks.weights import (
     choose_sources,
@@ -34,7 +34,7 @@ TaskReader = Callable[[OptionsT, Tokenizer, ModelCard], Task]
 
 
 def fine_tune(options: OptionsT, head: str, read_task: TaskReader[OptionsT]) -> Scores:
-    """Returns what it writes to eval_results.txt. All input is checked before any long work."""
+    """Returns the scores. All input is checked before any long work."""
     sources = choose_sources(options, head)
     card = ModelCard() if options.do_train else sources[0].card
     options = options.inheriting(card.input_settings)
@@ -102,7 +102,7 @@ class _Member:
         trainer = Trainer(self._model, self._devices, self._options, plan)
         step = trainer.train()
         scores = _report(self._task, self.run_splits(), step, folder)
-        if scores and not self._options.keep_best:
+        if self._task.dev and not self._options.keep_best:
             trainer.metrics.write_results(scores)
         return scores
 
@@ -188,9 +188,10 @@ def _report(task: Task, outputs: dict[Split, Outputs], step: int, folder: str) -
     for split, split_outputs in outputs.items():
         if split.write:
             split.write(split_outputs, folder)
-    if scores := _scores(list(outputs), outputs):
+    if scores := _scores(task.dev, outputs):
         if "eval_loss" in scores:
             scores["loss"] = scores["eval_loss"]
-        scores["global_step"] = step
-        write_results(folder, scores)
-    return scores
+        write_results(folder, scores | {"global_step": step})
+    if test_scores := _scores([split for split in task.test if split not in task.dev], outputs):
+        write_results(folder, test_scores | {"global_step": step}, TEST_SCORES_FILE)
+    return scores | test_scores | {"global_step": step}

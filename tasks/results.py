@@ -9,6 +9,7 @@ from data.errors import log
 from data.files import write_lines
 
 RESULTS_FILE = "eval_results.txt"
+TEST_SCORES_FILE = "test_scores.txt"
 
 
 def write_results(folder: str, scores: Mapping[str, float], name: str = RESULTS_FILE) -> None:

@@ -1,0 +1,20 @@
+"""Pre-trains BERT on the records of create_pretraining_data.py: masked LM and next sentence.
+
+  python run_pretraining.py --input_file='records/train-*' --do_train --do_eval \\
+      --bert_config_file=base --vocab_file=vocab.txt --output_dir=runs/pretrained
+"""
+
+from cli.command import Command
+from options.pretraining import PretrainingOptions
+
+
+def run(options: PretrainingOptions) -> dict[str, float]:
+    from tasks import pretraining
+
+    return pretraining.run(options)
+
+
+COMMAND = Command(__doc__, PretrainingOptions, run)
+
+if __name__ == "__main__":
+    raise SystemExit(COMMAND.main())
