@@ -1,6 +1,7 @@
 """What reaches the terminal: our messages, and none of TensorFlow's start-up chatter."""
 
 import contextlib
+import importlib.metadata
 import logging
 import os
 import sys
@@ -41,6 +42,7 @@ def import_tensorflow_quietly() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    _prefer_lean_schedules()
     if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -50,6 +52,15 @@ def import_tensorflow_quietly() -> None:
 
         tf.config.list_physical_devices()
     tf.get_logger().setLevel(logging.ERROR)
+
+
+def _prefer_lean_schedules() -> None:
+    """Has XLA order a pass on the CPU so that fewer tensors are alive at once."""
+    # XLA aborts on a flag that it does not know, so it is set only for the version tested.
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        if importlib.metadata.version("tensorflow").startswith("2.22."):
+            flag = "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+            os.environ.setdefault("XLA_FLAGS", flag)
 
 
 @contextlib.contextmanager

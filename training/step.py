@@ -11,6 +11,7 @@ from modeling.dropout import subkey
 from modeling.task_models import TaskModel
 from modeling.types import Tensor, Variable
 from training.devices import Devices
+from training.memory import release_freed_memory
 from training.optimizer import CLIP_NORM, BertAdam, WarmupThenDecay
 
 
@@ -38,6 +39,7 @@ class TrainingStep:
         self._devices = devices
         self._schedule = schedule
         self._seed = seed % 2**32
+        self._shapes_seen: set[tuple[int, ...]] = set()
         self._weights = model.learned_weights()
         with devices.strategy.scope():
             self._optimizer = BertAdam()
@@ -60,7 +62,15 @@ class TrainingStep:
 
     def __call__(self, shares: Sequence[Batch], step: int, loss_scale: float = 1.0) -> StepResult:
         """Learns from each replica's micro-batches, unless the gradient is not finite."""
+        shapes = {share["token_ids"].shape[1:] for share in shares}
+        is_new = not shapes <= self._shapes_seen
+        if is_new:
+            self._shapes_seen |= shapes
+            self._graph.get_concrete_function()
+            release_freed_memory()
         results = self._graph(list(shares), np.int64(step), np.float32(loss_scale))
+        if is_new:
+            release_freed_memory()
         return StepResult(*map(float, results))
 
     def slots(self) -> dict[str, Variable]:
