@@ -112,5 +112,5 @@ def write_lines(path: str, lines: Iterable[str]) -> None:
     write_bytes(path, (f"{line}\n".encode() for line in lines))
 
 
-def write_json(path: str, value: Any, indent: int = 2) -> None:
+def write_json(path: str, value: Any, indent: int | None = 2) -> None:
     write_lines(path, [json.dumps(value, indent=indent)])

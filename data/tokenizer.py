@@ -138,7 +138,11 @@ def warn_if_mostly_unknown(
 ) -> None:
     """Judges by the first sequences: a wrong vocabulary shows at once."""
     sample = np.concatenate([[], *itertools.islice(sequences, 2000)])
-    share = np.mean(sample == tokenizer.vocab[UNK]) if len(sample) else 0.0
+    if len(sample):
+        warn_of_unknown_share(float(np.mean(sample == tokenizer.vocab[UNK])), source)
+
+
+def warn_of_unknown_share(share: float, source: str) -> None:
     if share > _ALARMING_UNKNOWN_SHARE:
         log.warning(
             "%.0f%% of the tokens from %s are %s. Does the model fit this language and casing?",

@@ -12,7 +12,7 @@ from data.text import read_json
 from data.tokenizer import Tokenizer
 from data.vocabulary import CLS, SEP, Vocabulary
 from model_io.model_card import CONFIG_FILE, VOCAB_FILE
-from model_io.source import WORD_EMBEDDINGS, Source
+from model_io.source import WORD_EMBEDDINGS, Source, open_source
 from modeling.config import SHAPE_SETTINGS, SIZE_NAMES, BertConfig
 
 
@@ -68,6 +68,15 @@ def settle(
             f"{config.vocab_size}. Use the vocabulary that belongs to this model."
         )
     return Blueprint(config, vocabulary, settle_casing(vocabulary, do_lower_case, source))
+
+
+def tokenizer_for(vocab_file: str, do_lower_case: bool | None) -> Tokenizer:
+    """The tokenizer of a vocab.txt, or of a model."""
+    is_file = gfile.exists(vocab_file) and not gfile.isdir(vocab_file)
+    if is_file or vocab_file.endswith(".txt"):
+        vocabulary = Vocabulary.from_file(vocab_file)
+        return Tokenizer(vocabulary, bool(settle_casing(vocabulary, do_lower_case)))
+    return settle(open_source(vocab_file), do_lower_case=do_lower_case).tokenizer()
 
 
 def _settle_vocabulary(source: Source | None, vocab_file: str | None) -> Vocabulary | None:

@@ -130,19 +130,21 @@ class Pretrainer(TaskModel):
     target's loss, and whether it was guessed.
     """
 
-    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+    def __init__(self, config: BertConfig, next_sentence: bool = True, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
+        self.uses_pooler = next_sentence
         self.next_sentence = NextSentenceHead(config, name="next_sentence")
         self.masked_lm = MaskedLMHead(config, dtype=self.dtype_policy, name="masked_lm")
 
     def call(self, batch: Batch, key: Tensor = None) -> Tensor:
         vectors = _by_example(self.vectors_read(batch, key), batch)
         masked = ops.reshape(vectors[:, 1:], (-1, self.config.hidden_size))
-        sentence_logits = self.next_sentence(self.encoder.pooler(vectors[:, 0]))
         word_logits = self.masked_lm(masked, self.encoder.embeddings.words)
-        targets = batch["targets"]
-        outcomes = [_outcome(sentence_logits, targets[:, :1]), _outcome(word_logits, targets[:, 1:])]
-        return ops.concatenate(outcomes, axis=1)
+        words = _outcome(word_logits, batch["targets"][:, 1:])
+        if not self.uses_pooler:
+            return ops.pad(words, ((0, 0), (1, 0), (0, 0)))
+        sentence_logits = self.next_sentence(self.encoder.pooler(vectors[:, 0]))
+        return ops.concatenate([_outcome(sentence_logits, batch["targets"][:, :1]), words], axis=1)
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         return self(batch, key=key)[..., 0]
@@ -152,7 +154,7 @@ class Pretrainer(TaskModel):
 
     def head_weights(self) -> dict[str, Variable]:
         heads = {"cls/predictions": self.masked_lm, "cls/seq_relationship": self.next_sentence}
-        return scoped(heads)
+        return scoped(heads if self.uses_pooler else {"cls/predictions": self.masked_lm})
 
 
 class FeatureExtractor(TaskModel):

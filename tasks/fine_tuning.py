@@ -25,6 +25,7 @@ from training.continuation import continued_card, describe_run
 from training.devices import Devices
 from training.inference import Inference, Outputs
 from training.loop import Plan, Trainer, Validation
+from training.optimizer import WarmupThenDecay
 from training.run_folder import RunFolder
 
 OptionsT = TypeVar("OptionsT", bound=FineTuningOptions)
@@ -139,7 +140,7 @@ class _Member:
         return Plan(
             ShuffledExamples(task.train.examples, options.random_seed),
             num_steps,
-            num_warmup_steps,
+            WarmupThenDecay(options.learning_rate, num_steps, num_warmup_steps),
             self._blueprint,
             continued_card(RunFolder(options.output_dir), card, self._blueprint, source),
             self._validation(steps_an_epoch),

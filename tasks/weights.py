@@ -8,7 +8,7 @@ from data.errors import InputError, listing, log
 from data.files import gfile, split_commas
 from model_io.source import Source, checkpoint_in, open_source
 from modeling.blocks import scoped
-from modeling.task_models import FineTuningModel, TaskModel
+from modeling.task_models import FineTuningModel, Pretrainer, TaskModel
 from options.common import TrainingOptions
 from tasks.task import Task
 from training.continuation import is_in, started_from
@@ -77,6 +77,20 @@ def load_encoder(model: TaskModel, source: Source, will_train: bool) -> None:
             log.info("%s has no pooler, so a new one is trained.", source.name)
         weights = {name: weight for name, weight in weights.items() if name not in pooler}
     source.load(weights)
+
+
+def load_pretrainer(model: Pretrainer, source: Source, will_train: bool) -> None:
+    """A fine-tuned model has lost its pre-training heads, so training starts new ones."""
+    load_encoder(model, source, will_train)
+    heads = model.head_weights()
+    for scope, name in (("cls/predictions/", "masked-LM"), ("cls/seq_relationship/", "next-sentence")):
+        weights = {key: weight for key, weight in heads.items() if key.startswith(scope)}
+        if weights.keys() & source.weights.shapes.keys():
+            source.load(weights)
+        elif weights and will_train:
+            log.info("%s has no %s head, so a new one is trained.", source.name, name)
+        elif weights:
+            raise InputError(f"{source.name} has no {name} head to score. Pass --objective=mlm.")
 
 
 def load_head(

@@ -46,7 +46,7 @@ class Plan:
 
     stream: ExampleStream
     num_steps: int
-    num_warmup_steps: int
+    schedule: WarmupThenDecay
     blueprint: Blueprint
     card: ModelCard
     validation: Validation | None = None
@@ -62,9 +62,8 @@ class Trainer:
         self._keep_best = bool(plan.validation and plan.validation.keep_best)
         self._folder = RunFolder(options.output_dir)
         self._feeder = Feeder(plan.stream, model.config, options, devices, plan.num_steps)
-        schedule = WarmupThenDecay(options.learning_rate, plan.num_steps, plan.num_warmup_steps)
         self._step = TrainingStep(
-            model, devices, schedule, options.random_seed, self._feeder.compiles
+            model, devices, plan.schedule, options.random_seed, self._feeder.compiles
         )
         self._variables = model.named_weights() | self._step.slots()
         self._state: RunState = self._folder.restore(self._variables)

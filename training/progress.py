@@ -3,11 +3,14 @@
 import logging
 import sys
 import time
-from typing import Self
+from collections.abc import Iterable, Iterator
+from typing import Self, TypeVar
 
 from tqdm import tqdm
 
 from data.errors import log
+
+Item = TypeVar("Item")
 
 _SECONDS_BETWEEN_LINES = 30
 _SECONDS_BEFORE_BAR = 1
@@ -40,7 +43,13 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._bar.close()
 
+    def counting(self, items: Iterable[Item]) -> Iterator[Item]:
+        for done, item in enumerate(items, start=1):
+            self.update(done)
+            yield item
+
     def update(self, done: int, detail: str = "") -> None:
+        self._bar.total = self._total = max(self._total, done)  # It may have been an estimate.
         if not self._bar.disable:
             self._bar.set_postfix_str(detail, refresh=False)
             self._bar.update(done - self._bar.n)

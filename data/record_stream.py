@@ -1,0 +1,88 @@
+"""Pre-training records as a shuffled stream, in constant memory.
+
+Each epoch shuffles the blocks of all files, then the records within each window of blocks. Any
+position can be found by arithmetic, so resuming reads one window and replays nothing.
+"""
+
+import functools
+import random
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from data.examples import Example
+from data.masking import Masker
+from data.order import shuffled
+from data.packing import Extent
+from data.record_files import RECORDS_IN_A_BLOCK, RecordBlock, RecordFile
+
+_BLOCKS_IN_A_WINDOW = 128
+
+
+class ShuffledRecords:
+    def __init__(
+        self,
+        files: Sequence[RecordFile],
+        seed: int,
+        read: Callable[[RecordBlock], list[Example]] = RecordBlock.examples,
+        masker: Masker | None = None,
+    ) -> None:
+        """With a `masker`, each record gets new masks whenever it is taken."""
+        self._files = files
+        self._seed = seed
+        self._read = read
+        self._masker = masker
+        reads = 1 + max(file.format.max_predictions_per_seq for file in files)
+        self.extent = Extent(max(file.format.max_seq_length for file in files), reads, reads)
+        self._first_blocks = np.cumsum([0, *(file.num_blocks for file in files)])
+        self._block_sizes = np.full(self._first_blocks[-1], RECORDS_IN_A_BLOCK)
+        last_blocks = [file.block(file.num_blocks - 1).num_records for file in files]
+        self._block_sizes[self._first_blocks[1:] - 1] = last_blocks
+        self._size = sum(file.num_records for file in files)
+        self._epoch = functools.lru_cache(2)(self._plan_epoch)
+        self._window = functools.lru_cache(2)(self._read_window)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def take(self, positions: Iterable[int]) -> list[Example]:
+        examples = []
+        for position in positions:
+            epoch, index = divmod(position, self._size)
+            _, window_starts = self._epoch(epoch)
+            window = int(np.searchsorted(window_starts, index, side="right")) - 1
+            example = self._window(epoch, window)[index - window_starts[window]]
+            if self._masker:
+                example = _masked_afresh(example, self._masker, random.Random(f"{self._seed}/{position}"))
+            examples.append(example)
+        return examples
+
+    def _plan_epoch(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The order of the blocks, and the position at which each window starts."""
+        order = shuffled(len(self._block_sizes), self._seed, epoch)
+        sizes = self._block_sizes[order]
+        return order, (np.cumsum(sizes) - sizes)[::_BLOCKS_IN_A_WINDOW]
+
+    def _read_window(self, epoch: int, window: int) -> list[Example]:
+        order, _ = self._epoch(epoch)
+        examples = []
+        for block in order[window * _BLOCKS_IN_A_WINDOW :][:_BLOCKS_IN_A_WINDOW]:
+            file = int(np.searchsorted(self._first_blocks, block, side="right")) - 1
+            examples += self._read(self._files[file].block(int(block - self._first_blocks[file])))
+        return [examples[index] for index in shuffled(len(examples), self._seed, epoch, window)]
+
+
+def _masked_afresh(example: Example, masker: Masker, rng: random.Random) -> Example:
+    """Restores the masked words from their labels, and masks as many others."""
+    assert example.weights is not None
+    is_masked = np.flatnonzero(example.weights[1:]) + 1
+    words = example.token_ids.copy()
+    words[example.reads[is_masked]] = np.asarray(example.targets)[is_masked]
+    token_ids, positions = masker(words.tolist(), len(is_masked), rng)
+    return Example(
+        np.array(token_ids, np.int32),
+        example.segment_ids,
+        np.array([0, *positions], np.int32),
+        [example.targets[0], *words[positions]],
+        np.array([example.weights[0], *[1] * len(positions)], np.float32),
+    )

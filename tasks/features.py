@@ -1,0 +1,103 @@
+"""The encoder's vectors for each line of a file, for use as fixed features."""
+
+import io
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from data.errors import InputError, log
+from data.examples import Example, encode_texts
+from data.files import check_output_file, write_bytes, write_lines
+from data.text import read_lines
+from data.tokenizer import warn_if_mostly_unknown
+from model_io.blueprint import settle
+from model_io.source import open_source
+from modeling.task_models import FeatureExtractor
+from options.features import FeatureOptions
+from tasks.weights import creating_weights, load_encoder
+from training.devices import Devices
+from training.inference import Inference
+from training.progress import Progress
+
+_PAIR_SEPARATOR = " ||| "
+# Every token's vectors are held for this many lines at a time.
+_LINES_AT_ONCE = 256
+
+
+def run(options: FeatureOptions) -> None:
+    source = open_source(options.init_checkpoint)
+    blueprint = settle(source, options.bert_config_file, options.vocab_file, options.typed("do_lower_case"))
+    blueprint.check_length(options.max_seq_length)
+    layers = _existing_layers(options, blueprint.config.num_hidden_layers)
+    tokenizer = blueprint.tokenizer()
+    texts = (line.strip().rsplit(_PAIR_SEPARATOR, 1) for line in read_lines(options.input_file))
+    examples = encode_texts(texts, tokenizer, options.max_seq_length, options.input_file)
+    if not examples:
+        raise InputError(f"{options.input_file} is empty.")
+    warn_if_mostly_unknown((e.token_ids for e in examples), tokenizer, options.input_file)
+    blueprint.check_segments(examples)
+    check_output_file(options.output_file, [options.input_file])
+
+    devices = Devices(options)
+    with creating_weights(devices, options.random_seed):
+        model = FeatureExtractor(blueprint.config, layers, dtype=devices.dtype_policy)
+    load_encoder(model, source, will_train=False)
+    with Progress("Extracting", len(examples), "lines") as progress:
+        batch_tokens = options.batch_size * options.max_seq_length
+        vectors = progress.counting(token_vectors(Inference(model, devices), examples, batch_tokens))
+        if options.is_pooled:
+            shape = (len(examples), len(layers) * blueprint.config.hidden_size)
+            rows = (pool(each, options.pooling) for each in vectors)
+            write_bytes(options.output_file, _npy(shape, rows))
+        else:
+            tokens = (tokenizer.convert_ids_to_tokens(example.token_ids) for example in examples)
+            lines = zip(itertools.count(), tokens, vectors, itertools.repeat(layers))
+            write_lines(options.output_file, itertools.starmap(_json_line, lines))
+    log.info("Wrote %d lines' features to %s.", len(examples), options.output_file)
+
+
+def token_vectors(
+    inference: Inference, examples: Sequence[Example], batch_tokens: int
+) -> Iterator[np.ndarray]:
+    """For each example, [tokens, layers, hidden]."""
+    for start in range(0, len(examples), _LINES_AT_ONCE):
+        part = examples[start : start + _LINES_AT_ONCE]
+        whole = [Example(e.token_ids, e.segment_ids, np.arange(len(e))) for e in part]
+        yield from inference(whole, batch_tokens)
+
+
+def pool(vectors: np.ndarray, pooling: str) -> np.ndarray:
+    """One vector from all the tokens', special ones included. Layers are concatenated."""
+    pooled = vectors[0] if pooling == "cls" else getattr(vectors, pooling)(axis=0)
+    return np.ravel(pooled)
+
+
+def _existing_layers(options: FeatureOptions, depth: int) -> list[int]:
+    wanted = options.layer_indices()
+    existing = [index for index in wanted if -depth <= index < depth]
+    if existing != wanted and "layers" in options.given:
+        raise InputError(
+            f"--layers={options.layers}, but the model has {depth} layers: from {-depth} to {depth - 1}."
+        )
+    return existing
+
+
+def _json_line(number: int, tokens: list[str], vectors: np.ndarray, layers: list[int]) -> str:
+    features = [
+        {
+            "token": token,
+            "layers": [{"index": i, "values": v} for i, v in zip(layers, values, strict=True)],
+        }
+        for token, values in zip(tokens, vectors.astype(float).round(6).tolist(), strict=True)
+    ]
+    return json.dumps({"linex_index": number, "features": features})  # Spelled as the original does.
+
+
+def _npy(shape: tuple[int, int], rows: Iterable[np.ndarray]) -> Iterator[bytes]:
+    """A .npy file's bytes, without holding its array."""
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": shape})
+    yield header.getvalue()
+    yield from (row.astype("<f4").tobytes() for row in rows)

@@ -1,0 +1,222 @@
+"""Pre-training: the masked language model and next-sentence prediction."""
+
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from data.errors import InputError, log
+from data.examples import Example
+from data.files import expand_globs, fingerprint_of_items
+from data.masking import Masker
+from data.record_files import RecordBlock, RecordFile, RecordIndex
+from data.record_stream import ShuffledRecords
+from model_io.blueprint import Blueprint, settle
+from model_io.model_card import ModelCard
+from model_io.source import Source, open_source
+from modeling.config import BertConfig
+from modeling.task_models import Pretrainer
+from options.pretraining import PretrainingOptions
+from tasks.results import write_results
+from tasks.task import Scores
+from tasks.weights import choose_sources, creating_weights, load_pretrainer
+from training.continuation import continued_card, describe_run
+from training.devices import Devices
+from training.inference import Inference, Outputs
+from training.loop import Plan, Trainer, Validation
+from training.optimizer import WarmupThenDecay
+from training.progress import Progress
+from training.run_folder import RunFolder
+
+_HEAD = "pretraining"
+_INDEX_FILE = "record_index.json"
+
+
+def run(options: PretrainingOptions) -> Scores:
+    source = next(iter(choose_sources(options, _HEAD)), None)
+    blueprint = settle(source, options.bert_config_file, options.vocab_file, options.typed("do_lower_case"))
+    index = RecordIndex(os.path.join(options.output_dir, _INDEX_FILE))
+    files = _open_records(options, "input_file", index, blueprint.config)
+    held_out = _open_records(options, "eval_file", index, blueprint.config)
+    next_sentence = _learns_next_sentence(options, [*files, *held_out])
+    read = functools.partial(_checked_examples, config=blueprint.config)
+    examples = _evaluation_examples(options, held_out or files, read)
+
+    folder = RunFolder(options.output_dir)
+    with folder.claimed():
+        devices = Devices(options)
+        with creating_weights(devices, options.random_seed):
+            model = Pretrainer(
+                blueprint.config,
+                next_sentence,
+                recompute_activations=options.recompute_activations and options.do_train,
+                dtype=devices.dtype_policy,
+            )
+        inference = Inference(model, devices)
+
+        def score() -> Scores:
+            batch_tokens = options.eval_batch_size * max(map(len, examples))
+            outputs = inference(examples, batch_tokens, "Scoring")
+            return _scores(examples, outputs, options.eval_batch_size, next_sentence)
+
+        trainer = None
+        if options.do_train:
+            plan = _plan(options, source, blueprint, files, next_sentence, score)
+            if plan.card.global_step is None:
+                if source:
+                    load_pretrainer(model, source, will_train=True)
+                trainer = Trainer(model, devices, options, plan)
+                index.save()
+            else:
+                log.info("The run in %s is finished, so there is nothing to train.", folder.path)
+                source = open_source(folder.path)
+        if trainer:
+            step = trainer.train()
+        else:
+            assert source is not None
+            load_pretrainer(model, source, will_train=False)
+            step = source.global_step
+        scores: Scores = {"global_step": step}
+        if options.do_eval or (trainer and held_out):
+            scores |= score()
+            write_results(folder.path, scores)
+            if trainer:
+                trainer.metrics.write_results(scores)
+        return scores
+
+
+def _open_records(
+    options: PretrainingOptions, flag: str, index: RecordIndex, config: BertConfig
+) -> list[RecordFile]:
+    if not getattr(options, flag):
+        return []
+    paths = expand_globs(getattr(options, flag), flag)
+    files = []
+    with Progress("Indexing records", len(paths), "files") as progress:
+        for done, path in enumerate(paths, start=1):
+            if file := index.open(path):
+                _check_lengths(file, options, config)
+                _checked_examples(file.block(0), config)
+                files.append(file)
+            progress.update(done)
+    if not files:
+        raise InputError(f"--{flag}: {getattr(options, flag)} holds no records.")
+    return files
+
+
+def _check_lengths(file: RecordFile, options: PretrainingOptions, config: BertConfig) -> None:
+    for name in ("max_seq_length", "max_predictions_per_seq"):
+        if options.typed(name) not in (None, getattr(file.format, name)):
+            raise InputError(
+                f"--{name}={options.typed(name)}, but {file.path} was written with "
+                f"{getattr(file.format, name)}. Leave the flag out."
+            )
+    if file.format.max_seq_length > config.max_position_embeddings:
+        raise InputError(
+            f"{file.path} holds records of length {file.format.max_seq_length}, and the model has "
+            f"only {config.max_position_embeddings} positions."
+        )
+
+
+def _checked_examples(block: RecordBlock, config: BertConfig) -> list[Example]:
+    """Under XLA, an id past its table would silently read the last row."""
+    examples = block.examples()
+    words = np.concatenate([part for e in examples for part in (e.token_ids, e.targets)])
+    segments = np.concatenate([example.segment_ids for example in examples])
+    for name, ids, size in (("token", words, "vocab_size"), ("segment", segments, "type_vocab_size")):
+        if (outside := ids[(ids < 0) | (ids >= getattr(config, size))]).size:
+            raise InputError(
+                f"{block.file.path} holds the {name} id {outside[0]}, but the model's {size} is "
+                f"{getattr(config, size)}. Make the records with this model's vocabulary."
+            )
+    return examples
+
+
+def _learns_next_sentence(options: PretrainingOptions, files: Sequence[RecordFile]) -> bool:
+    single = next((file for file in files if not file.format.has_pairs), None)
+    if single and options.typed("objective") == "mlm_nsp":
+        raise InputError(f"{single.path} has no next-sentence labels. Pass --objective=mlm.")
+    if single and options.objective == "mlm_nsp":
+        log.info("%s has no next-sentence labels, so the objective is masked LM alone.", single.path)
+    return not single and options.objective == "mlm_nsp"
+
+
+def _evaluation_examples(
+    options: PretrainingOptions,
+    files: Sequence[RecordFile],
+    read: Callable[[RecordBlock], list[Example]],
+) -> list[Example]:
+    if not (options.do_eval or options.eval_file):
+        return []
+    wanted = options.max_eval_steps * options.eval_batch_size
+    blocks = (file.block(number) for file in files for number in range(file.num_blocks))
+    examples = list(itertools.islice(itertools.chain.from_iterable(map(read, blocks)), wanted))
+    if not options.eval_file:  # The original goes round again until its batches are full.
+        return list(itertools.islice(itertools.cycle(examples), wanted))
+    if wanted < (available := sum(file.num_records for file in files)):
+        log.info("Scoring the first %d of %d held-out records; see --max_eval_steps.", wanted, available)
+    return examples
+
+
+def _plan(
+    options: PretrainingOptions,
+    source: Source | None,
+    blueprint: Blueprint,
+    files: Sequence[RecordFile],
+    next_sentence: bool,
+    score: Callable[[], Scores],
+) -> Plan:
+    masker = None
+    if options.dynamic_masking:
+        masker = Masker(blueprint.tokenizer().vocabulary, options.do_whole_word_mask)
+    read = functools.partial(_checked_examples, config=blueprint.config)
+    stream = ShuffledRecords(files, options.random_seed, read, masker)
+    last_step = min(options.stop_at_step or options.num_train_steps, options.num_train_steps)
+    if options.num_warmup_steps > options.num_train_steps:
+        log.warning("--num_warmup_steps=%d outlasts the run, so the rate stays low.", options.num_warmup_steps)
+    description = describe_run(
+        source,
+        None,  # Other records continue a run, as the paper's second phase does.
+        dataclasses.replace(options, max_seq_length=stream.extent.tokens),
+        num_steps=last_step,
+        num_warmup_steps=options.num_warmup_steps,
+        records=f"{len(stream)} ({fingerprint_of_items(list(file.offsets) for file in files)})",
+        dynamic_masking=options.dynamic_masking,
+    )
+    task = "mlm_nsp" if next_sentence else "mlm"
+    card = ModelCard(blueprint.do_lower_case, _HEAD, task, run=description)
+    interval = options.save_checkpoints_steps if options.eval_every_steps is None else options.eval_every_steps
+    validation = None
+    if options.eval_file and interval:
+        validation = Validation(
+            lambda: {name: value for name, value in score().items() if name != "loss"},
+            lambda step: step % interval == 0,
+        )
+    return Plan(
+        stream,
+        last_step,
+        WarmupThenDecay(options.learning_rate, options.num_train_steps, options.num_warmup_steps),
+        blueprint,
+        continued_card(RunFolder(options.output_dir), card, blueprint, source),
+        validation,
+    )
+
+
+def _scores(
+    examples: Sequence[Example], outputs: Outputs, batch_size: int, next_sentence: bool
+) -> Scores:
+    """`loss` is the mean over batches, as the original reports it. The others are over targets."""
+    terms = {"masked_lm": slice(1, None)} | ({"next_sentence": slice(1)} if next_sentence else {})
+    batch_starts = range(0, len(examples), batch_size)
+    scores = {"loss": 0.0}
+    for name, reads in terms.items():
+        weights = [np.asarray(example.weights, float)[reads] for example in examples]
+        sums = np.array([each @ output[reads] for each, output in zip(weights, outputs, strict=True)])
+        counts = np.array([each.sum() for each in weights])
+        scores[f"{name}_loss"], scores[f"{name}_accuracy"] = sums.sum(0) / max(counts.sum(), 1e-5)
+        by_batch = np.add.reduceat(sums[:, 0], batch_starts)
+        scores["loss"] += np.mean(by_batch / np.add.reduceat(counts, batch_starts).clip(1e-5))
+    return {name: float(value) for name, value in scores.items()}
