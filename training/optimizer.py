@@ -17,10 +17,11 @@ _EPSILON = 1e-6
 
 @keras.saving.register_keras_serializable(package="bertkit", name="WarmupThenDecay")
 class WarmupThenDecay(keras.optimizers.schedules.LearningRateSchedule):
-    """A linear rise from zero, then a linear fall to zero at `num_steps`.
+    """A linear rise, then a linear fall to zero at `num_steps`.
 
-    As in the original the fall is counted from step 0, so the rate drops a little as the
-    warm-up ends.
+    As in the original the fall is counted from step 0, so the rate never quite reaches
+    `learning_rate`. The rise counts the step being taken: the original's graph reads its step
+    counter for the warm-up after incrementing it, and its losses are reproduced only so.
     """
 
     def __init__(self, learning_rate: float, num_steps: int, num_warmup_steps: int) -> None:
@@ -30,9 +31,9 @@ class WarmupThenDecay(keras.optimizers.schedules.LearningRateSchedule):
 
     def __call__(self, step: Tensor) -> Tensor:
         step = ops.cast(step, "float32")
-        rising = step / max(self.num_warmup_steps, 1)
+        rising = (step + 1) / max(self.num_warmup_steps, 1)
         falling = ops.maximum(1 - step / self.num_steps, 0.0)
-        return self.learning_rate * ops.where(step < self.num_warmup_steps, rising, falling)
+        return self.learning_rate * ops.where(step + 1 < self.num_warmup_steps, rising, falling)
 
     def get_config(self) -> dict[str, Any]:
         return dict(vars(self))
