@@ -47,7 +47,7 @@ class Command(Generic[OptionsT]):
         return 0
 
     def _run(self, options: OptionsT) -> None:
-        from tensorflow import errors  # noqa: PLC0415
+        from tensorflow import errors
 
         try:
             self.run(options)

@@ -48,7 +48,7 @@ def import_tensorflow_quietly() -> None:
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     # Its libraries write to the descriptor as they load, before they read that level.
     with _standard_error_discarded():
-        import tensorflow as tf  # noqa: PLC0415
+        import tensorflow as tf
 
         tf.config.list_physical_devices()
     tf.get_logger().setLevel(logging.ERROR)

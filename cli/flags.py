@@ -64,6 +64,10 @@ def describe(options_type: type[Options]) -> str:
         spec, flag = specs[name], values[name]
         choices = f" One of {', '.join(spec.choices)}." if spec.choices else ""
         default = "" if flag.default is None else f" (default: {flag.default_as_str})"
-        entries.append(f"  --{'[no]' * flag.boolean}{name}:{' (required)' if spec.required else default}")
-        entries += textwrap.wrap(spec.help + choices, 94, initial_indent=" " * 6, subsequent_indent=" " * 6)
+        entries.append(
+            f"  --{'[no]' * flag.boolean}{name}:{' (required)' if spec.required else default}"
+        )
+        entries += textwrap.wrap(
+            spec.help + choices, 94, initial_indent=" " * 6, subsequent_indent=" " * 6
+        )
     return "\n".join([*entries, "  --flagfile:", "      Read more flags from a file, one a line."])

@@ -29,10 +29,14 @@ class BadRows:
 
     def report(self, line: int, cause: str) -> None:
         if not self._skip:
-            way_out = "Correct it." if self._skip is None else "Correct it, or pass --skip_bad_rows."
+            way_out = (
+                "Correct it." if self._skip is None else "Correct it, or pass --skip_bad_rows."
+            )
             raise InputError(f"{self._path}, line {line}: {cause}\n{way_out}")
         self._lines.append(line)
 
     def summarize(self) -> None:
         if lines := self._lines:
-            log.warning("%s: skipped %d bad rows, on lines %s.", self._path, len(lines), listing(lines))
+            log.warning(
+                "%s: skipped %d bad rows, on lines %s.", self._path, len(lines), listing(lines)
+            )

@@ -65,4 +65,6 @@ class InstanceMaker:
         budget = masking_budget(len(token_ids), self.masked_lm_prob, limit)
         masked, positions = self.masker(token_ids, budget, rng)
         labels = [token_ids[position] for position in positions]
-        return self.format.serialize(masked, first_length, positions, labels, segments.is_random_next)
+        return self.format.serialize(
+            masked, first_length, positions, labels, segments.is_random_next
+        )

@@ -115,5 +115,7 @@ def _row_count_sets(counts: list[int], max_shapes: int | None) -> list[tuple[int
     # Thinned from the top, so that the largest need always has a shape to itself.
     counts = counts[:: -math.ceil(len(counts) / _MOST_ROW_COUNTS_TRIED)][::-1]
     return [
-        chosen for size in range(1, max_shapes + 1) for chosen in itertools.combinations(counts, size)
+        chosen
+        for size in range(1, max_shapes + 1)
+        for chosen in itertools.combinations(counts, size)
     ]

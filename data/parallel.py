@@ -52,7 +52,7 @@ def parallel_map(
 
 
 def _start_worker(function: Callable[..., Any]) -> None:
-    global _function  # noqa: PLW0603
+    global _function
     _function = function
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -89,7 +89,9 @@ def _scan(path: str) -> dict[str, Any]:
     offsets, count, position = [], 0, 0
     try:
         for batch in records.batch(_RECORDS_SCANNED_AT_ONCE):
-            sizes = tf.strings.length(batch).numpy().astype(np.int64) + _HEADER_BYTES + _FOOTER_BYTES
+            sizes = (
+                tf.strings.length(batch).numpy().astype(np.int64) + _HEADER_BYTES + _FOOTER_BYTES
+            )
             offsets += (position + np.cumsum(sizes) - sizes)[::RECORDS_IN_A_BLOCK].tolist()
             count, position = count + len(sizes), position + int(sizes.sum())
     except tf.errors.DataLossError as error:

@@ -53,7 +53,9 @@ class ShuffledRecords:
             window = int(np.searchsorted(window_starts, index, side="right")) - 1
             example = self._window(epoch, window)[index - window_starts[window]]
             if self._masker:
-                example = _masked_afresh(example, self._masker, random.Random(f"{self._seed}/{position}"))
+                example = _masked_afresh(
+                    example, self._masker, random.Random(f"{self._seed}/{position}")
+                )
             examples.append(example)
         return examples
 

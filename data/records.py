@@ -49,7 +49,9 @@ class RecordFormat:
         features = example.features.feature
         segment_ids = [0] * first_length + [1] * (len(token_ids) - first_length)
         padding = [0] * (self.max_seq_length - len(token_ids))
-        for name, values in zip(_TOKEN_FEATURES, (token_ids, [1] * len(token_ids), segment_ids), strict=True):
+        for name, values in zip(
+            _TOKEN_FEATURES, (token_ids, [1] * len(token_ids), segment_ids), strict=True
+        ):
             features[name].int64_list.value.extend(values + padding)
         padding = [0] * (self.max_predictions_per_seq - len(positions))
         features["masked_lm_positions"].int64_list.value.extend(positions + padding)
@@ -77,13 +79,22 @@ class RecordFormat:
         zeros = np.zeros((len(records), 1), np.int64)
         reads = np.hstack([zeros, parsed["masked_lm_positions"]]).astype(np.int32)
         targets = np.hstack([parsed.get(_NEXT_SENTENCE, zeros), parsed["masked_lm_ids"]])
-        weights = np.hstack([zeros + self.has_pairs, parsed["masked_lm_weights"]]).astype(np.float32)
+        weights = np.hstack([zeros + self.has_pairs, parsed["masked_lm_weights"]]).astype(
+            np.float32
+        )
         num_tokens = parsed["input_mask"].sum(axis=1)
-        is_padded_at_end = parsed["input_mask"] == (np.arange(self.max_seq_length) < num_tokens[:, None])
+        is_padded_at_end = parsed["input_mask"] == (
+            np.arange(self.max_seq_length) < num_tokens[:, None]
+        )
         if not is_padded_at_end.all() or ((reads < 0) | (reads >= num_tokens[:, None])).any():
             raise InputError(f"{path} holds a record whose input_mask does not cover its tokens.")
-        token_ids, segment_ids = parsed["input_ids"].astype(np.int32), parsed["segment_ids"].astype(np.int8)
+        token_ids, segment_ids = (
+            parsed["input_ids"].astype(np.int32),
+            parsed["segment_ids"].astype(np.int8),
+        )
         return [
-            Example(token_ids[row, :end], segment_ids[row, :end], reads[row], targets[row], weights[row])
+            Example(
+                token_ids[row, :end], segment_ids[row, :end], reads[row], targets[row], weights[row]
+            )
             for row, end in enumerate(num_tokens)
         ]

@@ -26,7 +26,9 @@ def write_records(paths: Sequence[str], records: Iterable[bytes]) -> None:
 class Shards:
     """With a `*` in its name, each block's shard is output. Else shards are hidden, then dealt."""
 
-    def __init__(self, output_file: str, machine: int, job: dict[str, Any], inputs: Sequence[str]) -> None:
+    def __init__(
+        self, output_file: str, machine: int, job: dict[str, Any], inputs: Sequence[str]
+    ) -> None:
         """`job` holds all that decides the records. Shards of another job are never reused."""
         self._outputs = [] if "*" in output_file else split_commas(output_file)
         if len(set(map(os.path.realpath, self._outputs))) < len(self._outputs):

@@ -47,7 +47,9 @@ def _questions(document: dict[str, Any], path: str) -> Iterator[Question]:
 
 def _question(entry: Any, context: str, place: str) -> Question:
     text = _field(entry, "question", str, place)
-    identifier = str(entry["id"]) if type(entry.get("id")) is int else _field(entry, "id", str, place)
+    identifier = (
+        str(entry["id"]) if type(entry.get("id")) is int else _field(entry, "id", str, place)
+    )
     if str(entry.get("is_impossible")).lower() in ("true", "1"):
         return Question(identifier, text, context, ())
     if entry.get("answers") is None:
@@ -62,7 +64,9 @@ def _field(entry: Any, name: str, kind: type[Value], place: str) -> Value:
     value = entry.get(name) if isinstance(entry, dict) else None
     if not isinstance(value, kind):
         wanted = "a list" if kind is list else "a string"
-        raise InputError(f'{place}: "{name}" must be there and hold {wanted}, as in SQuAD\'s files.')
+        raise InputError(
+            f'{place}: "{name}" must be there and hold {wanted}, as in SQuAD\'s files.'
+        )
     return value
 
 
@@ -88,7 +92,9 @@ def locate_answers(
         raise InputError(f"{path} holds no answers that can be found in their contexts.")
     shown = len(questions) if verbose else 5
     if repaired:
-        log.warning("%s: repaired %d wrong answer_start: %s.", path, len(repaired), listing(repaired, shown))
+        log.warning(
+            "%s: repaired %d wrong answer_start: %s.", path, len(repaired), listing(repaired, shown)
+        )
     if skipped:
         log.warning(
             "%s: skipped %d questions whose answer has no one place in the context: %s.",

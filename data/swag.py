@@ -22,10 +22,16 @@ def read_choices(path: str, needs_labels: bool, skip_bad_rows: bool) -> list[Cho
     # startphrase already ends with sent2.
     opening = table.find(["sent2"]) if context == table.find(["sent1"]) else None
     found = (table.find([f"ending{number}"]) for number in itertools.count())
-    endings = [column for column in itertools.takewhile(lambda c: c is not None, found) if column is not None]
+    endings = [
+        column
+        for column in itertools.takewhile(lambda c: c is not None, found)
+        if column is not None
+    ]
     label = table.find(["label"])
     if context is None or len(endings) < 2 or (needs_labels and label is None):
-        lacking = "sent1" if context is None else "label" if len(endings) > 1 else f"ending{len(endings)}"
+        lacking = (
+            "sent1" if context is None else "label" if len(endings) > 1 else f"ending{len(endings)}"
+        )
         raise table.missing(repr(lacking), _LAYOUT)
 
     rows = []

@@ -64,7 +64,11 @@ class Table:
 
 def open_table(path: str, expected: Collection[str]) -> Table:
     """The header is the early line with the most `expected` names, so a title may precede it."""
-    head = list(itertools.islice(filter(_is_filled, enumerate(read_lines(path), 1)), _LINES_SEARCHED_FOR_HEADER))
+    head = list(
+        itertools.islice(
+            filter(_is_filled, enumerate(read_lines(path), 1)), _LINES_SEARCHED_FOR_HEADER
+        )
+    )
     if not head:
         raise InputError(f"{path} is empty.")
     if re.match(r'\s*(\{\s*("|\}|$)|\[\s*(\{|$))', head[0][1]):
@@ -87,7 +91,9 @@ def open_table(path: str, expected: Collection[str]) -> Table:
         text = dict(head)[header_line]
         separator = next((each for each in _SEPARATORS if each in text), _NO_SEPARATOR)
     if header_line > head[0][0]:
-        log.info("%s: the header is on line %d, and what is above it is left out.", path, header_line)
+        log.info(
+            "%s: the header is on line %d, and what is above it is left out.", path, header_line
+        )
     return Table(path, columns, separator, _row_reader(path, header_line, separator, len(columns)))
 
 
@@ -101,7 +107,9 @@ def _without_empty_end(cells: list[str]) -> list[str]:
     return cells
 
 
-def _row_reader(path: str, header_line: int, separator: str, width: int) -> Callable[[], Iterator[Row]]:
+def _row_reader(
+    path: str, header_line: int, separator: str, width: int
+) -> Callable[[], Iterator[Row]]:
     def lines() -> Iterator[tuple[int, str]]:
         return itertools.islice(enumerate(read_lines(path), 1), header_line, None)
 
@@ -114,9 +122,13 @@ def _row_reader(path: str, header_line: int, separator: str, width: int) -> Call
         fits, has_stray_quote = True, False
         for _, cells in plain_rows():
             fits &= len(cells) >= width and not any(map(str.strip, cells[width:]))
-            has_stray_quote |= any(c.startswith('"') and not _WHOLLY_QUOTED.fullmatch(c) for c in cells)
+            has_stray_quote |= any(
+                c.startswith('"') and not _WHOLLY_QUOTED.fullmatch(c) for c in cells
+            )
         # With one column any line fits, so there a text over several lines gets its chance.
-        if has_stray_quote and ((fits and width > 1) or not _parses(_quoted_rows(path, lines(), separator))):
+        if has_stray_quote and (
+            (fits and width > 1) or not _parses(_quoted_rows(path, lines(), separator))
+        ):
             return plain_rows
     return lambda: _quoted_rows(path, lines(), separator)
 
@@ -158,7 +170,9 @@ def _open_json(path: str, is_array: bool) -> Table:
             values = ((line, parse_json(text, path, line)) for line, text in lines)
         for line, value in values:
             if not isinstance(value, dict):
-                raise InputError(f"{path}, line {line}: expected a JSON object, starting with '{{'.")
+                raise InputError(
+                    f"{path}, line {line}: expected a JSON object, starting with '{{'."
+                )
             yield line, value
 
     columns = list(dict.fromkeys(key for _, value in objects() for key in value))

@@ -77,7 +77,9 @@ def _encoding_of(path: str) -> str:
         return "cp1252"
     line = sample[: sample.index(broken[0])].count(b"\n") + 1
     where = f"{path}, line {line}" if sample is head else path
-    raise InputError(f"{where}: the text is not in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    raise InputError(
+        f"{where}: the text is not in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
+    )
 
 
 def _decoded(path: str) -> Iterator[str]:

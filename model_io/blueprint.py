@@ -114,7 +114,9 @@ def _settle_config(
     if config_file.lower() in SIZE_NAMES and not os.path.isfile(config_file):
         config = BertConfig.named(config_file)
         if source:
-            config = dataclasses.replace(config, vocab_size=source.weights.shapes[WORD_EMBEDDINGS][0])
+            config = dataclasses.replace(
+                config, vocab_size=source.weights.shapes[WORD_EMBEDDINGS][0]
+            )
         elif vocabulary is not None:
             config = dataclasses.replace(config, vocab_size=len(vocabulary))
         typed = {name: getattr(config, name) for name in SHAPE_SETTINGS}

@@ -76,7 +76,7 @@ def is_hub_name(name: str) -> bool:
 
 def download(name: str) -> str:
     """The folder of a hub model, fetched if it is not in the cache."""
-    import huggingface_hub  # noqa: PLC0415  Slow to import, and most runs never need it.
+    import huggingface_hub
 
     try:
         # The config comes alone first, so that a wrong model costs no large download.

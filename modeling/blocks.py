@@ -25,7 +25,9 @@ class LayerNorm(keras.layers.Layer):
     def __init__(self, size: int, epsilon: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.epsilon = epsilon
-        self.gamma = self.add_weight(shape=(size,), initializer="ones", autocast=False, name="gamma")
+        self.gamma = self.add_weight(
+            shape=(size,), initializer="ones", autocast=False, name="gamma"
+        )
         self.beta = self.add_weight(shape=(size,), initializer="zeros", autocast=False, name="beta")
         self.built = True
 
@@ -57,7 +59,9 @@ class Block(keras.layers.Layer):
 
     def layer_norm(self, name: str) -> LayerNorm:
         config = self.config
-        return LayerNorm(config.hidden_size, config.layer_norm_eps, dtype=self.dtype_policy, name=name)
+        return LayerNorm(
+            config.hidden_size, config.layer_norm_eps, dtype=self.dtype_policy, name=name
+        )
 
 
 def scoped(layers: dict[str, keras.layers.Layer]) -> dict[str, Variable]:

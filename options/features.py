@@ -23,7 +23,9 @@ class FeatureOptions(ModelOptions):
         "The layers to write, as Python indexes them. When not given, .npy takes the last alone.",
     )
     pooling: str = option("mean", "How .npy makes one vector of a line's.", choices=POOLINGS)
-    batch_size: int = option(32, "A batch holds this many times --max_seq_length tokens.", minimum=1)
+    batch_size: int = option(
+        32, "A batch holds this many times --max_seq_length tokens.", minimum=1
+    )
     use_one_hot_embeddings: bool = option(False, NO_EFFECT)
 
     @property

@@ -26,7 +26,9 @@ class RecordOptions(Options):
         choices=_OBJECTIVES,
     )
     do_whole_word_mask: bool = option(False, "Mask all the pieces of a word together.")
-    max_seq_length: int = option(128, "Word pieces in a record, special tokens included.", minimum=5)
+    max_seq_length: int = option(
+        128, "Word pieces in a record, special tokens included.", minimum=5
+    )
     max_predictions_per_seq: int = option(20, "The most masked tokens in a record.", minimum=1)
     masked_lm_prob: float = option(0.15, "The share of tokens to mask.", minimum=0, maximum=1)
     short_seq_prob: float = option(

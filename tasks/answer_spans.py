@@ -57,7 +57,9 @@ def rank_answers(
 ) -> Ranking:
     candidates = list(_spans(context, windows, logits, n_best_size, max_answer_length))
     # One window that finds an answer is enough, so the lowest null score counts.
-    null = min((Candidate("", 0, 0, *map(float, each[0])) for each in logits), key=lambda c: c.score)
+    null = min(
+        (Candidate("", 0, 0, *map(float, each[0])) for each in logits), key=lambda c: c.score
+    )
     best_score = max((candidate.score for candidate in candidates), default=None)
     if allow_null or not candidates:
         candidates.append(null)

@@ -16,7 +16,9 @@ def check_members(sources: Sequence[Source], blueprints: Sequence[Blueprint]) ->
     """All members read the same token ids."""
     for source, blueprint in zip(sources[1:], blueprints[1:], strict=True):
         ours, first = blueprint.tokenizer(), blueprints[0].tokenizer()
-        if ours.do_lower_case != first.do_lower_case or not ours.vocabulary.same_as(first.vocabulary):
+        if ours.do_lower_case != first.do_lower_case or not ours.vocabulary.same_as(
+            first.vocabulary
+        ):
             raise InputError(
                 f"{source.name} and {sources[0].name} differ in vocabulary or casing. "
                 "The models of an ensemble must share both."

@@ -28,7 +28,9 @@ _LINES_AT_ONCE = 256
 
 def run(options: FeatureOptions) -> None:
     source = open_source(options.init_checkpoint)
-    blueprint = settle(source, options.bert_config_file, options.vocab_file, options.typed("do_lower_case"))
+    blueprint = settle(
+        source, options.bert_config_file, options.vocab_file, options.typed("do_lower_case")
+    )
     blueprint.check_length(options.max_seq_length)
     layers = _existing_layers(options, blueprint.config.num_hidden_layers)
     tokenizer = blueprint.tokenizer()
@@ -46,7 +48,9 @@ def run(options: FeatureOptions) -> None:
     load_encoder(model, source, will_train=False)
     with Progress("Extracting", len(examples), "lines") as progress:
         batch_tokens = options.batch_size * options.max_seq_length
-        vectors = progress.counting(token_vectors(Inference(model, devices), examples, batch_tokens))
+        vectors = progress.counting(
+            token_vectors(Inference(model, devices), examples, batch_tokens)
+        )
         if options.is_pooled:
             shape = (len(examples), len(layers) * blueprint.config.hidden_size)
             rows = (pool(each, options.pooling) for each in vectors)
@@ -92,12 +96,16 @@ def _json_line(number: int, tokens: list[str], vectors: np.ndarray, layers: list
         }
         for token, values in zip(tokens, vectors.astype(float).round(6).tolist(), strict=True)
     ]
-    return json.dumps({"linex_index": number, "features": features})  # Spelled as the original does.
+    return json.dumps(
+        {"linex_index": number, "features": features}
+    )  # Spelled as the original does.
 
 
 def _npy(shape: tuple[int, int], rows: Iterable[np.ndarray]) -> Iterator[bytes]:
     """A .npy file's bytes, without holding its array."""
     header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": shape})
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f4", "fortran_order": False, "shape": shape}
+    )
     yield header.getvalue()
     yield from (row.astype("<f4").tobytes() for row in rows)

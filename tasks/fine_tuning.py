@@ -67,7 +67,12 @@ class _Member:
     """One model, alone or in an ensemble. Its memory is freed when it goes."""
 
     def __init__(
-        self, options: FineTuningOptions, head: str, task: Task, blueprint: Blueprint, devices: Devices
+        self,
+        options: FineTuningOptions,
+        head: str,
+        task: Task,
+        blueprint: Blueprint,
+        devices: Devices,
     ) -> None:
         self._options, self._head, self._task = options, head, task
         self._blueprint, self._devices = blueprint, devices
@@ -87,7 +92,9 @@ class _Member:
         return self
 
     def run_splits(self) -> dict[Split, Outputs]:
-        return {split: self._run(split) for split in dict.fromkeys([*self._task.dev, *self._task.test])}
+        return {
+            split: self._run(split) for split in dict.fromkeys([*self._task.dev, *self._task.test])
+        }
 
     def train_and_report(self, source: Source | None) -> Scores:
         folder = self._options.output_dir
@@ -135,7 +142,12 @@ class _Member:
             **task.input_settings,
         )
         card = ModelCard(
-            self._blueprint.do_lower_case, self._head, task.name, task.labels, task.input_settings, run=run
+            self._blueprint.do_lower_case,
+            self._head,
+            task.name,
+            task.labels,
+            task.input_settings,
+            run=run,
         )
         return Plan(
             ShuffledExamples(task.train.examples, options.random_seed),

@@ -37,7 +37,9 @@ _INDEX_FILE = "record_index.json"
 
 def run(options: PretrainingOptions) -> Scores:
     source = next(iter(choose_sources(options, _HEAD)), None)
-    blueprint = settle(source, options.bert_config_file, options.vocab_file, options.typed("do_lower_case"))
+    blueprint = settle(
+        source, options.bert_config_file, options.vocab_file, options.typed("do_lower_case")
+    )
     index = RecordIndex(os.path.join(options.output_dir, _INDEX_FILE))
     files = _open_records(options, "input_file", index, blueprint.config)
     held_out = _open_records(options, "eval_file", index, blueprint.config)
@@ -126,7 +128,10 @@ def _checked_examples(block: RecordBlock, config: BertConfig) -> list[Example]:
     examples = block.examples()
     words = np.concatenate([part for e in examples for part in (e.token_ids, e.targets)])
     segments = np.concatenate([example.segment_ids for example in examples])
-    for name, ids, size in (("token", words, "vocab_size"), ("segment", segments, "type_vocab_size")):
+    for name, ids, size in (
+        ("token", words, "vocab_size"),
+        ("segment", segments, "type_vocab_size"),
+    ):
         if (outside := ids[(ids < 0) | (ids >= getattr(config, size))]).size:
             raise InputError(
                 f"{block.file.path} holds the {name} id {outside[0]}, but the model's {size} is "
@@ -140,7 +145,9 @@ def _learns_next_sentence(options: PretrainingOptions, files: Sequence[RecordFil
     if single and options.typed("objective") == "mlm_nsp":
         raise InputError(f"{single.path} has no next-sentence labels. Pass --objective=mlm.")
     if single and options.objective == "mlm_nsp":
-        log.info("%s has no next-sentence labels, so the objective is masked LM alone.", single.path)
+        log.info(
+            "%s has no next-sentence labels, so the objective is masked LM alone.", single.path
+        )
     return not single and options.objective == "mlm_nsp"
 
 
@@ -157,7 +164,9 @@ def _evaluation_examples(
     if not options.eval_file:  # The original goes round again until its batches are full.
         return list(itertools.islice(itertools.cycle(examples), wanted))
     if wanted < (available := sum(file.num_records for file in files)):
-        log.info("Scoring the first %d of %d held-out records; see --max_eval_steps.", wanted, available)
+        log.info(
+            "Scoring the first %d of %d held-out records; see --max_eval_steps.", wanted, available
+        )
     return examples
 
 
@@ -176,7 +185,10 @@ def _plan(
     stream = ShuffledRecords(files, options.random_seed, read, masker)
     last_step = min(options.stop_at_step or options.num_train_steps, options.num_train_steps)
     if options.num_warmup_steps > options.num_train_steps:
-        log.warning("--num_warmup_steps=%d outlasts the run, so the rate stays low.", options.num_warmup_steps)
+        log.warning(
+            "--num_warmup_steps=%d outlasts the run, so the rate stays low.",
+            options.num_warmup_steps,
+        )
     description = describe_run(
         source,
         None,  # Other records continue a run, as the paper's second phase does.
@@ -188,7 +200,11 @@ def _plan(
     )
     task = "mlm_nsp" if next_sentence else "mlm"
     card = ModelCard(blueprint.do_lower_case, _HEAD, task, run=description)
-    interval = options.save_checkpoints_steps if options.eval_every_steps is None else options.eval_every_steps
+    interval = (
+        options.save_checkpoints_steps
+        if options.eval_every_steps is None
+        else options.eval_every_steps
+    )
     validation = None
     if options.eval_file and interval:
         validation = Validation(
@@ -214,7 +230,9 @@ def _scores(
     scores = {"loss": 0.0}
     for name, reads in terms.items():
         weights = [np.asarray(example.weights, float)[reads] for example in examples]
-        sums = np.array([each @ output[reads] for each, output in zip(weights, outputs, strict=True)])
+        sums = np.array(
+            [each @ output[reads] for each, output in zip(weights, outputs, strict=True)]
+        )
         counts = np.array([each.sum() for each in weights])
         scores[f"{name}_loss"], scores[f"{name}_accuracy"] = sums.sum(0) / max(counts.sum(), 1e-5)
         by_batch = np.add.reduceat(sums[:, 0], batch_starts)

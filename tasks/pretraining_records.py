@@ -44,7 +44,9 @@ def run(options: RecordOptions) -> None:
     )
     job = _describe_job(options, paths, tokenizer)
     shards = Shards(options.output_file, options.shard_index, job, [*paths, options.vocab_file])
-    block_size = min(_LARGEST_BLOCK, max(_SMALLEST_BLOCK, _BLOCK_TIMES_DUPE_FACTOR // options.dupe_factor))
+    block_size = min(
+        _LARGEST_BLOCK, max(_SMALLEST_BLOCK, _BLOCK_TIMES_DUPE_FACTOR // options.dupe_factor)
+    )
     counts: collections.Counter[str] = collections.Counter()
 
     def jobs() -> Iterator[tuple[int, Block]]:
@@ -58,11 +60,15 @@ def run(options: RecordOptions) -> None:
 
     size = sum(gfile.stat(path).length for path in paths)
     results = parallel_map(functools.partial(_numbered, maker), jobs(), options.num_workers)
-    with Progress("Making records", math.ceil(size / block_size / options.num_shards), "blocks") as progress:
+    with Progress(
+        "Making records", math.ceil(size / block_size / options.num_shards), "blocks"
+    ) as progress:
         for number, records, block_counts in results:
             shards.write(number, records)
             counts.update(block_counts, blocks=1)
-            progress.update(counts["blocks"] + counts["blocks_kept"], f"{counts['records']:,} records")
+            progress.update(
+                counts["blocks"] + counts["blocks_kept"], f"{counts['records']:,} records"
+            )
     if not (counts["records"] or counts["blocks_kept"] or counts["blocks_of_others"]):
         shards.discard()
         raise InputError(f"{options.input_file} holds no text.")
@@ -76,7 +82,9 @@ def _numbered(
     return number, *maker(number, block)
 
 
-def _describe_job(options: RecordOptions, paths: list[str], tokenizer: Tokenizer) -> dict[str, object]:
+def _describe_job(
+    options: RecordOptions, paths: list[str], tokenizer: Tokenizer
+) -> dict[str, object]:
     names = options.specs().keys() - {"input_file", "output_file", "vocab_file", "num_workers"}
     files = ((status.length, status.mtime_nsec) for status in map(gfile.stat, paths))
     return {name: getattr(options, name) for name in sorted(names)} | {
@@ -90,7 +98,12 @@ def _report(counts: collections.Counter[str], options: RecordOptions, has_pairs:
     if counts["blocks_kept"]:
         log.info("Kept %d blocks that were already finished.", counts["blocks_kept"])
     made = (f"{counts[name]:,}" for name in ("records", "documents", "sentences"))
-    log.info("Wrote %s records to %s, from %s documents and %s sentences.", next(made), options.output_file, *made)
+    log.info(
+        "Wrote %s records to %s, from %s documents and %s sentences.",
+        next(made),
+        options.output_file,
+        *made,
+    )
     if not counts["records"]:
         return
     warn_of_unknown_share(counts["unknown"] / counts["tokens"], options.input_file)
@@ -98,7 +111,12 @@ def _report(counts: collections.Counter[str], options: RecordOptions, has_pairs:
         return
     share = counts["random_next"] / counts["records"]
     log.info("The next sentence is random in %.0f%% of them.", 100 * share)
-    if counts["documents"] <= 3 * counts["blocks"] and counts["sentences"] > 100 * counts["documents"] or counts["documents"] == 1:
-        log.warning("the text is one long document, so a random sentence is from it too.\n%s", _FORMAT)
+    if (
+        counts["documents"] <= 3 * counts["blocks"]
+        and counts["sentences"] > 100 * counts["documents"]
+    ) or counts["documents"] == 1:
+        log.warning(
+            "the text is one long document, so a random sentence is from it too.\n%s", _FORMAT
+        )
     elif share > _TOO_MANY_RANDOM:
         log.warning("few lines have a next one in their document, or room for it.\n%s", _FORMAT)

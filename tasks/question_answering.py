@@ -71,11 +71,15 @@ class _Answerer:
         self._answers = {q.id: q.answers for q in self._questions if q.answers is not None}
         counts = collections.Counter(question.id for question in self._questions)
         if repeated := [identifier for identifier, count in counts.items() if count > 1]:
-            raise InputError(f"{path}: each question needs its own id, and {listing(repeated, 3)} recurs.")
+            raise InputError(
+                f"{path}: each question needs its own id, and {listing(repeated, 3)} recurs."
+            )
         if options.needs_dev and not self._answers:
             raise InputError(f"{path} holds no answers to score against. Use --do_predict alone.")
         if 0 < len(self._answers) < len(counts):
-            log.warning("%s: only the %d questions with answers are scored.", path, len(self._answers))
+            log.warning(
+                "%s: only the %d questions with answers are scored.", path, len(self._answers)
+            )
 
     def split(self) -> Split:
         examples = [example for windows in self._windows for example in windows.examples]

@@ -111,7 +111,9 @@ def _learn_tags(files: Sequence[ConllFile]) -> TagSet:
     sentences = [tags for file in files for tags in _tags(file)]
     counts = collections.Counter(itertools.chain.from_iterable(sentences))
     if len(counts) < 2:
-        raise InputError(f"{files[0].path}: every word has the tag {listing(counts)}. See --tag_column.")
+        raise InputError(
+            f"{files[0].path}: every word has the tag {listing(counts)}. See --tag_column."
+        )
     if mark_chunks(counts):
         suffixes = sorted({tag[1:] for tag in counts if tag != OUTSIDE})
         labels = (OUTSIDE, *(prefix + suffix for suffix in suffixes for prefix in "BI"))
@@ -179,7 +181,9 @@ class _Scorer:
     has_answers: bool
 
     def split(self, examples: list[Example]) -> Split:
-        return Split(self.file.path, examples, self._score if self.has_answers else None, self._write)
+        return Split(
+            self.file.path, examples, self._score if self.has_answers else None, self._write
+        )
 
     def _guesses(self, outputs: Outputs) -> Tags:
         tags = (self.tag_set.labels[index] for index in np.concatenate(outputs).argmax(axis=1))

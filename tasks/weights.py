@@ -83,7 +83,10 @@ def load_pretrainer(model: Pretrainer, source: Source, will_train: bool) -> None
     """A fine-tuned model has lost its pre-training heads, so training starts new ones."""
     load_encoder(model, source, will_train)
     heads = model.head_weights()
-    for scope, name in (("cls/predictions/", "masked-LM"), ("cls/seq_relationship/", "next-sentence")):
+    for scope, name in (
+        ("cls/predictions/", "masked-LM"),
+        ("cls/seq_relationship/", "next-sentence"),
+    ):
         weights = {key: weight for key, weight in heads.items() if key.startswith(scope)}
         if weights.keys() & source.weights.shapes.keys():
             source.load(weights)
@@ -118,7 +121,13 @@ def output_order(source: Source, task: Task) -> list[int]:
     stored, wanted = source.card.labels, task.labels
     if size == task.num_outputs:
         # Numbers say nothing but their place, and the original stores no labels at all.
-        if not stored or not wanted or stored == wanted or _are_places(stored) or _are_places(wanted):
+        if (
+            not stored
+            or not wanted
+            or stored == wanted
+            or _are_places(stored)
+            or _are_places(wanted)
+        ):
             return list(range(size))
         for spelling in (str, str.casefold):
             places = {spelling(label): index for index, label in enumerate(stored)}

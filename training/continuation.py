@@ -66,9 +66,13 @@ def continued_card(
         )
     if is_finished and now["num_steps"] == reached:
         if recipe := [changes[name] for name in (*_RECIPE, "start") if name in changes]:
-            raise InputError(f"{folder.path} holds a finished run: {'; '.join(recipe)}.\n{_WAY_OUT}")
+            raise InputError(
+                f"{folder.path} holds a finished run: {'; '.join(recipe)}.\n{_WAY_OUT}"
+            )
         if changes:
-            log.warning("with no steps left, nothing is learned anew: %s.", listing(changes.values()))
+            log.warning(
+                "with no steps left, nothing is learned anew: %s.", listing(changes.values())
+            )
         return stored
     if not folder.saved_steps():
         raise InputError(
@@ -97,7 +101,11 @@ def _check_is_run_of_the_original(folder: RunFolder, card: ModelCard) -> None:
 
 
 def _differences(
-    folder: RunFolder, stored: ModelCard, card: ModelCard, blueprint: Blueprint, source: Source | None
+    folder: RunFolder,
+    stored: ModelCard,
+    card: ModelCard,
+    blueprint: Blueprint,
+    source: Source | None,
 ) -> list[str]:
     assert stored.run is not None and card.run is not None
     if (stored.head, stored.task) != (card.head, card.task):
@@ -115,7 +123,9 @@ def _differences(
     settings, vocabulary = stored_beside(folder.path)
     for name in SHAPE_SETTINGS:
         if settings and settings.get(name) != getattr(blueprint.config, name):
-            differences.append(f"its {name} is {settings.get(name)}, not {getattr(blueprint.config, name)}")
+            differences.append(
+                f"its {name} is {settings.get(name)}, not {getattr(blueprint.config, name)}"
+            )
     if vocabulary and blueprint.vocabulary and not vocabulary.same_as(blueprint.vocabulary):
         differences.append("its vocabulary is another")
     if {stored.do_lower_case, card.do_lower_case} == {True, False}:

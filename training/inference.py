@@ -64,7 +64,9 @@ class Inference:
         return [outputs[index] for index in range(len(examples))]
 
     def _graph(self, compiles: bool) -> Callable[..., Any]:
-        forward = tf.function(lambda batch: self._model(batch), jit_compile=compiles, autograph=False)
+        forward = tf.function(
+            lambda batch: self._model(batch), jit_compile=compiles, autograph=False
+        )
         graph: Callable[..., Any] = tf.function(
             # A tf.function handed straight to a strategy is traced anew for each call.
             lambda shares: self._devices.run(lambda batch: forward(batch), shares),

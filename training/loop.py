@@ -119,7 +119,12 @@ class Trainer:
                     raise Interrupted(signals[0], self._folder.prefix(state.step))
         if speed.seconds:
             rate = f"{speed.tokens / speed.seconds:,.0f}"
-            log.info("Trained to step %d in %s, at %s tokens/s.", state.step, duration(speed.seconds), rate)
+            log.info(
+                "Trained to step %d in %s, at %s tokens/s.",
+                state.step,
+                duration(speed.seconds),
+                rate,
+            )
 
     def _batches(self) -> Iterator[tuple[list[Batch], int]]:
         """Each step's input, packed while the step before it runs."""
@@ -152,7 +157,9 @@ class Trainer:
         if validation is None:
             return
         # The caller scores the finished model, so the last step's score matters only as a rival.
-        is_due = self._keep_best if state.step == self._plan.num_steps else validation.steps(state.step)
+        is_due = (
+            self._keep_best if state.step == self._plan.num_steps else validation.steps(state.step)
+        )
         if not is_due:
             return
         scores = validation.score()

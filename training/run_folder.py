@@ -41,7 +41,7 @@ class RunFolder:
         if "://" in self.path or sys.platform == "win32":  # Neither has flock.
             yield
             return
-        import fcntl  # noqa: PLC0415
+        import fcntl
 
         if not os.access(self.path, os.W_OK):
             raise InputError(f"--output_dir: no permission to write in {self.path}.")
