@@ -1,17 +1,20 @@
-"""Fine-tunes BERT to classify or score texts: the GLUE tasks and XNLI.
+"""Fine-tunes BERT to classify or score texts: your own table, a GLUE task or XNLI.
+
+  python run_classifier.py --train_file=reviews.csv --do_train \\
+      --init_checkpoint=google-bert/bert-base-uncased --output_dir=runs/reviews
 
   python run_classifier.py --task_name=MRPC --data_dir=glue/MRPC --do_train --do_eval \\
       --init_checkpoint=google-bert/bert-base-uncased --learning_rate=2e-5 --output_dir=runs/mrpc
 """
 
 from cli.command import Command
-from options.fine_tuning import ClassifierOptions
+from options.classifier import ClassifierOptions
 
 
 def run(options: ClassifierOptions) -> dict[str, float]:
-    from tasks import classification
+    from tasks import glue, own_data
 
-    return classification.run(options)
+    return glue.run(options) if options.task_name else own_data.run(options)
 
 
 COMMAND = Command(__doc__, ClassifierOptions, run)

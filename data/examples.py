@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -54,25 +55,65 @@ def fitted_lengths(first: int, second: int, room: int) -> tuple[int, int]:
     return first, room - first
 
 
+class TextEncoder:
+    """Makes examples, read at [CLS], of a text or a pair.
+
+    `long_text` says what becomes of one that does not fit: "head" keeps its start, "head_tail"
+    its first and last parts, and "windows" all of it, in several examples.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, max_seq_length: int, long_text: str = "head") -> None:
+        self._tokenizer = tokenizer
+        self._max_seq_length = max_seq_length
+        self._long_text = long_text
+        self._num_texts = self._num_long = 0
+
+    def __call__(self, texts: Sequence[str]) -> list[Example]:
+        first, second = [*map(self._tokenizer.encode, texts), []][:2]
+        room = self._max_seq_length - (3 if second else 2)
+        sides = [[first], [second]]
+        self._num_texts += 1
+        if len(first) + len(second) > room:
+            self._num_long += 1
+            lengths = fitted_lengths(len(first), len(second), room)
+            sides = list(map(self._parts, (first, second), lengths))
+        # The side with fewer windows goes round again, so that every window of both is read.
+        pairs = itertools.islice(zip(*map(itertools.cycle, sides), strict=True), max(map(len, sides)))
+        return [Example(*lay_out(self._tokenizer, a, b or None), FIRST_TOKEN) for a, b in pairs]
+
+    def summarize(self, source: str) -> None:
+        """Says how many of the texts since the last summary were too long."""
+        if self._num_long:
+            fate = "read in windows of" if self._long_text == "windows" else "cut to"
+            log.info(
+                "%s: %d of %d texts were %s --max_seq_length=%d.",
+                *(source, self._num_long, self._num_texts, fate, self._max_seq_length),
+            )
+        self._num_texts = self._num_long = 0
+
+    def _parts(self, pieces: list[int], length: int) -> list[list[int]]:
+        if len(pieces) <= length or self._long_text == "head":
+            return [pieces[:length]]
+        if self._long_text == "head_tail":
+            head = head_length(length)
+            return [pieces[:head] + pieces[len(pieces) - (length - head) :]]
+        # Full windows, spread evenly: they overlap a little, and none is a scrap.
+        starts = np.linspace(0, len(pieces) - length, math.ceil(len(pieces) / length)).round()
+        return [pieces[start : start + length] for start in starts.astype(int)]
+
+
+def head_length(length: int) -> int:
+    """The part of `length` that "head_tail" gives to the start: a quarter, rounded up."""
+    return (length + 3) // 4
+
+
 def encode_texts(
     texts: Iterable[Sequence[str]], tokenizer: Tokenizer, max_seq_length: int, source: str
 ) -> list[Example]:
-    """An example, read at [CLS], for each text or pair. Long ones lose their ends."""
-    examples = []
-    num_cut = 0
-    for first_text, *rest in texts:
-        first = tokenizer.encode(first_text)
-        second = tokenizer.encode(rest[0]) if rest else []
-        room = max_seq_length - (3 if second else 2)
-        keep_first, keep_second = fitted_lengths(len(first), len(second), room)
-        num_cut += len(first) + len(second) > room
-        ids = lay_out(tokenizer, first[:keep_first], second[:keep_second] if second else None)
-        examples.append(Example(*ids, FIRST_TOKEN))
-    if num_cut:
-        log.info(
-            "%s: %d of %d texts were cut to --max_seq_length=%d.",
-            *(source, num_cut, len(examples), max_seq_length),
-        )
+    """An example for each text or pair. Long ones lose their ends."""
+    encoder = TextEncoder(tokenizer, max_seq_length)
+    examples = [encoder(each)[0] for each in texts]
+    encoder.summarize(source)
     return examples
 
 

@@ -51,7 +51,7 @@ class Extent:
 
 
 def pack(lengths: Iterable[int], row_length: int) -> list[list[int]]:
-    """Rows of indices into `lengths`. Each row takes the longest that still fits, until none does."""
+    """Rows of indices into `lengths`. A row takes the longest that still fits, until none does."""
     waiting: dict[int, collections.deque[int]] = collections.defaultdict(collections.deque)
     for index, length in enumerate(lengths):
         waiting[length].append(index)

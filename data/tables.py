@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from data.errors import BadRows, InputError, listing, log
@@ -62,23 +62,26 @@ class Table:
                 yield line, cells[:width]
 
 
-def open_table(path: str, expected: Collection[str]) -> Table:
-    """The header is the early line with the most `expected` names, so a title may precede it."""
-    head = list(
-        itertools.islice(
-            filter(_is_filled, enumerate(read_lines(path), 1)), _LINES_SEARCHED_FOR_HEADER
-        )
-    )
+def open_table(path: str, expected: Collection[str], names: Sequence[str] = ()) -> Table:
+    """The header is the early line with the most `expected` names, so a title may precede it.
+
+    A file without a header needs its columns' `names`.
+    """
+    filled = filter(_is_filled, enumerate(read_lines(path), 1))
+    head = list(itertools.islice(filled, _LINES_SEARCHED_FOR_HEADER))
     if not head:
         raise InputError(f"{path} is empty.")
     if re.match(r'\s*(\{\s*("|\}|$)|\[\s*(\{|$))', head[0][1]):
         return _open_json(path, is_array=head[0][1].lstrip().startswith("["))
+    if names:
+        fits = {s: sum(len(_split(text, s)) == len(names) for _, text in head) for s in _SEPARATORS}
+        separator = max(fits, key=fits.__getitem__) if len(names) > 1 else _NO_SEPARATOR
+        return Table(path, list(names), separator, _row_reader(path, 0, separator, len(names)))
     keys = set(map(column_key, expected))
     headers = [
-        (line, separator, _without_empty_end(cells))
+        (line, separator, _without_empty_end(_split(text, separator)))
         for line, text in head
         for separator in _SEPARATORS
-        for cells in csv.reader([text[:10_000]], delimiter=separator, skipinitialspace=True)
     ]
 
     def merit(header: tuple[int, str, list[str]]) -> tuple[int, bool, int, int]:
@@ -95,6 +98,11 @@ def open_table(path: str, expected: Collection[str]) -> Table:
             "%s: the header is on line %d, and what is above it is left out.", path, header_line
         )
     return Table(path, columns, separator, _row_reader(path, header_line, separator, len(columns)))
+
+
+def _split(line: str, separator: str) -> list[str]:
+    text = line[:10_000].replace("\r", " ")
+    return next(csv.reader([text], delimiter=separator, skipinitialspace=True))
 
 
 def _is_filled(numbered_line: tuple[int, str]) -> bool:

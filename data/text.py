@@ -2,6 +2,8 @@
 
 import codecs
 import collections
+import contextlib
+import contextvars
 import itertools
 import json
 import re
@@ -28,6 +30,20 @@ _NON_ASCII_RUN = re.compile(rb"[\x80-\xff]+")
 # A byte that does not decode becomes one of these, so that its line can be named.
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _LONE_CARRIAGE_RETURN = re.compile(r"\r(?!\n)")
+
+_stated_encoding: contextvars.ContextVar[str | None] = contextvars.ContextVar(
+    "encoding", default=None
+)
+
+
+@contextlib.contextmanager
+def stating_encoding(encoding: str | None) -> Iterator[None]:
+    """Within it, a file that is not in a Unicode encoding is read in this one."""
+    token = _stated_encoding.set(encoding)
+    try:
+        yield
+    finally:
+        _stated_encoding.reset(token)
 
 
 def _content(path: str) -> Iterator[bytes]:
@@ -65,20 +81,26 @@ def _encoding_of(path: str) -> str:
             return "utf-16-le" if odd > even else "utf-16-be"
         if even + odd > len(head[:4096]) / 50 or head.startswith(b"PK\x03\x04"):
             raise InputError(f"{path} is not a text file. Save it as UTF-8 text.")
-    sample = next((chunk for chunk in itertools.chain([head], chunks) if not chunk.isascii()), b"")
+    sample, lines_before = head, 0
+    while sample and sample.isascii():
+        lines_before += sample.count(b"\n")
+        sample = next(filter(None, chunks), b"")
     runs = _NON_ASCII_RUN.findall(sample)
     broken = [run for run in runs if _UNDECODED.search(run.decode("utf-8", "surrogateescape"))]
     if len(broken) <= len(runs) / 2:
         return "utf-8"
-    # In Western text, accents and curly quotes stand alone among ASCII letters. In other
-    # legacy encodings whole words are outside ASCII, and no guess would be safe.
-    if sum(map(len, broken)) <= 1.5 * len(broken):
-        log.warning("%s is not UTF-8; reading it as Windows-1252.", path)
+    if stated := _stated_encoding.get():
+        return stated
+    # In Western text, accents and curly quotes stand among ASCII letters. In other legacy
+    # encodings whole words are outside ASCII, and no guess would be safe.
+    legacy_bytes = sum(map(len, broken))
+    if legacy_bytes <= 2 * len(broken) and legacy_bytes <= len(sample) / 5 + 4:
+        log.warning("%s is not UTF-8; reading it as Windows-1252. See --encoding.", path)
         return "cp1252"
-    line = sample[: sample.index(broken[0])].count(b"\n") + 1
-    where = f"{path}, line {line}" if sample is head else path
+    line = lines_before + sample[: sample.index(broken[0])].count(b"\n") + 1
     raise InputError(
-        f"{where}: the text is not in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
+        f"{path}, line {line}: the text is not in UTF-8, UTF-16 or Windows-1252.\n"
+        "Save it as UTF-8, or name its encoding, as in --encoding=gb18030."
     )
 
 

@@ -15,15 +15,16 @@ from data.text import read_json
 from model_io.model_card import HEAD_SCOPES, VOCAB_FILE, ModelCard
 
 CONFIG_FILE = "config.json"
+MULTI_LABEL_PROBLEM = "multi_label_classification"
 
-_WEIGHTS_FILE = "model.safetensors"
+WEIGHTS_FILE = "model.safetensors"
 _SHARD_INDEX_FILE = "model.safetensors.index.json"
-_TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
+TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
 _TOKENIZER_FILE = "tokenizer.json"
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
-_HEADS_BY_ARCHITECTURE = {
+HEADS_BY_ARCHITECTURE = {
     "BertForSequenceClassification": "classification",
     "BertForQuestionAnswering": "question_answering",
     "BertForTokenClassification": "tagging",
@@ -39,7 +40,7 @@ _ACTIVATIONS = {
     "gelu_pytorch_tanh": ("gelu", "tanh"),
 }
 
-_SHARED_SETTINGS = {
+SHARED_SETTINGS = {
     "vocab_size": 30522,
     "hidden_size": 768,
     "num_hidden_layers": 12,
@@ -81,8 +82,8 @@ def download(name: str) -> str:
     try:
         # The config comes alone first, so that a wrong model costs no large download.
         read_settings(os.path.dirname(huggingface_hub.hf_hub_download(name, CONFIG_FILE)), name)
-        wanted = [CONFIG_FILE, VOCAB_FILE, _TOKENIZER_CONFIG_FILE, _TOKENIZER_FILE]
-        wanted += [_WEIGHTS_FILE, _SHARD_INDEX_FILE, "model-*-of-*.safetensors"]
+        wanted = [CONFIG_FILE, VOCAB_FILE, TOKENIZER_CONFIG_FILE, _TOKENIZER_FILE]
+        wanted += [WEIGHTS_FILE, _SHARD_INDEX_FILE, "model-*-of-*.safetensors"]
         return huggingface_hub.snapshot_download(name, allow_patterns=wanted)
     except InputError:
         raise
@@ -110,7 +111,7 @@ def read_settings(folder: str, name: str) -> dict[str, Any]:
         )
     their_activation = theirs.get("hidden_act", "gelu")
     hidden_act, gelu_form = _ACTIVATIONS.get(their_activation, (their_activation, "erf"))
-    settings = {key: theirs.get(key, default) for key, default in _SHARED_SETTINGS.items()}
+    settings = {key: theirs.get(key, default) for key, default in SHARED_SETTINGS.items()}
     return settings | {"hidden_act": hidden_act, "gelu_form": gelu_form}
 
 
@@ -120,12 +121,14 @@ def read_card(folder: str) -> ModelCard:
     names = {int(index): str(label) for index, label in (theirs.get("id2label") or {}).items()}
     labels = tuple(names[index] for index in sorted(names))
     is_named = any(not re.fullmatch(r"LABEL_\d+", label) for label in labels)
-    tokenizer_config = os.path.join(folder, _TOKENIZER_CONFIG_FILE)
+    tokenizer_config = os.path.join(folder, TOKENIZER_CONFIG_FILE)
     tokenizer = read_json(tokenizer_config) if gfile.exists(tokenizer_config) else {}
+    is_multi_label = theirs.get("problem_type") == MULTI_LABEL_PROBLEM
     return ModelCard(
         do_lower_case=tokenizer.get("do_lower_case"),
-        head=_HEADS_BY_ARCHITECTURE.get(architecture),
+        head=HEADS_BY_ARCHITECTURE.get(architecture),
         labels=labels if is_named and len(labels) > 1 else None,
+        head_settings={"multi_label": True} if is_multi_label else {},
     )
 
 
@@ -172,13 +175,13 @@ class SafetensorsWeights:
 
 
 def _weight_files(folder: str, name: str) -> list[str]:
-    if gfile.exists(single := os.path.join(folder, _WEIGHTS_FILE)):
+    if gfile.exists(single := os.path.join(folder, WEIGHTS_FILE)):
         return [single]
     if gfile.exists(index := os.path.join(folder, _SHARD_INDEX_FILE)):
         shards = set(read_json(index).get("weight_map", {}).values())
         return [os.path.join(folder, shard) for shard in sorted(shards)]
     raise InputError(
-        f"{name} has no {_WEIGHTS_FILE}. bertkit does not open pytorch_model.bin, since a pickle "
+        f"{name} has no {WEIGHTS_FILE}. bertkit does not open pytorch_model.bin, since a pickle "
         "can run code.\nConvert it where transformers is installed, keeping its vocabulary: "
         "load it with from_pretrained, then call save_pretrained on the model and the tokenizer."
     )

@@ -36,6 +36,8 @@ class ModelCard:
     labels: tuple[str, ...] | None = None
     # The flags that shaped its input, such as max_seq_length.
     input_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # How the head's outputs are read, such as multi_label.
+    head_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     # The step of bert_model.ckpt. None while the run is unfinished.
     global_step: int | None = None
     # What the run started from and learned from, to tell it from another run.

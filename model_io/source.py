@@ -31,6 +31,14 @@ class Source:
     def has_head(self, head: str) -> bool:
         return f"{HEAD_SCOPES[head]}output_bias" in self.weights.shapes
 
+    def card_for(self, head: str) -> ModelCard:
+        """The card, where a classifier that names no labels has its outputs' numbers for them."""
+        if head != "classification" or self.card.labels:
+            return self.card
+        [size] = self.weights.shapes["output_bias"]
+        labels = tuple(map(str, range(size))) if size > 1 else None
+        return dataclasses.replace(self.card, labels=labels)
+
     @property
     def global_step(self) -> int:
         if "global_step" in self.weights.shapes:

@@ -13,7 +13,7 @@ _GOLDEN_RATIO = 0x9E3779B9
 
 
 def _scramble(bits: Tensor) -> Tensor:
-    """A bijection on uint32 whose high bits depend on all of the input (MurmurHash3's constants)."""
+    """A bijection on uint32 whose high bits depend on all its input (MurmurHash3's constants)."""
     for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift))
         bits *= tf.constant(multiplier, tf.uint32)

@@ -28,11 +28,19 @@ class TaskModel(Block):
     uses_pooler = True
 
     def __init__(
-        self, config: BertConfig, recompute_activations: bool = False, **kwargs: Any
+        self,
+        config: BertConfig,
+        recompute_activations: bool = False,
+        frozen_layers: int | None = None,
+        **kwargs: Any,
     ) -> None:
+        """With `frozen_layers`, the embeddings and that many layers above them do not learn."""
         # Casting is left to the encoder: targets must stay float32 to stay exact.
         super().__init__(config, autocast=False, **kwargs)
         self.encoder = Encoder(config, recompute_activations, dtype=self.dtype_policy, name="bert")
+        if frozen_layers is not None:
+            for layer in (self.encoder.embeddings, *self.encoder.stack[:frozen_layers]):
+                layer.trainable = False
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         """The loss of each target, shaped like `batch["targets"]`."""
@@ -49,9 +57,12 @@ class TaskModel(Block):
         return scoped({"bert": self.encoder}) | self.head_weights()
 
     def learned_weights(self) -> dict[str, Variable]:
-        """The weights that the loss depends on."""
-        weights = self.named_weights().items()
-        return {name: w for name, w in weights if self.uses_pooler or "/pooler/" not in name}
+        """The weights that the loss depends on, and that are not frozen."""
+        return {
+            name: weight
+            for name, weight in self.named_weights().items()
+            if weight.trainable and (self.uses_pooler or "/pooler/" not in name)
+        }
 
     def vectors_read(self, batch: Batch, key: Tensor) -> Tensor:
         """The final vectors of the few tokens that are read, [N * K, H]."""
@@ -73,16 +84,37 @@ class FineTuningModel(TaskModel):
 
 
 class Classifier(FineTuningModel):
-    """Logits [N, 1, labels] from each example's [CLS]. With one output it is a regression."""
+    """Logits [N, 1, labels] from each example's [CLS]. With one output it is a regression.
+
+    With `multi_label` each label is a yes or no of its own. A regression's head learns in units
+    of `target_deviation` around `target_mean`, so that prices train as well as ratings do.
+    """
+
+    def __init__(
+        self,
+        config: BertConfig,
+        num_outputs: int,
+        multi_label: bool = False,
+        target_mean: float = 0.0,
+        target_deviation: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(config, num_outputs, **kwargs)
+        self.multi_label = multi_label
+        self.target_mean = target_mean
+        self.target_deviation = target_deviation
 
     def call(self, batch: Batch, key: Tensor = None) -> Tensor:
         pooled = self.encoder.pooler(self.vectors_read(batch, key))
-        return _by_example(self.head(pooled, key=subkey(key, 1)), batch)
+        logits = self.head(pooled, key=subkey(key, 1))
+        return _by_example(logits * self.target_deviation + self.target_mean, batch)
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         logits = self(batch, key=key)
+        if self.multi_label:
+            return tf.nn.sigmoid_cross_entropy_with_logits(batch["targets"], logits[:, 0])
         if logits.shape[-1] == 1:
-            return ops.square(logits[..., 0] - batch["targets"])
+            return ops.square((logits[..., 0] - batch["targets"]) / self.target_deviation)
         return _cross_entropy(logits, batch["targets"])
 
 

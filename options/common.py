@@ -9,7 +9,23 @@ DEFAULT_SEED = 12345
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ModelOptions(Options):
+class TextOptions(Options):
+    """For commands that read the user's text."""
+
+    encoding: str | None = option(
+        None, "The encoding of files that are not in UTF-8 or UTF-16, such as gb18030 or cp1251."
+    )
+
+    def check(self) -> None:
+        super().check()
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError as error:
+            raise InputError(f"--encoding={self.encoding} is not a text encoding.") from error
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelOptions(TextOptions):
     """Which model to run, and on what."""
 
     init_checkpoint: str | None = path(
@@ -39,8 +55,9 @@ class ModelOptions(Options):
     )
     distribution_strategy: str = option(
         "auto",
-        "auto takes the TPU with --use_tpu, mirrored for several GPUs, and else one device.",
-        choices=("auto", "one_device", "mirrored", "tpu"),
+        "auto takes the TPU with --use_tpu, multi_worker if TF_CONFIG is set, mirrored for "
+        "several GPUs, and else one device.",
+        choices=("auto", "one_device", "mirrored", "multi_worker", "tpu"),
     )
     use_tpu: bool = option(False, "Run on a TPU.")
     tpu_name: str | None = option(None, "The TPU's name or grpc:// address. By default, local.")
@@ -58,6 +75,11 @@ class TrainingOptions(ModelOptions):
     do_train: bool = option(False, "Train, or resume the run in --output_dir.")
     train_batch_size: int = option(32, "Examples in a step, over all devices.", minimum=1)
     learning_rate: float = option(5e-5, "The rate that the warm-up heads for.", minimum=0)
+    optimizer: str = option(
+        "bert_adam",
+        "The original's Adam, Adam with bias correction, or LAMB for very large batches.",
+        choices=("bert_adam", "adamw", "lamb"),
+    )
     gradient_accumulation_steps: int = option(
         1,
         "Split each step's batch into this many passes: the same gradient in less memory.",
@@ -67,7 +89,9 @@ class TrainingOptions(ModelOptions):
         False, "Compute each layer again in the backward pass: slower, in far less memory."
     )
     save_checkpoints_steps: int = option(1000, "Steps between checkpoints.", minimum=1)
-    iterations_per_loop: int = option(1000, NO_EFFECT)
+    iterations_per_loop: int = option(
+        1000, "The most steps in one call to a TPU. It has no effect on other devices.", minimum=1
+    )
 
     def check(self) -> None:
         super().check()

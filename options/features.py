@@ -41,6 +41,7 @@ class FeatureOptions(ModelOptions):
             raise InputError(f"--layers={self.layers} is not a list such as -1,-2.") from error
 
     def check(self) -> None:
+        super().check()
         self.layer_indices()
         if "pooling" in self.given and not self.is_pooled:
             raise InputError("--pooling needs an --output_file that ends in .npy.")

@@ -1,12 +1,12 @@
-"""The options of the four fine-tuning scripts."""
+"""The options of fine-tuning, and of run_squad.py, run_ner.py and run_swag.py."""
 
 import dataclasses
 
 from data.errors import InputError
-from options.base import option, path, required_path
+from options.base import option, path
 from options.common import TrainingOptions
 
-_SKIP_BAD_ROWS = "Skip and count training and dev rows that are malformed, instead of stopping."
+SKIP_BAD_ROWS = "Skip and count training and dev rows that are malformed, instead of stopping."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,6 +34,9 @@ class FineTuningOptions(TrainingOptions):
     early_stopping_patience: int = option(
         0, "Stop after this many dev scores in a row that are no better; 0 for never.", minimum=0
     )
+    freeze_layers: int | None = option(
+        None, "Keep the embeddings and this many of the lowest layers as they are.", minimum=0
+    )
 
     @property
     def needs_dev(self) -> bool:
@@ -47,18 +50,6 @@ class FineTuningOptions(TrainingOptions):
                 "--keep_best and --early_stopping_patience need dev scores, and "
                 "--eval_every_steps=0 turns them off."
             )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassifierOptions(FineTuningOptions):
-    task_name: str = option(
-        "",
-        "CoLA, SST-2, MRPC, STS-B, QQP, MNLI, QNLI, RTE, WNLI, AX or XNLI, in any case.",
-        required=True,
-    )
-    data_dir: str = required_path("The folder with the task's .tsv files.")
-    xnli_language: str = option("zh", "The language of XNLI to train on and to score.")
-    skip_bad_rows: bool = option(False, _SKIP_BAD_ROWS)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -110,14 +101,13 @@ class SplitFileOptions(FineTuningOptions):
 
     def check(self) -> None:
         super().check()
-        needed = {
-            "train_file": self.do_train,
-            "eval_file": self.needs_dev,
-            "predict_file": self.do_predict,
-        }
-        for name, is_needed in needed.items():
-            if is_needed and not (getattr(self, name) or self.data_dir):
+        for name in self.needed_files():
+            if not (getattr(self, name) or self.data_dir):
                 raise InputError(f"--{name} or --data_dir is needed.")
+
+    def needed_files(self) -> list[str]:
+        uses = {"train_file": self.do_train, "eval_file": self.needs_dev}
+        return [name for name, used in {**uses, "predict_file": self.do_predict}.items() if used]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -133,4 +123,4 @@ class NerOptions(SplitFileOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SwagOptions(SplitFileOptions):
-    skip_bad_rows: bool = option(False, _SKIP_BAD_ROWS)
+    skip_bad_rows: bool = option(False, SKIP_BAD_ROWS)

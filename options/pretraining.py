@@ -3,14 +3,14 @@
 import dataclasses
 
 from data.errors import InputError
-from options.base import Options, option, path, required_path
-from options.common import DEFAULT_SEED, TrainingOptions
+from options.base import option, path, required_path
+from options.common import DEFAULT_SEED, TextOptions, TrainingOptions
 
 _OBJECTIVES = ("mlm_nsp", "mlm")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RecordOptions(Options):
+class RecordOptions(TextOptions):
     input_file: str = required_path("The text: a comma list of files or patterns.")
     output_file: str = required_path(
         "A comma list of files to deal the records over. Or one name with a *, such as "
@@ -41,6 +41,7 @@ class RecordOptions(Options):
     shard_index: int = option(0, "Which of those machines this is, from 0.", minimum=0)
 
     def check(self) -> None:
+        super().check()
         if self.shard_index >= self.num_shards:
             raise InputError(
                 f"--shard_index counts from 0, so it must be below --num_shards={self.num_shards}."

@@ -1,5 +1,6 @@
 """The encoder's vectors for each line of a file, for use as fixed features."""
 
+import collections
 import io
 import itertools
 import json
@@ -27,6 +28,7 @@ _LINES_AT_ONCE = 256
 
 
 def run(options: FeatureOptions) -> None:
+    devices = Devices(options)
     source = open_source(options.init_checkpoint)
     blueprint = settle(
         source, options.bert_config_file, options.vocab_file, options.typed("do_lower_case")
@@ -40,18 +42,19 @@ def run(options: FeatureOptions) -> None:
         raise InputError(f"{options.input_file} is empty.")
     warn_if_mostly_unknown((e.token_ids for e in examples), tokenizer, options.input_file)
     blueprint.check_segments(examples)
-    check_output_file(options.output_file, [options.input_file])
+    if devices.is_chief:
+        check_output_file(options.output_file, [options.input_file])
 
-    devices = Devices(options)
-    with creating_weights(devices, options.random_seed):
-        model = FeatureExtractor(blueprint.config, layers, dtype=devices.dtype_policy)
-    load_encoder(model, source, will_train=False)
-    with Progress("Extracting", len(examples), "lines") as progress:
+    with devices.at_work(), Progress("Extracting", len(examples), "lines") as progress:
+        with creating_weights(devices, options.random_seed):
+            model = FeatureExtractor(blueprint.config, layers, dtype=devices.dtype_policy)
+        load_encoder(model, source, will_train=False)
+        inference = Inference(model, devices)
         batch_tokens = options.batch_size * options.max_seq_length
-        vectors = progress.counting(
-            token_vectors(Inference(model, devices), examples, batch_tokens)
-        )
-        if options.is_pooled:
+        vectors = progress.counting(token_vectors(inference, examples, batch_tokens))
+        if not devices.is_chief:
+            collections.deque(vectors, maxlen=0)
+        elif options.is_pooled:
             shape = (len(examples), len(layers) * blueprint.config.hidden_size)
             rows = (pool(each, options.pooling) for each in vectors)
             write_bytes(options.output_file, _npy(shape, rows))
@@ -83,7 +86,8 @@ def _existing_layers(options: FeatureOptions, depth: int) -> list[int]:
     existing = [index for index in wanted if -depth <= index < depth]
     if existing != wanted and "layers" in options.given:
         raise InputError(
-            f"--layers={options.layers}, but the model has {depth} layers: from {-depth} to {depth - 1}."
+            f"--layers={options.layers}, but the model has {depth} layers: "
+            f"from {-depth} to {depth - 1}."
         )
     return existing
 

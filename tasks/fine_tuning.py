@@ -1,7 +1,8 @@
 """Running any fine-tuning task: train, score and predict, as the options ask."""
 
+import dataclasses
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 from data.errors import InputError, log
@@ -12,7 +13,7 @@ from model_io.model_card import ModelCard
 from model_io.source import Source, open_source
 from options.fine_tuning import FineTuningOptions
 from tasks.ensemble import average, check_members
-from tasks.results import TEST_SCORES_FILE, write_results
+from tasks.results import report, scores_of
 from tasks.task import Scores, Split, Task
 from tasks.weights import (
     choose_sources,
@@ -36,8 +37,9 @@ TaskReader = Callable[[OptionsT, Tokenizer, ModelCard], Task]
 
 def fine_tune(options: OptionsT, head: str, read_task: TaskReader[OptionsT]) -> Scores:
     """Returns the scores. All input is checked before any long work."""
+    devices = Devices(options)
     sources = choose_sources(options, head)
-    card = ModelCard() if options.do_train else sources[0].card
+    card = ModelCard() if options.do_train else sources[0].card_for(head)
     options = options.inheriting(card.input_settings)
     blueprints = [_blueprint(options, source) for source in sources or [None]]
     tokenizer = blueprints[0].tokenizer()
@@ -50,17 +52,18 @@ def fine_tune(options: OptionsT, head: str, read_task: TaskReader[OptionsT]) -> 
             if source.card.task not in (None, task.name):
                 log.info("%s was trained on %s.", source.name, source.card.task)
 
-    with RunFolder(options.output_dir).claimed():
-        devices = Devices(options)
+    def outputs_of(source: Source, blueprint: Blueprint) -> dict[Split, Outputs]:
+        as_trained = dataclasses.replace(task, head_settings=source.card.head_settings)
+        return _Member(options, head, as_trained, blueprint, devices).load(source).run_splits()
+
+    with RunFolder(options.output_dir).claimed(devices.is_chief), devices.at_work():
         if options.do_train:
             member = _Member(options, head, task, blueprints[0], devices)
             return member.train_and_report(sources[0] if sources else None)
-        members = (
-            _Member(options, head, task, blueprint, devices).load(source).run_splits()
-            for source, blueprint in zip(sources, blueprints, strict=True)
-        )
+        members = map(outputs_of, sources, blueprints)
         outputs = average(members, task.softmax_axis) if len(sources) > 1 else next(members)
-        return _report(task, outputs, sources[0].global_step, options.output_dir)
+        folder = options.output_dir if devices.is_chief else None
+        return report(task, outputs, sources[0].global_step, folder)
 
 
 class _Member:
@@ -82,7 +85,9 @@ class _Member:
                 blueprint.config,
                 task.num_outputs,
                 recompute_activations=options.recompute_activations and options.do_train,
+                frozen_layers=options.freeze_layers,
                 dtype=devices.dtype_policy,
+                **task.head_settings,
             )
         self._inference = Inference(self._model, devices)
 
@@ -98,18 +103,19 @@ class _Member:
 
     def train_and_report(self, source: Source | None) -> Scores:
         folder = self._options.output_dir
+        reports_to = folder if self._devices.is_chief else None
         plan = self._plan(source)
         if plan.card.global_step is not None:
             log.info("The run in %s is finished, so there is nothing to train.", folder)
             self.load(open_source(folder))
-            return _report(self._task, self.run_splits(), plan.card.global_step, folder)
+            return report(self._task, self.run_splits(), plan.card.global_step, reports_to)
         if source is None:
             log.warning("no --init_checkpoint, so the model starts from random weights.")
         else:
             self.load(source, will_train=True)
         trainer = Trainer(self._model, self._devices, self._options, plan)
         step = trainer.train()
-        scores = _report(self._task, self.run_splits(), step, folder)
+        scores = report(self._task, self.run_splits(), step, reports_to)
         if self._task.dev and not self._options.keep_best:
             trainer.metrics.write_results(scores)
         return scores
@@ -139,6 +145,8 @@ class _Member:
             num_steps=num_steps,
             num_warmup_steps=num_warmup_steps,
             keep_best=options.keep_best,
+            freeze_layers=options.freeze_layers,
+            class_weights=task.train.class_weights,
             **task.input_settings,
         )
         card = ModelCard(
@@ -147,6 +155,7 @@ class _Member:
             task.name,
             task.labels,
             task.input_settings,
+            task.head_settings,
             run=run,
         )
         return Plan(
@@ -164,7 +173,7 @@ class _Member:
         if not task.dev or not interval:
             return None
         return Validation(
-            lambda: _scores(task.dev, {split: self._run(split) for split in task.dev}),
+            lambda: scores_of(task.dev, {split: self._run(split) for split in task.dev}),
             lambda step: step // interval > (step - 1) // interval,
             task.main_metric,
             options.keep_best,
@@ -177,6 +186,11 @@ def _blueprint(options: FineTuningOptions, source: Source | None) -> Blueprint:
         source, options.bert_config_file, options.vocab_file, options.typed("do_lower_case")
     )
     blueprint.check_length(options.max_seq_length)
+    if (options.freeze_layers or 0) > blueprint.config.num_hidden_layers:
+        raise InputError(
+            f"--freeze_layers={options.freeze_layers}, but the model has only "
+            f"{blueprint.config.num_hidden_layers} layers."
+        )
     return blueprint
 
 
@@ -187,24 +201,3 @@ def _check_input(task: Task, tokenizer: Tokenizer, blueprint: Blueprint) -> None
     for name, examples in parts.items():
         warn_if_mostly_unknown((example.token_ids for example in examples), tokenizer, name)
         blueprint.check_segments(examples)
-
-
-def _scores(splits: Sequence[Split], outputs: dict[Split, Outputs]) -> Scores:
-    scores: Scores = {}
-    for split in splits:
-        if split.score:
-            scores |= split.score(outputs[split])
-    return scores
-
-
-def _report(task: Task, outputs: dict[Split, Outputs], step: int, folder: str) -> Scores:
-    for split, split_outputs in outputs.items():
-        if split.write:
-            split.write(split_outputs, folder)
-    if scores := _scores(task.dev, outputs):
-        if "eval_loss" in scores:
-            scores["loss"] = scores["eval_loss"]
-        write_results(folder, scores | {"global_step": step})
-    if test_scores := _scores([split for split in task.test if split not in task.dev], outputs):
-        write_results(folder, test_scores | {"global_step": step}, TEST_SCORES_FILE)
-    return scores | test_scores | {"global_step": step}

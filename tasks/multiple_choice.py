@@ -15,11 +15,10 @@ from model_io.model_card import ModelCard
 from modeling.task_models import MultipleChooser
 from options.fine_tuning import SwagOptions
 from tasks.fine_tuning import fine_tune
-from tasks.split_files import find_file, find_files
+from tasks.split_files import TABLE_NAMES, find_file, find_files
 from tasks.task import Scores, Split, Task, TrainingSet, mean_cross_entropy, probabilities
 from training.inference import Outputs
 
-_USUAL_NAMES = ("{}.csv", "{}.tsv", "{}.jsonl")
 
 
 def run(options: SwagOptions) -> Scores:
@@ -34,17 +33,17 @@ def read_task(options: SwagOptions, tokenizer: Tokenizer, _: ModelCard) -> Task:
 
     dev, test, train = [], [], None
     if options.needs_dev:
-        path = find_file(options, "eval_file", _USUAL_NAMES)
+        path = find_file(options, "eval_file", TABLE_NAMES)
         rows, examples = read(path, needs_labels=True)
         dev.append(Split(path, examples, functools.partial(_score, "eval", rows)))
     if options.do_predict:
-        path = find_file(options, "predict_file", _USUAL_NAMES)
+        path = find_file(options, "predict_file", TABLE_NAMES)
         rows, examples = read(path, needs_labels=False)
         is_labelled = all(row.label is not None for row in rows)
         score = functools.partial(_score, "test", rows) if is_labelled else None
         test.append(Split(path, examples, score, _write))
     if options.do_train:
-        parts = [read(path, True) for path in find_files(options, "train_file", _USUAL_NAMES)]
+        parts = [read(path, True) for path in find_files(options, "train_file", TABLE_NAMES)]
         rows = [row for part, _ in parts for row in part]
         examples = [example for _, part in parts for example in part]
         for example, row in zip(examples, rows, strict=True):

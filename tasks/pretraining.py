@@ -36,6 +36,7 @@ _INDEX_FILE = "record_index.json"
 
 
 def run(options: PretrainingOptions) -> Scores:
+    devices = Devices(options)
     source = next(iter(choose_sources(options, _HEAD)), None)
     blueprint = settle(
         source, options.bert_config_file, options.vocab_file, options.typed("do_lower_case")
@@ -48,8 +49,7 @@ def run(options: PretrainingOptions) -> Scores:
     examples = _evaluation_examples(options, held_out or files, read)
 
     folder = RunFolder(options.output_dir)
-    with folder.claimed():
-        devices = Devices(options)
+    with folder.claimed(devices.is_chief), devices.at_work():
         with creating_weights(devices, options.random_seed):
             model = Pretrainer(
                 blueprint.config,
@@ -71,7 +71,8 @@ def run(options: PretrainingOptions) -> Scores:
                 if source:
                     load_pretrainer(model, source, will_train=True)
                 trainer = Trainer(model, devices, options, plan)
-                index.save()
+                if devices.is_chief:
+                    index.save()
             else:
                 log.info("The run in %s is finished, so there is nothing to train.", folder.path)
                 source = open_source(folder.path)
@@ -84,7 +85,8 @@ def run(options: PretrainingOptions) -> Scores:
         scores: Scores = {"global_step": step}
         if options.do_eval or (trainer and held_out):
             scores |= score()
-            write_results(folder.path, scores)
+            if devices.is_chief:
+                write_results(folder.path, scores)
             if trainer:
                 trainer.metrics.write_results(scores)
         return scores

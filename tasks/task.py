@@ -33,6 +33,7 @@ class TrainingSet:
     fingerprint: str
     # What an epoch is counted in. The original counts SQuAD's questions, not its windows.
     epoch_size: int
+    class_weights: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Task:
     # An ensemble averages probabilities over this axis of an example's outputs. With None, it
     # averages the outputs as they are.
     softmax_axis: int | None = -1
+    # Arguments of `model_type` that are stored with the model.
+    head_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 def mean_cross_entropy(logits: Sequence[np.ndarray], targets: Sequence[int]) -> float:

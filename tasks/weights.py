@@ -109,6 +109,9 @@ def load_head(
             raise
         log.info("%s A new output layer is trained.", error)
         return
+    if source.card.head_settings != task.head_settings:
+        log.info("The outputs of %s mean something else. A new output layer is trained.", source.name)
+        return
     for name, weight in model.head_weights().items():
         if source.weights.shapes.get(name, ())[1:] != tuple(weight.shape[1:]):
             raise InputError(f"{source.name} lacks {name}, or holds it in another shape.")

@@ -17,7 +17,8 @@ from options.common import TrainingOptions
 from training.run_folder import RunFolder
 
 # A finished run cannot take these up, and whoever changed one wants a second run.
-_RECIPE = ("learning_rate", "train_batch_size", "num_warmup_steps", "random_seed", "keep_best")
+_TRAINING_FLAGS = ("learning_rate", "train_batch_size", "optimizer", "random_seed")
+_RECIPE = (*_TRAINING_FLAGS, "num_warmup_steps", "keep_best", "freeze_layers", "class_weights")
 _WAY_OUT = "Choose another --output_dir, or delete this one."
 
 
@@ -25,7 +26,7 @@ def describe_run(
     source: Source | None, data: str | None, options: TrainingOptions, **settings: Any
 ) -> dict[str, Any]:
     start = source and {"name": source.name, "fingerprint": source.weights.fingerprint()}
-    for name in ("learning_rate", "train_batch_size", "random_seed", "max_seq_length"):
+    for name in (*_TRAINING_FLAGS, "max_seq_length"):
         settings[name] = getattr(options, name)
     return {"start": start, "data": data, "settings": settings}
 

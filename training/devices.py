@@ -1,15 +1,17 @@
-"""Choosing the devices, and running a function on each of them."""
+"""The devices of a run, and running a function on each of them."""
 
-import functools
+import contextlib
 import glob
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from data.errors import InputError, log
+from data.parallel import available_cores
 from options.common import ModelOptions
+from training.strategies import choose_strategy
 
 # With less work than this, compiling on a CPU takes longer than it saves.
 _TOKENS_THAT_REPAY_COMPILING = 300_000
@@ -17,35 +19,82 @@ _TOKENS_THAT_REPAY_COMPILING = 300_000
 # The processor features that make each half-precision type fast.
 _CPU_FEATURES = {"bfloat16": ("amx_bf16", "avx512_bf16", "bf16"), "float16": ("amx_fp16",)}
 
+_LOST_WORKER_ERRORS = (
+    tf.errors.UnavailableError,
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+)
+
 
 class Devices:
-    """A distribution strategy, and the choices that depend on its hardware."""
+    """A distribution strategy, and the choices that depend on its hardware.
+
+    Make it before any other TensorFlow operation runs: workers can only connect then.
+    """
 
     def __init__(self, options: ModelOptions) -> None:
         self._xla = options.xla
-        self.strategy, self.kind = _strategy(options)
-        self.num_replicas: int = self.strategy.num_replicas_in_sync
-        precision = options.precision
+        self._precision = precision = options.precision
         self.dtype_policy = precision if precision == "float32" else f"mixed_{precision}"
+        self.strategy, self.kind = choose_strategy(options)
+        self.needs_static_shapes = self.kind == "TPU"
+        self.num_replicas: int = self.strategy.num_replicas_in_sync
+        self.has_workers = isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy)
+        self.is_chief = True
+        # The replicas that this process feeds.
+        self.own_replicas = range(self.num_replicas)
+        if self.has_workers:
+            numbers = self.strategy.experimental_distribute_values_from_function(
+                lambda context: context.replica_id_in_sync_group
+            )
+            own = self.strategy.experimental_local_results(numbers)
+            self.own_replicas = range(own[0], own[-1] + 1)
+            self.is_chief = own[0] == 0
 
-        log.info("Devices: %s, in %s.", self._description(), precision)
+    @contextlib.contextmanager
+    def at_work(self) -> Iterator[None]:
+        """Names the devices. No worker leaves before all are done, and a lost one is named."""
+        log.info("Devices: %s, in %s.", self._description(), self._precision)
         if self.kind == "CPU":
             _warn_of_unused_card()
-            _warn_of_slow_precision(precision)
+            _warn_of_slow_precision(self._precision)
+        try:
+            yield
+            self.wait_for_all()
+        except _LOST_WORKER_ERRORS as error:
+            if not self.has_workers:
+                raise
+            raise InputError(
+                "lost contact with another worker; its own log says why it stopped. Start the "
+                "same command on all workers again, and the run resumes from its last checkpoint."
+            ) from error
 
     def compiles(self, num_tokens: float) -> bool:
         """Whether a job of so many tokens runs under XLA."""
         if self._xla == "auto":
-            return self.kind == "TPU" or num_tokens >= _TOKENS_THAT_REPAY_COMPILING
-        return self.kind == "TPU" or self._xla == "on"
+            return self.needs_static_shapes or num_tokens >= _TOKENS_THAT_REPAY_COMPILING
+        return self.needs_static_shapes or self._xla == "on"
 
     def run(self, function: Callable[..., Any], shares: Sequence[Any], *shared: Any) -> list[Any]:
-        """`function(share, *shared)` on each replica, and their results. Call it in a graph."""
+        """`function(share, *shared)` on each own replica, and their results. Call it in a graph."""
         spread = self.strategy.experimental_distribute_values_from_function(
-            lambda context: shares[context.replica_id_in_sync_group]
+            lambda context: shares[context.replica_id_in_sync_group - self.own_replicas.start]
         )
         results = self.strategy.run(function, args=(spread, *shared))
         return list(self.strategy.experimental_local_results(results))
+
+    def all_have(self, number: int) -> bool:
+        """Whether every worker passes the same number. It returns once all have."""
+        if not self.has_workers:
+            return True
+        own = self.strategy.experimental_distribute_values_from_function(
+            lambda _: tf.constant([number], tf.int64)
+        )
+        return bool((self.strategy.gather(own, axis=0).numpy() == number).all())
+
+    def wait_for_all(self) -> None:
+        self.all_have(0)
 
     def _description(self) -> str:
         if self.num_replicas > 1:
@@ -53,35 +102,7 @@ class Devices:
         if self.kind == "GPU":
             card = tf.config.get_visible_devices("GPU")[0]
             return str(tf.config.experimental.get_device_details(card).get("device_name", "a GPU"))
-        return f"the CPU ({os.cpu_count()} cores)"
-
-
-def _strategy(options: ModelOptions) -> tuple[Any, str]:
-    choice = options.distribution_strategy
-    if choice == "tpu" or (choice == "auto" and options.use_tpu):
-        address = options.tpu_name or options.master or "local"
-        return _tpu_strategy(address, options.tpu_zone, options.gcp_project), "TPU"
-    num_gpus = len(tf.config.list_logical_devices("GPU"))
-    kind = "GPU" if num_gpus else "CPU"
-    if choice == "mirrored" or (choice == "auto" and num_gpus > 1):
-        return _mirrored_strategy(kind), kind
-    return tf.distribute.get_strategy(), kind
-
-
-@functools.cache  # Two MirroredStrategy objects in one process clash.
-def _mirrored_strategy(kind: str) -> Any:
-    return tf.distribute.MirroredStrategy(tf.config.list_logical_devices(kind))
-
-
-@functools.cache
-def _tpu_strategy(address: str, zone: str | None, project: str | None) -> Any:
-    try:
-        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(address, zone, project)
-        tf.config.experimental_connect_to_cluster(resolver)
-        tf.tpu.experimental.initialize_tpu_system(resolver)
-    except (ValueError, RuntimeError, ImportError, OSError, tf.errors.OpError) as error:
-        raise InputError(f"--use_tpu: cannot reach the TPU {address!r}: {error}") from error
-    return tf.distribute.TPUStrategy(resolver)
+        return f"the CPU ({available_cores()} cores)"
 
 
 def _warn_of_unused_card() -> None:

@@ -1,6 +1,7 @@
 """From a step's number to the packed micro-batches of each replica."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -34,39 +35,54 @@ class Feeder:
         num_steps: int,
     ) -> None:
         self._stream = stream
+        self._devices = devices
         self._batch_size = options.train_batch_size
-        self._num_replicas = devices.num_replicas
         self._num_groups = devices.num_replicas * options.gradient_accumulation_steps
 
-        # Always the first steps, so that a resumed run settles on the same layout.
+        # Always the first steps, so that a resumed run and every worker settle on one layout.
         num_sampled = min(num_steps, math.ceil(_SAMPLED_EXAMPLES / self._batch_size))
         sample = [
-            [[len(example) for example in group] for group in self._groups(step)]
+            [list(map(len, self._group(step, group))) for group in range(self._num_groups)]
             for step in range(num_sampled)
         ]
         tokens_a_step = sum(sum(map(sum, step)) for step in sample) / num_sampled
         self.compiles = devices.compiles(tokens_a_step * num_steps)
+        most_shapes = _MOST_SHAPES if self.compiles else None
         self.layout = plan_layout(
             sample,
             stream.extent,
             math.ceil(self._batch_size / self._num_groups),
             num_steps,
             _costs(config, devices),
-            (1 if devices.kind == "TPU" else _MOST_SHAPES) if self.compiles else None,
+            1 if devices.needs_static_shapes or devices.has_workers else most_shapes,
         )
 
-    def __call__(self, step: int) -> tuple[list[Batch], int]:
-        """Each replica's micro-batches, stacked on a first axis, and the step's real tokens."""
-        groups = self._groups(step)
-        shares = []
-        for replica in range(self._num_replicas):
-            parts = self.layout.micro_batches(groups[replica :: self._num_replicas])
-            shares.append({name: np.stack([part[name] for part in parts]) for name in parts[0]})
-        return shares, sum(len(example) for group in groups for example in group)
+    def __call__(self, steps: range) -> tuple[list[Batch], int]:
+        """Each own replica's arrays [step, micro-batch, ...], and the real tokens in them all."""
+        by_step = [
+            [self._micro_batches(step, replica) for replica in self._devices.own_replicas]
+            for step in steps
+        ]
+        shares = [_stacked(list(map(_stacked, share))) for share in zip(*by_step, strict=True)]
+        return shares, sum(int(np.count_nonzero(share["sequence_ids"])) for share in shares)
 
-    def _groups(self, step: int) -> list[list[Example]]:
-        batch = self._stream.take(range(step * self._batch_size, (step + 1) * self._batch_size))
-        return [batch[group :: self._num_groups] for group in range(self._num_groups)]
+    def _micro_batches(self, step: int, replica: int) -> list[Batch]:
+        numbers = range(replica, self._num_groups, self._devices.num_replicas)
+        batches = self.layout.micro_batches([self._group(step, number) for number in numbers])
+        if not self._devices.needs_static_shapes:
+            return batches
+        # Room for a step with a row to each example. The empty micro-batches are never run.
+        most = math.ceil(self.layout.group_size / self.layout.row_counts[0]) * len(numbers)
+        empty = {name: np.zeros_like(array) for name, array in batches[0].items()}
+        return batches + [empty] * (most - len(batches))
+
+    def _group(self, step: int, number: int) -> list[Example]:
+        positions = range(step * self._batch_size, (step + 1) * self._batch_size)
+        return self._stream.take(positions[number :: self._num_groups])
+
+
+def _stacked(batches: Sequence[Batch]) -> Batch:
+    return {name: np.stack([batch[name] for batch in batches]) for name in batches[0]}
 
 
 def _costs(config: BertConfig, devices: Devices) -> Costs:

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from data.examples import Example
-from data.packing import BatchShape, Extent, fill_batch, pack
-from modeling.task_models import TaskModel
+from data.packing import Batch, BatchShape, Extent, fill_batch, pack
+from modeling.types import Tensor
 from training.devices import Devices
 from training.progress import Progress
 from training.step import batch_spec
@@ -22,41 +22,34 @@ _SHORTEST_ROW = 64
 
 
 class Inference:
-    def __init__(self, model: TaskModel, devices: Devices) -> None:
-        self._model = model
+    """Runs `forward`, a model or any function of a batch. Every worker gets all the outputs."""
+
+    def __init__(self, forward: Callable[[Batch], Tensor], devices: Devices) -> None:
+        self._forward = forward
         self._devices = devices
         self._graphs = {compiles: self._graph(compiles) for compiles in (False, True)}
 
     def __call__(
         self, examples: Sequence[Example], batch_tokens: int, activity: str | None = None
     ) -> Outputs:
-        """The model's outputs, in batches of about `batch_tokens` over all replicas.
+        """The outputs, in batches of about `batch_tokens` over all replicas.
 
         With an `activity`, progress is shown under that name.
         """
         if not examples:
             return []
         replicas = self._devices.num_replicas
-        num_tokens = sum(map(len, examples))
-        compiles = self._devices.compiles(num_tokens)
-        row_length = max(*map(len, examples), min(_SHORTEST_ROW, num_tokens))
-        rows = pack(map(len, examples), row_length)
-        num_calls = math.ceil(len(rows) / replicas / max(1, batch_tokens // row_length // replicas))
-        # Dealt like cards, so that every batch has about as many examples.
-        batches = [rows[start :: num_calls * replicas] for start in range(num_calls * replicas)]
-        extent = Extent.of(examples)
-        most_examples = max(sum(map(len, batch)) for batch in batches)
-        shape = BatchShape(len(batches[0]), row_length, most_examples, extent.reads, extent.targets)
-
+        graph = self._graphs[self._devices.compiles(sum(map(len, examples)))]
+        batches, shape = _plan_batches(examples, batch_tokens // replicas, replicas)
         outputs: dict[int, np.ndarray] = {}
         with Progress(activity, len(examples), "examples") as progress:
             for start in range(0, len(batches), replicas):
                 shares = batches[start : start + replicas]
                 filled = [
-                    fill_batch([[examples[index] for index in row] for row in share], shape)
-                    for share in shares
+                    fill_batch([[examples[index] for index in row] for row in shares[own]], shape)
+                    for own in self._devices.own_replicas
                 ]
-                for share, result in zip(shares, self._graphs[compiles](filled), strict=True):
+                for share, result in zip(shares, graph(filled), strict=True):
                     indices = [index for row in share for index in row]
                     for index, output in zip(indices, result.numpy(), strict=False):
                         outputs[index] = output[: len(examples[index].reads)].copy()
@@ -64,13 +57,37 @@ class Inference:
         return [outputs[index] for index in range(len(examples))]
 
     def _graph(self, compiles: bool) -> Callable[..., Any]:
-        forward = tf.function(
-            lambda batch: self._model(batch), jit_compile=compiles, autograph=False
-        )
+        devices = self._devices
+        model = self._forward  # A reference to self would make a cycle, and keep the weights.
+        forward = tf.function(lambda batch: model(batch), jit_compile=compiles, autograph=False)
+
+        def on_replica(batch: Batch) -> Tensor:
+            outputs = forward(batch)
+            if devices.has_workers:
+                return tf.distribute.get_replica_context().all_gather(outputs[None], axis=0)
+            return outputs
+
+        def on_all(shares: list[Batch]) -> list[Tensor]:
+            results = devices.run(on_replica, shares)
+            return tf.unstack(results[0], devices.num_replicas) if devices.has_workers else results
+
+        free = [[batch_spec([None] * 2)] * len(devices.own_replicas)]
         graph: Callable[..., Any] = tf.function(
-            # A tf.function handed straight to a strategy is traced anew for each call.
-            lambda shares: self._devices.run(lambda batch: forward(batch), shares),
-            [[batch_spec(2)] * self._devices.num_replicas],
-            autograph=False,
+            on_all, None if devices.needs_static_shapes else free, autograph=False
         )
         return graph
+
+
+def _plan_batches(
+    examples: Sequence[Example], batch_tokens: int, replicas: int
+) -> tuple[list[list[list[int]]], BatchShape]:
+    """Batches of rows of indices, as many for each replica, and the one shape that holds them."""
+    extent = Extent.of(examples)
+    row_length = max(extent.tokens, min(_SHORTEST_ROW, sum(map(len, examples))))
+    rows = pack(map(len, examples), row_length)
+    num_batches = replicas * math.ceil(len(rows) / replicas / max(1, batch_tokens // row_length))
+    # Dealt like cards, so that every batch has about as many examples.
+    batches = [rows[start::num_batches] for start in range(num_batches)]
+    most_examples = max(sum(map(len, batch)) for batch in batches)
+    shape = BatchShape(len(batches[0]), row_length, most_examples, extent.reads, extent.targets)
+    return batches, shape

@@ -10,12 +10,12 @@ from types import FrameType
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run, which saved a checkpoint first."""
 
-    def __init__(self, signal_number: int, checkpoint: str) -> None:
+    def __init__(self, signals: list[int], checkpoint: str) -> None:
+        cause = signal.Signals(signals[0]).name if signals else "a signal to another worker"
         super().__init__(
-            f"Stopped by {signal.Signals(signal_number).name}, after saving {checkpoint}. "
-            "The same command resumes the run."
+            f"Stopped by {cause}, after saving {checkpoint}. The same command resumes the run."
         )
-        self.exit_status = 128 + signal_number
+        self.exit_status = 128 + (signals[0] if signals else signal.SIGTERM)
 
 
 @contextlib.contextmanager

@@ -2,8 +2,8 @@
 
 import concurrent.futures
 import dataclasses
+import itertools
 import math
-import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
 
@@ -19,14 +19,13 @@ from options.common import TrainingOptions
 from training.devices import Devices
 from training.feeding import Feeder
 from training.interrupts import Interrupted, deferred_signals
+from training.meter import Meter
 from training.metrics_log import MetricsLog
 from training.optimizer import WarmupThenDecay
-from training.progress import Progress, duration
+from training.progress import Progress
 from training.run_folder import RunFolder
 from training.run_state import RunState
 from training.step import StepResult, TrainingStep
-
-_STEPS_IN_A_LOG_ENTRY = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,23 +52,29 @@ class Plan:
 
 
 class Trainer:
+    """With several workers, each runs one of these, and only the chief's writes."""
+
     def __init__(
         self, model: TaskModel, devices: Devices, options: TrainingOptions, plan: Plan
     ) -> None:
         self._model = model
+        self._devices = devices
         self._options = options
         self._plan = plan
         self._keep_best = bool(plan.validation and plan.validation.keep_best)
         self._folder = RunFolder(options.output_dir)
         self._feeder = Feeder(plan.stream, model.config, options, devices, plan.num_steps)
-        self._step = TrainingStep(
-            model, devices, plan.schedule, options.random_seed, self._feeder.compiles
-        )
-        self._variables = model.named_weights() | self._step.slots()
-        self._state: RunState = self._folder.restore(self._variables)
+        self._step = TrainingStep(model, devices, options, plan.schedule, self._feeder.compiles)
+        self._state: RunState = self._folder.restore(model.named_weights(), self._step.slots())
         self._saved_step = self._state.step
-        self._folder.begin(plan.blueprint, plan.card)
-        self.metrics = MetricsLog(options.output_dir, self._state.step)
+        if not devices.all_have(self._state.step):
+            raise InputError(
+                f"the workers find different checkpoints in {self._folder.path}. "
+                "--output_dir must be one folder that all of them can read."
+            )
+        if devices.is_chief:
+            self._folder.begin(plan.blueprint, plan.card)
+        self.metrics = MetricsLog(options.output_dir, self._state.step, devices.is_chief)
 
     def train(self) -> int:
         """Trains to the end and leaves the model folder. Returns the step of its weights."""
@@ -89,14 +94,14 @@ class Trainer:
             best = Checkpoint(self._folder.prefix(step))
             load_weights(best, self._model.named_weights(), best.prefix)
             log.info("Keeping the weights of step %d, which scored best.", step)
-        self._folder.finish(self._model.named_weights(), plan.card, step)
+        if self._devices.is_chief:
+            self._folder.finish(self._model.named_weights(), plan.card, step)
         log.info("The model is in %s.", self._folder.path)
         return step
 
     def _run_steps(self) -> None:
         state = self._state
-        speed = _Speed()
-        recent: list[StepResult] = []
+        meter = Meter(self.metrics, self._plan.num_steps)
         progress = Progress("Training", self._plan.num_steps, "steps", state.step)
         with progress, deferred_signals() as signals:
             for shares, num_tokens in self._batches():
@@ -104,63 +109,64 @@ class Trainer:
                     log.info("Stopping early: no better score since step %d.", state.best_step)
                     break
                 started = time.monotonic()
-                recent.append(self._learn(shares))
-                speed.add(num_tokens, time.monotonic() - started)
-                loss = statistics.fmean(result.loss for result in recent)
-                progress.update(state.step, f"loss {loss:.4f}, {speed.recent():,.0f} tokens/s")
-                if state.step % _STEPS_IN_A_LOG_ENTRY == 0 or state.step == self._plan.num_steps:
-                    figures = {**recent[-1]._asdict(), "loss": loss}
-                    self.metrics.write(state.step, {**figures, "tokens_per_second": speed.recent()})
-                    recent = []
+                results = self._learn(shares, bool(signals))
+                # A worker's tokens stand for the others', whose shares are as large.
+                num_workers = self._devices.num_replicas // len(shares)
+                meter.add(state.step, results, num_tokens * num_workers, time.monotonic() - started)
+                progress.update(state.step, meter.status)
                 self._validate()
-                if signals or state.step % self._options.save_checkpoints_steps == 0:
+                must_stop = results[-1].signals or (signals and not self._devices.has_workers)
+                if must_stop or state.step % self._options.save_checkpoints_steps == 0:
                     self._save()
-                if signals:
-                    raise Interrupted(signals[0], self._folder.prefix(state.step))
-        if speed.seconds:
-            rate = f"{speed.tokens / speed.seconds:,.0f}"
-            log.info(
-                "Trained to step %d in %s, at %s tokens/s.",
-                state.step,
-                duration(speed.seconds),
-                rate,
-            )
+                if must_stop:
+                    raise Interrupted(signals, self._folder.prefix(state.step))
+        meter.summarize(state.step)
 
     def _batches(self) -> Iterator[tuple[list[Batch], int]]:
-        """Each step's input, packed while the step before it runs."""
-        steps = range(self._state.step, self._plan.num_steps)
+        """Each call's input, packed while the call before it runs."""
         with concurrent.futures.ThreadPoolExecutor(1) as packer:
-            upcoming = packer.submit(self._feeder, steps.start)
-            for step in steps:
-                ready, upcoming = upcoming, packer.submit(self._feeder, step + 1)
+            packing = (packer.submit(self._feeder, steps) for steps in self._calls())
+            for ready, _ in itertools.pairwise(itertools.chain(packing, [None])):
+                assert ready is not None
                 yield ready.result()
 
-    def _learn(self, shares: list[Batch]) -> StepResult:
+    def _calls(self) -> Iterator[range]:
+        """The steps of each call to the devices. A call ends where a save or a score is due."""
+        options, validation = self._options, self._plan.validation
+        most = options.iterations_per_loop if self._devices.needs_static_shapes else 1
+        start = self._state.step
+        for end in range(start + 1, self._plan.num_steps + 1):
+            is_due = end % options.save_checkpoints_steps == 0 or end == self._plan.num_steps
+            if is_due or end - start == most or (validation and validation.steps(end)):
+                yield range(start, end)
+                start = end
+
+    def _learn(self, shares: list[Batch], has_signal: bool) -> list[StepResult]:
         state = self._state
         is_scaled = self._model.compute_dtype == "float16"
         while True:
-            result = self._step(shares, state.step, state.loss_scale if is_scaled else 1.0)
-            overflowed = not math.isfinite(result.gradient_norm + result.loss)
-            if overflowed and not (is_scaled and state.loss_scale > 1):
+            scale = state.loss_scale if is_scaled else 1.0
+            results = self._step(shares, state.step, scale, has_signal)
+            is_finite = [math.isfinite(result.gradient_norm + result.loss) for result in results]
+            if not all(is_finite) and scale <= 1:
                 raise InputError(
-                    f"the loss or its gradient is not finite at step {state.step + 1}. Lower "
-                    "--learning_rate, or use --precision=float32. Earlier checkpoints are untouched."
+                    "the loss or its gradient is not finite at step "
+                    f"{state.step + is_finite.index(False) + 1}. Lower --learning_rate, or use "
+                    "--precision=float32. Earlier checkpoints are untouched."
                 )
             if is_scaled:
-                state.note_overflow(overflowed)
-            if not overflowed:  # Else the same batch goes again, at a lower scale.
-                state.step += 1
-                return result
+                state.note_overflow(not all(is_finite))
+            if all(is_finite):  # Else the same batch goes again, at a lower scale.
+                state.step += len(results)
+                return results
 
     def _validate(self) -> None:
         validation, state = self._plan.validation, self._state
         if validation is None:
             return
         # The caller scores the finished model, so the last step's score matters only as a rival.
-        is_due = (
-            self._keep_best if state.step == self._plan.num_steps else validation.steps(state.step)
-        )
-        if not is_due:
+        is_last = state.step == self._plan.num_steps
+        if not (self._keep_best if is_last else validation.steps(state.step)):
             return
         scores = validation.score()
         self.metrics.write(state.step, scores)
@@ -174,24 +180,10 @@ class Trainer:
         return 0 < patience <= self._state.scores_since_best
 
     def _save(self) -> None:
-        if self._state.step != self._saved_step:
-            self._folder.save(self._variables, self._state, spare_best=self._keep_best)
-            self._saved_step = self._state.step
-
-
-class _Speed:
-    """Real tokens a second, over the time spent in steps."""
-
-    def __init__(self) -> None:
-        self.tokens = 0
-        self.seconds = 0.0
-        self._latest: list[tuple[int, float]] = []
-
-    def add(self, tokens: int, seconds: float) -> None:
-        self.tokens += tokens
-        self.seconds += seconds
-        self._latest = [*self._latest[1 - _STEPS_IN_A_LOG_ENTRY :], (tokens, seconds)]
-
-    def recent(self) -> float:
-        tokens, seconds = map(sum, zip(*self._latest, strict=True))
-        return float(tokens / seconds)
+        if self._state.step == self._saved_step:
+            return
+        if self._devices.is_chief:
+            variables = self._model.named_weights() | self._step.slots()
+            self._folder.save(variables, self._state, spare_best=self._keep_best)
+        self._devices.wait_for_all()
+        self._saved_step = self._state.step

@@ -15,14 +15,19 @@ METRICS_FILE = "metrics.jsonl"
 
 
 class MetricsLog:
-    def __init__(self, folder: str, first_step: int) -> None:
+    def __init__(self, folder: str, first_step: int, is_written: bool = True) -> None:
         """Drops what an earlier try logged after `first_step`, since those steps run again."""
         self._path = os.path.join(folder, METRICS_FILE)
+        self._is_written = is_written
+        if not is_written:
+            return
         earlier = read_lines(self._path) if first_step and gfile.exists(self._path) else ()
         write_lines(self._path, (line for line in earlier if _step_of(line) <= first_step))
         self._events = tf.summary.create_file_writer(folder)
 
     def write(self, step: int, figures: Mapping[str, float]) -> None:
+        if not self._is_written:
+            return
         finite = {name: float(value) for name, value in figures.items() if math.isfinite(value)}
         try:
             with gfile.GFile(self._path, "a") as file:

@@ -1,4 +1,4 @@
-"""The original's optimizer and its learning-rate schedule."""
+"""The original's optimizer and learning-rate schedule, and two later optimizers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -60,20 +60,49 @@ class BertAdam(keras.optimizers.Optimizer):
         return {"adam_m": self._means[index], "adam_v": self._squares[index]}
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
+        self.update_at(self.iterations, gradient, variable, learning_rate)
+
+    def update_at(self, step: Tensor, gradient: Tensor, variable: Variable, rate: Tensor) -> None:
+        """Updates one variable, at a step counted from 0."""
         gradient = ops.convert_to_tensor(gradient, variable.dtype, sparse=False)
         stored_mean, stored_square = self.slots(variable).values()
         mean = _BETA_1 * stored_mean + (1 - _BETA_1) * gradient
         square = _BETA_2 * stored_square + (1 - _BETA_2) * ops.square(gradient)
-        update = mean / (ops.sqrt(square) + _EPSILON)
+        update = self._direction(mean, square, step)
         # The original exempts biases and LayerNorm by name. They are exactly the vectors.
         if len(variable.shape) > 1:
-            update += self.weight_decay_rate * variable
+            update = self._scaled(update + self.weight_decay_rate * variable, variable)
         self.assign(stored_mean, mean)
         self.assign(stored_square, square)
-        self.assign_sub(variable, ops.cast(learning_rate, variable.dtype) * update)
+        self.assign_sub(variable, ops.cast(rate, variable.dtype) * update)
+
+    def _direction(self, mean: Tensor, square: Tensor, step: Tensor) -> Tensor:
+        return mean / (ops.sqrt(square) + _EPSILON)
+
+    def _scaled(self, update: Tensor, matrix: Variable) -> Tensor:
+        return update
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "weight_decay_rate": self.weight_decay_rate}
+
+
+class AdamW(BertAdam):
+    """Loshchilov and Hutter's: the moments are corrected for having started at zero."""
+
+    def _direction(self, mean: Tensor, square: Tensor, step: Tensor) -> Tensor:
+        count = ops.cast(step, "float32") + 1
+        return super()._direction(mean / (1 - _BETA_1**count), square / (1 - _BETA_2**count), step)
+
+
+class Lamb(AdamW):
+    """You et al.'s: each matrix moves by the same share of its own norm."""
+
+    def _scaled(self, update: Tensor, matrix: Variable) -> Tensor:
+        size, distance = (ops.sqrt(ops.sum(ops.square(each))) for each in (matrix, update))
+        return update * ops.where((size > 0) & (distance > 0), size / distance, 1.0)
+
+
+OPTIMIZERS = {"bert_adam": BertAdam, "adamw": AdamW, "lamb": Lamb}
 
 
 def create_optimizer(init_lr: float, num_train_steps: int, num_warmup_steps: int) -> BertAdam:

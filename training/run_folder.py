@@ -35,10 +35,12 @@ class RunFolder:
         return sorted(int(match[1]) for match in map(_CHECKPOINT_NAME.fullmatch, names) if match)
 
     @contextlib.contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Creates the folder and keeps other runs out. The lock ends with the process."""
-        make_folder(self.path)
-        if "://" in self.path or sys.platform == "win32":  # Neither has flock.
+    def claimed(self, is_chief: bool) -> Iterator[None]:
+        """The chief creates the folder and keeps other runs out, until its process ends."""
+        if is_chief:
+            make_folder(self.path)
+        # Neither buckets nor Windows have flock.
+        if not is_chief or "://" in self.path or sys.platform == "win32":
             yield
             return
         import fcntl
@@ -65,13 +67,15 @@ class RunFolder:
         card.write(self.path)
         blueprint.write(self.path)
 
-    def restore(self, variables: Mapping[str, Variable]) -> RunState:
+    def restore(self, weights: Mapping[str, Variable], slots: Mapping[str, Variable]) -> RunState:
         """Loads the newest checkpoint that is whole. With none, the run is at step 0."""
         steps = self.saved_steps()
         for step in reversed(steps):
             try:
                 checkpoint = Checkpoint(self.prefix(step))
-                load_weights(checkpoint, variables, checkpoint.prefix)
+                # A weight that was frozen until now has no moments yet.
+                kept = {name: slot for name, slot in slots.items() if name in checkpoint.shapes}
+                load_weights(checkpoint, {**weights, **kept}, checkpoint.prefix)
                 return RunState.read(checkpoint)
             except checkpoints.DamagedCheckpointError as error:
                 if step == steps[0]:

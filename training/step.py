@@ -10,20 +10,23 @@ from data.packing import BATCH_DTYPES, Batch
 from modeling.dropout import subkey
 from modeling.task_models import TaskModel
 from modeling.types import Tensor, Variable
+from options.common import TrainingOptions
 from training.devices import Devices
 from training.memory import release_freed_memory
-from training.optimizer import CLIP_NORM, BertAdam, WarmupThenDecay
+from training.optimizer import CLIP_NORM, OPTIMIZERS, WarmupThenDecay
 
 
 class StepResult(NamedTuple):
     loss: float
     gradient_norm: float
     learning_rate: float
+    # Above 0 if a worker has received a signal. It travels with the step, so all stop at one.
+    signals: float
 
 
-def batch_spec(rank: int) -> dict[str, Any]:
-    """Free sizes, so that one trace serves every shape. XLA still compiles for each."""
-    return {name: tf.TensorSpec([None] * rank, dtype) for name, dtype in BATCH_DTYPES.items()}
+def batch_spec(sizes: Sequence[int | None]) -> dict[str, Any]:
+    """With free sizes, one trace serves every shape. XLA still compiles for each."""
+    return {name: tf.TensorSpec(sizes, dtype) for name, dtype in BATCH_DTYPES.items()}
 
 
 class TrainingStep:
@@ -31,47 +34,46 @@ class TrainingStep:
         self,
         model: TaskModel,
         devices: Devices,
+        options: TrainingOptions,
         schedule: WarmupThenDecay,
-        seed: int,
         compiles: bool,
     ) -> None:
         self._model = model
         self._devices = devices
         self._schedule = schedule
-        self._seed = seed % 2**32
+        self._seed = options.random_seed % 2**32
         self._shapes_seen: set[tuple[int, ...]] = set()
         self._weights = model.learned_weights()
         with devices.strategy.scope():
-            self._optimizer = BertAdam()
+            self._optimizer = OPTIMIZERS[options.optimizer]()
             self._optimizer.build(list(self._weights.values()))
 
         # Only what runs on one replica is compiled: XLA cannot span the sum over them.
-        scalar = tf.TensorSpec([], tf.float32)
+        free = [batch_spec([None] * 2), tf.TensorSpec([None]), tf.TensorSpec([], tf.uint32)]
         self._compiled_pass = tf.function(
             self.loss_and_gradients,
-            [batch_spec(2), tf.TensorSpec([None], tf.float32), tf.TensorSpec([], tf.uint32)],
+            None if devices.needs_static_shapes else free,
             jit_compile=compiles,
             autograph=False,
         )
         self._compiled_update = tf.function(self._update, jit_compile=compiles, autograph=False)
-        self._graph = tf.function(
-            lambda *inputs: devices.run(self._replica_step, *inputs)[0],
-            [[batch_spec(3)] * devices.num_replicas, tf.TensorSpec([], tf.int64), scalar],
-            autograph=False,
-        )
+        self._graph: Any = None
 
-    def __call__(self, shares: Sequence[Batch], step: int, loss_scale: float = 1.0) -> StepResult:
-        """Learns from each replica's micro-batches, unless the gradient is not finite."""
-        shapes = {share["token_ids"].shape[1:] for share in shares}
+    def __call__(
+        self, shares: Sequence[Batch], first_step: int, loss_scale: float = 1.0, signal: bool = False
+    ) -> list[StepResult]:
+        """Learns from each own replica's arrays [step, micro-batch, ...]."""
+        self._graph = self._graph or self._trace(shares)
+        shapes = {share["token_ids"].shape[2:] for share in shares}
         is_new = not shapes <= self._shapes_seen
         if is_new:
             self._shapes_seen |= shapes
-            self._graph.get_concrete_function()
             release_freed_memory()
-        results = self._graph(list(shares), np.int64(step), np.float32(loss_scale))
+        inputs = np.int64(first_step), np.float32(loss_scale), np.float32(signal)
+        results = self._graph(list(shares), *inputs).numpy()
         if is_new:
             release_freed_memory()
-        return StepResult(*map(float, results))
+        return [StepResult(*row) for row in results.tolist()]
 
     def slots(self) -> dict[str, Variable]:
         """The optimizer's state, under its names in a checkpoint."""
@@ -89,11 +91,12 @@ class TrainingStep:
         gradients = tape.gradient(loss, list(self._weights.values()))
         return [loss, *map(tf.convert_to_tensor, gradients)]
 
-    def _replica_step(self, stack: Batch, step: Tensor, loss_scale: Tensor) -> list[Tensor]:
+    def replica_step(self, stack: Batch, step: Tensor, scale: Tensor, signal: Tensor) -> Tensor:
+        """All that one replica does in a step. Returns the fields of a StepResult."""
         # A mean of means is not the batch's mean, so every pass divides by the whole count.
         weights = tf.reshape(stack["weights"], (-1, tf.shape(stack["weights"])[-1]))
-        [counts] = self._sum_over_replicas([self._model.sum_terms(weights)])
-        factors = tf.math.divide_no_nan(loss_scale, counts)
+        counts, signals = self._sum_over_replicas([self._model.sum_terms(weights), signal])
+        factors = tf.math.divide_no_nan(scale, counts)
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
         key = subkey(subkey(tf.constant(self._seed, tf.uint32), step), replica)
 
@@ -101,28 +104,51 @@ class TrainingStep:
             batch = {name: arrays[index] for name, arrays in stack.items()}
             return list(self._compiled_pass(batch, factors, subkey(key, index)))
 
+        num_filled = tf.reduce_sum(tf.sign(stack["sequence_ids"][:, 0, 0]))
         _, sums = tf.while_loop(
-            lambda index, _: index < tf.shape(stack["weights"])[0],
+            lambda index, _: index < num_filled,
             lambda index, sums: (index + 1, list(map(tf.add, sums, one_pass(index)))),
             (tf.constant(1), one_pass(0)),
             parallel_iterations=1,  # Or several passes would hold their activations at once.
         )
         loss, *gradients = self._sum_over_replicas(sums)
         rate = self._schedule(step)
-        return [loss / loss_scale, self._compiled_update(gradients, loss_scale, rate), rate]
+        norm = self._compiled_update(gradients, scale, step, rate)
+        return tf.stack([loss / scale, norm, rate, signals])
+
+    def _trace(self, shares: Sequence[Batch]) -> Any:
+        spec = batch_spec([None] * 4)
+        if self._devices.needs_static_shapes:
+            arrays = shares[0].items()
+            spec = {name: tf.TensorSpec([None, *a.shape[1:]], a.dtype) for name, a in arrays}
+        scalars = [tf.TensorSpec([], tf.int64), tf.TensorSpec([]), tf.TensorSpec([])]
+        graph = tf.function(self._steps, [[spec] * len(shares), *scalars], autograph=False)
+        graph.get_concrete_function()
+        return graph
+
+    def _steps(self, shares: list[Batch], first_step: Tensor, *scalars: Tensor) -> Tensor:
+        def one_step(index: Tensor) -> Tensor:
+            stacks = [{name: arrays[index] for name, arrays in share.items()} for share in shares]
+            step = first_step + tf.cast(index, tf.int64)
+            return self._devices.run(self.replica_step, stacks, step, *scalars)[0]
+
+        if not self._devices.needs_static_shapes:
+            return one_step(0)[None]
+        indices = tf.range(tf.shape(shares[0]["token_ids"])[0])
+        return tf.map_fn(one_step, indices, fn_output_signature=tf.float32, parallel_iterations=1)
 
     def _sum_over_replicas(self, values: list[Tensor]) -> list[Tensor]:
         if self._devices.num_replicas == 1:
             return values
         return list(tf.distribute.get_replica_context().all_reduce("SUM", values))
 
-    def _update(self, gradients: list[Tensor], loss_scale: Tensor, rate: Tensor) -> Tensor:
-        norm = tf.linalg.global_norm(gradients) / loss_scale
-        factor = CLIP_NORM / tf.maximum(norm, CLIP_NORM) / loss_scale
+    def _update(self, gradients: list[Tensor], scale: Tensor, step: Tensor, rate: Tensor) -> Tensor:
+        norm = tf.linalg.global_norm(gradients) / scale
+        factor = CLIP_NORM / tf.maximum(norm, CLIP_NORM) / scale
 
         def apply() -> None:
             for gradient, weight in zip(gradients, self._weights.values(), strict=True):
-                self._optimizer.update_step(gradient * factor, weight, rate)
+                self._optimizer.update_at(step, gradient * factor, weight, rate)
 
         # An overflow is routine in float16. In other types it ends the run, so needs no branch.
         if self._model.compute_dtype == "float16":

@@ -17,34 +17,28 @@ from data.glue import GlueFile, GlueTask, Row, glue_task, read_rows
 from data.tokenizer import Tokenizer
 from model_io.model_card import ModelCard
 from modeling.task_models import Classifier
-from options.fine_tuning import ClassifierOptions
+from options.classifier import ClassifierOptions
 from tasks.fine_tuning import fine_tune
-from tasks.task import Scores, Split, Task, TrainingSet, mean_cross_entropy, probabilities
+from data.labels import REGRESSION, SINGLE_LABEL
+from tasks.label_metrics import label_scores
+from tasks.task import Scores, Split, Task, TrainingSet, probabilities
 from training.inference import Outputs
-
-_METRICS: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
-    "accuracy": metrics.accuracy_score,
-    "f1": metrics.f1_score,
-    "mcc": metrics.matthews_corrcoef,
-    "pearson": lambda gold, guess: stats.pearsonr(gold, guess)[0] if len(gold) > 1 else math.nan,
-    "spearman": lambda gold, guess: stats.spearmanr(gold, guess)[0],
-}
 
 
 def run(options: ClassifierOptions) -> Scores:
-    glue = glue_task(options.task_name)
+    glue = glue_task(options.task_name or "")
     if glue.train is None and (options.do_train or options.do_eval):
         raise InputError(f"{glue.name} is a test set alone. Use --do_predict with an MNLI model.")
-    if not gfile.isdir(options.data_dir):
+    if not gfile.isdir(options.data_dir or ""):
         raise InputError(f"--data_dir: {options.data_dir} is not a folder.")
     return fine_tune(options, "classification", read_task)
 
 
 def read_task(options: ClassifierOptions, tokenizer: Tokenizer, _: ModelCard) -> Task:
-    glue = glue_task(options.task_name)
+    glue = glue_task(options.task_name or "")
 
     def read(file: GlueFile) -> tuple[str, list[Row], list[Example]]:
-        path = file.path_in(options.data_dir, options.xnli_language)
+        path = file.path_in(options.data_dir or "", options.xnli_language)
         rows = read_rows(path, file, glue.labels, options.xnli_language, options.skip_bad_rows)
         texts = (row.texts for row in rows)
         examples = encode_texts(texts, tokenizer, options.max_seq_length, path)
@@ -81,7 +75,7 @@ def _present(files: Mapping[str, GlueFile], options: ClassifierOptions) -> dict[
     """The original reads MNLI's matched files alone, so the others may be absent."""
     present = {}
     for suffix, file in files.items():
-        path = file.path_in(options.data_dir, options.xnli_language)
+        path = file.path_in(options.data_dir or "", options.xnli_language)
         if suffix and not gfile.exists(path):
             log.info("There is no %s, so it is left out.", path)
         else:
@@ -90,15 +84,9 @@ def _present(files: Mapping[str, GlueFile], options: ClassifierOptions) -> dict[
 
 
 def _score(glue: GlueTask, suffix: str, targets: np.ndarray, outputs: Outputs) -> Scores:
-    logits = np.concatenate(outputs)
-    if glue.labels:
-        guesses, loss = logits.argmax(axis=1), mean_cross_entropy(list(logits), list(targets))
-    else:
-        guesses, loss = logits[:, 0], float(np.mean((logits[:, 0] - targets) ** 2))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # A model that always says the same scores 0, or nan.
-        scores = {name: float(_METRICS[name](targets, guesses)) for name in glue.metrics}
-    return {f"eval_{name}{suffix}": value for name, value in {**scores, "loss": loss}.items()}
+    problem = SINGLE_LABEL if glue.labels else REGRESSION
+    scores = label_scores(problem, glue.metrics, targets, np.concatenate(outputs))
+    return {f"eval_{name}{suffix}": value for name, value in scores.items()}
 
 
 def _write(glue: GlueTask, suffix: str, outputs: Outputs, folder: str) -> None:
