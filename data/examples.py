@@ -78,7 +78,9 @@ class TextEncoder:
             lengths = fitted_lengths(len(first), len(second), room)
             sides = list(map(self._parts, (first, second), lengths))
         # The side with fewer windows goes round again, so that every window of both is read.
-        pairs = itertools.islice(zip(*map(itertools.cycle, sides), strict=True), max(map(len, sides)))
+        pairs = itertools.islice(
+            zip(*map(itertools.cycle, sides), strict=True), max(map(len, sides))
+        )
         return [Example(*lay_out(self._tokenizer, a, b or None), FIRST_TOKEN) for a, b in pairs]
 
     def summarize(self, source: str) -> None:

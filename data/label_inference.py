@@ -75,7 +75,9 @@ def _problem_type(cells: Places, field_separator: str | None, labels: Sequence[s
     if any(all(uses[part] > 1 for part in parts) for parts in joined.values()):
         return MULTI_LABEL
     cell = next(iter(joined))
-    raise _undecided(cells[cell], f"{cell!r} could be one label or several", SINGLE_LABEL, MULTI_LABEL)
+    raise _undecided(
+        cells[cell], f"{cell!r} could be one label or several", SINGLE_LABEL, MULTI_LABEL
+    )
 
 
 def _problem_of_numbers(numbers: Places, field_separator: str | None) -> str:

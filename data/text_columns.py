@@ -48,7 +48,9 @@ class TextTable:
     def open(cls, path: str, typed: ColumnNames, learned: ColumnNames | None = None) -> Self:
         """Typed names must be there. `learned`, those of the training file, come next."""
         known = learned or ColumnNames()
-        given = [name for each in (typed, known) for name in (each.text, each.text_pair, each.label)]
+        given = [
+            name for each in (typed, known) for name in (each.text, each.text_pair, each.label)
+        ]
         expected = [part for name in given if name for part in (name, *split_list(name))]
         expected += [*_PAIRS, *_PAIRS.values(), *_SINGLES, *_LABELS, *_LAST_RESORT_LABELS]
         table = open_table(path, expected, split_list(typed.header or ""))
@@ -93,7 +95,9 @@ def _text_columns(
     table: Table, typed: ColumnNames, learned: ColumnNames | None, labels: list[int]
 ) -> list[int]:
     known = learned or ColumnNames()
-    first = table.find([typed.text] if typed.text else filter(None, (known.text, *_PAIRS, *_SINGLES)))
+    first = table.find(
+        [typed.text] if typed.text else filter(None, (known.text, *_PAIRS, *_SINGLES))
+    )
     others = [index for index in range(len(table.columns)) if index not in labels]
     # Where it is the one column beside the labels, its name does not matter. A lone column
     # with a strange name is more likely a first text without a header.

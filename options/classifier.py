@@ -47,7 +47,9 @@ class ClassifierOptions(SplitFileOptions):
         None, "What stands between the labels in a cell. By default, the | ; or , that is found."
     )
     decimal_mark: str | None = option(
-        None, "How to read 1,234 and 1.234. By default, as the file shows.", choices=("point", "comma")
+        None,
+        "How to read 1,234 and 1.234. By default, as the file shows.",
+        choices=("point", "comma"),
     )
     class_weights: str | None = option(
         None, "balanced, so that rare labels count as much as common ones, or a list: spam=3,ham=1."
@@ -73,4 +75,6 @@ class ClassifierOptions(SplitFileOptions):
 
     def needed_files(self) -> list[str]:
         can_hold_out = self.train_file and self.eval_fraction
-        return [name for name in super().needed_files() if not (name == "eval_file" and can_hold_out)]
+        return [
+            name for name in super().needed_files() if not (name == "eval_file" and can_hold_out)
+        ]

@@ -36,7 +36,9 @@ def _listed(choice: str, label_set: LabelSet) -> np.ndarray:
         except ValueError:
             weight = math.nan
         if not (label and 0 < weight < math.inf):
-            raise InputError(f"--class_weights takes balanced, or a list like spam=3, not {entry!r}.")
+            raise InputError(
+                f"--class_weights takes balanced, or a list like spam=3, not {entry!r}."
+            )
         try:
             weights[label_set.index(tidy(label))] = weight
         except InputError as error:

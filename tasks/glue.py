@@ -1,25 +1,21 @@
 """Classifying a text or a pair of texts, or scoring it: GLUE and XNLI."""
 
 import functools
-import math
 import os
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
-from scipy import stats
-from sklearn import metrics
 
 from data.errors import InputError, log
 from data.examples import Example, encode_texts
 from data.files import fingerprint_of_items, gfile, write_lines
 from data.glue import GlueFile, GlueTask, Row, glue_task, read_rows
+from data.labels import REGRESSION, SINGLE_LABEL
 from data.tokenizer import Tokenizer
 from model_io.model_card import ModelCard
 from modeling.task_models import Classifier
 from options.classifier import ClassifierOptions
 from tasks.fine_tuning import fine_tune
-from data.labels import REGRESSION, SINGLE_LABEL
 from tasks.label_metrics import label_scores
 from tasks.task import Scores, Split, Task, TrainingSet, probabilities
 from training.inference import Outputs

@@ -20,7 +20,6 @@ from tasks.task import Scores, Split, Task, TrainingSet, mean_cross_entropy, pro
 from training.inference import Outputs
 
 
-
 def run(options: SwagOptions) -> Scores:
     return fine_tune(options, "multiple_choice", read_task)
 

@@ -92,7 +92,10 @@ class _Reader:
         self._options = options
         self._encoder = TextEncoder(tokenizer, options.max_seq_length, options.long_text)
         self._typed = ColumnNames(
-            options.text_column, options.text_pair_column, options.label_column, options.column_names
+            options.text_column,
+            options.text_pair_column,
+            options.label_column,
+            options.column_names,
         )
         columns = card.input_settings.get("columns")
         self.learned = ColumnNames(**columns) if columns else None
@@ -151,7 +154,9 @@ class _Reader:
                 row.target = ()
             return False
         if len(labelled) < len(rows):
-            log.info("%s: only the %d rows with labels are scored.", source.table.path, len(labelled))
+            log.info(
+                "%s: only the %d rows with labels are scored.", source.table.path, len(labelled)
+            )
         return True
 
     def _infer(self, files: Sequence[tuple[TextTable, Rows]]) -> LabelSet:
@@ -178,7 +183,11 @@ class _Reader:
 def _check_held_out(
     held_out: Rows, num_others: int, options: ClassifierOptions, card: ModelCard, has_dev: bool
 ) -> None:
-    if held_out and not options.do_train and card.input_settings.get("held_out") != _fingerprint(held_out):
+    if (
+        held_out
+        and not options.do_train
+        and card.input_settings.get("held_out") != _fingerprint(held_out)
+    ):
         raise InputError(
             "the model was not trained with this part of --train_file held out, so a score on it "
             "could flatter. Name a dev set with --eval_file."
@@ -189,7 +198,9 @@ def _check_held_out(
             *(f"{len(held_out):,}", f"{len(held_out) + num_others:,}"),
         )
     elif options.needs_dev and not has_dev:
-        raise InputError("no row is held out to score on. Pass --eval_file, or raise --eval_fraction.")
+        raise InputError(
+            "no row is held out to score on. Pass --eval_file, or raise --eval_fraction."
+        )
 
 
 def _examples(rows: Rows) -> list[Example]:

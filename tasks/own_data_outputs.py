@@ -91,7 +91,9 @@ class RowOutputs:
     def _answer(self, values: np.ndarray, mark: str) -> tuple[str, str]:
         labels = self.label_set.labels
         if self.label_set.problem_type == REGRESSION:
-            return np.format_float_positional(values[0], 6, fractional=False, trim="-").replace(".", mark), ""
+            return np.format_float_positional(values[0], 6, fractional=False, trim="-").replace(
+                ".", mark
+            ), ""
         if self.label_set.problem_type == SINGLE_LABEL:
             label, confidence = labels[values.argmax()], values.max()
         else:  # A set of labels is as sure as its least sure yes or no.

@@ -110,7 +110,9 @@ def load_head(
         log.info("%s A new output layer is trained.", error)
         return
     if source.card.head_settings != task.head_settings:
-        log.info("The outputs of %s mean something else. A new output layer is trained.", source.name)
+        log.info(
+            "The outputs of %s mean something else. A new output layer is trained.", source.name
+        )
         return
     for name, weight in model.head_weights().items():
         if source.weights.shapes.get(name, ())[1:] != tuple(weight.shape[1:]):

@@ -47,4 +47,6 @@ class Meter:
     def summarize(self, step: int) -> None:
         if self._seconds:
             speed = f"{self._tokens / self._seconds:,.0f}"
-            log.info("Trained to step %d in %s, at %s tokens/s.", step, duration(self._seconds), speed)
+            log.info(
+                "Trained to step %d in %s, at %s tokens/s.", step, duration(self._seconds), speed
+            )

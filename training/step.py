@@ -60,7 +60,11 @@ class TrainingStep:
         self._graph: Any = None
 
     def __call__(
-        self, shares: Sequence[Batch], first_step: int, loss_scale: float = 1.0, signal: bool = False
+        self,
+        shares: Sequence[Batch],
+        first_step: int,
+        loss_scale: float = 1.0,
+        signal: bool = False,
     ) -> list[StepResult]:
         """Learns from each own replica's arrays [step, micro-batch, ...]."""
         self._graph = self._graph or self._trace(shares)

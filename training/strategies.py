@@ -28,7 +28,9 @@ def choose_strategy(options: ModelOptions) -> tuple[Any, str]:
         if (num_workers := _workers_in_tf_config()) > 1:
             return _multi_worker_strategy(num_workers), kind
         choice = "auto"
-    if choice == "mirrored" or (choice == "auto" and len(tf.config.list_logical_devices("GPU")) > 1):
+    if choice == "mirrored" or (
+        choice == "auto" and len(tf.config.list_logical_devices("GPU")) > 1
+    ):
         return _mirrored_strategy(kind), kind
     return tf.distribute.get_strategy(), kind
 
