@@ -1,6 +1,7 @@
 """Running a command: flags, the work, and an exit status."""
 
 import dataclasses
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Generic
@@ -23,38 +24,46 @@ _MEMORY_FLAGS = {
 class Command(Generic[OptionsT]):
     """`run` imports what it needs when called, so that --help does not wait for TensorFlow."""
 
-    description: str
+    description: str | None
     options_type: type[OptionsT]
-    run: Callable[[OptionsT], object]
+    run: Callable[[OptionsT], dict[str, float] | None]
 
     def main(self, arguments: Sequence[str] | None = None) -> int:
         """Runs with these arguments, or the process's, and returns the exit status."""
         arguments = sys.argv[1:] if arguments is None else arguments
         if HELP_FLAGS.intersection(arguments):
-            print(f"{self.description.strip()}\n\nFlags:\n{describe(self.options_type)}")
+            print(f"{(self.description or '').strip()}\n\nFlags:\n{describe(self.options_type)}")
             return 0
         with showing_messages():
             try:
                 options = parse(self.options_type, arguments)
                 import_tensorflow_quietly()
-                self._run(options)
+                self.execute(options)
             except InputError as error:
                 log.error("%s", error)
                 return 1
             except KeyboardInterrupt as interrupt:
                 log.info("%s", str(interrupt) or "Stopped.")
                 return getattr(interrupt, "exit_status", 130)
+            except BrokenPipeError:  # Whoever read the output has had enough, as `head` does.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                return 141
         return 0
 
-    def _run(self, options: OptionsT) -> None:
+    def execute(self, options: OptionsT) -> dict[str, float]:
+        """Does the work, and returns the scores if there are any."""
         from tensorflow import errors
 
+        from data.text import stating_encoding
+
         try:
-            self.run(options)
+            with stating_encoding(getattr(options, "encoding", None)):
+                return self.run(options) or {}
         except (MemoryError, errors.ResourceExhaustedError) as error:
             flags = self.options_type.specs()
             ways = [f"{verb} --{name}" for name, verb in _MEMORY_FLAGS.items() if name in flags]
-            raise InputError(f"out of memory. To need less, {', or '.join(ways)}.") from error
+            way_out = f" To need less, {', or '.join(ways)}." if ways else ""
+            raise InputError(f"out of memory.{way_out}") from error
         except (errors.PermissionDeniedError, errors.UnimplementedError) as error:
             # A file that may not be read, or a path with a scheme that TensorFlow lacks.
             if error.op is not None or error.node_def is not None:

@@ -3,14 +3,14 @@
 import dataclasses
 import textwrap
 import typing
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from absl import flags
 from absl import logging as absl_logging  # noqa: F401  It defines --verbosity and the like.
 
 from data.errors import InputError
-from options.base import Options
+from options.base import Options, TakesArguments
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -45,13 +45,23 @@ def parse(options_type: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
     except flags.Error as error:
         raise InputError(f"{str(error).rstrip('.')}\n--help lists the flags.") from error
     # absl reads `--do_train false` as on, and the original then trains.
-    if strays:
+    if strays and not issubclass(options_type, TakesArguments):
         raise InputError(
             f"{strays[0]!r} belongs to no flag. Write --flag=value, also for true and false, "
             "and quote patterns such as 'shard-*'."
         )
-    given = [name for name in options_type.specs() if values[name].present]
-    return options_type.of(**{name: values[name].value for name in given})
+    given = {name: values[name].value for name in options_type.specs() if values[name].present}
+    return options_type.of(**given, **({"arguments": tuple(strays)} if strays else {}))
+
+
+def from_keywords(options_type: type[OptionsT], keywords: Mapping[str, object]) -> OptionsT:
+    """Python's keyword arguments, read as the flags would be. A list is a comma list."""
+    arguments = []
+    for name, value in keywords.items():
+        items = value if isinstance(value, list | tuple) else [value]
+        if value is not None:
+            arguments.append(f"--{name}={','.join(map(str, items))}")
+    return parse(options_type, arguments)
 
 
 def describe(options_type: type[Options]) -> str:

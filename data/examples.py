@@ -11,6 +11,9 @@ from data.errors import log
 from data.tokenizer import Tokenizer
 from data.vocabulary import CLS, SEP
 
+# Between the texts of one example, where they share a line.
+PART_SEPARATOR = " ||| "
+
 FIRST_TOKEN = np.zeros(1, np.int32)
 
 

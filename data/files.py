@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -48,6 +49,21 @@ def expand_globs(patterns: str, flag: str) -> list[str]:
     return paths
 
 
+def expand_folders(patterns: str, flag: str) -> list[str]:
+    """Like `expand_globs`, but a folder stands for all the files below it that are not hidden."""
+    paths = []
+    for pattern in split_commas(patterns) or [patterns]:
+        if not gfile.isdir(pattern):
+            paths += expand_globs(pattern, flag)
+            continue
+        found = [os.path.join(top, name) for top, _, names in gfile.walk(pattern) for name in names]
+        shown = [path for path in found if "/." not in "/" + path.removeprefix(pattern)]
+        if not shown:
+            raise InputError(f"--{flag}: the folder {pattern} holds no files.")
+        paths += sorted(shown)
+    return paths
+
+
 def read_chunks(path: str) -> Iterator[bytes]:
     with gfile.GFile(require_file(path), "rb") as file:
         while chunk := file.read(_CHUNK_BYTES):
@@ -76,12 +92,12 @@ def make_folder(path: str) -> None:
         raise InputError(f"cannot create the folder {path}: {error.message}") from error
 
 
-def check_output_file(path: str, inputs: Iterable[str]) -> None:
+def check_output_file(path: str, inputs: Iterable[str], flag: str = "output_file") -> None:
     """Fails now, not after the work, if `path` cannot or must not be written."""
     if gfile.isdir(path) or not os.path.basename(path):
-        raise InputError(f"--output_file: {path} is a folder. Name a file.")
+        raise InputError(f"--{flag}: {path} is a folder. Name a file.")
     if os.path.realpath(path) in map(os.path.realpath, inputs):
-        raise InputError(f"--output_file: {path} is also an input, and would be overwritten.")
+        raise InputError(f"--{flag}: {path} is also an input, and would be overwritten.")
     make_folder(os.path.dirname(path) or ".")
 
 
@@ -99,6 +115,41 @@ def replacing(path: str) -> Iterator[str]:
     finally:
         if gfile.exists(temporary):
             gfile.remove(temporary)
+
+
+@contextlib.contextmanager
+def new_folder(path: str) -> Iterator[str]:
+    """Yields a local folder, whose files appear under `path` only if the block succeeds."""
+    path = path.rstrip("/") or path
+    if gfile.exists(path) and (not gfile.isdir(path) or gfile.listdir(path)):
+        raise InputError(f"--output_dir: {path} is not empty. Name a new folder.")
+    parent, name = os.path.split(path if "://" in path else os.path.abspath(path))
+    partial = os.path.join(parent, f".{name}.partial")
+    if gfile.exists(partial):
+        gfile.rmtree(partial)
+    make_folder(partial)
+    try:
+        if "://" in path:
+            with tempfile.TemporaryDirectory() as local:
+                yield local
+                _copy_folder(local, partial)
+        else:
+            yield partial
+        if gfile.exists(path):
+            gfile.rmtree(path)
+        gfile.rename(partial, os.path.join(parent, name))
+    except (tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError, OSError) as error:
+        raise InputError(f"cannot write {path}: {error}") from error
+    finally:
+        if gfile.exists(partial):
+            gfile.rmtree(partial)
+
+
+def _copy_folder(source: str, target: str) -> None:
+    for folder, _, names in os.walk(source):
+        gfile.makedirs(target + folder.removeprefix(source))
+        for file in (os.path.join(folder, name) for name in names):
+            gfile.copy(file, target + file.removeprefix(source))
 
 
 def write_bytes(path: str, chunks: Iterable[bytes]) -> None:

@@ -102,6 +102,11 @@ GLUE_TASKS = (
 _LABEL_SPELLINGS = {"contradictory": "contradiction"}
 
 
+def reads_pairs(name: str | None) -> bool:
+    """Whether `name` is a task whose examples are pairs of texts."""
+    return any(task.name == name and len(task.test[""].text_columns) > 1 for task in GLUE_TASKS)
+
+
 def glue_task(name: str) -> GlueTask:
     """The task of that name, in any case and with or without its hyphen."""
     for task in GLUE_TASKS:
@@ -159,7 +164,7 @@ def _is_header(fields: list[str], width: int, layout: GlueFile, labels: tuple[st
     if layout.label_column is None:
         return not fields[0].strip().isdigit()
     try:
-        _target(fields[:width][layout.label_column], labels)
+        parse_target(fields[:width][layout.label_column], labels)
     except InputError:
         return True
     return False
@@ -171,10 +176,10 @@ def _parse(fields: list[str], width: int, layout: GlueFile, labels: tuple[str, .
     texts = tuple(fields[column] for column in layout.text_columns)
     if layout.label_column is None:
         return Row(texts, None)
-    return Row(texts, _target(fields[:width][layout.label_column], labels))
+    return Row(texts, parse_target(fields[:width][layout.label_column], labels))
 
 
-def _target(field: str, labels: tuple[str, ...]) -> float:
+def parse_target(field: str, labels: tuple[str, ...]) -> float:
     label = field.strip().lower()
     if labels:
         label = _LABEL_SPELLINGS.get(label, label)

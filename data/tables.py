@@ -62,6 +62,10 @@ class Table:
                 yield line, cells[:width]
 
 
+def starts_json(first_line: str) -> bool:
+    return bool(re.match(r'\s*(\{\s*("|\}|$)|\[\s*(\{|$))', first_line))
+
+
 def open_table(path: str, expected: Collection[str], names: Sequence[str] = ()) -> Table:
     """The header is the early line with the most `expected` names, so a title may precede it.
 
@@ -71,7 +75,7 @@ def open_table(path: str, expected: Collection[str], names: Sequence[str] = ()) 
     head = list(itertools.islice(filled, _LINES_SEARCHED_FOR_HEADER))
     if not head:
         raise InputError(f"{path} is empty.")
-    if re.match(r'\s*(\{\s*("|\}|$)|\[\s*(\{|$))', head[0][1]):
+    if starts_json(head[0][1]):
         return _open_json(path, is_array=head[0][1].lstrip().startswith("["))
     if names:
         fits = {s: sum(len(_split(text, s)) == len(names) for _, text in head) for s in _SEPARATORS}
@@ -163,7 +167,7 @@ def _quoted_rows(path: str, lines: Iterator[tuple[int, str]], separator: str) ->
             numbers.clear()
     except csv.Error as error:
         raise InputError(
-            f"{path}, line {numbers[0]}: a quoted field is not closed where it should be ({error}).\n"
+            f"{path}, line {numbers[0]}: a quoted field does not end as it should ({error}).\n"
             'Put the whole field in quotes, and write each quote inside it twice: "say ""hi"""'
         ) from error
 

@@ -4,6 +4,7 @@ import codecs
 import collections
 import contextlib
 import contextvars
+import io
 import itertools
 import json
 import re
@@ -18,6 +19,10 @@ MAX_LINE_LENGTH = 50_000_000
 MAX_JSON_DEPTH = 100
 
 _GZIP_MAGIC = b"\x1f\x8b"
+# zip (and so .xlsx and .docx), .xls, bzip2, xz and zstd.
+_OTHER_ARCHIVES = re.compile(
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0|BZh[1-9]1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd"
+)
 _MARKED_ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # It starts with UTF-16's mark, so it comes first.
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -47,9 +52,16 @@ def stating_encoding(encoding: str | None) -> Iterator[None]:
 
 
 def _content(path: str) -> Iterator[bytes]:
-    """The file's bytes, unzipped if need be."""
-    chunks = read_chunks(path)
+    return _unzipped(read_chunks(path), path)
+
+
+def _unzipped(chunks: Iterator[bytes], path: str) -> Iterator[bytes]:
     first = next(chunks, b"")
+    if _OTHER_ARCHIVES.match(first):
+        raise InputError(
+            f"{path} is a workbook or an archive. Save it as text or CSV, or unpack it. "
+            "Only gzip is read as it is."
+        )
     if not first.startswith(_GZIP_MAGIC):
         yield from itertools.chain([first], chunks)
         return
@@ -68,9 +80,8 @@ def _content(path: str) -> Iterator[bytes]:
         raise InputError(f"{path} is a gzip file that was cut short.")
 
 
-def _encoding_of(path: str) -> str:
+def _encoding_of(chunks: Iterator[bytes], path: str) -> str:
     """The encoding, told from the file's start and from its first text outside ASCII."""
-    chunks = _content(path)
     head = next(chunks, b"")
     for mark, encoding in _MARKED_ENCODINGS:
         if head.startswith(mark):
@@ -79,7 +90,7 @@ def _encoding_of(path: str) -> str:
         even, odd = head[0:4096:2].count(0), head[1:4096:2].count(0)
         if max(even, odd) > len(head[:4096]) / 8 and min(even, odd) < max(even, odd) / 8:
             return "utf-16-le" if odd > even else "utf-16-be"
-        if even + odd > len(head[:4096]) / 50 or head.startswith(b"PK\x03\x04"):
+        if even + odd > len(head[:4096]) / 50:
             raise InputError(f"{path} is not a text file. Save it as UTF-8 text.")
     sample, lines_before = head, 0
     while sample and sample.isascii():
@@ -105,11 +116,14 @@ def _encoding_of(path: str) -> str:
 
 
 def _decoded(path: str) -> Iterator[str]:
-    encoding = _encoding_of(path)
+    return _decode(_content(path), _encoding_of(_content(path), path), path)
+
+
+def _decode(chunks: Iterator[bytes], encoding: str, path: str) -> Iterator[str]:
     decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
     lines_before = 0
     damaged: collections.Counter[int] = collections.Counter()
-    for chunk in itertools.chain(_content(path), [None]):
+    for chunk in itertools.chain(chunks, [None]):
         try:
             text = decoder.decode(chunk or b"", final=chunk is None)
         except UnicodeDecodeError as error:
@@ -133,10 +147,22 @@ def read_lines(path: str) -> Iterator[str]:
     Unlike `str.splitlines`, this does not break at U+2028, form feeds and the like: they
     occur inside GLUE's rows, and one is an entry of the Chinese vocabulary.
     """
+    return itertools.chain.from_iterable(_line_groups(_decoded(path), path))
+
+
+def read_pipe(pipe: io.BufferedIOBase, name: str) -> Iterator[list[str]]:
+    """The lines in groups, each as soon as it has arrived."""
+    chunks = filter(None, _unzipped(iter(lambda: pipe.read1(1 << 16), b""), name))
+    first = list(itertools.islice(chunks, 1))
+    encoding = _encoding_of(iter(first), name)
+    return _line_groups(_decode(itertools.chain(first, chunks), encoding, name), name)
+
+
+def _line_groups(texts: Iterator[str], path: str) -> Iterator[list[str]]:
     ending = ""
     unfinished: list[str] = []
     num_lines = 0
-    for text in _decoded(path):
+    for text in texts:
         if not ending and "\n" in text:
             ending = "\n"
         elif not ending and _LONE_CARRIAGE_RETURN.search(text[:-1]):
@@ -153,9 +179,9 @@ def read_lines(path: str) -> Iterator[str]:
                 "Is this the right file?"
             )
         # Files joined with `cat` carry a mark at the start of each part.
-        yield from (line.removeprefix(_BYTE_ORDER_MARK).rstrip("\r") for line in whole)
+        yield [line.removeprefix(_BYTE_ORDER_MARK).rstrip("\r") for line in whole]
     if last := "".join(unfinished).removeprefix(_BYTE_ORDER_MARK):
-        yield last.rstrip("\r")
+        yield [last.rstrip("\r")]
 
 
 def parse_json(text: str, path: str, first_line: int = 1) -> Any:

@@ -21,6 +21,8 @@ _SINGLES = ("sentence", "review", "content", "body", "comment", "message", "twee
 _LABELS = ("label", "labels", "gold_label", "class", "category", "target", "sentiment")
 _LAST_RESORT_LABELS = ("intent", "topic", "tags", "score", "rating")
 
+USUAL_TEXT_NAMES = (*_PAIRS, *_SINGLES)
+
 
 def split_list(names: str) -> list[str]:
     return [name.strip() for name in names.split(",") if name.strip()]
@@ -96,7 +98,7 @@ def _text_columns(
 ) -> list[int]:
     known = learned or ColumnNames()
     first = table.find(
-        [typed.text] if typed.text else filter(None, (known.text, *_PAIRS, *_SINGLES))
+        [typed.text] if typed.text else filter(None, (known.text, *USUAL_TEXT_NAMES))
     )
     others = [index for index in range(len(table.columns)) if index not in labels]
     # Where it is the one column beside the labels, its name does not matter. A lone column

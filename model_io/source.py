@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,9 @@ from model_io.model_card import CONFIG_FILE, HEAD_SCOPES, VOCAB_FILE, WEIGHTS_PR
 from modeling.types import Variable
 
 WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
+
+# The last two are a constant and a copy that some Hugging Face files hold.
+_NOT_A_WEIGHT = re.compile(r"/adam_[mv]$|^global_step$|^run_state/|/position_ids$|/decoder/")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,11 +35,25 @@ class Source:
     def has_head(self, head: str) -> bool:
         return f"{HEAD_SCOPES[head]}output_bias" in self.weights.shapes
 
+    @property
+    def head(self) -> str | None:
+        """The kind of output layer that it has. One for a task counts before pre-training's."""
+        kinds = (self.card.head, *reversed(HEAD_SCOPES))
+        return next((kind for kind in kinds if kind and self.has_head(kind)), None)
+
+    @property
+    def has_pooler(self) -> bool:
+        return "bert/pooler/dense/kernel" in self.weights.shapes
+
+    def model_weight_names(self) -> list[str]:
+        """Without the state of the optimizer and of the run."""
+        return [name for name in self.weights.shapes if not _NOT_A_WEIGHT.search(name)]
+
     def card_for(self, head: str) -> ModelCard:
-        """The card, where a classifier that names no labels has its outputs' numbers for them."""
-        if head != "classification" or self.card.labels:
+        """The card, where a head that names no labels has its outputs' numbers for them."""
+        if head not in ("classification", "tagging") or self.card.labels:
             return self.card
-        [size] = self.weights.shapes["output_bias"]
+        [size] = self.weights.shapes[f"{HEAD_SCOPES[head]}output_bias"]
         labels = tuple(map(str, range(size))) if size > 1 else None
         return dataclasses.replace(self.card, labels=labels)
 

@@ -4,12 +4,25 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import keras
+import tensorflow as tf
 from keras import ops
 
 from modeling.blocks import scoped
 from modeling.config import BertConfig
 from modeling.encoder import Encoder
 from modeling.types import Tensor, Variable
+
+
+def padded_rows(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The original's three inputs as the encoder's rows, with one sequence in each."""
+    token_ids = ops.cast(inputs["input_ids"], "int32")
+    zeros = ops.zeros_like(token_ids)
+    return {
+        "token_ids": token_ids,
+        "segment_ids": ops.cast(inputs.get("segment_ids", zeros), "int32"),
+        "position_ids": zeros + tf.range(ops.shape(token_ids)[1]),
+        "sequence_ids": ops.cast(inputs.get("input_mask", zeros + 1), "int32"),
+    }
 
 
 @keras.saving.register_keras_serializable(package="bertkit", name="BertModel")
@@ -34,26 +47,18 @@ class BertModel(keras.Model):
         return self.encoder.embeddings.words
 
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> dict[str, Any]:
-        token_ids = ops.cast(inputs["input_ids"], "int32")
-        length = ops.shape(token_ids)[1]
+        num_rows, length = ops.shape(inputs["input_ids"])
         if isinstance(length, int) and length > self.config.max_position_embeddings:
             raise ValueError(
                 f"input_ids has length {length}, but the model has only "
                 f"{self.config.max_position_embeddings} positions"
             )
-        zeros = ops.zeros_like(token_ids)
-        rows = {
-            "token_ids": token_ids,
-            "segment_ids": ops.cast(inputs.get("segment_ids", zeros), "int32"),
-            "position_ids": zeros + ops.arange(length, dtype="int32"),
-            "sequence_ids": ops.cast(inputs.get("input_mask", zeros + 1), "int32"),
-        }
         key = None
         if training:
             key = keras.random.randint((), 0, 2**31 - 1, seed=self.seed_generator)
         embedded, *layers = (
-            ops.reshape(hidden, (ops.shape(token_ids)[0], length, self.config.hidden_size))
-            for hidden in self.encoder(rows, key=key)
+            ops.reshape(hidden, (num_rows, length, self.config.hidden_size))
+            for hidden in self.encoder(padded_rows(inputs), key=key)
         )
         return {
             "pooled_output": self.encoder.pooler(layers[-1][:, 0]),

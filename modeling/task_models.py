@@ -178,6 +178,11 @@ class Pretrainer(TaskModel):
         sentence_logits = self.next_sentence(self.encoder.pooler(vectors[:, 0]))
         return ops.concatenate([_outcome(sentence_logits, batch["targets"][:, :1]), words], axis=1)
 
+    def word_logits(self, batch: Batch) -> Tensor:
+        """Logits [N, K, V] at every read, to fill in a few masks."""
+        logits = self.masked_lm(self.vectors_read(batch, None), self.encoder.embeddings.words)
+        return _by_example(logits, batch)
+
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         return self(batch, key=key)[..., 0]
 

@@ -47,7 +47,7 @@ class Options:
         values = {name: value for name, value in values.items() if value not in ("", None)}
         for name, value in values.items():
             if name in specs and specs[name].is_path:
-                values[name] = os.path.expanduser(os.fspath(value))
+                values[name] = os.path.expanduser(value)
         options = cls(given=frozenset(values), **values)
         for name, spec in specs.items():
             _check_value(name, getattr(options, name), spec)
@@ -72,6 +72,13 @@ class Options:
         options = dataclasses.replace(self, **{name: stored[name] for name in names})
         options.check()
         return options
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TakesArguments(Options):
+    """For commands that take arguments besides their flags."""
+
+    arguments: tuple[str, ...] = ()
 
 
 def _check_value(name: str, value: Any, spec: Spec) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from data.errors import InputError, log
-from data.examples import Example, encode_texts
+from data.examples import PART_SEPARATOR, Example, encode_texts
 from data.files import check_output_file, write_bytes, write_lines
 from data.text import read_lines
 from data.tokenizer import warn_if_mostly_unknown
@@ -22,7 +22,6 @@ from training.devices import Devices
 from training.inference import Inference
 from training.progress import Progress
 
-_PAIR_SEPARATOR = " ||| "
 # Every token's vectors are held for this many lines at a time.
 _LINES_AT_ONCE = 256
 
@@ -36,7 +35,7 @@ def run(options: FeatureOptions) -> None:
     blueprint.check_length(options.max_seq_length)
     layers = _existing_layers(options, blueprint.config.num_hidden_layers)
     tokenizer = blueprint.tokenizer()
-    texts = (line.strip().rsplit(_PAIR_SEPARATOR, 1) for line in read_lines(options.input_file))
+    texts = (line.strip().rsplit(PART_SEPARATOR, 1) for line in read_lines(options.input_file))
     examples = encode_texts(texts, tokenizer, options.max_seq_length, options.input_file)
     if not examples:
         raise InputError(f"{options.input_file} is empty.")
@@ -100,9 +99,7 @@ def _json_line(number: int, tokens: list[str], vectors: np.ndarray, layers: list
         }
         for token, values in zip(tokens, vectors.astype(float).round(6).tolist(), strict=True)
     ]
-    return json.dumps(
-        {"linex_index": number, "features": features}
-    )  # Spelled as the original does.
+    return json.dumps({"linex_index": number, "features": features})  # The original's spelling.
 
 
 def _npy(shape: tuple[int, int], rows: Iterable[np.ndarray]) -> Iterator[bytes]:

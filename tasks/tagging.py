@@ -60,11 +60,10 @@ def read_task(options: NerOptions, tokenizer: Tokenizer, card: ModelCard) -> Tas
         files = [read(path) for path in find_files(options, "train_file", _USUAL_NAMES)]
         tag_set = _learn_tags(files)
         train = _training_set(files, tag_set, tokenizer, options)
-    elif card.labels:
+    else:
+        assert card.labels is not None
         scheme = card.input_settings.get("tag_scheme", "IOB2")
         tag_set = TagSet(card.labels, scheme if mark_chunks(card.labels) else None)
-    else:
-        raise InputError("the model does not name its tags. Give its config.json an id2label.")
 
     dev, test = [], []
     if options.needs_dev:

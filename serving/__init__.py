@@ -1,0 +1,1 @@
+"""Trained models at work: predictors, exports, and the commands that use them."""

@@ -1,0 +1,40 @@
+"""`bertkit export`: an export is kept only once it has been loaded and compared with its model."""
+
+from data.errors import log
+from data.files import new_folder
+from model_io.hugging_face_writer import write_folder
+from options.tools import ExportOptions, LoadOptions
+from serving import onnx_export, saved_model_export
+from serving.padded_model import ExportCheck
+from serving.trained_model import TrainedModel, open_model
+
+
+def run(options: ExportOptions) -> None:
+    if options.format == "onnx":
+        onnx_export.require_libraries()
+    with new_folder(options.output_dir) as folder:
+        model = open_model(options)
+        check = ExportCheck(model)
+        if options.format == "onnx":
+            difference = onnx_export.export(model, folder, check, bool(options.quantize))
+        elif options.format == "huggingface":
+            difference = _export_for_transformers(model, folder, check)
+        else:
+            takes_text = options.format == "saved_model_text"
+            difference = saved_model_export.export(model, folder, check, takes_text)
+    log.info(
+        "Wrote %s. On sample inputs it differs from the model by at most %.1g.",
+        *(options.output_dir, difference),
+    )
+
+
+def _export_for_transformers(model: TrainedModel, folder: str, check: ExportCheck) -> float:
+    weights = {
+        name: weight.numpy()
+        for name, weight in model.network.named_weights().items()
+        if name in model.source.weights.shapes
+    }
+    write_folder(folder, weights, model.blueprint, model.card, model.max_seq_length)
+    del weights
+    reloaded = open_model(LoadOptions(model=folder))
+    return check.require_same([check.packed_outputs(reloaded, batch) for batch in check.batches])

@@ -1,0 +1,120 @@
+"""A model as other programs want it: a function of padded ids, with named outputs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from data.errors import InputError
+from data.examples import FIRST_TOKEN, Example
+from data.labels import MULTI_LABEL, REGRESSION
+from modeling.bert_model import padded_rows
+from modeling.types import Tensor
+from serving.trained_model import TrainedModel
+from tasks.own_data import stored_label_set
+from training.inference import Inference
+
+INPUT_NAMES = ("input_ids", "input_mask", "segment_ids")
+INPUT_SPECS = [tf.TensorSpec([None, None], tf.int32, name) for name in INPUT_NAMES]
+
+TOLERANCE = 1e-4
+
+Arrays = dict[str, np.ndarray]
+
+
+def padded_outputs(model: TrainedModel, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    rows, network, head = padded_rows(inputs), model.network, model.card.head
+    shape = tf.shape(rows["token_ids"])
+    every_token = tf.reshape(tf.range(shape[0] * shape[1]), shape)
+    if head in (None, "pretraining"):
+        hidden = tf.gather(network.encoder(rows)[-1], every_token)
+        pooled = {"pooled_output": network.encoder.pooler(hidden[:, 0])}
+        return {"sequence_output": hidden, **(pooled if model.source.has_pooler else {})}
+    if head in ("tagging", "question_answering"):
+        logits = network({**rows, "reads": every_token})
+        if head == "tagging":
+            return {"logits": logits}
+        return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
+    logits = network({**rows, "reads": every_token[:, :1]})[:, 0]
+    problem_type = stored_label_set(model.card).problem_type
+    if head == "multiple_choice" or problem_type == REGRESSION:
+        return {"logits": logits}
+    squash = tf.sigmoid if problem_type == MULTI_LABEL else tf.nn.softmax
+    return {"logits": logits, "probabilities": squash(logits)}
+
+
+def settings_of(model: TrainedModel) -> dict[str, Any]:
+    """What a user of an export must know to feed it and to read its outputs."""
+    settings = {
+        "head": model.card.head,
+        "labels": model.card.labels,
+        "do_lower_case": model.tokenizer.do_lower_case,
+        "max_seq_length": model.max_seq_length,
+    }
+    if model.card.head == "classification":
+        settings["problem_type"] = stored_label_set(model.card).problem_type
+    return settings
+
+
+class ExportCheck:
+    """Sample batches of two shapes, and what the packed source model says about them."""
+
+    def __init__(self, model: TrainedModel) -> None:
+        self._model = model
+        self._reads_every_token = model.card.head not in ("classification", "multiple_choice")
+        random = np.random.default_rng(0)
+        longest = min(model.max_seq_length, 40)
+        self.batches = [self._batch(lengths, random) for lengths in ([longest, 5, 3], [4])]
+        self._expected = [self.packed_outputs(model, batch) for batch in self.batches]
+
+    def packed_outputs(self, model: TrainedModel, batch: Arrays) -> list[np.ndarray]:
+        """What is compared for each row, computed as in training and not as in an export."""
+        examples = []
+        for ids, mask, segments in zip(*(batch[name] for name in INPUT_NAMES), strict=True):
+            reads = np.arange(mask.sum()) if self._reads_every_token else FIRST_TOKEN
+            examples.append(Example(ids[mask > 0], segments[mask > 0], reads))
+
+        def hidden(rows: Mapping[str, Tensor]) -> Tensor:
+            return tf.gather(model.network.encoder(rows)[-1], rows["reads"])
+
+        forward = hidden if model.card.head in (None, "pretraining") else model.network
+        return Inference(forward, model.devices)(examples, batch_tokens=1024)
+
+    def rows_of(self, outputs: Mapping[str, Tensor], batch: Arrays) -> list[np.ndarray]:
+        """An export's outputs in the form of `packed_outputs`."""
+        if "start_logits" in outputs:
+            values = np.stack([outputs["start_logits"], outputs["end_logits"]], axis=-1)
+        else:
+            values = np.asarray(outputs["logits" if "logits" in outputs else "sequence_output"])
+        if not self._reads_every_token:
+            return list(values[:, None])
+        return [row[mask > 0] for row, mask in zip(values, batch["input_mask"], strict=True)]
+
+    def difference(self, found: list[list[np.ndarray]]) -> float:
+        """The largest difference from the source, given the rows of each of the `batches`."""
+        ours, theirs = (
+            np.concatenate([row.ravel() for rows in each for row in rows])
+            for each in (self._expected, found)
+        )
+        # A regression's outputs have the user's unit, which may be millions.
+        unit = max(1.0, *map(abs, self._model.card.head_settings.values()), 0.0)
+        return float(np.abs(ours - theirs).max() / unit)
+
+    def require_same(self, found: list[list[np.ndarray]]) -> float:
+        difference = self.difference(found)
+        if not difference <= TOLERANCE:
+            raise InputError(
+                f"the export's outputs differ from the model's by {difference:.2g}, where "
+                f"{TOLERANCE} is allowed, so it was not kept."
+            )
+        return difference
+
+    def _batch(self, lengths: list[int], random: np.random.Generator) -> Arrays:
+        positions, ends = np.arange(max(lengths)), np.array(lengths)[:, None]
+        mask = positions < ends
+        ids = random.integers(len(self._model.tokenizer.vocabulary), size=mask.shape)
+        ids[:, 0] = self._model.tokenizer.vocab["[CLS]"]
+        has_segments = self._model.blueprint.config.type_vocab_size > 1
+        arrays = ids * mask, mask, (positions > ends // 2) * mask * has_segments
+        return {name: a.astype(np.int32) for name, a in zip(INPUT_NAMES, arrays, strict=True)}
