@@ -95,7 +95,8 @@ def load_encoder(model: _Path, *, bert_config_file: _Path | None = None) -> "Ber
     """A Keras model with the stored encoder's weights, to build your own on."""
     from serving.loading import load_bert_model
 
-    return load_bert_model(os.fspath(model), bert_config_file and os.fspath(bert_config_file))
+    config_file = None if bert_config_file is None else os.fspath(bert_config_file)
+    return load_bert_model(os.fspath(model), config_file)
 
 
 def load_tokenizer(model: _Path, *, do_lower_case: bool | None = None) -> "Tokenizer":

@@ -32,7 +32,7 @@ class ConllFile:
 
     def with_column(self, tags: Sequence[Sequence[str]]) -> Iterator[str]:
         """The file's lines, with each word's tag added as a last column."""
-        added = {}
+        added: dict[int, str] = {}
         for sentence, new_tags in zip(self.sentences, tags, strict=True):
             added.update(zip(sentence.line_numbers, new_tags, strict=True))
         is_tabbed = any("\t" in self.lines[number - 1] for number in added)

@@ -107,7 +107,7 @@ class Encoder(Block):
         outputs = [self.embeddings(*ids, key=subkey(key, 0))]
         for number, layer in enumerate(self.stack, start=1):
             forward = functools.partial(
-                layer,
+                layer.__call__,
                 visible=visible,
                 positions=positions if number == len(self.stack) else None,
                 key=subkey(key, number),

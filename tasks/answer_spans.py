@@ -44,7 +44,7 @@ class Ranking:
         # In float32, as the best threshold is printed, so that passing it back gives its score.
         abstains = self.null_odds is not None and np.float32(self.null_odds) > np.float32(threshold)
         is_empty = [not candidate.text for candidate in self.candidates]
-        return is_empty.index(abstains) if abstains in is_empty else 0
+        return is_empty.index(bool(abstains)) if abstains in is_empty else 0
 
 
 def rank_answers(

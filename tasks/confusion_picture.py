@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import font_manager
@@ -26,7 +27,7 @@ def draw_confusion(
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     figure.colorbar(image, shrink=0.7, label="share of the true label's rows")
     names = _drawable(labels)
-    style = {"parse_math": False, "fontsize": min(10, 900 / len(labels))}
+    style: dict[str, Any] = {"parse_math": False, "fontsize": min(10, 900 / len(labels))}
     axes.set_xticks(range(len(labels)), names, rotation=45, ha="right", **style)
     axes.set_yticks(range(len(labels)), names, **style)
     axes.set(xlabel="predicted label", ylabel="true label")

@@ -41,7 +41,7 @@ def fine_tune(options: OptionsT, head: str, read_task: TaskReader[OptionsT]) -> 
     sources = choose_sources(options, head)
     card = ModelCard() if options.do_train else sources[0].card_for(head)
     options = options.inheriting(card.input_settings)
-    blueprints = [_blueprint(options, source) for source in sources or [None]]
+    blueprints = [_blueprint(options, source) for source in sources] or [_blueprint(options, None)]
     tokenizer = blueprints[0].tokenizer()
     check_members(sources, blueprints)
     task = read_task(options, tokenizer, card)

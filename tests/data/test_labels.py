@@ -1,0 +1,68 @@
+import pytest
+
+from data.errors import InputError
+from data.label_inference import infer_label_set
+from data.labelled_rows import LabelledRow, hold_out
+from data.numbers import decimal_mark, parse_number
+
+
+def infer(cells, separator=",", labels=()):
+    places = {cell: f"line {line}" for line, cell in enumerate(cells, 2)}
+    return infer_label_set(places, 1000, separator, None, labels, None)
+
+
+@pytest.mark.parametrize(
+    ("cells", "problem_type", "labels"),
+    [
+        (["spam", "ham ", "ham"], "single_label", ("ham", "spam")),
+        (["10", "2", "2.0"], "single_label", ("2", "10")),
+        (["0.5", "3", "4.25"], "regression", ()),
+        (["a|b", "a", "b"], "multi_label", ("a", "b")),
+        (["['a', 'b']", '["c"]'], "multi_label", ("a", "b", "c")),
+        (["Food, Drink", "Travel"], "single_label", ("Food, Drink", "Travel")),
+    ],
+)
+def test_the_labels_show_the_problem(cells, problem_type, labels):
+    found = infer(cells)
+    assert (found.problem_type, found.labels) == (problem_type, labels)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["Spam", "ham", "spam"], r"(?s)line 4.*only in case.*--labels"),
+        (list(map(str, range(50))), "--problem_type=regression"),
+        (["1,2", "3"], "--problem_type=multi_label"),
+        (["spam"], "at least two labels"),
+    ],
+)
+def test_ambiguous_labels_name_the_flag_that_settles_them(cells, message):
+    with pytest.raises(InputError, match=message):
+        infer(cells)
+
+
+def test_listed_labels_merge_spellings_and_fix_the_order():
+    label_set = infer(["Spam", "ham", "spam"], labels=["spam", "ham"])
+    assert [label_set.index(label) for label in ("Spam", "spam", "HAM")] == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("cell", "mark", "value"),
+    [("1,5", ",", 1.5), ("1.234,5", ",", 1234.5), ("1,234", ".", 1234), ("12%", ".", 0.12)]
+    + [("1,5", ".", None), ("nan", ".", None), ("1e999", ".", None), ("−2", ".", -2)],
+)
+def test_numbers_are_read_as_spreadsheets_write_them(cell, mark, value):
+    assert parse_number(cell, mark) == value
+
+
+def test_a_number_that_could_mean_two_things_is_reported():
+    assert decimal_mark(["1,234", "2"], ",") == (".", "1,234")
+    assert decimal_mark(["1,234", "2,5"], ",") == (",", None)
+
+
+def test_the_held_out_part_keeps_the_shares_and_no_text_is_on_both_sides():
+    rows = [LabelledRow(line, (), line % 200, (), (line % 10 == 0,)) for line in range(400)]
+    train, held_out = hold_out(rows, "single_label", 0.1)
+    assert (len(train), len(held_out)) == (360, 40)
+    assert sum(row.target[0] for row in held_out) == 4
+    assert not {row.digest for row in train} & {row.digest for row in held_out}

@@ -1,0 +1,82 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from data.examples import Example, TextEncoder, fitted_lengths
+from data.layout import Costs, plan_layout
+from data.order import ShuffledExamples
+from data.packing import BatchShape, Extent, fill_batch, pack
+
+LENGTHS = st.lists(st.integers(1, 40), min_size=1, max_size=32)
+
+
+def numbered(lengths):
+    """Examples whose tokens and target are their number, from 1, and that read their end."""
+    return [
+        Example(np.full(length, number), np.zeros(length), np.array([length - 1]), [number])
+        for number, length in enumerate(lengths, 1)
+    ]
+
+
+@given(LENGTHS, st.integers(40, 100))
+def test_each_sequence_is_in_one_row_and_no_later_one_would_have_fitted(lengths, row_length):
+    rows = pack(lengths, row_length)
+    assert sorted(sum(rows, [])) == list(range(len(lengths)))
+    for number, row in enumerate(rows):
+        room = row_length - sum(lengths[index] for index in row)
+        assert room >= 0
+        assert all(lengths[index] > room for later in rows[number + 1 :] for index in later)
+
+
+def test_positions_restart_and_reads_follow_their_example():
+    first, second, third = numbered([2, 3, 4])
+    batch = fill_batch([[first, second], [third]], BatchShape(2, 6, 4, 1, 1))
+    assert batch["position_ids"].tolist() == [[0, 1, 0, 1, 2, 0], [0, 1, 2, 3, 0, 0]]
+    assert batch["sequence_ids"].tolist() == [[1, 1, 3, 3, 3, 0], [1, 1, 1, 1, 0, 0]]
+    assert batch["reads"].ravel().tolist() == [1, 4, 9, 0]
+    assert batch["weights"].ravel().tolist() == [1, 1, 1, 0]
+
+
+@settings(max_examples=30)
+@given(LENGTHS, LENGTHS, st.sampled_from([1, 4, None]))
+def test_a_step_unlike_the_sampled_ones_still_loses_no_example(sampled, lengths, max_shapes):
+    layout = plan_layout([[sampled]], Extent(40, 1, 1), 32, 100, Costs(0.01, 5, 50), max_shapes)
+    assert len(layout.row_counts) <= (max_shapes or 0)
+    seen = []
+    for batch in layout.micro_batches([numbered(lengths)]):
+        is_real = batch["weights"] > 0
+        read = batch["token_ids"].ravel()[batch["reads"][is_real]]
+        assert read.tolist() == batch["targets"][is_real].tolist()
+        seen += read.tolist()
+    assert sorted(seen) == list(range(1, len(lengths) + 1))
+
+
+def test_each_epoch_is_another_order_of_all_the_examples():
+    def taken(seed, positions):
+        return [e.targets[0] for e in ShuffledExamples(numbered([1] * 50), seed).take(positions)]
+
+    first, second = taken(1, range(50)), taken(1, range(50, 100))
+    assert sorted(first) == sorted(second) == list(range(1, 51))
+    assert first != second != taken(2, range(50, 100))
+    assert taken(1, [70]) == second[20:21]
+
+
+@given(st.integers(0, 40), st.integers(0, 40), st.integers(2, 40))
+def test_truncation_equals_dropping_one_token_at_a_time(first, second, room):
+    a, b = first, second
+    while a + b > room:
+        a, b = (a - 1, b) if a > b else (a, b - 1)
+    assert fitted_lengths(first, second, room) == (a, b)
+
+
+def test_a_long_text_keeps_its_head_its_ends_or_everything(tokenizer, caplog):
+    def kept(long_text):
+        encode = TextEncoder(tokenizer, 6, long_text)
+        examples = encode(["1 2 3 4 5 6 7 8"])
+        encode.summarize("the file")
+        return ["".join(tokenizer.convert_ids_to_tokens(e.token_ids[1:-1])) for e in examples]
+
+    assert kept("head") == ["1234"]
+    assert "1 of 1 texts were cut" in caplog.text
+    assert kept("head_tail") == ["1678"]
+    assert kept("windows") == ["1234", "5678"]

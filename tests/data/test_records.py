@@ -1,0 +1,95 @@
+import random
+
+import numpy as np
+import pytest
+
+from data import record_files
+from data.errors import InputError
+from data.masking import Masker
+from data.record_files import RecordIndex
+from data.record_stream import ShuffledRecords
+from data.records import RecordFormat
+from data.shards import write_records
+from tests.support import write
+
+
+def numbered_files(folder, sizes):
+    """Record files whose second tokens count up from 0."""
+    numbers = iter(range(sum(sizes)))
+    files = []
+    for index, size in enumerate(sizes):
+        tokens = ([4, next(numbers), 5] for _ in range(size))
+        records = (RecordFormat(4, 1, True).serialize(ids, 3, [1], [9], False) for ids in tokens)
+        write_records([path := str(folder / f"{index}.tfrecord")], records)
+        files.append(RecordIndex().open(path))
+    return files
+
+
+def test_masks_follow_the_papers_shares(tokenizer):
+    masker, rng, ids = Masker(tokenizer.vocabulary, False), random.Random(0), [4, *[20] * 50, 5]
+    fates = []
+    for _ in range(1000):
+        masked, positions = masker(ids, 10, rng)
+        assert len(set(positions)) == 10 and not {0, 51} & set(positions)
+        assert np.delete(masked, positions).tolist() == np.delete(ids, positions).tolist()
+        fates += [masked[position] for position in positions]
+    assert fates.count(tokenizer.vocab["[MASK]"]) / len(fates) == pytest.approx(0.8, abs=0.02)
+    assert fates.count(20) / len(fates) == pytest.approx(0.1, abs=0.02)
+
+
+def test_whole_word_masking_never_divides_a_word(tokenizer):
+    ids = [4, *tokenizer.encode("cats " * 10), 5]
+    _, positions = Masker(tokenizer.vocabulary, True)(ids, 5, random.Random(0))
+    assert len(positions) == 4
+    assert [position + 1 for position in positions[::2]] == positions[1::2]
+
+
+def test_an_epoch_mixes_all_shards_and_holds_each_record_once(tmp_path):
+    stream = ShuffledRecords(numbered_files(tmp_path, [300, 1, 299]), seed=3)
+    first, second = ([e.token_ids[1] for e in stream.take(range(s, s + 600))] for s in (0, 600))
+    assert sorted(first) == sorted(second) == list(range(600))
+    assert first != second
+    assert 10 < sum(number < 300 for number in first[:50]) < 40
+
+
+def test_a_late_position_reads_one_window_and_replays_nothing(tmp_path):
+    files = numbered_files(tmp_path, [20_000, 20_000])
+    blocks = []
+    stream = ShuffledRecords(files, 3, lambda block: blocks.append(block) or block.examples())
+    assert len(stream.take([900_000 * 256])) == 1
+    assert sum(block.num_records for block in blocks) < 20_000
+
+
+def test_dynamic_masks_differ_by_epoch_and_hide_the_same_text(toys, tokenizer):
+    files = [RecordIndex().open(str(toys / "train.tfrecord"))]
+
+    def texts_and_masks(stream, epoch):
+        restored = {}
+        for example in stream.take(range(epoch * len(stream), (epoch + 1) * len(stream))):
+            real = np.flatnonzero(example.weights[1:]) + 1
+            words = example.token_ids.copy()
+            words[example.reads[real]] = np.asarray(example.targets)[real]
+            restored[words.tobytes()] = tuple(example.reads[real])
+        return restored
+
+    dynamic = ShuffledRecords(files, 1, masker=Masker(tokenizer.vocabulary, False))
+    stored = texts_and_masks(ShuffledRecords(files, 1), 0)
+    first, second = texts_and_masks(dynamic, 0), texts_and_masks(dynamic, 1)
+    assert stored.keys() == first.keys() == second.keys()
+    assert np.mean([first[text] != second[text] for text in stored]) > 0.9
+    assert texts_and_masks(dynamic, 0) == first
+
+
+def test_a_saved_index_spares_the_scan(toys, tmp_path, monkeypatch):
+    index = RecordIndex(str(tmp_path / "index.json"))
+    file = index.open(str(toys / "train.tfrecord"))
+    index.save()
+    monkeypatch.delattr(record_files, "_scan")
+    assert RecordIndex(str(tmp_path / "index.json")).open(file.path) == file
+
+
+@pytest.mark.parametrize("lost", [1, 30])
+def test_a_truncated_file_is_named(toys, tmp_path, lost):
+    path = write(tmp_path / "cut.tfrecord", (toys / "train.tfrecord").read_bytes()[:-lost])
+    with pytest.raises(InputError, match=r"cut\.tfrecord is cut short"):
+        RecordIndex().open(path)

@@ -1,0 +1,48 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data.context_windows import WindowMaker
+from data.errors import InputError
+from data.squad import Question, locate_answers, read_questions
+from tests.support import squad, write
+
+
+@pytest.mark.parametrize("start", [4, 3, -1, 99, None])
+def test_a_wrong_start_is_repaired_if_the_match_is_unique(caplog, start):
+    [(_, span)] = locate_answers([Question("q7", "?", "red fox", ("fox",), start)], "file", False)
+    assert span == (4, 7)
+    assert ("repaired 1 wrong answer_start: q7" in caplog.text) == (start != 4)
+
+
+def test_an_answer_with_no_one_place_is_skipped_and_named(caplog):
+    questions = [Question(id, "?", "fox fox", ("fox",), at) for id, at in (("q1", 1), ("q2", 4))]
+    assert [span for _, span in locate_answers(questions, "file", False)] == [(4, 7)]
+    assert "skipped 1 questions" in caplog.text and "q1" in caplog.text
+
+
+def test_version_2_data_names_its_flag(tmp_path):
+    with pytest.raises(InputError, match="--version_2_with_negative"):
+        read_questions(write(tmp_path / "file", squad(20, impossible_share=0.5)), False)
+
+
+def test_a_missing_field_is_placed(tmp_path):
+    content = json.dumps({"data": [{"paragraphs": [{"context": "a", "qas": [{"id": "1"}]}]}]})
+    with pytest.raises(InputError, match=r'paragraphs\[0\].qas\[0\]: "question"'):
+        read_questions(write(tmp_path / "file", content), False)
+
+
+@given(st.integers(0, 60), st.integers(8, 30), st.integers(1, 40))
+def test_no_piece_of_a_context_is_skipped(tokenizer, num_words, length, stride):
+    windows = WindowMaker(tokenizer, length, stride, 4)("who " * 9, "cat " * num_words)
+    assert all(len(example) <= length for example in windows.examples)
+    assert {piece for held in windows.ranges for piece in held} == set(range(num_words))
+    assert all(piece in windows.ranges[owner] for piece, owner in enumerate(windows.owners()))
+
+
+def test_a_window_without_the_whole_answer_points_at_cls(tokenizer):
+    windows = WindowMaker(tokenizer, 8, 2, 4)("who", "a a a new york a")
+    windows.aim_at((6, 14))
+    assert [example.targets for example in windows.examples] == [(0, 0), (4, 5)]

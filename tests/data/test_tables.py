@@ -1,0 +1,75 @@
+import csv
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data.errors import BadRows, InputError
+from data.spreadsheet import write_csv
+from data.tables import open_table
+from tests.support import write, write_table
+
+CELL = st.text("ab ,;|\t\"'\né中", max_size=8).map(lambda text: f"x{text}x")
+
+
+def cells(path, skip=False, names=()):
+    table = open_table(path, ["text", "label"], names)
+    columns = table.find(["text"]), table.find(["label"])
+    return [tuple(row[c].strip() for c in columns) for _, row in table.rows(BadRows(path, skip))]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text,label\n"one, two",a\nthree,b\n',
+        "text;label\none, two;a\nthree;b",
+        "text\tlabel\r\none, two\ta\r\n\r\n\t\r\nthree\tb\r\n",
+        'Reviews of 2026\n\n Text , LABEL ,,\n"one, two",a,,\n,,,\nthree,b,,\n',
+        "sep=;\nlabel;text\na;one, two\nb;three\n",
+        'text,label\n"one, two",a\ntext,label\nthree,b\n',
+        '{"text": "one, two", "label": "a"}\n\n{"label": "b", "text": "three", "id": 2}\n',
+        json.dumps([{"text": "one, two", "label": "a"}, {"text": "three", "label": "b"}], indent=2),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
+    assert cells(write(tmp_path / "table", content)) == [("one, two", "a"), ("three", "b")]
+
+
+@given(st.lists(st.tuples(CELL, CELL), min_size=1, max_size=5), st.sampled_from(",;\t"))
+def test_whatever_a_spreadsheet_writes_comes_back(rows, separator):
+    with tempfile.TemporaryDirectory() as folder:
+        path = write_table(Path(folder) / "table", [("text", "label"), *rows], delimiter=separator)
+        assert cells(path) == rows
+
+
+def test_a_quote_that_never_closes_is_text_in_a_tsv(tmp_path):
+    path = write(tmp_path / "table", 'text\tlabel\n"one\ta\ntwo"\tb\n')
+    assert cells(path) == [('"one', "a"), ('two"', "b")]
+
+
+def test_a_quote_that_never_closes_is_an_error_in_a_csv(tmp_path):
+    with pytest.raises(InputError, match="line 3"):
+        cells(write(tmp_path / "table", 'text,label\none,a\n"two,b\nthree,c\n'))
+
+
+@pytest.mark.parametrize("row", ["two", "two,b,c"])
+def test_a_row_of_another_width_is_named_or_skipped_and_counted(tmp_path, caplog, row):
+    path = write(tmp_path / "table", f"text,label\none,a\n{row}\n")
+    with pytest.raises(InputError, match=r"(?s)line 3.*--skip_bad_rows"):
+        cells(path)
+    assert cells(path, skip=True) == [("one", "a")]
+    assert "skipped 1 bad rows" in caplog.text
+
+
+def test_a_file_without_a_header_takes_names(tmp_path):
+    assert cells(write(tmp_path / "table", "a\tone\n"), names=["label", "text"]) == [("one", "a")]
+
+
+def test_no_text_becomes_a_formula(tmp_path):
+    write_csv(str(tmp_path / "out.csv"), [["=1+1", "+a", "-a", " @a", "\tb", "-2.5", "é=b"]])
+    assert (tmp_path / "out.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+    with open(tmp_path / "out.csv", encoding="utf-8-sig") as file:
+        assert next(csv.reader(file)) == ["'=1+1", "'+a", "'-a", "' @a", "'\tb", "-2.5", "é=b"]

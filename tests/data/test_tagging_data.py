@@ -1,0 +1,64 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data.chunks import find_chunks, retag, scheme_of
+from data.conll import read_conll
+from data.errors import InputError
+from data.word_windows import encode_words, word_windows
+from tests.support import write
+
+SCHEMES = {
+    "IOB1": "I-A I-A B-A O I-B",
+    "IOB2": "B-A I-A B-A O B-B",
+    "BIOES": "B-A E-A S-A O S-B",
+    "BILOU": "B-A L-A U-A O U-B",
+}
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_every_scheme_marks_the_same_chunks(scheme):
+    tags = SCHEMES[scheme].split()
+    assert find_chunks(tags) == [(0, 2, "A"), (2, 3, "A"), (4, 5, "B")]
+    assert scheme_of([tags]) == scheme
+    assert retag(SCHEMES["IOB2"].split(), scheme) == tags
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a O\n# B-X\n\nb O\n",
+        "-DOCSTART- -X- O O\n\na NN x O\n#  NN x  B-X \n \n\nb NN x O",
+        "\ufeffa\tO\r\n#\tB-X\r\n\t\r\nb\tO\r\n",
+        "# sent_id = 1\na\tO\n#\tB-X\n\n# text = b\nb\tO\n",
+    ],
+)
+def test_conll_files_are_read_as_people_have_them(tmp_path, content):
+    sentences = read_conll(write(tmp_path / "file", content)).sentences
+    assert [(s.words, s.tags) for s in sentences] == [(["a", "#"], ["O", "B-X"]), (["b"], ["O"])]
+
+
+def test_a_line_without_its_tag_is_named(tmp_path):
+    with pytest.raises(InputError, match="line 2"):
+        read_conll(write(tmp_path / "file", "a O\nb\nc O\n"))
+
+
+def test_an_invisible_word_is_still_read(tokenizer):
+    [example] = word_windows([encode_words(["a", "\u200b", "b"], tokenizer)], tokenizer, 16)
+    assert example.reads.tolist() == [1, 2, 3]
+
+
+@given(st.lists(st.lists(st.integers(1, 12), min_size=1), max_size=4), st.integers(5, 20))
+def test_every_word_is_read_once_at_its_first_piece(tokenizer, piece_counts, length):
+    numbers = iter(range(1000, 10_000))
+    sentences = [[[next(numbers)] + [0] * (n - 1) for n in counts] for counts in piece_counts]
+    examples = word_windows(sentences, tokenizer, length)
+    assert all(len(example) <= length for example in examples)
+    read = [token for example in examples for token in example.token_ids[example.reads]]
+    assert read == [word[0] for sentence in sentences for word in sentence]
+
+
+def test_a_document_surrounds_the_sentence_that_is_read(tokenizer):
+    examples = word_windows([[[11], [12]], [[13]], [[14], [15]]], tokenizer, 5)
+    assert examples[1].token_ids[1:-1].tolist() == [12, 13, 14]
+    assert examples[1].reads.tolist() == [2]

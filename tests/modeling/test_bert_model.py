@@ -1,0 +1,115 @@
+import dataclasses
+import math
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import special
+
+from bertkit import BertConfig, BertModel, create_optimizer
+from modeling import lean_ops
+from modeling.dropout import dropout, subkey
+from tests.support import CONFIG
+
+TOY = BertConfig.from_dict(CONFIG)
+INPUTS = {
+    "input_ids": np.array([[4, 9, 12, 5, 30, 5], [4, 17, 5, 0, 0, 0]]),
+    "input_mask": np.array([[1, 1, 1, 1, 1, 1], [1, 1, 1, 0, 0, 0]]),
+    "segment_ids": np.array([[0, 0, 0, 0, 1, 1], [0, 0, 0, 0, 0, 0]]),
+}
+
+
+def by_the_formulas(weights, ids, segments, gelu_form):
+    """One unpadded sequence, in NumPy and float64."""
+
+    def dense(x, name):
+        return x @ weights[f"{name}/kernel"] + weights[f"{name}/bias"]
+
+    def norm(x, scope):
+        standard = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-12)
+        return standard * weights[f"{scope}/LayerNorm/gamma"] + weights[f"{scope}/LayerNorm/beta"]
+
+    def gelu(x):
+        tanh_form = x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+        return tanh_form if gelu_form == "tanh" else x * special.ndtr(x)
+
+    tables = {"word": ids, "token_type": segments, "position": range(len(ids))}
+    x = sum(weights[f"bert/embeddings/{name}_embeddings"][rows] for name, rows in tables.items())
+    x = norm(x, "bert/embeddings")
+    for layer in ("bert/encoder/layer_0", "bert/encoder/layer_1"):
+        parts = (dense(x, f"{layer}/attention/self/{name}") for name in ("query", "key", "value"))
+        heads = zip(*(np.split(part, 2, axis=1) for part in parts), strict=True)
+        context = np.hstack([special.softmax(q @ k.T / 4, axis=1) @ v for q, k, v in heads])
+        x = norm(x + dense(context, f"{layer}/attention/output/dense"), f"{layer}/attention/output")
+        inner = gelu(dense(x, f"{layer}/intermediate/dense"))
+        x = norm(x + dense(inner, f"{layer}/output/dense"), f"{layer}/output")
+    return x, np.tanh(dense(x[0], "bert/pooler/dense"))
+
+
+@pytest.mark.parametrize("gelu_form", ["tanh", "erf"])
+def test_outputs_follow_the_formulas_and_ignore_padding(gelu_form):
+    model = BertModel(dataclasses.replace(TOY, gelu_form=gelu_form))
+    random = np.random.default_rng(0)
+    for weight in model.weights:
+        weight.assign(random.normal(0, 0.4, weight.shape))
+    weights = {name: w.numpy().astype(float) for name, w in model.named_weights().items()}
+    outputs = model(INPUTS)
+    for row, length in enumerate([6, 3]):
+        ids, segments = INPUTS["input_ids"][row, :length], INPUTS["segment_ids"][row, :length]
+        sequence, pooled = by_the_formulas(weights, ids, segments, gelu_form)
+        np.testing.assert_allclose(outputs["sequence_output"][row, :length], sequence, atol=2e-5)
+        np.testing.assert_allclose(outputs["pooled_output"][row], pooled, atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("size", "count"),
+    [("base", 109_482_240), pytest.param("large", 335_141_888, marks=pytest.mark.slow)],
+)
+def test_the_named_sizes_have_the_released_parameter_counts(size, count):
+    weights = BertModel(BertConfig.named(size)).named_weights()
+    assert all(name.startswith("bert/") for name in weights)
+    assert sum(math.prod(weight.shape) for weight in weights.values()) == count
+
+
+def test_it_trains_with_fit_and_survives_saving(tmp_path):
+    keras.utils.set_random_seed(0)
+    inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in INPUTS}
+    encoder = BertModel(dataclasses.replace(TOY, hidden_dropout_prob=0.1))
+    model = keras.Model(inputs, keras.layers.Dense(2)(encoder(inputs)["pooled_output"]))
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(create_optimizer(3e-3, 20, 2), loss)
+    history = model.fit(INPUTS, np.array([0, 1]), epochs=20, verbose=0).history["loss"]
+    assert history[-1] < history[0] / 4
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_array_equal(loaded(INPUTS), model(INPUTS))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lean_ops.tanh_gelu, lean_ops.erf_gelu, lambda x: lean_ops.standardize(x, 1e-12)],
+    ids=["tanh_gelu", "erf_gelu", "standardize"],
+)
+def test_written_derivatives_equal_numerical_ones(function):
+    values = tf.constant([[-3.0, -0.7, 0.0, 0.4, 2.5]])
+    [exact], [numerical] = tf.test.compute_gradient(function, [values], delta=1e-2)
+    np.testing.assert_allclose(exact, numerical, atol=2e-4)
+
+
+def test_dropout_keeps_the_mean_and_depends_on_its_key_alone():
+    first, again, other = (dropout(tf.ones((500, 400)), 0.1, subkey(7, i)) for i in (0, 0, 1))
+    dropped, others = first.numpy() == 0, other.numpy() == 0
+    np.testing.assert_array_equal(first, again)
+    assert np.mean(first) == pytest.approx(1, abs=0.003)
+    assert dropped.mean() == pytest.approx(0.1, abs=0.003)
+    for neighbour in (others, np.roll(dropped, 1, axis=0), np.roll(dropped, 1, axis=1)):
+        assert (dropped & neighbour).mean() == pytest.approx(0.01, abs=0.001)
+
+
+def test_a_config_has_the_defaults_of_the_original_and_keeps_unknown_keys():
+    config = BertConfig.from_dict({"vocab_size": 10, "directionality": "bidi"})
+    assert (config.type_vocab_size, config.gelu_form) == (16, "tanh")
+    assert config.to_dict()["directionality"] == "bidi"
+    with pytest.raises(ValueError, match="not a multiple"):
+        BertConfig(10, hidden_size=10, num_attention_heads=3)

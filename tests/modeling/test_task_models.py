@@ -1,0 +1,69 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from bertkit import BertConfig
+from data.examples import FIRST_TOKEN, Example
+from data.packing import BatchShape, Extent, fill_batch, pack
+from modeling.task_models import Classifier, MultipleChooser, Pretrainer, SpanFinder, Tagger
+from tests.support import CONFIG
+
+TOY = BertConfig.from_dict(CONFIG)
+
+# For each model, how to make it, and the reads and targets of an example of n tokens.
+TASKS = {
+    "classifier": (lambda: Classifier(TOY, 3), lambda n: (FIRST_TOKEN, [n % 3])),
+    "regression": (lambda: Classifier(TOY, 1), lambda n: (FIRST_TOKEN, [n / 3])),
+    "tagger": (lambda: Tagger(TOY, 3), lambda n: (np.arange(1, n), np.arange(1, n) % 3)),
+    "spans": (lambda: SpanFinder(TOY, 2), lambda n: (np.arange(n), [1, n - 1])),
+    "choice": (lambda: MultipleChooser(TOY, 1), lambda n: (np.array([0, 2]), [n % 2])),
+    "pretrainer": (lambda: Pretrainer(TOY), lambda n: (np.array([0, 2, 3]), [n % 2, n, 2 * n])),
+}
+
+
+def examples_for(task):
+    random = np.random.default_rng(0)
+    return [
+        Example(
+            random.integers(100, size=n),
+            np.arange(n) > n // 2,
+            *TASKS[task][1](n),
+            lengths=[2, n - 2] if task == "choice" else None,
+        )
+        for n in (4, 9, 5, 16, 7, 6)
+    ]
+
+
+def loss_and_gradients(model, examples, rows, row_length, key=None):
+    extent = Extent.of(examples)
+    shape = BatchShape(len(rows), row_length, len(examples), extent.reads, extent.targets)
+    arrays = fill_batch([[examples[index] for index in row] for row in rows], shape)
+    batch = {name: tf.constant(array) for name, array in arrays.items()}
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(model.losses(batch, key) * batch["weights"])
+    gradients = tape.gradient(loss, list(model.learned_weights().values()))
+    return np.concatenate([np.ravel(tf.convert_to_tensor(each)) for each in [loss, *gradients]])
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_packed_and_padded_batches_give_the_same_loss_and_gradient(task):
+    model, examples = TASKS[task][0](), examples_for(task)
+    rows = pack(map(len, examples), 24)
+    assert len(rows) == 2
+    padded = loss_and_gradients(model, examples, [[index] for index in range(6)], 32)
+    packed = loss_and_gradients(model, examples, rows, 24)
+    np.testing.assert_allclose(packed, padded, atol=1e-5 * np.abs(padded).max())
+
+
+def test_recomputing_activations_gives_the_same_gradient_under_dropout():
+    config = dataclasses.replace(TOY, hidden_dropout_prob=0.2, attention_probs_dropout_prob=0.2)
+    model, examples = Classifier(config, 3), examples_for("classifier")
+    arguments = model, examples, pack(map(len, examples), 24), 24
+    without_dropout = loss_and_gradients(*arguments)
+    stored = loss_and_gradients(*arguments, key=tf.constant(5, tf.uint32))
+    model.encoder.recompute_activations = True
+    recomputed = loss_and_gradients(*arguments, key=tf.constant(5, tf.uint32))
+    np.testing.assert_allclose(recomputed, stored, atol=1e-6)
+    assert np.abs(stored - without_dropout).max() > 1e-2

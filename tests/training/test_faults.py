@@ -1,0 +1,158 @@
+"""Runs that are really killed, and disks and files that really fail."""
+
+import shutil
+import signal
+import time
+
+import pytest
+
+import bertkit
+from tests.support import (
+    finish,
+    largest_difference,
+    read_weights,
+    refusal,
+    snapshot,
+    start,
+    write_config,
+)
+from tests.workers import worker_environments
+from training.run_folder import RunFolder
+
+# The process kills itself between moving a checkpoint's data and its index into place.
+KILL_IN_A_SAVE = """
+import os, signal
+rename = tf.io.gfile.rename
+def deadly(source, target, **options):
+    if target.endswith("model.ckpt-20.index"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    rename(source, target, **options)
+tf.io.gfile.rename = deadly
+"""
+# Steps slow enough for a signal to arrive before the run ends, on any machine.
+SLOW_STEPS = """
+import time
+from training.meter import Meter
+add = Meter.add
+Meter.add = lambda *arguments: (time.sleep(0.2), add(*arguments))
+"""
+
+
+@pytest.fixture(scope="module")
+def runs(pretraining_flags, task_flags, tmp_path_factory):
+    """For a script, its flags with dropout on, and the weights of an unbroken run."""
+    root = tmp_path_factory.mktemp("unbroken")
+    dropout = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
+    shared = {"bert_config_file": write_config(root / "config.json", **dropout)}
+    shared["save_checkpoints_steps"] = 10
+    flags = {
+        "run_pretraining": pretraining_flags | {"num_train_steps": 60, "dynamic_masking": True},
+        "run_classifier": task_flags["run_classifier"] | {"xla": "on"},
+    }
+
+    def of(script):
+        if not (root / script).exists():
+            bertkit.run(script, **flags[script] | shared, output_dir=root / script)
+        return flags[script] | shared, root / script
+
+    return of
+
+
+def wait_for(path, process):
+    while not path.exists():
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.02)
+
+
+def assert_resumes_bit_for_bit(script, flags, folder, unbroken, caplog):
+    bertkit.run(script, **flags, output_dir=folder)
+    assert "Resuming from" in caplog.text
+    assert largest_difference(read_weights(folder), read_weights(unbroken)) == 0
+    assert not list(folder.glob(".*partial*"))
+
+
+@pytest.mark.parametrize(
+    "script", ["run_pretraining", pytest.param("run_classifier", marks=pytest.mark.slow)]
+)
+def test_a_kill_in_the_middle_of_a_save_loses_nothing(runs, tmp_path, caplog, script):
+    flags, unbroken = runs(script)
+    finish(start(script, prelude=KILL_IN_A_SAVE, **flags, output_dir=tmp_path), -signal.SIGKILL)
+    assert RunFolder(str(tmp_path)).saved_steps() == [10]
+    assert_resumes_bit_for_bit(script, flags, tmp_path, unbroken, caplog)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_a_signal_leaves_a_run_that_resumes(runs, tmp_path, caplog, number):
+    flags, unbroken = runs("run_pretraining")
+    process = start("run_pretraining", prelude=SLOW_STEPS, **flags, output_dir=tmp_path)
+    wait_for(tmp_path / "model.ckpt-10.index", process)
+    process.send_signal(number)
+    if number == signal.SIGKILL:
+        finish(process, -number)
+    else:
+        assert f"Stopped by {number.name}, after saving" in finish(process, 128 + number)
+        assert 10 < RunFolder(str(tmp_path)).saved_steps()[-1] < 60
+    assert_resumes_bit_for_bit("run_pretraining", flags, tmp_path, unbroken, caplog)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("victim", "number"), [(0, signal.SIGKILL), (1, signal.SIGKILL), (1, signal.SIGTERM)]
+)
+def test_when_a_worker_goes_the_other_stops_and_a_restart_resumes(
+    pretraining_flags, tmp_path, victim, number
+):
+    flags = pretraining_flags | {"num_train_steps": 60, "save_checkpoints_steps": 10}
+
+    def cluster(prelude=""):
+        return [
+            start("run_pretraining", env, prelude, **flags, output_dir=tmp_path)
+            for env in worker_environments()
+        ]
+
+    workers = cluster(SLOW_STEPS)
+    wait_for(tmp_path / "model.ckpt-10.index", workers[0])
+    workers[victim].send_signal(number)
+    if number == signal.SIGKILL:
+        finish(workers[victim], -number)
+        assert "lost contact with another worker" in finish(workers[1 - victim], 1)
+    else:
+        assert all("after saving" in finish(worker, 128 + number) for worker in workers)
+    assert all("Resuming from" in finish(worker) for worker in cluster())
+    assert read_weights(tmp_path)["global_step"] == 60
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_named_and_good_checkpoints_stay(pretraining_flags, pretrained, tmp_path):
+    run = shutil.copytree(pretrained, tmp_path / "run")
+    limit = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))"
+    flags = pretraining_flags | {"num_train_steps": 8, "output_dir": run}
+    output = finish(start("run_pretraining", prelude=limit, **flags), 1)
+    assert "cannot write the checkpoint" in output and "File too large" in output
+    assert not list(run.glob("*ckpt-8*"))
+    assert largest_difference(*(read_weights(f, "model.ckpt-6") for f in (run, pretrained))) == 0
+
+
+@pytest.mark.parametrize("suffix", ["index", "data-00000-of-00001"])
+def test_a_damaged_newest_checkpoint_is_named_and_passed_over(runs, tmp_path, caplog, suffix):
+    flags, unbroken = runs("run_pretraining")
+    bertkit.run("run_pretraining", **flags, stop_at_step=20, output_dir=tmp_path)
+    damaged = tmp_path / f"model.ckpt-20.{suffix}"
+    damaged.write_bytes(damaged.read_bytes()[:-999])
+    assert_resumes_bit_for_bit("run_pretraining", flags, tmp_path, unbroken, caplog)
+    assert "model.ckpt-20 is damaged" in caplog.text
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(pretraining_flags, pretrained, tmp_path):
+    run = shutil.copytree(pretrained, tmp_path / "run")
+    flags = pretraining_flags | {"num_train_steps": 50, "learning_rate": 1e30}
+    assert "not finite at step" in refusal("run_pretraining", **flags, output_dir=run)
+    assert RunFolder(str(run)).saved_steps() == [6]
+
+
+def test_a_folder_in_use_is_refused(pretraining_flags, tmp_path):
+    with RunFolder(str(tmp_path)).claimed(is_chief=True):
+        message = refusal("run_pretraining", **pretraining_flags, output_dir=tmp_path)
+    assert "in use by another run" in message
+    assert not snapshot(tmp_path)

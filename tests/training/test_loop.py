@@ -1,0 +1,158 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import bertkit
+from model_io import checkpoints
+from tests import support
+from tests.support import largest_difference, read_weights, refusal, snapshot, write_table
+
+
+def logged(folder, name):
+    entries = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return {entry["step"]: entry[name] for entry in entries if name in entry}
+
+
+def test_a_run_leaves_the_originals_layout_and_its_figures(pretrained):
+    names = {path.name for path in pretrained.iterdir()}
+    assert {"bert_config.json", "vocab.txt", "bertkit.json", "bert_model.ckpt.index"} <= names
+    assert any(name.startswith("events.out.tfevents") for name in names)
+    assert tf.train.latest_checkpoint(str(pretrained)) == str(pretrained / "model.ckpt-6")
+    assert "bert/pooler/dense/kernel/adam_v" in read_weights(pretrained, "model.ckpt-6")
+    assert not any("adam" in name for name in read_weights(pretrained))
+    assert logged(pretrained, "tokens_per_second")[6] > 0
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [{"gradient_accumulation_steps": 3}, {"xla": "on"}, {"xla": "on", "recompute_activations": 1}],
+    ids=["accumulation", "xla", "recomputation"],
+)
+def test_the_arithmetic_stays_the_same(pretraining_flags, pretrained, tmp_path, flags):
+    bertkit.run("run_pretraining", **pretraining_flags, **flags, output_dir=tmp_path)
+    assert largest_difference(read_weights(tmp_path), read_weights(pretrained)) < 1e-5
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_mixed_precision_follows_float32(pretraining_flags, pretrained, tmp_path, precision):
+    bertkit.run("run_pretraining", **pretraining_flags, precision=precision, output_dir=tmp_path)
+    for name in ("loss", "gradient_norm"):
+        assert logged(tmp_path, name)[6] == pytest.approx(logged(pretrained, name)[6], rel=0.05)
+    assert read_weights(tmp_path)["bert/pooler/dense/kernel"].dtype == np.float32
+
+
+def test_another_seed_gives_other_weights(pretraining_flags, pretrained, tmp_path):
+    bertkit.run("run_pretraining", **pretraining_flags, random_seed=1, output_dir=tmp_path)
+    assert largest_difference(read_weights(tmp_path), read_weights(pretrained)) > 0.1
+
+
+def test_a_run_that_the_original_left_continues_with_its_adam_state(
+    pretraining_flags, pretrained, tmp_path
+):
+    bertkit.run("run_pretraining", **pretraining_flags, stop_at_step=3, output_dir=tmp_path / "a")
+    ours = read_weights(tmp_path / "a", "model.ckpt-3")
+    (tmp_path / "b").mkdir()
+    theirs = {name: value for name, value in ours.items() if not name.startswith("run_state")}
+    checkpoints.save(str(tmp_path / "b/model.ckpt-3"), theirs)
+    bertkit.run("run_pretraining", **pretraining_flags, output_dir=tmp_path / "b")
+    assert largest_difference(read_weights(tmp_path / "b"), read_weights(pretrained)) == 0
+
+
+def test_a_second_phase_of_longer_records_continues_the_schedule(
+    toys, pretraining_flags, tmp_path, caplog
+):
+    longer, run = tmp_path / "longer.tfrecord", tmp_path / "run"
+    files = {"input_file": toys / "corpus.txt", "vocab_file": toys / "vocab.txt"}
+    bertkit.run("create_pretraining_data", **files, output_file=longer, max_seq_length=64)
+    flags = pretraining_flags | {"num_train_steps": 20, "output_dir": run}
+    bertkit.run("run_pretraining", **flags, stop_at_step=10)
+    bertkit.run("run_pretraining", **flags | {"input_file": longer})
+    assert "max_seq_length was 32 and is now 64" in caplog.text
+    assert logged(run, "learning_rate") == pytest.approx({10: 5.5e-4, 20: 0.5e-4}, rel=1e-4)
+
+
+def test_the_best_weights_are_kept_and_a_run_that_stalls_stops(task_flags, tmp_path):
+    # The dev labels are the opposite of the training labels, so learning only does harm.
+    flipped = [
+        (text, {"positive": "negative"}.get(x, "positive")) for text, x in support.reviews(40)
+    ]
+    flags = task_flags["run_classifier"] | {
+        "eval_file": write_table(tmp_path / "dev.csv", [("text", "label"), *flipped]),
+        "eval_every_steps": 4,
+    }
+    run = tmp_path / "run"
+    scores = bertkit.run(
+        "run_classifier", **flags, keep_best=True, early_stopping_patience=3, output_dir=run
+    )
+    history = logged(run, "eval_macro_f1")
+    best = max(history, key=history.get)
+    assert (scores["global_step"], max(history)) == (best, best + 12)
+    assert scores["eval_macro_f1"] == pytest.approx(history[best])
+    assert history[best] > history[best + 12]
+
+
+def test_a_finished_run_trains_no_further(task_flags, trained, tmp_path, caplog):
+    run = shutil.copytree(trained("run_classifier"), tmp_path / "run")
+    bertkit.run("run_classifier", **task_flags["run_classifier"], output_dir=run)
+    assert "nothing to train" in caplog.text
+    assert largest_difference(read_weights(run), read_weights(trained("run_classifier"))) == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "difference"),
+    [
+        ({"labels": "negative,positive,neutral"}, "its labels are (negative, positive)"),
+        ({"train_file": "dev.csv"}, "other training data"),
+        ({"init_checkpoint": "run_ner"}, "it started from"),
+        ({"learning_rate": 1e-5}, "learning_rate was 0.003"),
+        ({"num_train_epochs": 1}, "a longer run"),
+    ],
+)
+def test_another_run_in_a_used_folder_is_refused_and_changes_nothing(
+    task_flags, trained, toys, change, difference
+):
+    trained("run_ner")
+    paths = {k: toys / v for k, v in change.items() if k in ("train_file", "init_checkpoint")}
+    before = snapshot(run := trained("run_classifier"))
+    flags = task_flags["run_classifier"] | change | paths
+    assert difference in refusal("run_classifier", **flags, output_dir=run)
+    assert snapshot(run) == before
+
+
+def test_without_training_the_folders_model_is_used_as_in_the_original(
+    task_flags, trained, tmp_path, caplog
+):
+    run = shutil.copytree(trained("run_classifier"), tmp_path / "run")
+    flags = task_flags["run_classifier"] | {"do_train": False}
+    assert bertkit.run("run_classifier", **flags, output_dir=run)["eval_accuracy"] > 0.9
+    assert "Using the model in --output_dir" in caplog.text
+    assert "no trained classification head" in refusal(
+        "run_classifier", **flags, output_dir=tmp_path / "new"
+    )
+
+
+def test_every_file_goes_through_gfile(toys, pretraining_flags):
+    """ram:// is TensorFlow's file system in memory. Python's own functions cannot see it."""
+    for name in ("corpus.txt", "vocab.txt", "config.json", "dev.csv"):
+        tf.io.gfile.GFile(f"ram://toys/{name}", "wb").write((toys / name).read_bytes())
+    vocabulary, records = {"vocab_file": "ram://toys/vocab.txt"}, "ram://toys/train.tfrecord"
+    bertkit.run(
+        "create_pretraining_data",
+        **vocabulary,
+        input_file="ram://toys/corpus.txt",
+        output_file=records,
+        dupe_factor=1,
+    )
+    files = vocabulary | {"input_file": records, "bert_config_file": "ram://toys/config.json"}
+    bertkit.run("run_pretraining", **pretraining_flags | files, output_dir="ram://first")
+    bertkit.run(
+        "run_classifier",
+        do_train=True,
+        train_file="ram://toys/dev.csv",
+        init_checkpoint="ram://first",
+        output_dir="ram://second",
+    )
+    assert "eval_accuracy" in tf.io.gfile.GFile("ram://second/eval_results.txt").read()

@@ -1,0 +1,38 @@
+import keras
+import numpy as np
+import pytest
+
+from training.optimizer import OPTIMIZERS, WarmupThenDecay
+
+
+def by_the_formula(name, weight, gradients, rate):
+    mean = square = 0
+    for count, gradient in enumerate(gradients, start=1):
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        if name == "bert_adam":
+            update = mean / (np.sqrt(square) + 1e-6)
+        else:
+            update = mean / (1 - 0.9**count) / (np.sqrt(square / (1 - 0.999**count)) + 1e-6)
+        if weight.ndim > 1:
+            update = update + 0.01 * weight
+            if name == "lamb":
+                update *= np.linalg.norm(weight) / np.linalg.norm(update)
+        weight = weight - rate * update
+    return weight
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("shape", [(3, 4), (4,)], ids=["matrix", "bias"])
+def test_updates_follow_the_papers_formula(name, shape):
+    start, *gradients = np.random.default_rng(0).normal(size=(5, *shape))
+    weight, optimizer = keras.Variable(start, dtype="float32"), OPTIMIZERS[name](0.1)
+    for gradient in gradients:
+        optimizer.apply([keras.ops.array(gradient, "float32")], [weight])
+    np.testing.assert_allclose(weight, by_the_formula(name, start, gradients, 0.1), atol=2e-5)
+
+
+def test_the_rate_rises_then_falls_on_a_line_from_step_zero():
+    rates = [float(WarmupThenDecay(1.0, 10, 4)(step)) for step in range(12)]
+    assert rates == pytest.approx(
+        [0.25, 0.5, 0.75, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0, 0], abs=1e-6
+    )
