@@ -157,9 +157,12 @@ def _quoted_rows(path: str, lines: Iterator[tuple[int, str]], separator: str) ->
     numbers: list[int] = []
 
     def texts() -> Iterator[str]:
+        quotes = 0
         for number, text in lines:
+            quotes = text.count('"') + (quotes if numbers else 0)
             numbers.append(number)
-            yield text.rstrip(" ").replace("\r", " ") + "\n"
+            # Spaces after a row's last quote are stray, unless the field goes on in the next line.
+            yield (text if quotes % 2 else text.rstrip(" ")).replace("\r", " ") + "\n"
 
     try:
         for cells in csv.reader(texts(), delimiter=separator, skipinitialspace=True, strict=True):

@@ -18,7 +18,10 @@ CELL = st.text("ab ,;|\t\"'\né中", max_size=8).map(lambda text: f"x{text}x")
 def cells(path, skip=False, names=()):
     table = open_table(path, ["text", "label"], names)
     columns = table.find(["text"]), table.find(["label"])
-    return [tuple(row[c].strip() for c in columns) for _, row in table.rows(BadRows(path, skip))]
+    bad_rows = BadRows(path, skip)
+    rows = [tuple(row[column].strip() for column in columns) for _, row in table.rows(bad_rows)]
+    bad_rows.summarize()
+    return rows
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,64 @@
+import json
+import textwrap
+
+import pytest
+
+import bertkit
+from tests.support import refusal, write
+
+FIRST = ["Dr. Lee measured 3.5 litres of rain in the old garden.", "It had rained all week & more."]
+SECOND = ["这家酒店很干净。", "服务也很好！"]
+TEXTS = [" ".join(FIRST), "", "".join(SECOND), " ".join(FIRST)]
+EXPECTED = "\n".join([*FIRST, "", *SECOND, "", ""])
+
+
+def prepared(tmp_path, source, **flags):
+    bertkit.run("prepare-corpus", input_file=source, output_file=tmp_path / "corpus.out", **flags)
+    return (tmp_path / "corpus.out").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("lines.txt", "\n".join(filter(None, TEXTS))),
+        ("paragraphs.txt", "\r\n\r\n".join(TEXTS).encode("utf-16")),
+        ("rows.csv", "\n".join(["id,Body", *(f'1,"{text}"' for text in TEXTS)])),
+        ("rows.jsonl", "\n".join(json.dumps({"text": text}) for text in TEXTS)),
+        (
+            "wiki_00",
+            "\n".join(json.dumps({"url": "", "title": "T", "text": f"T\n\n{t}"}) for t in TEXTS),
+        ),
+        (
+            "wiki_01",
+            "".join(
+                f'<doc id="1" url="" title="T">\nT\n\n{text.replace("&", "&amp;")}\n</doc>\n'
+                for text in TEXTS
+            ),
+        ),
+    ],
+)
+def test_every_form_gives_the_same_corpus(tmp_path, caplog, name, content):
+    assert prepared(tmp_path, write(tmp_path / name, content)) == EXPECTED
+    assert "1 duplicates" in caplog.text
+
+
+def test_each_file_of_a_folder_is_a_document_and_wrapped_lines_are_joined(tmp_path):
+    write(tmp_path / "in/a.txt", textwrap.fill(" ".join(FIRST * 6), 70))
+    write(tmp_path / "in/b/c.txt", "\n\n".join(SECOND))
+    write(tmp_path / "in/.DS_Store", b"\0\0\0\1")
+    assert prepared(tmp_path, tmp_path / "in") == "\n".join([*FIRST * 6, "", *SECOND, "", ""])
+
+
+def test_a_share_of_the_documents_is_held_out(tmp_path):
+    source = write(tmp_path / "in.txt", "\n".join(f"Text {number}." for number in range(200)))
+    kept = prepared(tmp_path, source, held_out_file=tmp_path / "held", held_out_fraction=0.1)
+    sides = [set(text.strip().split("\n\n")) for text in (kept, (tmp_path / "held").read_text())]
+    assert (len(sides[0]), len(sides[1]), len(sides[0] | sides[1])) == (180, 20, 200)
+
+
+def test_bad_input_leaves_an_earlier_output_alone(tmp_path):
+    flags = {"output_file": write(tmp_path / "out", "earlier")}
+    source = write(tmp_path / "in.jsonl", '{"words": "Hello."}')
+    assert "--text_column" in refusal("prepare-corpus", **flags, input_file=source)
+    assert "no text" in refusal("prepare-corpus", **flags, input_file=write(tmp_path / "e", "\n"))
+    assert (tmp_path / "out").read_text() == "earlier"
