@@ -129,8 +129,13 @@ def start(command, env=None, prelude="", **flags):
         program += "from cli.console import import_tensorflow_quietly as quietly\n"
         program += f"quietly()\nimport tensorflow as tf\n{prelude}\n"
     return subprocess.Popen(
-        [sys.executable, "-c", program + "raise SystemExit(bertkit.main())", command]
-        + as_flags(flags),
+        [
+            sys.executable,
+            "-c",
+            program + "raise SystemExit(bertkit.main())",
+            command,
+            *as_flags(flags),
+        ],
         cwd=ROOT,
         env=os.environ | (env or {}),
         stdout=subprocess.PIPE,

@@ -63,7 +63,7 @@ class Feeder:
             [self._micro_batches(step, replica) for replica in self._devices.own_replicas]
             for step in steps
         ]
-        shares = [_stacked(list(map(_stacked, share))) for share in zip(*by_step, strict=True)]
+        shares = [stacked(list(map(stacked, share))) for share in zip(*by_step, strict=True)]
         return shares, sum(int(np.count_nonzero(share["sequence_ids"])) for share in shares)
 
     def _micro_batches(self, step: int, replica: int) -> list[Batch]:
@@ -81,7 +81,7 @@ class Feeder:
         return self._stream.take(positions[number :: self._num_groups])
 
 
-def _stacked(batches: Sequence[Batch]) -> Batch:
+def stacked(batches: Sequence[Batch]) -> Batch:
     return {name: np.stack([batch[name] for batch in batches]) for name in batches[0]}
 
 

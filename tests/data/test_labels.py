@@ -48,8 +48,16 @@ def test_listed_labels_merge_spellings_and_fix_the_order():
 
 @pytest.mark.parametrize(
     ("cell", "mark", "value"),
-    [("1,5", ",", 1.5), ("1.234,5", ",", 1234.5), ("1,234", ".", 1234), ("12%", ".", 0.12)]
-    + [("1,5", ".", None), ("nan", ".", None), ("1e999", ".", None), ("−2", ".", -2)],
+    [
+        ("1,5", ",", 1.5),
+        ("1.234,5", ",", 1234.5),
+        ("1,234", ".", 1234),
+        ("12%", ".", 0.12),
+        ("1,5", ".", None),
+        ("nan", ".", None),
+        ("1e999", ".", None),
+        ("−2", ".", -2),
+    ],
 )
 def test_numbers_are_read_as_spreadsheets_write_them(cell, mark, value):
     assert parse_number(cell, mark) == value

@@ -21,7 +21,7 @@ def numbered(lengths):
 @given(LENGTHS, st.integers(40, 100))
 def test_each_sequence_is_in_one_row_and_no_later_one_would_have_fitted(lengths, row_length):
     rows = pack(lengths, row_length)
-    assert sorted(sum(rows, [])) == list(range(len(lengths)))
+    assert sorted(index for row in rows for index in row) == list(range(len(lengths)))
     for number, row in enumerate(rows):
         room = row_length - sum(lengths[index] for index in row)
         assert room >= 0

@@ -25,7 +25,7 @@ LINE = st.text(st.characters(codec="utf-8", exclude_characters="\r\n\0\ufeff"), 
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, ending, pack):
     content = pack(ending.join(LINES).encode(encoding))
     assert list(read_lines(write(tmp_path / "file", content))) == LINES
-    assert sum(read_pipe(io.BytesIO(content), "the pipe"), []) == LINES
+    assert [line for group in read_pipe(io.BytesIO(content), "pipe") for line in group] == LINES
 
 
 @given(st.lists(LINE), st.sampled_from(["utf-8-sig", "utf-16"]), st.sampled_from(["\n", "\r\n"]))

@@ -37,7 +37,7 @@ def test_a_missing_layer_is_an_error_that_names_it(pretrained, tmp_path):
     folder = shutil.copytree(pretrained, tmp_path / "model")
     kept = {name: w for name, w in read_weights(folder).items() if "layer_1/output" not in name}
     checkpoints.save(str(folder / "bert_model.ckpt"), kept)
-    with pytest.raises(bertkit.InputError, match="lacks weights.*layer_1/output/dense/kernel"):
+    with pytest.raises(bertkit.InputError, match=r"lacks weights.*layer_1/output/dense/kernel"):
         bertkit.load(folder)
 
 
@@ -86,7 +86,7 @@ def test_a_model_that_is_not_a_bert_or_only_a_pickle_gets_the_way_out(exported, 
     with pytest.raises(bertkit.InputError, match="save_pretrained"):
         open_source(str(folder))
     write(folder / "config.json", json.dumps({"model_type": "roberta"}))
-    with pytest.raises(bertkit.InputError, match="a roberta model.*bert-base-uncased"):
+    with pytest.raises(bertkit.InputError, match=r"a roberta model.*bert-base-uncased"):
         open_source(str(folder))
 
 

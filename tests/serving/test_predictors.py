@@ -71,7 +71,7 @@ def test_each_mask_is_filled_however_long_the_text(loaded):
     guesses = filler.fill_mask("the [MASK] is " + "very " * 300 + "[MASK]", top_k=3)
     assert [guess.mask for guess in guesses] == [0, 0, 0, 1, 1, 1]
     assert guesses[0].score >= guesses[1].score >= guesses[2].score > 0
-    with pytest.raises(bertkit.InputError, match="no .MASK."):
+    with pytest.raises(bertkit.InputError, match=r"no \[MASK\]"):
         filler.fill_mask("the cat")
     with pytest.raises(bertkit.InputError, match="not fine-tuned"):
         filler.predict("the cat")

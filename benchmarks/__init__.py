@@ -1,0 +1,1 @@
+"""bertkit beside its peers. Run `python -m benchmarks.run --help`."""

@@ -1,0 +1,91 @@
+"""bertkit as a contestant, through the same code as its commands."""
+
+# ruff: noqa: E402
+from cli.console import import_tensorflow_quietly
+
+import_tensorflow_quietly()
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import bertkit
+from benchmarks.protocol import BATCH_SIZE, MATRIX_SIZE, Job, in_batches, take_turns
+from data.examples import Example
+from data.order import ShuffledExamples
+from data.packing import BatchShape, fill_batch
+from data.vocabulary import Vocabulary
+from model_io.blueprint import settle
+from model_io.source import open_source
+from modeling.task_models import Classifier, Pretrainer, TaskModel
+from options.fine_tuning import FineTuningOptions
+from options.tools import LoadOptions
+from serving.trained_model import open_model
+from tasks.weights import load_encoder
+from training.devices import Devices
+from training.feeding import Feeder, stacked
+from training.inference import Inference
+from training.optimizer import WarmupThenDecay
+from training.step import TrainingStep
+
+Play = Callable[[Any], object]
+
+
+def _examples(plain: list[dict[str, Any]]) -> list[Example]:
+    return [Example(**{name: np.array(values) for name, values in each.items()}) for each in plain]
+
+
+def train(job: Job) -> Play:
+    options = FineTuningOptions(precision=job["precision"], train_batch_size=BATCH_SIZE)
+    devices = Devices(options)
+    model: TaskModel
+    if "model" in job:
+        source = open_source(job["model"])
+        model = Classifier(settle(source).config, job["num_labels"], dtype=devices.dtype_policy)
+        load_encoder(model, source, will_train=True)
+    else:
+        model = Pretrainer(bertkit.BertConfig.from_dict(job["config"]), dtype=devices.dtype_policy)
+    stream = ShuffledExamples(_examples(job["sample"] + [e for r in job["rounds"] for e in r]), 0)
+    feeder = Feeder(stream, model.config, options, devices, job["num_steps"])
+    step = TrainingStep(model, devices, options, WarmupThenDecay(2e-5, 10**6, 0), feeder.compiles)
+
+    layout = feeder.layout
+    for rows in layout.row_counts or (1,):  # Compiles each shape.
+        extent = layout.extent
+        shape = BatchShape(rows, layout.row_length, layout.group_size, extent.reads, extent.targets)
+        step([stacked([stacked([fill_batch([stream.take([0])], shape)])])], 0)
+
+    def play(examples: list[dict[str, Any]]) -> None:
+        for number, batch in enumerate(in_batches(_examples(examples))):
+            step([stacked([stacked(layout.micro_batches([batch]))])], number)
+
+    play(job["sample"][:BATCH_SIZE])
+    return play
+
+
+def predict(job: Job) -> Play:
+    options = FineTuningOptions()
+    inference = Inference(open_model(LoadOptions(model=job["model"])).network, Devices(options))
+    batch_tokens = options.predict_batch_size * options.max_seq_length
+    inference(_examples(job["rounds"][0][:BATCH_SIZE]), batch_tokens)
+    return lambda examples: inference(_examples(examples), batch_tokens)
+
+
+def respond(job: Job) -> Play:
+    classifier = bertkit.load(job["model"])
+    classifier.predict("A first call.")
+    return lambda lines: [classifier.predict(line) for line in lines]
+
+
+def tokenize(job: Job) -> Play:
+    vocabulary = Vocabulary.from_file(job["vocab_file"])
+    tokenizers = [bertkit.Tokenizer(vocabulary) for _ in job["rounds"]]
+    return lambda number: list(map(tokenizers[number].encode, job["lines"]))
+
+
+if __name__ == "__main__":
+    matrix = tf.random.normal((MATRIX_SIZE, MATRIX_SIZE))
+    contestants = {each.__name__: each for each in (train, predict, respond, tokenize)}
+    take_turns(contestants, lambda: (matrix @ matrix).numpy())

@@ -1,0 +1,198 @@
+"""The work that all contestants do: real examples, divided into rounds."""
+
+import dataclasses
+import functools
+import os
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import bertkit
+from benchmarks.protocol import BATCH_SIZE, MAX_SEQ_LENGTH, in_batches
+from data.examples import Example, encode_texts
+from data.files import write_lines
+from data.glue import glue_task, read_rows
+from data.record_files import RecordIndex
+from data.text import read_lines
+
+BASE = "google-bert/bert-base-uncased"
+
+# transformers' group_by_length sorts this many batches' worth at a time.
+_GROUPED_BATCHES = 50
+_LATENCY_CALLS = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    title: str
+    # What is counted, and how many of them each round has.
+    unit: str
+    amounts: list[float]
+    # Each as "module:function" in this package. Ours come first.
+    contestants: dict[str, str]
+    job: dict[str, Any]
+    # The operations that each round would take with nothing but its dense layers.
+    useful_operations: list[float] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    glue_dirs: list[str]
+    corpus: str
+    scratch: str
+    num_rounds: int
+
+    def task(self, name: str) -> list[dict[str, Any]]:
+        """The task's training examples, shuffled."""
+        task = glue_task(name)
+        assert task.train is not None
+        paths = [task.train.path_in(os.path.join(folder, name), "") for folder in self.glue_dirs]
+        path = next(filter(os.path.exists, paths), paths[0])
+        rows = read_rows(path, task.train, task.labels, "", skip_bad_rows=False)
+        tokenizer = bertkit.load_tokenizer(BASE)
+        examples = encode_texts((row.texts for row in rows), tokenizer, MAX_SEQ_LENGTH, path)
+        for example, row in zip(examples, rows, strict=True):
+            example.targets = [row.target or 0]
+        random.Random(0).shuffle(examples)
+        return list(map(_plain, examples))
+
+
+def _plain(example: Example) -> dict[str, Any]:
+    fields = dataclasses.asdict(example).items()
+    return {name: np.asarray(values).tolist() for name, values in fields if values is not None}
+
+
+def _length(example: dict[str, Any]) -> int:
+    return len(example["token_ids"])
+
+
+def _training(
+    title: str, size: str, contestants: dict[str, str], rounds: list[list[Any]], **job: Any
+) -> Workload:
+    config = bertkit.BertConfig.named(size)
+    parameters = 12 * config.num_hidden_layers * config.hidden_size**2
+    operations = [6.0 * parameters * sum(map(_length, each)) for each in rounds]
+    return Workload(
+        title,
+        "examples",
+        [len(each) for each in rounds],
+        {"bertkit": "ours:train", **contestants},
+        {"config": config.to_dict(), "rounds": rounds, "precision": "float32", **job},
+        operations if job.get("precision", "float32") == "float32" else None,
+    )
+
+
+def fine_tuning(
+    name: str, inputs: Inputs, precision: str = "float32", against_keras: bool = False
+) -> Workload:
+    """Each round has batches from all along the order of length, shuffled together.
+
+    Sorted, they are the batches that group_by_length would make of the whole training set.
+    """
+    examples = inputs.task(name)
+    steps = 1 if against_keras else 4
+    grouped = in_batches(sorted(examples[: _GROUPED_BATCHES * BATCH_SIZE], key=_length))
+    count = steps * inputs.num_rounds
+    chosen = [grouped[int((index + 0.5) * len(grouped) / count)] for index in range(count)]
+    rounds = []
+    for number in range(inputs.num_rounds):
+        rounds.append([each for batch in chosen[number :: inputs.num_rounds] for each in batch])
+        random.Random(number).shuffle(rounds[-1])
+    peers = {
+        "transformers": "peer_torch:train",
+        "transformers, group_by_length": "peer_torch:train_grouped",
+    }
+    if against_keras:
+        peers = {"keras-hub": "peer_keras:train"}
+        rounds = in_batches(examples)[: inputs.num_rounds]
+    return _training(
+        f"Fine-tune Base, {name}" + f", {precision}" * (precision != "float32"),
+        "base",
+        peers,
+        rounds,
+        model=BASE,
+        precision=precision,
+        num_labels=len(glue_task(name).labels),
+        # We plan our batch shapes as a real run would: on other examples, for three epochs.
+        sample=examples[-4096:],
+        num_steps=3 * len(examples) // BATCH_SIZE,
+    )
+
+
+def pretraining(size: str, steps: int, inputs: Inputs) -> Workload:
+    path = os.path.join(inputs.scratch, "records")
+    if not os.path.exists(path):
+        flags = {"input_file": inputs.corpus, "vocab_file": BASE, "dupe_factor": 1}
+        bertkit.run("create_pretraining_data", **flags, output_file=path)
+    file = RecordIndex().open(path)
+    assert file is not None
+    examples = [
+        _plain(e) for n in range(min(64, file.num_blocks)) for e in file.block(n).examples()
+    ]
+    return _training(
+        f"Pre-train {size.title()}",
+        size,
+        {"transformers": "peer_torch:train"},
+        in_batches(examples, steps * BATCH_SIZE)[: inputs.num_rounds],
+        sample=examples[-4096:],
+        num_steps=100_000,
+    )
+
+
+def prediction(inputs: Inputs) -> Workload:
+    rounds = in_batches(inputs.task("MRPC"), 256)[: inputs.num_rounds]
+    contestants = {"bertkit": "ours:predict", "ONNX Runtime": "peer_torch:predict_onnx"}
+    job = {"model": _classifier(inputs), "rounds": rounds}
+    return Workload("Predict, Base, MRPC", "examples", list(map(len, rounds)), contestants, job)
+
+
+def latency(inputs: Inputs) -> Workload:
+    lines = [line for line in read_lines(inputs.corpus) if 8 <= len(line.split()) <= 12]
+    rounds = in_batches(lines, _LATENCY_CALLS)[: inputs.num_rounds]
+    contestants = {
+        "bertkit": "ours:respond",
+        "transformers pipeline": "peer_torch:respond",
+        "ONNX Runtime": "peer_torch:respond_onnx",
+    }
+    job = {"model": _classifier(inputs), "rounds": rounds}
+    return Workload("One sentence a call, Base", "calls", list(map(len, rounds)), contestants, job)
+
+
+def tokenizing(inputs: Inputs) -> Workload:
+    """Every round is the whole corpus, with a new tokenizer that has nothing cached."""
+    path = os.path.join(inputs.scratch, "vocab.txt")
+    write_lines(path, bertkit.load_tokenizer(BASE).inv_vocab)
+    lines = list(filter(None, read_lines(inputs.corpus)))
+    contestants = {"bertkit": "ours:tokenize", "tokenizers": "peer_torch:tokenize"}
+    job = {"vocab_file": path, "lines": lines, "rounds": list(range(inputs.num_rounds))}
+    megabytes = sum(len(line.encode()) for line in lines) / 1e6
+    return Workload("Tokenize", "MB", [megabytes] * inputs.num_rounds, contestants, job)
+
+
+def _classifier(inputs: Inputs) -> str:
+    """Base with a head from one step of training. The speed does not depend on what it learned."""
+    run, exported = (os.path.join(inputs.scratch, name) for name in ("run", "classifier"))
+    if not os.path.exists(exported):
+        write_lines(table := f"{run}.csv", ["text,label", "yes,1", "no,0"])
+        flags = {"train_batch_size": 2, "num_train_epochs": 1, "eval_fraction": 0, "do_train": True}
+        bertkit.run(
+            "run_classifier", **flags, train_file=table, init_checkpoint=BASE, output_dir=run
+        )
+        bertkit.run("export", model=run, format="huggingface", output_dir=exported)
+    return exported
+
+
+WORKLOADS: dict[str, Callable[[Inputs], Workload]] = {
+    "mrpc": functools.partial(fine_tuning, "MRPC"),
+    "mnli": functools.partial(fine_tuning, "MNLI"),
+    "sst2": functools.partial(fine_tuning, "SST-2"),
+    "mrpc_bfloat16": functools.partial(fine_tuning, "MRPC", precision="bfloat16"),
+    "mrpc_keras_hub": functools.partial(fine_tuning, "MRPC", against_keras=True),
+    "pretrain_base": functools.partial(pretraining, "base", 2),
+    "pretrain_tiny": functools.partial(pretraining, "tiny", 10),
+    "predict": prediction,
+    "latency": latency,
+    "tokenize": tokenizing,
+}
