@@ -38,7 +38,7 @@ class Checkpoint:
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
         try:
-            self._reader = tf.train.load_checkpoint(prefix)
+            self._reader = tf.compat.v1.train.NewCheckpointReader(prefix)
         except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
             raise self._damaged(error) from error
         self.shapes: Mapping[str, tuple[int, ...]] = {

@@ -8,8 +8,6 @@ import pytest
 from cli.console import import_tensorflow_quietly
 
 import_tensorflow_quietly()
-# The commands that tests start must silence TensorFlow by themselves.
-os.environ.pop("TF_CPP_MIN_LOG_LEVEL", None)
 
 import bertkit  # noqa: E402
 from data.vocabulary import Vocabulary  # noqa: E402

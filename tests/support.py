@@ -42,7 +42,13 @@ CONFIG = {
     "attention_probs_dropout_prob": 0.0,
     "initializer_range": 0.1,
 }
-QUICK = {"do_train": True, "learning_rate": 3e-3, "train_batch_size": 16, "eval_every_steps": 0}
+QUICK = {
+    "do_train": True,
+    "learning_rate": 1e-3,
+    "num_train_epochs": 8,
+    "train_batch_size": 16,
+    "eval_every_steps": 0,
+}
 
 
 def write(path, text):
@@ -122,6 +128,11 @@ def as_flags(flags):
     return [f"--{name}={value}" for name, value in flags.items()]
 
 
+def users_environment():
+    """Without what this process set to silence TensorFlow, which a command must do by itself."""
+    return {key: value for key, value in os.environ.items() if key != "TF_CPP_MIN_LOG_LEVEL"}
+
+
 def start(command, env=None, prelude="", **flags):
     """The command in a process of its own. `prelude` is Python to run first, given `tf`."""
     program = "import bertkit\n"
@@ -137,7 +148,7 @@ def start(command, env=None, prelude="", **flags):
             *as_flags(flags),
         ],
         cwd=ROOT,
-        env=os.environ | (env or {}),
+        env=users_environment() | (env or {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -99,7 +99,8 @@ class TrainingStep:
         """All that one replica does in a step. Returns the fields of a StepResult."""
         # A mean of means is not the batch's mean, so every pass divides by the whole count.
         weights = tf.reshape(stack["weights"], (-1, tf.shape(stack["weights"])[-1]))
-        counts, signals = self._sum_over_replicas([self._model.sum_terms(weights), signal])
+        own_signal = tf.identity(signal)  # A sum needs a tensor on each replica's own device.
+        counts, signals = self._sum_over_replicas([self._model.sum_terms(weights), own_signal])
         factors = tf.math.divide_no_nan(scale, counts)
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
         key = subkey(subkey(tf.constant(self._seed, tf.uint32), step), replica)

@@ -75,7 +75,7 @@ def test_each_task_learns_and_writes_its_files(pretrained, tmp_path, name):
     flags = write_task(tmp_path, name)
     bertkit.run("run_classifier", **QUICK, **flags, init_checkpoint=pretrained, output_dir=run)
     results = read_results(run / "eval_results.txt")
-    assert results["global_step"] == 60 and results["loss"] == results["eval_loss"]
+    assert results["global_step"] == 320 * 8 // 16 and results["loss"] == results["eval_loss"]
     for suffix in task.dev:
         assert all(results[f"eval_{metric}{suffix}"] > 0.85 for metric in task.metrics)
         assert np.loadtxt(run / f"test_results{suffix}.tsv", ndmin=2).shape == (

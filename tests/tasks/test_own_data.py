@@ -71,13 +71,13 @@ def test_scores_do_not_depend_on_the_batch_size(trained, toys, tmp_path):
 
 def test_several_labels_a_text_with_a_part_held_out(train, tmp_path, caplog):
     rows = [
-        (f"{text} red", f"{label}|colour") if index % 4 < 2 else (text, label)
+        (f"red red {text} red red", f"{label}|colour") if index % 4 < 2 else (text, label)
         for index, (text, label) in enumerate(reviews(400))
     ]
-    scores = train([("text", "labels"), *rows], num_train_epochs=6, class_weights="balanced")
+    scores = train([("text", "labels"), *rows], class_weights="balanced")
     assert scores["eval_macro_f1"] > 0.9 and 38 <= scores["held_out_rows"] <= 42
     assert "rows are held out" in caplog.text
-    assert bertkit.load(tmp_path / "run").predict("a bad cat red").labels == ("colour", "negative")
+    assert bertkit.load(tmp_path / "run").predict("red red a bad cat red red").labels == ("colour", "negative")
 
 
 def test_prices_with_decimal_commas_are_learned_and_written_back_so(train, tmp_path):

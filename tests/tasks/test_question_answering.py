@@ -29,7 +29,7 @@ def test_version_2_goes_on_from_another_run_with_several_files(task_flags, train
     flags = {"train_file": [one, two], "predict_file": dev, "version_2_with_negative": True}
     flags |= {"init_checkpoint": trained("run_squad"), "output_dir": tmp_path / "run"}
     scores = bertkit.run("run_squad", **task_flags["run_squad"] | flags)
-    assert scores["global_step"] == 200 * 3 // 16
+    assert scores["global_step"] == 200 * 8 // 16
     assert min(scores["HasAns_exact"], scores["NoAns_exact"]) > 90
     odds, answers = (read(tmp_path / "run", f"{n}.json") for n in ("null_odds", "predictions"))
     assert [odds[key] > 0 for key in answers] == [text == "" for text in answers.values()]

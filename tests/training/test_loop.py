@@ -107,7 +107,7 @@ def test_a_finished_run_trains_no_further(task_flags, trained, tmp_path, caplog)
         ({"labels": "negative,positive,neutral"}, "its labels are (negative, positive)"),
         ({"train_file": "dev.csv"}, "other training data"),
         ({"init_checkpoint": "run_ner"}, "it started from"),
-        ({"learning_rate": 1e-5}, "learning_rate was 0.003"),
+        ({"learning_rate": 1e-5}, "learning_rate was 0.001"),
         ({"num_train_epochs": 1}, "a longer run"),
     ],
 )
