@@ -77,7 +77,10 @@ def test_several_labels_a_text_with_a_part_held_out(train, tmp_path, caplog):
     scores = train([("text", "labels"), *rows], class_weights="balanced")
     assert scores["eval_macro_f1"] > 0.9 and 38 <= scores["held_out_rows"] <= 42
     assert "rows are held out" in caplog.text
-    assert bertkit.load(tmp_path / "run").predict("red red a bad cat red red").labels == ("colour", "negative")
+    assert bertkit.load(tmp_path / "run").predict("red red a bad cat red red").labels == (
+        "colour",
+        "negative",
+    )
 
 
 def test_prices_with_decimal_commas_are_learned_and_written_back_so(train, tmp_path):

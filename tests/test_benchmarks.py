@@ -1,0 +1,30 @@
+import pytest
+
+from benchmarks import report, run, workloads
+from tests.support import CONFIG
+
+
+def test_ratios_are_taken_within_rounds_and_utilisation_against_the_best_product(tmp_path):
+    def contestant(seconds, flops):
+        return {"seconds": seconds, "flops": flops, "memory": 2e9, "setup": 1}
+
+    result = {"title": "Work", "unit": "rows", "amounts": [8, 8, 8], "useful_operations": [1e9] * 3}
+    result["contestants"] = {
+        "bertkit": contestant([1, 2, 4], 1e9),
+        "peer": contestant([3, 4, 4], 2e9),
+    }
+    _, _, ours, theirs, *_ = report.table([result])
+    assert "| 4.0 (2.0 to 8.0) rows/s |  | 25% |" in ours and "| 2.00 (1.00 to 3.00) |" in theirs
+    report.draw([result], tmp_path / "chart.png")
+    assert (tmp_path / "chart.png").stat().st_size
+
+
+@pytest.mark.slow
+def test_contestants_take_turns_on_a_toy(peers, tmp_path):
+    example = {"token_ids": [4, 6, 5], "segment_ids": [0] * 3, "reads": [0, 1], "targets": [1, 9]}
+    batch = [example | {"weights": [1, 1]}] * 32
+    job = {"config": CONFIG, "precision": "float32", "num_steps": 2, "sample": batch}
+    contestants = {"bertkit": "ours:train", "transformers": "peer_torch:train"}
+    toy = workloads.Workload("Toy", "rows", [32, 32], contestants, job | {"rounds": [batch] * 2})
+    measured = run._measure(toy, str(tmp_path))["contestants"]
+    assert [len(measured[name]["seconds"]) for name in contestants] == [2, 2]

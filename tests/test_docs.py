@@ -1,0 +1,93 @@
+"""The manual's examples. Blocks marked bash or python run; those marked sh need other data."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pydoc_data.topics import topics
+
+import pytest
+
+import bertkit
+from cli.dispatch import find_command
+from cli.flags import define_flags
+from tests.support import ROOT, python, read_results, users_environment, write
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+SMALL_SIZES = {
+    r"--num_train_steps=\d+": "--num_train_steps=4",
+    r"--num_warmup_steps=\d+": "--num_warmup_steps=1",
+    r"--vocab_size=\d+": "--vocab_size=1000",
+    r"--num_train_epochs=\d+": "--num_train_epochs=1",
+}
+
+
+def blocks(page, language):
+    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
+
+
+def shell(script, folder, **environment):
+    result = subprocess.run(
+        ["bash", "-euc", script],
+        cwd=folder,
+        env=users_environment() | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("page", "made"),
+    [
+        ("README.md", "exports/tickets/1/saved_model.pb"),
+        ("docs/migration.md", "classifier.keras"),
+        ("docs/guide-classify.md", "runs/tickets/predictions.csv"),
+        ("docs/guide-domain.md", "domain/classifier/eval_results.txt"),
+        ("docs/guide-language.md", "language/bert/eval_results.txt"),
+    ],
+)
+def test_a_page_runs_at_small_size_on_a_toy_model(pretrained, tmp_path, page, made):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for name in list(topics)[:20]:
+        write(tmp_path / f"documents/{name}.txt", topics[name])
+    commands, program = (blocks(ROOT / page, language) for language in ("bash", "python"))
+    for pattern, small in {**SMALL_SIZES, r"google[-/][\w/-]+": str(pretrained)}.items():
+        commands, program = (re.sub(pattern, small, text) for text in (commands, program))
+    launcher = shlex.join([sys.executable, str(ROOT / "bertkit.py")])
+    shell(f'bertkit() {{ {launcher} "$@"; }}\n{commands}', tmp_path)
+    python(f"import sys; sys.path.insert(0, {str(ROOT)!r})\n{program}", cwd=tmp_path)
+    assert (tmp_path / made).exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_hub", [True, False])
+def test_the_quickstart_beats_the_majority_class(hub, tmp_path, has_hub):
+    if not os.path.samefile(sys.prefix, ROOT / ".venv"):
+        pytest.skip("the quickstart runs in .venv, and these tests do not")
+    offline = {} if has_hub and hub(TINY) else {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
+    output = shell(shlex.join(["scripts/quickstart", str(tmp_path)]), ROOT, **offline)
+    assert ("starts from scratch" in output) != has_hub
+    assert read_results(tmp_path / "tickets/eval_results.txt")["eval_accuracy"] > 0.4
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_flag_in_a_command_exists(page):
+    lines = (blocks(page, "sh") + blocks(page, "bash")).replace("\\\n", " ")
+    for name, rest in re.findall(r"(?:python|bertkit) ([a-z][\w.-]+) (.*)", lines):
+        flags = define_flags(find_command(bertkit._commands(), name).options_type)
+        assert set(re.findall(r"--(\w+)", rest)) <= set(flags)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
