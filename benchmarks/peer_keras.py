@@ -1,4 +1,4 @@
-"""keras-hub on TensorFlow as a contestant, compiled with XLA and padded as its preprocessor pads."""
+"""keras-hub on TensorFlow as a contestant: compiled with XLA, padded as its preprocessor pads."""
 
 from collections.abc import Callable
 from typing import Any
