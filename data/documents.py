@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from data.errors import BadRows
-from data.tables import open_table, starts_json
+from data.tables import is_json, open_table
 from data.text import read_lines
 from data.text_columns import USUAL_TEXT_NAMES
 
@@ -36,7 +36,7 @@ def read_documents(
     first = next(filter(None, sample), "")
     if _WIKI_START.match(first):
         return "WikiExtractor's documents", _wiki_documents(read_lines(path))
-    if first and (is_table_name(path) or starts_json(first)):
+    if first and (is_table_name(path) or is_json(path, first)):
         return "a document a row", _rows(path, text_column)
     is_wrapped = _is_hard_wrapped(sample)
     if document_per == "auto":

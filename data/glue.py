@@ -98,6 +98,15 @@ GLUE_TASKS = (
     ),
 )
 
+_TEXT_NAMES = (
+    ("sentence1", "sentence2"),
+    ("question1", "question2"),
+    ("#1 string", "#2 string"),
+    ("question", "sentence"),
+    ("sentence",),
+)
+_LABEL_NAMES = ("gold_label", "label", "score", "quality", "is_duplicate")
+
 # XNLI's translated training files spell one label differently.
 _LABEL_SPELLINGS = {"contradictory": "contradiction"}
 
@@ -122,6 +131,7 @@ def read_rows(
     rows = []
     # A test row cannot be skipped: predictions are matched to rows by their order.
     bad_rows = BadRows(path, None if layout.label_column is None else skip_bad_rows)
+    layout = _as_headed(path, layout)
     for number, fields, width in _records(path, layout, labels):
         if layout.by_language and fields[0].strip() != language:
             continue
@@ -134,6 +144,23 @@ def read_rows(
         in_language = f" in the language {language!r}" if layout.by_language else ""
         raise InputError(f"{path} holds no examples{in_language}.")
     return rows
+
+
+def _as_headed(path: str, layout: GlueFile) -> GlueFile:
+    """Where the header has the official names, they count, wherever their columns stand."""
+    first_line = next(filter(str.strip, read_lines(path)), "")
+    header = [name.strip().lower() for name in first_line.split("\t")]
+    texts = next((names for names in _TEXT_NAMES if set(names) <= set(header)), ())
+    label = next((header.index(name) for name in _LABEL_NAMES if name in header), None)
+    has_labels = layout.label_column is not None
+    if len(texts) != len(layout.text_columns) or (has_labels and label is None):
+        return layout
+    return dataclasses.replace(
+        layout,
+        text_columns=tuple(map(header.index, texts)),
+        label_column=label if has_labels else None,
+        has_header=True,
+    )
 
 
 def _records(
@@ -176,6 +203,8 @@ def _parse(fields: list[str], width: int, layout: GlueFile, labels: tuple[str, .
     texts = tuple(fields[column] for column in layout.text_columns)
     if layout.label_column is None:
         return Row(texts, None)
+    if not any(map(str.strip, texts)):
+        raise InputError("the row has no text.")
     return Row(texts, parse_target(fields[:width][layout.label_column], labels))
 
 

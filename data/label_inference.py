@@ -12,6 +12,7 @@ from data.labels import (
     SINGLE_LABEL,
     LabelSet,
     as_list,
+    loosely,
     split_labels,
     tidy,
 )
@@ -105,9 +106,9 @@ def _separator_in(cells: Places) -> str | None:
 def _distinct(found: Places, num_rows: int) -> tuple[str, ...]:
     spellings: dict[str, str] = {}
     for label, place in found.items():
-        if (first := spellings.setdefault(label.casefold(), label)) != label:
+        if (first := spellings.setdefault(loosely(label), label)) != label:
             raise InputError(
-                f"{place}: label {label!r} differs only in case from {first!r} ({found[first]}).\n"
+                f"{place}: label {label!r} differs only in case or form from {first!r} ({found[first]}).\n"
                 "List the labels with --labels: one spelling to merge them, both to keep both."
             )
     if len(found) > max(_MOST_NUMBERED_CLASSES, 0.8 * num_rows):

@@ -26,6 +26,11 @@ def tidy(cell: str) -> str:
     return match[1] if (match := _WHOLE_NUMBER.fullmatch(label)) else label
 
 
+def loosely(label: str) -> str:
+    """The same for spellings that differ in case, in the width of letters or by a full stop."""
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+
+
 def as_list(cell: str) -> list[str] | None:
     """The items of a cell such as ["a", "b"], also as pandas writes it: ['a', 'b']."""
     if not (cell.startswith("[") and cell.endswith("]")):
@@ -70,7 +75,7 @@ class LabelSet:
         return tuple(float(index in chosen) for index in range(len(self.labels)))
 
     def index(self, label: str) -> int:
-        index = self._indices.get(label, self._indices.get(label.casefold()))
+        index = self._indices.get(label, self._indices.get(loosely(label)))
         if index is None:
             raise InputError(
                 f"label {label!r} is not one of the model's ({listing(self.labels, 12)}); "
@@ -80,9 +85,9 @@ class LabelSet:
 
     @functools.cached_property
     def _indices(self) -> dict[str, int]:
-        """A cell in another letter case matches too, unless case tells two labels apart."""
+        """A cell in another spelling matches too, unless that tells two labels apart."""
         exact = {label: index for index, label in enumerate(self.labels)}
-        folded = {label.casefold(): index for label, index in exact.items()}
+        folded = {loosely(label): index for label, index in exact.items()}
         return folded | exact if len(folded) == len(exact) else exact
 
 

@@ -14,6 +14,8 @@ from data.text import MAX_LINE_LENGTH, parse_json, read_lines
 _SEPARATORS = "\t,;|"
 _NO_SEPARATOR = "\x1f"
 _LINES_SEARCHED_FOR_HEADER = 30
+_JSON_NAME = re.compile(r"\.(nd)?jsonl?(\.gz)?$", re.IGNORECASE)
+_JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|$))')
 _WHOLLY_QUOTED = re.compile(r' *"((?:[^"]|"")*)" *')
 
 # A row's first line in the file, and its cells.
@@ -62,8 +64,8 @@ class Table:
                 yield line, cells[:width]
 
 
-def starts_json(first_line: str) -> bool:
-    return bool(re.match(r'\s*(\{\s*("|\}|$)|\[\s*(\{|$))', first_line))
+def is_json(path: str, first_line: str) -> bool:
+    return bool(_JSON_NAME.search(path) or _JSON_START.match(first_line))
 
 
 def open_table(path: str, expected: Collection[str], names: Sequence[str] = ()) -> Table:
@@ -75,7 +77,7 @@ def open_table(path: str, expected: Collection[str], names: Sequence[str] = ()) 
     head = list(itertools.islice(filled, _LINES_SEARCHED_FOR_HEADER))
     if not head:
         raise InputError(f"{path} is empty.")
-    if starts_json(head[0][1]):
+    if is_json(path, head[0][1]):
         return _open_json(path, is_array=head[0][1].lstrip().startswith("["))
     if names:
         fits = {s: sum(len(_split(text, s)) == len(names) for _, text in head) for s in _SEPARATORS}
@@ -97,6 +99,14 @@ def open_table(path: str, expected: Collection[str], names: Sequence[str] = ()) 
     if len(columns) == 1 and separator not in dict(head)[header_line]:
         text = dict(head)[header_line]
         separator = next((each for each in _SEPARATORS if each in text), _NO_SEPARATOR)
+    # A last column without a name counts if rows fill it.
+    below = (
+        _without_empty_end(_split(text, separator)) for line, text in head if line > header_line
+    )
+    unnamed = _split(dict(head)[header_line], separator)[
+        len(columns) : max(map(len, below), default=0)
+    ]
+    columns += unnamed
     if header_line > head[0][0]:
         log.info(
             "%s: the header is on line %d, and what is above it is left out.", path, header_line

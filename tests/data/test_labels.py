@@ -33,6 +33,7 @@ def test_the_labels_show_the_problem(cells, problem_type, labels):
         (["Spam", "ham", "spam"], r"(?s)line 4.*only in case.*--labels"),
         (list(map(str, range(50))), "--problem_type=regression"),
         (["1,2", "3"], "--problem_type=multi_label"),
+        (["spam", "ham", "ｓｐａｍ."], "line 4.*'spam'"),
         (["spam"], "at least two labels"),
     ],
 )

@@ -31,6 +31,7 @@ def cells(path, skip=False, names=()):
         "text;label\none, two;a\nthree;b",
         "text\tlabel\r\none, two\ta\r\n\r\n\t\r\nthree\tb\r\n",
         'Reviews of 2026\n\n Text , LABEL ,,\n"one, two",a,,\n,,,\nthree,b,,\n',
+        "text;label;\none, two;a;0\nthree;b;1\n",
         "sep=;\nlabel;text\na;one, two\nb;three\n",
         'text,label\n"one, two",a\ntext,label\nthree,b\n',
         '{"text": "one, two", "label": "a"}\n\n{"label": "b", "text": "three", "id": 2}\n',

@@ -51,6 +51,12 @@ def test_a_quote_does_not_join_rows_and_a_bad_label_is_placed(tmp_path):
     assert read_rows(path, task.train, task.labels, "", True) == [(('"one',), 0), (('two"',), 1)]
 
 
+def test_columns_in_another_order_are_found_by_their_names(tmp_path):
+    task = glue_task("RTE")
+    path = write(tmp_path / "train.tsv", "label\tsentence2\tsentence1\nentailment\tb\ta\n")
+    assert read_rows(path, task.train, task.labels, "", False) == [(("a", "b"), 0)]
+
+
 def test_metrics_equal_their_definitions():
     logits = np.array([[0, 1]] * 3 + [[1, 0]] * 3 + [[0, 1]])
     scores = label_scores("single_label", ["f1", "mcc"], np.array([1] * 4 + [0] * 3), logits)
