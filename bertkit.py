@@ -79,7 +79,8 @@ def load(
     """
     from cli.flags import from_keywords
     from options.tools import LoadOptions
-    from serving.loading import load_predictor
+    from serving.loading import predictor_for
+    from serving.trained_model import open_model
 
     keywords = {
         "model": model,
@@ -88,7 +89,7 @@ def load(
         "vocab_file": vocab_file,
         "do_lower_case": do_lower_case,
     }
-    return load_predictor(from_keywords(LoadOptions, keywords))
+    return predictor_for(open_model(from_keywords(LoadOptions, keywords)))
 
 
 def load_encoder(model: _Path, *, bert_config_file: _Path | None = None) -> "BertModel":
@@ -106,7 +107,7 @@ def load_tokenizer(model: _Path, *, do_lower_case: bool | None = None) -> "Token
     return tokenizer_for(os.fspath(model), do_lower_case)
 
 
-def run(command: str, /, **flags: object) -> dict[str, float]:
+def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float]:
     """Runs a command in this process, and returns its scores. A list stands for a comma list.
 
         run("run_classifier", train_file="reviews.csv", init_checkpoint=name, do_train=True,
@@ -120,7 +121,7 @@ def run(command: str, /, **flags: object) -> dict[str, float]:
     from cli.flags import from_keywords
 
     chosen = find_command(_commands(), command)
-    options = from_keywords(chosen.options_type, flags)
+    options = from_keywords(chosen.options_type, flags, arguments)
     with contextlib.nullcontext() if log.hasHandlers() else showing_messages():
         return chosen.execute(options)
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 from absl import flags
 from absl import logging as absl_logging  # noqa: F401  It defines --verbosity and the like.
 
+from data.comma_lists import join_list
 from data.errors import InputError
 from options.base import Options, TakesArguments
 
@@ -54,14 +55,16 @@ def parse(options_type: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
     return options_type.of(**given, **({"arguments": tuple(strays)} if strays else {}))
 
 
-def from_keywords(options_type: type[OptionsT], keywords: Mapping[str, object]) -> OptionsT:
+def from_keywords(
+    options_type: type[OptionsT], keywords: Mapping[str, object], arguments: Sequence[object] = ()
+) -> OptionsT:
     """Python's keyword arguments, read as the flags would be. A list is a comma list."""
-    arguments = []
-    for name, value in keywords.items():
-        items = value if isinstance(value, list | tuple) else [value]
-        if value is not None:
-            arguments.append(f"--{name}={','.join(map(str, items))}")
-    return parse(options_type, arguments)
+    typed = [
+        f"--{name}={join_list(value) if isinstance(value, list | tuple) else value}"
+        for name, value in keywords.items()
+        if value is not None
+    ]
+    return parse(options_type, [*typed, "--", *map(str, arguments)])
 
 
 def describe(options_type: type[Options]) -> str:

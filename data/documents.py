@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from data.errors import BadRows
+from data.errors import BadRows, InputError
 from data.tables import is_json, open_table
 from data.text import read_lines
 from data.text_columns import USUAL_TEXT_NAMES
@@ -18,6 +18,7 @@ _LINES_SAMPLED = 2000
 _MOST_LINES = 20_000
 _TABLE_NAME = re.compile(r"\.[ct]sv(\.gz)?$", re.IGNORECASE)
 _WIKI_START = re.compile(r'<doc id="[^"]*".*title="(.*)">\s*$')
+_WIKI_FIELDS = {"id", "url", "title", "text"}
 _WIKI_HEADING = "Section::::"
 _SENTENCE_END = re.compile(r"[.!?:。！？।؟][\"'”’»)\]」』]*$")
 _UNSPACED_SCRIPT = "[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]"
@@ -29,7 +30,7 @@ def is_table_name(path: str) -> bool:
 
 
 def read_documents(
-    path: str, document_per: str, text_column: str | None
+    path: str, document_per: str, text_column: str | None, skip_bad_rows: bool | None = None
 ) -> tuple[str, Iterator[Document]]:
     """How the file was understood, in words, and its documents. Some may be empty."""
     sample = [line.strip() for line in itertools.islice(read_lines(path), _LINES_SAMPLED)]
@@ -37,7 +38,9 @@ def read_documents(
     if _WIKI_START.match(first):
         return "WikiExtractor's documents", _wiki_documents(read_lines(path))
     if first and (is_table_name(path) or is_json(path, first)):
-        return "a document a row", _rows(path, text_column)
+        return "a document a row", _rows(path, text_column, BadRows(path, skip_bad_rows))
+    if first.lower().startswith(("<!doctype html", "<html", "<?xml")):
+        raise InputError(f"{path} is HTML or XML. Extract its text first.")
     is_wrapped = _is_hard_wrapped(sample)
     if document_per == "auto":
         has_breaks = "\n\n" in "\n".join(sample).strip()
@@ -100,16 +103,18 @@ def _article(title: str, lines: list[str]) -> Document:
     return lines[1:] if lines[:1] == [html.unescape(title).strip()] else lines
 
 
-def _rows(path: str, text_column: str | None) -> Iterator[Document]:
+def _rows(path: str, text_column: str | None, bad_rows: BadRows) -> Iterator[Document]:
     names = [text_column] if text_column else USUAL_TEXT_NAMES
     table = open_table(path, names)
     if (column := table.find(names)) is None:
         what = repr(text_column) if text_column else "of texts"
         raise table.missing(what, "Name it with --text_column.")
-    title = table.find(["title"]) if table.find(["url"]) is not None else None
-    for _, cells in table.rows(BadRows(path, None)):
+    is_wiki = table.separator is None and set(table.columns) - {"revid"} == _WIKI_FIELDS
+    title = table.find(["title"]) if is_wiki else None
+    for _, cells in table.rows(bad_rows):
         lines = [line.strip() for line in cells[column].split("\n")]
         if title is None:
             yield _paragraphs(lines, _is_hard_wrapped(lines))
         else:
             yield _article(cells[title], lines)
+    bad_rows.summarize()

@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from data.comma_lists import split_list
 from data.errors import InputError
 
 gfile = tf.io.gfile
@@ -29,39 +30,34 @@ def split_commas(paths: str) -> list[str]:
     """The paths in a comma list. An existing path is one path, whatever its name holds."""
     if gfile.exists(paths):
         return [paths]
-    return [os.path.expanduser(path.strip()) for path in paths.split(",") if path.strip()]
+    return list(map(os.path.expanduser, split_list(paths)))
 
 
-def expand_globs(patterns: str, flag: str) -> list[str]:
-    """The files that a comma list of patterns matches, each pattern's in sorted order."""
+def expand_globs(patterns: str, flag: str, enters_folders: bool = False) -> list[str]:
+    """The files that a comma list of patterns matches, each pattern's in sorted order.
+
+    With `enters_folders`, a folder stands for all the files below it that are not hidden.
+    """
     paths = []
     for pattern in split_commas(patterns) or [patterns]:
-        if gfile.exists(pattern):
-            paths.append(require_file(pattern))
-            continue
+        if gfile.exists(pattern) and not enters_folders:
+            require_file(pattern)
         try:
-            matches = sorted(path for path in gfile.glob(pattern) if not gfile.isdir(path))
+            matches = [pattern] if gfile.exists(pattern) else sorted(gfile.glob(pattern))
         except tf.errors.NotFoundError:
             matches = []
-        if not matches:
+        files = []
+        for path in matches:
+            files += [path] if not gfile.isdir(path) else _files_in(path) if enters_folders else []
+        if not files:
             raise InputError(f"--{flag}: no file matches {pattern!r}.")
-        paths += matches
+        paths += files
     return paths
 
 
-def expand_folders(patterns: str, flag: str) -> list[str]:
-    """Like `expand_globs`, but a folder stands for all the files below it that are not hidden."""
-    paths = []
-    for pattern in split_commas(patterns) or [patterns]:
-        if not gfile.isdir(pattern):
-            paths += expand_globs(pattern, flag)
-            continue
-        found = [os.path.join(top, name) for top, _, names in gfile.walk(pattern) for name in names]
-        shown = [path for path in found if "/." not in "/" + path.removeprefix(pattern)]
-        if not shown:
-            raise InputError(f"--{flag}: the folder {pattern} holds no files.")
-        paths += sorted(shown)
-    return paths
+def _files_in(folder: str) -> list[str]:
+    found = (os.path.join(top, name) for top, _, names in gfile.walk(folder) for name in names)
+    return sorted(path for path in found if "/." not in "/" + path.removeprefix(folder))
 
 
 def read_chunks(path: str) -> Iterator[bytes]:
@@ -120,11 +116,12 @@ def replacing(path: str) -> Iterator[str]:
 @contextlib.contextmanager
 def new_folder(path: str) -> Iterator[str]:
     """Yields a local folder, whose files appear under `path` only if the block succeeds."""
-    path = path.rstrip("/") or path
-    if gfile.exists(path) and (not gfile.isdir(path) or gfile.listdir(path)):
-        raise InputError(f"--output_dir: {path} is not empty. Name a new folder.")
-    parent, name = os.path.split(path if "://" in path else os.path.abspath(path))
+    is_there = gfile.exists(path)
+    # A folder that is there may be a mount point or a link, so it is filled and not replaced.
+    parent, name = (path, "") if is_there else os.path.split(path.rstrip("/"))
     partial = os.path.join(parent, f".{name}.partial")
+    if is_there and (not gfile.isdir(path) or set(gfile.listdir(path)) - {"..partial"}):
+        raise InputError(f"--output_dir: {path} is not empty. Name a new folder.")
     if gfile.exists(partial):
         gfile.rmtree(partial)
     make_folder(partial)
@@ -135,9 +132,10 @@ def new_folder(path: str) -> Iterator[str]:
                 _copy_folder(local, partial)
         else:
             yield partial
-        if gfile.exists(path):
-            gfile.rmtree(path)
-        gfile.rename(partial, os.path.join(parent, name))
+        for entry in gfile.listdir(partial) if is_there else ():
+            gfile.rename(os.path.join(partial, entry), os.path.join(path, entry))
+        if not is_there:
+            gfile.rename(partial, os.path.join(parent, name))
     except (tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError, OSError) as error:
         raise InputError(f"cannot write {path}: {error}") from error
     finally:

@@ -16,13 +16,15 @@ from data.labels import (
     split_labels,
     tidy,
 )
-from data.numbers import is_number
+from data.numbers import is_number, parse_number
 
 # Each distinct cell, and the file and line where it first stands.
 Places = Mapping[str, str]
 
 # Up to this many whole numbers are classes, as star ratings are.
 _MOST_NUMBERED_CLASSES = 20
+# What spreadsheets, R and pandas write for a missing value. --labels can make one a class.
+_PLACEHOLDERS = ("#N/A", "NA", "NaN", "nan", "<NA>", "NULL", "null")
 _WHOLE = re.compile(r"[-+]?\d+")
 _TWO_NUMBERS = re.compile(r"[1-9]?\d,[1-9]?\d")
 
@@ -36,10 +38,18 @@ def infer_label_set(
     separator: str | None,
 ) -> LabelSet:
     """The last three are what the user gave, if anything."""
-    cells = {cell: place for cell, place in places.items() if tidy(cell)}
+    blanks = {"", *_PLACEHOLDERS} - set(labels)
+    cells = {cell: place for cell, place in places.items() if tidy(cell) not in blanks}
     if separator and not problem_type:
         problem_type = MULTI_LABEL
-    problem_type = problem_type or _problem_type(cells, field_separator, labels)
+    if not problem_type:
+        problem_type = _problem_type(cells, field_separator, labels)
+        blank = next((place for cell, place in places.items() if not tidy(cell)), None)
+        if problem_type == MULTI_LABEL and blank:
+            raise InputError(
+                f"{blank}: the label is empty.\nCorrect it or, if that means that no label "
+                "applies, pass --problem_type=multi_label."
+            )
     if problem_type == REGRESSION:
         return LabelSet(REGRESSION)
     if problem_type == MULTI_LABEL:
@@ -73,7 +83,11 @@ def _problem_type(cells: Places, field_separator: str | None, labels: Sequence[s
     joined = {cell: split_labels(cell, separator) for cell in cells if separator in cell}
     if all(uses[part] == 1 for parts in joined.values() for part in parts):
         return SINGLE_LABEL
-    if any(all(uses[part] > 1 for part in parts) for parts in joined.values()):
+    # "Yes, maybe" and "No, maybe" share a part too, but none of theirs stands alone.
+    is_list = separator != "," or any(
+        frozenset([part]) in combinations for parts in joined.values() for part in parts
+    )
+    if is_list and any(all(uses[part] > 1 for part in parts) for parts in joined.values()):
         return MULTI_LABEL
     cell = next(iter(joined))
     raise _undecided(
@@ -88,6 +102,10 @@ def _problem_of_numbers(numbers: Places, field_separator: str | None) -> str:
     if not fractions:
         doubt = f"{len(numbers):,} different whole numbers could be classes or amounts"
         raise _undecided(next(iter(numbers.values())), doubt, SINGLE_LABEL, REGRESSION)
+    values = [parse_number(cell, ".") for cell in fractions if "." in cell]
+    if len(numbers) <= _MOST_NUMBERED_CLASSES and len(set(values)) < len(values):
+        doubt = "labels such as 1.1 and 1.10 could be different codes or one number"
+        raise _undecided(numbers[fractions[0]], doubt, SINGLE_LABEL, REGRESSION)
     if field_separator != ";" and all(map(_TWO_NUMBERS.fullmatch, fractions)):
         doubt = f"{fractions[0]!r} could be a number or two labels"
         raise _undecided(numbers[fractions[0]], doubt, REGRESSION, MULTI_LABEL)

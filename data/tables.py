@@ -9,10 +9,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from data.errors import BadRows, InputError, listing, log
+from data.table_header import NO_SEPARATOR, column_key, find_header
 from data.text import MAX_LINE_LENGTH, parse_json, read_lines
 
-_SEPARATORS = "\t,;|"
-_NO_SEPARATOR = "\x1f"
 _LINES_SEARCHED_FOR_HEADER = 30
 _JSON_NAME = re.compile(r"\.(nd)?jsonl?(\.gz)?$", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|$))')
@@ -20,11 +19,6 @@ _WHOLLY_QUOTED = re.compile(r' *"((?:[^"]|"")*)" *')
 
 # A row's first line in the file, and its cells.
 Row = tuple[int, list[str]]
-
-
-def column_key(name: str) -> str:
-    """Stray spaces, letter case and the choice of word joiner do not tell columns apart."""
-    return re.sub(r"[\W_]+", "", name.casefold()) or name.strip()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,64 +63,24 @@ def is_json(path: str, first_line: str) -> bool:
 
 
 def open_table(path: str, expected: Collection[str], names: Sequence[str] = ()) -> Table:
-    """The header is the early line with the most `expected` names, so a title may precede it.
-
-    A file without a header needs its columns' `names`.
-    """
+    """`expected` names help to find the header. A file without one needs its columns' `names`."""
     filled = filter(_is_filled, enumerate(read_lines(path), 1))
     head = list(itertools.islice(filled, _LINES_SEARCHED_FOR_HEADER))
     if not head:
         raise InputError(f"{path} is empty.")
     if is_json(path, head[0][1]):
         return _open_json(path, is_array=head[0][1].lstrip().startswith("["))
-    if names:
-        fits = {s: sum(len(_split(text, s)) == len(names) for _, text in head) for s in _SEPARATORS}
-        separator = max(fits, key=fits.__getitem__) if len(names) > 1 else _NO_SEPARATOR
-        return Table(path, list(names), separator, _row_reader(path, 0, separator, len(names)))
-    keys = set(map(column_key, expected))
-    headers = [
-        (line, separator, _without_empty_end(_split(text, separator)))
-        for line, text in head
-        for separator in _SEPARATORS
-    ]
-
-    def merit(header: tuple[int, str, list[str]]) -> tuple[int, bool, int, int]:
-        line, _, cells = header
-        known = len(keys.intersection(map(column_key, cells)))
-        return known, len(cells) > 1 and not known, -line, len(cells)
-
-    header_line, separator, columns = max(headers, key=merit)
-    if len(columns) == 1 and separator not in dict(head)[header_line]:
-        text = dict(head)[header_line]
-        separator = next((each for each in _SEPARATORS if each in text), _NO_SEPARATOR)
-    # A last column without a name counts if rows fill it.
-    below = (
-        _without_empty_end(_split(text, separator)) for line, text in head if line > header_line
-    )
-    unnamed = _split(dict(head)[header_line], separator)[
-        len(columns) : max(map(len, below), default=0)
-    ]
-    columns += unnamed
-    if header_line > head[0][0]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
+    first_line, last_line, separator, columns = find_header(head, expected, names)
+    if first_line > head[0][0]:
         log.info(
-            "%s: the header is on line %d, and what is above it is left out.", path, header_line
+            "%s: the header is on line %d, and what is above it is left out.", path, first_line
         )
-    return Table(path, columns, separator, _row_reader(path, header_line, separator, len(columns)))
-
-
-def _split(line: str, separator: str) -> list[str]:
-    text = line[:10_000].replace("\r", " ")
-    return next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+    return Table(path, columns, separator, _row_reader(path, last_line, separator, len(columns)))
 
 
 def _is_filled(numbered_line: tuple[int, str]) -> bool:
     return bool(numbered_line[1].strip())
-
-
-def _without_empty_end(cells: list[str]) -> list[str]:
-    while len(cells) > 1 and not cells[-1].strip():
-        cells.pop()
-    return cells
 
 
 def _row_reader(
@@ -138,21 +92,29 @@ def _row_reader(
     def plain_rows() -> Iterator[Row]:
         return ((line, text.split(separator)) for line, text in filter(_is_filled, lines()))
 
+    def quoted_rows() -> Iterator[Row]:
+        return _quoted_rows(path, lines(), separator)
+
+    def fits(cells: list[str]) -> bool:
+        return len(cells) >= width and not any(map(str.strip, cells[width:]))
+
+    if separator not in ("\t", NO_SEPARATOR):
+        return quoted_rows
     # A program's TSV has no quoting, so a text there may open with a quote and never close it.
-    # A spreadsheet's TSV has. The file is a program's if that reading fits and the other may not.
-    if separator in ("\t", _NO_SEPARATOR):
-        fits, has_stray_quote = True, False
-        for _, cells in plain_rows():
-            fits &= len(cells) >= width and not any(map(str.strip, cells[width:]))
-            has_stray_quote |= any(
-                c.startswith('"') and not _WHOLLY_QUOTED.fullmatch(c) for c in cells
-            )
-        # With one column any line fits, so there a text over several lines gets its chance.
-        if has_stray_quote and (
-            (fits and width > 1) or not _parses(_quoted_rows(path, lines(), separator))
-        ):
-            return plain_rows
-    return lambda: _quoted_rows(path, lines(), separator)
+    # A spreadsheet's has. The file is a program's if such a line and the next are whole rows.
+    rows = itertools.pairwise(itertools.chain(plain_rows(), [(0, [""] * width)]))
+    open_quotes = {
+        line: fits(cells) and fits(following)
+        for (line, cells), (_, following) in rows
+        if any(cell.startswith('"') and not _WHOLLY_QUOTED.fullmatch(cell) for cell in cells)
+    }
+    if open_quotes and ((width > 1 and all(open_quotes.values())) or not _parses(quoted_rows())):
+        return plain_rows
+    if open_quotes and width == 1:  # Any line is a whole row, so both readings are possible.
+        log.warning(
+            "%s: a quoted text runs over several lines from line %s.", path, listing(open_quotes)
+        )
+    return quoted_rows
 
 
 def _parses(rows: Iterator[Row]) -> bool:
@@ -163,7 +125,6 @@ def _parses(rows: Iterator[Row]) -> bool:
 
 
 def _quoted_rows(path: str, lines: Iterator[tuple[int, str]], separator: str) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
     numbers: list[int] = []
 
     def texts() -> Iterator[str]:

@@ -19,9 +19,9 @@ MAX_LINE_LENGTH = 50_000_000
 MAX_JSON_DEPTH = 100
 
 _GZIP_MAGIC = b"\x1f\x8b"
-# zip (and so .xlsx and .docx), .xls, bzip2, xz and zstd.
+# PDF, zip (and so .xlsx and .docx), .xls, bzip2, xz and zstd.
 _OTHER_ARCHIVES = re.compile(
-    rb"PK\x03\x04|\xd0\xcf\x11\xe0|BZh[1-9]1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd"
+    rb"%PDF-|PK\x03\x04|\xd0\xcf\x11\xe0|BZh[1-9]1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd"
 )
 _MARKED_ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # It starts with UTF-16's mark, so it comes first.
@@ -34,7 +34,7 @@ _BYTE_ORDER_MARK = "\ufeff"
 _NON_ASCII_RUN = re.compile(rb"[\x80-\xff]+")
 # A byte that does not decode becomes one of these, so that its line can be named.
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_LONE_CARRIAGE_RETURN = re.compile(r"\r(?!\n)")
+_LONE_CARRIAGE_RETURN = re.compile(r"\r(?=[^\r\n])")
 
 _stated_encoding: contextvars.ContextVar[str | None] = contextvars.ContextVar(
     "encoding", default=None
@@ -59,7 +59,7 @@ def _unzipped(chunks: Iterator[bytes], path: str) -> Iterator[bytes]:
     first = next(chunks, b"")
     if _OTHER_ARCHIVES.match(first):
         raise InputError(
-            f"{path} is a workbook or an archive. Save it as text or CSV, or unpack it. "
+            f"{path} is a PDF, a workbook or an archive. Save it as text or CSV, or unpack it. "
             "Only gzip is read as it is."
         )
     if not first.startswith(_GZIP_MAGIC):
@@ -158,15 +158,23 @@ def read_pipe(pipe: io.BufferedIOBase, name: str) -> Iterator[list[str]]:
     return _line_groups(_decode(itertools.chain(first, chunks), encoding, name), name)
 
 
+def _line_ending(text: str) -> str:
+    """Old Macintosh programs end a line with CR alone, and break a cell with LF."""
+    first_line, newline, _ = text.partition("\n")
+    fewest = 2 if newline else 1
+    is_mac = (
+        _LONE_CARRIAGE_RETURN.search(first_line)
+        and len(_LONE_CARRIAGE_RETURN.findall(text)) >= fewest
+    )
+    return "\r" if is_mac else newline
+
+
 def _line_groups(texts: Iterator[str], path: str) -> Iterator[list[str]]:
     ending = ""
     unfinished: list[str] = []
     num_lines = 0
     for text in texts:
-        if not ending and "\n" in text:
-            ending = "\n"
-        elif not ending and _LONE_CARRIAGE_RETURN.search(text[:-1]):
-            ending = "\r"  # As old Macintosh programs save.
+        ending = ending or _line_ending(text)
         *whole, rest = text.split(ending or "\n")
         if whole:
             whole[0] = "".join([*unfinished, whole[0]])

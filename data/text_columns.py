@@ -1,10 +1,12 @@
 """Finding the texts and the labels among the columns of a user's table."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Self
 
-from data.errors import InputError
+from data.comma_lists import join_list, split_list
+from data.errors import InputError, listing, log
 from data.tables import Table, open_table
 
 # A first text's usual names, each with those of its second.
@@ -16,16 +18,17 @@ _PAIRS = {
     "sentence_a": "sentence_b",
     "premise": "hypothesis",
     "text": "text_pair",
+    "question": "sentence",
 }
 _SINGLES = ("sentence", "review", "content", "body", "comment", "message", "tweet", "document")
-_LABELS = ("label", "labels", "gold_label", "class", "category", "target", "sentiment")
-_LAST_RESORT_LABELS = ("intent", "topic", "tags", "score", "rating")
+# The surest names first. Two of one rank leave the choice to the user.
+_LABELS = (
+    ("label", "labels", "gold_label"),
+    ("class", "category", "target", "sentiment"),
+    ("intent", "topic", "tags", "score", "rating"),
+)
 
 USUAL_TEXT_NAMES = (*_PAIRS, *_SINGLES)
-
-
-def split_list(names: str) -> list[str]:
-    return [name.strip() for name in names.split(",") if name.strip()]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,18 +57,30 @@ class TextTable:
             name for each in (typed, known) for name in (each.text, each.text_pair, each.label)
         ]
         expected = [part for name in given if name for part in (name, *split_list(name))]
-        expected += [*_PAIRS, *_PAIRS.values(), *_SINGLES, *_LABELS, *_LAST_RESORT_LABELS]
+        expected += [*_PAIRS, *_PAIRS.values(), *_SINGLES, *itertools.chain(*_LABELS)]
         table = open_table(path, expected, split_list(typed.header or ""))
         labels = _label_columns(table, typed.label or known.label, is_typed=bool(typed.label))
         texts = _text_columns(table, typed, learned, labels)
         if len({*texts, *labels}) < len(texts) + len(labels):
             raise InputError(f"{path}: the texts and the labels each need a column of their own.")
-        return cls(table, texts, labels)
+        found = cls(table, texts, labels)
+        named = " and ".join(map(repr, found._named(texts)))
+        log.info(
+            "%s: texts in %s, labels in %s.",
+            path,
+            named,
+            listing(map(repr, found.label_names)) or "no column",
+        )
+        if known.text and not typed.text and table.find([known.text]) is None:
+            log.warning(
+                "%s has no column %r, so %s is read. See --text_column.", path, known.text, named
+            )
+        return found
 
     @property
     def names(self) -> ColumnNames:
         text, *pair = self._named(self.text_columns)
-        return ColumnNames(text, pair[0] if pair else None, ",".join(self.label_names) or None)
+        return ColumnNames(text, pair[0] if pair else None, join_list(self.label_names) or None)
 
     @property
     def label_names(self) -> list[str]:
@@ -89,8 +104,16 @@ def _label_columns(table: Table, name: str | None, is_typed: bool) -> list[int]:
         found = [column for each in names if (column := table.find([each])) is not None]
         if len(found) == len(names):
             return found
-    usual = None if is_typed else table.find(_LABELS if name else _LABELS + _LAST_RESORT_LABELS)
-    return [] if usual is None else [usual]
+    for rank in () if is_typed else _LABELS[: 2 if name else None]:
+        found = [column for each in rank if (column := table.find([each])) is not None]
+        if len(found) > 1 and not name:
+            rivals = " and ".join(repr(table.columns[column]) for column in found)
+            raise InputError(
+                f"{table.path}: {rivals} could each be the labels. Pass --label_column."
+            )
+        if len(found) == 1:
+            return found
+    return []
 
 
 def _text_columns(

@@ -7,6 +7,7 @@ from options.base import Options, TakesArguments, option, path, required_path
 from options.common import TextOptions
 from options.features import POOLINGS
 
+_TEXT_COLUMN = "The field of the text in JSON Lines or CSV. By default, text or the like."
 _RAW_TEXT = "Plain text, JSON Lines, CSV or WikiExtractor's output: files, patterns or folders."
 
 
@@ -19,9 +20,8 @@ class CorpusOptions(TextOptions):
         0.01, "The share of the documents in --held_out_file.", minimum=1e-9, maximum=0.5
     )
     language: str = option("en", "The text's language code, which decides the abbreviations known.")
-    text_column: str | None = option(
-        None, "The field of the text in JSON Lines or CSV. By default, text or the like."
-    )
+    text_column: str | None = option(None, _TEXT_COLUMN)
+    skip_bad_rows: bool = option(False, "Skip malformed rows, and files that are not text.")
     document_per: str = option(
         "auto",
         "What a document is in plain text. auto takes each of several small files, else the "
@@ -37,7 +37,8 @@ class CorpusOptions(TextOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VocabularyOptions(TextOptions):
-    input_file: str | None = path("The text to learn from: files, patterns or folders.")
+    input_file: str | None = path(_RAW_TEXT)
+    text_column: str | None = option(None, _TEXT_COLUMN)
     output_file: str | None = path("The new vocab.txt.")
     vocab_size: int = option(30_000, "Entries in the new vocabulary.", minimum=10)
     do_lower_case: bool = option(True, "Make it for lower-cased text without accents.")

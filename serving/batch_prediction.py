@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import io
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -13,17 +14,18 @@ from data.documents import is_table_name
 from data.errors import InputError, listing, log
 from data.examples import PART_SEPARATOR
 from data.files import check_output_file, require_file, write_lines
-from data.tables import column_key
+from data.table_header import column_key
 from data.text import parse_json, read_lines, read_pipe
 from data.vocabulary import MASK
 from options.tools import PredictOptions
 from serving.answering import QuestionAnswerer
 from serving.choosing import ChoicePicker
 from serving.classifying import TextClassifier
-from serving.loading import load_predictor
+from serving.loading import predictor_for
 from serving.mask_filling import MaskFiller
 from serving.predictor import Predictor, in_parts
 from serving.tagging import EntityTagger
+from serving.trained_model import TrainedModel, open_model
 
 Fields = dict[str, Any]
 
@@ -42,29 +44,42 @@ def run(options: PredictOptions) -> None:
         )
     if options.output_file:
         check_output_file(options.output_file, [options.input_file or ""])
-    predictor = load_predictor(options)
-    groups = _predictions(predictor, options)
+    for text in filter(os.path.isfile, options.arguments):
+        log.warning("%r is taken as a text. To read that file, pass --input_file.", text)
+    groups = _predictions(open_model(options), options)
     if options.output_file:
         write_lines(options.output_file, (_json(*each) for group in groups for each in group))
         log.info("Wrote %s.", options.output_file)
         return
     show = _readable if sys.stdout.isatty() and not options.json else _json
     for group in groups:
-        sys.stdout.flush()
-        sys.stdout.buffer.write("".join(f"{show(*each)}\n" for each in group).encode())
-        sys.stdout.buffer.flush()
+        _print_as_utf8("".join(f"{show(*each)}\n" for each in group))
+
+
+def _print_as_utf8(text: str) -> None:
+    sys.stdout.flush()
+    if buffer := getattr(sys.stdout, "buffer", None):  # A notebook's output has none.
+        buffer.write(text.encode())
+    else:
+        sys.stdout.write(text)
+    sys.stdout.flush()
 
 
 def _predictions(
-    predictor: Predictor, options: PredictOptions
+    model: TrainedModel, options: PredictOptions
 ) -> Iterator[Iterable[tuple[_Input, Fields]]]:
     source, groups = _line_groups(options)
+    predictor = predictor_for(model)
     names = _field_names(predictor, options)
+    fewest = {"context": 2, "choices": 3}.get(names[-1], 1)
+    fewest = max(fewest, 2 * (model.was_trained_on_pairs and not options.embed))
+    columns = model.setting("columns", {})
+    aliases = {column_key(columns[name]): name for name in names if columns.get(name)}
     num_lines = 0
     for lines in groups:
         inputs = []
         for number, line in enumerate(lines, num_lines + 1):
-            inputs.append(_parse(line, names, source, number))
+            inputs.append(_parse(line, names, aliases, fewest, source, number))
             needs_mask = isinstance(predictor, MaskFiller) and not options.embed
             if needs_mask and inputs[-1].texts and MASK not in inputs[-1].texts[0]:
                 raise InputError(
@@ -95,9 +110,19 @@ def _field_names(predictor: Predictor, options: PredictOptions) -> tuple[str, ..
     return ("context", "choices") if isinstance(predictor, ChoicePicker) else ("text",)
 
 
-def _parse(line: str, names: tuple[str, ...], source: str, number: int) -> _Input:
+def _parse(
+    line: str,
+    names: tuple[str, ...],
+    aliases: dict[str, str],
+    fewest: int,
+    source: str,
+    number: int,
+) -> _Input:
+    """`aliases` gives the field that each of the model's training columns stands for."""
     if not line.strip():
         return _Input({}, [])
+    if number == 1 and re.match(r'\s*\[\s*(\{\s*"|\{?$)', line):
+        raise InputError(f"{source} is a JSON array. Write one object a line, as JSON Lines.")
     fields = None
     if re.match(r'\s*\{\s*"', line):
         is_json_file = ".json" in source.lower()  # Elsewhere it may be a text that starts so.
@@ -108,10 +133,10 @@ def _parse(line: str, names: tuple[str, ...], source: str, number: int) -> _Inpu
         values = [parts[0], parts[1:]] if "choices" in names else parts
         fields = dict(zip(names, values, strict=False))
     by_key = {column_key(name): value for name, value in fields.items()}
+    by_key |= {column_key(name): by_key[key] for key, name in aliases.items() if key in by_key}
     first, second, *_ = [*(by_key.get(column_key(name)) for name in names), None]
     has_choices = "choices" in names and isinstance(second, list)
     texts = [first, *(second if has_choices else [] if second is None else [second])]  # type: ignore[misc]
-    fewest = {"context": 2, "choices": 3}.get(names[-1], 1)
     if len(texts) < fewest or not all(isinstance(text, str) for text in texts):
         needed = names if fewest > 1 else names[:1]
         raise InputError(

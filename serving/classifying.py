@@ -7,6 +7,7 @@ from typing import overload
 
 import numpy as np
 
+from data.errors import InputError
 from data.examples import TextEncoder
 from data.labels import MULTI_LABEL, REGRESSION
 from serving.predictor import Predictor, Text, as_texts, in_parts, side_by_side
@@ -54,6 +55,10 @@ class TextClassifier(Predictor):
             inputs = as_texts(texts)
         else:
             inputs = side_by_side(texts, text_pairs, ("texts", "text_pairs"))  # type: ignore[arg-type]
+        if self._model.was_trained_on_pairs and any(len(each) < 2 for each in inputs):
+            raise InputError(
+                "this model reads pairs of texts. Pass predict(first, second), or a list of pairs."
+            )
         long_text = self._model.setting("long_text", "head")
         encode = TextEncoder(self.tokenizer, self.max_seq_length, long_text)
         problem_type = stored_label_set(self._model.card).problem_type

@@ -4,14 +4,13 @@ from data.errors import log
 from model_io.blueprint import settle
 from model_io.source import open_source
 from modeling.bert_model import BertModel
-from options.tools import LoadOptions
 from serving.answering import QuestionAnswerer
 from serving.choosing import ChoicePicker
 from serving.classifying import TextClassifier
 from serving.mask_filling import MaskFiller
 from serving.predictor import Predictor
 from serving.tagging import EntityTagger
-from serving.trained_model import open_model
+from serving.trained_model import TrainedModel
 
 _PREDICTORS: dict[str | None, type[Predictor]] = {
     "classification": TextClassifier,
@@ -23,8 +22,7 @@ _PREDICTORS: dict[str | None, type[Predictor]] = {
 }
 
 
-def load_predictor(options: LoadOptions) -> Predictor:
-    model = open_model(options)
+def predictor_for(model: TrainedModel) -> Predictor:
     return _PREDICTORS[model.card.head](model)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from data.comma_lists import split_list
 from data.errors import InputError
 from data.labels import MULTI_LABEL, REGRESSION, LabelSet, Target, tidy
-from data.text_columns import split_list
 
 
 def target_weights(choice: str, label_set: LabelSet, targets: Sequence[Target]) -> np.ndarray:

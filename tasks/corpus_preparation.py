@@ -9,7 +9,7 @@ import sentencex
 
 from data.documents import Document, read_documents
 from data.errors import InputError, log
-from data.files import check_output_file, expand_folders, gfile, replacing
+from data.files import check_output_file, expand_globs, gfile, replacing
 from options.tools import CorpusOptions
 from training.progress import Progress
 
@@ -18,7 +18,7 @@ _LARGEST_SINGLE_DOCUMENT = 2_000_000
 
 
 def run(options: CorpusOptions) -> None:
-    paths = expand_folders(options.input_file, "input_file")
+    paths = expand_globs(options.input_file, "input_file", enters_folders=True)
     outputs = [options.output_file]
     check_output_file(options.output_file, paths)
     if options.held_out_file:
@@ -84,7 +84,16 @@ def _documents(paths: list[str], options: CorpusOptions) -> Iterator[Document]:
             is_small = gfile.stat(path).length <= _LARGEST_SINGLE_DOCUMENT
             if per == "auto" and len(paths) > 1 and is_small:
                 per = "file"
-            reading, documents = read_documents(path, per, options.text_column)
+            try:
+                reading, documents = read_documents(
+                    path, per, options.text_column, options.skip_bad_rows
+                )
+            except InputError as error:
+                if not options.skip_bad_rows:
+                    way_out = "\nTo pass over such files, add --skip_bad_rows." * (len(paths) > 1)
+                    raise InputError(f"{error}{way_out}") from error
+                log.warning("skipped a file: %s", str(error).split("\n")[0])
+                continue
             readings[reading] += 1
             yield from documents
     for reading, count in readings.items():

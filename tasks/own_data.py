@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from data.comma_lists import split_list
 from data.errors import BadRows, InputError, listing, log
 from data.examples import Example, TextEncoder
 from data.files import fingerprint_of_items
 from data.label_inference import infer_label_set
 from data.labelled_rows import LabelledRow, hold_out, read_rows, with_targets
 from data.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL, LabelSet
-from data.text_columns import ColumnNames, TextTable, split_list
+from data.text_columns import ColumnNames, TextTable
 from data.tokenizer import Tokenizer
 from model_io.model_card import ModelCard
 from modeling.task_models import Classifier

@@ -12,7 +12,8 @@ from data.files import write_lines
 from data.labelled_rows import LabelledRow
 from data.labels import MULTI_LABEL, REGRESSION, SEPARATORS, SINGLE_LABEL, LabelSet
 from data.spreadsheet import write_csv
-from data.tables import Table, column_key
+from data.table_header import column_key
+from data.tables import Table
 from tasks.label_metrics import guesses_of, label_scores, tally_by_label, values_of
 from tasks.tagging_metrics import table
 from tasks.task import Scores

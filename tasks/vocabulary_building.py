@@ -7,8 +7,9 @@ import re
 
 import numpy as np
 
+from data.documents import read_documents
 from data.errors import InputError, listing, log
-from data.files import check_output_file, expand_folders, new_folder, write_lines
+from data.files import check_output_file, expand_globs, new_folder, write_lines
 from data.text import read_lines
 from data.tokenizer import MAX_WORD_LENGTH, Tokenizer
 from data.vocabulary import Vocabulary
@@ -27,7 +28,7 @@ _FEWEST_USES = 2
 
 
 def run(options: VocabularyOptions) -> None:
-    paths = expand_folders(options.input_file, "input_file") if options.input_file else []
+    paths = expand_globs(options.input_file, "input_file", True) if options.input_file else []
     if options.init_checkpoint:
         with new_folder(options.output_dir or "") as folder:
             _add_words(options, paths, folder)
@@ -35,7 +36,7 @@ def run(options: VocabularyOptions) -> None:
         return
     path = options.output_file or ""
     check_output_file(path, paths)
-    counts = _count(paths, options.do_lower_case)
+    counts = _count(paths, options.text_column, options.do_lower_case)
     tokens = learn_vocabulary(counts, options.vocab_size)
     write_lines(path, tokens)
     tokenizer = Tokenizer(Vocabulary(tokens), options.do_lower_case)
@@ -47,8 +48,9 @@ def run(options: VocabularyOptions) -> None:
         log.warning("the text has too few words to fill --vocab_size=%d.", options.vocab_size)
 
 
-def _count(paths: list[str], do_lower_case: bool) -> Counts:
-    counts = count_words(itertools.chain.from_iterable(map(read_lines, paths)), do_lower_case)
+def _count(paths: list[str], text_column: str | None, do_lower_case: bool) -> Counts:
+    documents = (each for path in paths for each in read_documents(path, "line", text_column)[1])
+    counts = count_words(itertools.chain.from_iterable(documents), do_lower_case)
     if not counts:
         raise InputError(f"{listing(paths, 3)} holds no text.")
     log.info("Counted %s words, %s different ones.", f"{counts.total():,}", f"{len(counts):,}")
@@ -66,7 +68,9 @@ def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> Non
     if options.words_file:
         words = _listed_words(options.words_file, old)
     else:
-        words = _most_split_words(_count(paths, old.do_lower_case), old, options.num_new_words)
+        words = _most_split_words(
+            _count(paths, options.text_column, old.do_lower_case), old, options.num_new_words
+        )
     if not words:
         raise InputError(f"{source.name} already has these words, so there is nothing to add.")
 

@@ -16,6 +16,7 @@ def infer(cells, separator=",", labels=()):
     [
         (["spam", "ham ", "ham"], "single_label", ("ham", "spam")),
         (["10", "2", "2.0"], "single_label", ("2", "10")),
+        (["0", "1", "NA", "#N/A"], "single_label", ("0", "1")),
         (["0.5", "3", "4.25"], "regression", ()),
         (["a|b", "a", "b"], "multi_label", ("a", "b")),
         (["['a', 'b']", '["c"]'], "multi_label", ("a", "b", "c")),
@@ -34,6 +35,9 @@ def test_the_labels_show_the_problem(cells, problem_type, labels):
         (list(map(str, range(50))), "--problem_type=regression"),
         (["1,2", "3"], "--problem_type=multi_label"),
         (["spam", "ham", "ｓｐａｍ."], "line 4.*'spam'"),
+        (["a|b", "a", "b", ""], "line 5: the label is empty"),
+        (["1.1", "1.2", "1.10"], "--problem_type=single_label"),
+        (["Yes, sure", "No, sure", "Yes, maybe", "No, maybe"], "--problem_type=single_label"),
         (["spam"], "at least two labels"),
     ],
 )

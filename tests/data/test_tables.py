@@ -32,6 +32,10 @@ def cells(path, skip=False, names=()):
         "text\tlabel\r\none, two\ta\r\n\r\n\t\r\nthree\tb\r\n",
         'Reviews of 2026\n\n Text , LABEL ,,\n"one, two",a,,\n,,,\nthree,b,,\n',
         "text;label;\none, two;a;0\nthree;b;1\n",
+        'text,label,"Notes\n(optional)"\n"one, two",a,\nthree,b,\n',
+        'text,label,n\r"one, two",a,"x\ny"\rthree,b,\r',
+        'Label,\ntext,label\n"one, two",a\nthree,b\n',
+        "Made by;Ann\nOn;Monday\n\ntext;label\none, two;a\nthree;b\n",
         "sep=;\nlabel;text\na;one, two\nb;three\n",
         'text,label\n"one, two",a\ntext,label\nthree,b\n',
         '{"text": "one, two", "label": "a"}\n\n{"label": "b", "text": "three", "id": 2}\n',
@@ -70,6 +74,21 @@ def test_a_row_of_another_width_is_named_or_skipped_and_counted(tmp_path, caplog
 
 def test_a_file_without_a_header_takes_names(tmp_path):
     assert cells(write(tmp_path / "table", "a\tone\n"), names=["label", "text"]) == [("one", "a")]
+    headed = write(tmp_path / "headed", "Text,Label\none,a\n")
+    assert cells(headed, names=["label", "text"]) == [("one", "a")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["id,text,kind\n1,a,b\n2,text,label\n3,c,d\n", "id,said,kind\n1,a,b\n2,c,label\n3,e,f\n"],
+)
+def test_a_row_that_reads_like_a_header_stays_a_row(tmp_path, content):
+    assert open_table(write(tmp_path / "table", content), ["text", "label"]).columns[0] == "id"
+
+
+def test_a_short_row_does_not_make_stray_quotes_join_others(tmp_path):
+    path = write(tmp_path / "table", 'text\tlabel\n"one\ta\ntwo\tb\n15"\tc\nshort\n')
+    assert cells(path, skip=True) == [('"one', "a"), ("two", "b"), ('15"', "c")]
 
 
 def test_no_text_becomes_a_formula(tmp_path):

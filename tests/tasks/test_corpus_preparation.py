@@ -26,7 +26,9 @@ def prepared(tmp_path, source, **flags):
         ("rows.jsonl", "\n".join(json.dumps({"text": text}) for text in TEXTS)),
         (
             "wiki_00",
-            "\n".join(json.dumps({"url": "", "title": "T", "text": f"T\n\n{t}"}) for t in TEXTS),
+            "\n".join(
+                json.dumps({"id": "1", "url": "", "title": "T", "text": f"T\n\n{t}"}) for t in TEXTS
+            ),
         ),
         (
             "wiki_01",
@@ -47,6 +49,15 @@ def test_each_file_of_a_folder_is_a_document_and_wrapped_lines_are_joined(tmp_pa
     write(tmp_path / "in/b/c.txt", "\n\n".join(SECOND))
     write(tmp_path / "in/.DS_Store", b"\0\0\0\1")
     assert prepared(tmp_path, tmp_path / "in") == "\n".join([*FIRST * 6, "", *SECOND, "", ""])
+
+
+def test_files_that_are_not_text_are_skipped_on_request(tmp_path, caplog):
+    write(tmp_path / "in/AA/a.txt", "Hello.")
+    write(tmp_path / "in/AB/b.pdf", b"%PDF-1.7")
+    flags = {"input_file": tmp_path / "in/*", "output_file": tmp_path / "out"}
+    assert "--skip_bad_rows" in refusal("prepare-corpus", **flags)
+    assert prepared(tmp_path, tmp_path / "in/*", skip_bad_rows=True) == "Hello.\n\n"
+    assert "b.pdf is a PDF" in caplog.text
 
 
 def test_a_share_of_the_documents_is_held_out(tmp_path):

@@ -140,6 +140,27 @@ def test_pairs_in_json_lines_and_a_foreign_script(pretrained, tmp_path, caplog):
     flags = {"train_file": path, "init_checkpoint": pretrained, "output_dir": tmp_path / "run"}
     assert bertkit.run("run_classifier", **QUICK, **flags)["eval_accuracy"] > 0.9
     assert "are [UNK]" in caplog.text
+    with pytest.raises(bertkit.InputError, match="reads pairs"):
+        bertkit.load(tmp_path / "run").predict(("жук", "a good cat"))
+    bertkit.run("predict", model=tmp_path / "run", input_file=path, output_file=tmp_path / "out")
+    assert json.loads((tmp_path / "out").read_text().split("\n")[0])["label"] == "true"
+
+
+def test_rival_label_columns_are_not_guessed_between(task_flags, tmp_path):
+    path = write(tmp_path / "train.csv", "category,review,sentiment\na,b,c\n")
+    flags = task_flags["run_classifier"] | {"train_file": path, "output_dir": tmp_path / "run"}
+    assert "--label_column" in refusal("run_classifier", **flags)
+
+
+def test_a_listed_label_may_hold_a_comma(train, tmp_path):
+    train(
+        [("text", "label"), *[("a", "food, drink"), ("b", "Toys")] * 9],
+        labels=["Toys", "Food, Drink"],
+    )
+    assert json.loads((tmp_path / "run/bertkit.json").read_text())["labels"] == [
+        "Toys",
+        "Food, Drink",
+    ]
 
 
 def test_an_ensemble_averages_probabilities_label_by_label(task_flags, trained, toys, tmp_path):

@@ -1,0 +1,90 @@
+"""Finding a table's separator and its header, which a title may precede."""
+
+import csv
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+SEPARATORS = "\t,;|"
+NO_SEPARATOR = "\x1f"
+
+# A file's first lines that are not blank, each with its number.
+Head = Sequence[tuple[int, str]]
+
+
+class Header(NamedTuple):
+    first_line: int
+    last_line: int
+    separator: str
+    columns: list[str]
+
+
+def column_key(name: str) -> str:
+    """Stray spaces, letter case and the choice of word joiner do not tell columns apart."""
+    return re.sub(r"[\W_]+", "", name.casefold()) or name.strip()
+
+
+def find_header(head: Head, expected: Collection[str], names: Sequence[str] = ()) -> Header:
+    """The row with the most `expected` names, among those that only a title precedes.
+
+    A file without a header needs its columns' `names`.
+    """
+    keys = set(map(column_key, expected))
+    readings = [list(_records(head, separator)) for separator in SEPARATORS]
+    own_keys = keys.intersection(map(column_key, names))
+    if names and not any(_num_known(records[0], own_keys) for records in readings):
+        best = max(readings, key=lambda rows: sum(len(row.columns) == len(names) for row in rows))
+        return Header(0, 0, best[0].separator if len(names) > 1 else NO_SEPARATOR, list(names))
+
+    candidates = [
+        (record, records[index + 1 :])
+        for records in readings
+        for index, record in enumerate(records)
+        if index == 0 or _may_follow_a_title(records, index, keys)
+    ]
+
+    def merit(candidate: tuple[Header, list[Header]]) -> tuple[int, int, int]:
+        header, _ = candidate
+        return _num_known(header, keys), _num_filled(header), -header.first_line
+
+    header, below = max(candidates, key=merit)
+    if len(header.columns) == 1:
+        return header._replace(separator=NO_SEPARATOR)
+    # A last column without a name counts only if rows fill it.
+    return header._replace(columns=header.columns[: max(map(_width, [header, *below]))])
+
+
+def _records(head: Head, separator: str) -> Iterator[Header]:
+    texts = (text.replace("\r", " ") + "\n" for _, text in head)
+    reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
+    start = 0
+    try:
+        for cells in reader:
+            yield Header(head[start][0], head[reader.line_num - 1][0], separator, cells)
+            start = reader.line_num
+    except csv.Error:  # With the wrong separator, a quoted line break is not quoted.
+        yield Header(head[start][0], head[start][0], separator, [head[start][1]])
+
+
+def _may_follow_a_title(records: list[Header], index: int, keys: set[str]) -> bool:
+    """A cell of the data may read like a column's name, so its row must not pass for the header."""
+    above, header, below = records[:index], records[index], records[index + 1 :]
+    if not below or 2 * sum(len(row.columns) == len(header.columns) for row in below) < len(below):
+        return False
+    like_rows = [row for row in above if _num_filled(row) > _num_filled(header) / 2]
+    if any(_num_known(row, keys) for row in like_rows):
+        return False
+    is_set_apart = header.first_line > above[-1].last_line + 1 or not _num_filled(above[-1])
+    return not like_rows or _num_known(header, keys) >= (1 if is_set_apart else 2)
+
+
+def _num_known(row: Header, keys: set[str]) -> int:
+    return len(keys.intersection(map(column_key, row.columns)))
+
+
+def _num_filled(row: Header) -> int:
+    return sum(bool(cell.strip()) for cell in row.columns)
+
+
+def _width(row: Header) -> int:
+    return max((place for place, cell in enumerate(row.columns, 1) if cell.strip()), default=1)
