@@ -34,7 +34,8 @@ Play = Callable[[Any], object]
 
 
 def _examples(plain: list[dict[str, Any]]) -> list[Example]:
-    return [Example(**{name: np.array(values) for name, values in each.items()}) for each in plain]
+    fields: list[Any] = [{name: np.array(each[name]) for name in each} for each in plain]
+    return [Example(**each) for each in fields]
 
 
 def train(job: Job) -> Play:

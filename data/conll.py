@@ -13,6 +13,8 @@ _DOCUMENT_START = "-DOCSTART-"
 _BLANKS = re.compile(r"[ \t]+")
 # As CoNLL-U heads its sentences. A word that is "#" has no "=" after it.
 _COMMENT = re.compile(r"# ?(\w[\w .:-]* =( |$)|new(doc|par)\b)")
+# CoNLL-U's lines for a contraction as written (1-2), and for a word left unsaid (1.1).
+_NOT_A_WORD = re.compile(r"\d+[-.]\d+(\t[^\t]*){9}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +53,13 @@ def read_conll(path: str, word_column: int = 1, tag_column: int | None = None) -
     split, width = _columns(path, lines, numbers)
     if word_column > width:
         raise InputError(f"{path} has {width} columns, so --word_column={word_column} is none.")
+    if width > 2 and all(
+        split(lines[block[0] - 1])[word_column - 1].split("-")[0] == "1" for _, block in blocks
+    ):
+        raise InputError(
+            f"{path}: column {word_column} numbers the words. Name the words' column and the "
+            "tags'; for CoNLL-U's parts of speech, --word_column=2 --tag_column=4."
+        )
     tag_column = tag_column or width
     has_tags = tag_column != word_column and tag_column <= width
     sentences = []
@@ -68,6 +77,8 @@ def _blocks(lines: list[str]) -> Iterator[tuple[int, list[int]]]:
     for number, line in enumerate(itertools.chain(lines, [""]), start=1):
         if not block and _COMMENT.match(line):
             document += "newdoc" in line[:9]
+        elif _NOT_A_WORD.fullmatch(line):
+            continue
         elif line.strip() and not line.startswith(_DOCUMENT_START):
             block.append(number)
         else:

@@ -46,7 +46,7 @@ def expand_globs(patterns: str, flag: str, enters_folders: bool = False) -> list
             matches = [pattern] if gfile.exists(pattern) else sorted(gfile.glob(pattern))
         except tf.errors.NotFoundError:
             matches = []
-        files = []
+        files: list[str] = []
         for path in matches:
             files += [path] if not gfile.isdir(path) else _files_in(path) if enters_folders else []
         if not files:

@@ -126,7 +126,8 @@ def _distinct(found: Places, num_rows: int) -> tuple[str, ...]:
     for label, place in found.items():
         if (first := spellings.setdefault(loosely(label), label)) != label:
             raise InputError(
-                f"{place}: label {label!r} differs only in case or form from {first!r} ({found[first]}).\n"
+                f"{place}: label {label!r} differs only in case or form from {first!r} "
+                f"({found[first]}).\n"
                 "List the labels with --labels: one spelling to merge them, both to keep both."
             )
     if len(found) > max(_MOST_NUMBERED_CLASSES, 0.8 * num_rows):

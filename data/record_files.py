@@ -29,8 +29,11 @@ class RecordBlock(NamedTuple):
     end: int
     num_records: int
 
+    def records(self) -> list[bytes]:
+        return _read(self.file.path, self.start, self.end)
+
     def examples(self) -> list[Example]:
-        return self.file.format.parse(_read(self.file.path, self.start, self.end), self.file.path)
+        return self.file.format.parse(self.records(), self.file.path)
 
 
 @dataclasses.dataclass(frozen=True)

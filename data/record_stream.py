@@ -1,7 +1,8 @@
 """Pre-training records as a shuffled stream, in constant memory.
 
 Each epoch shuffles the blocks of all files, then the records within each window of blocks. Any
-position can be found by arithmetic, so resuming reads one window and replays nothing.
+position can be found by arithmetic, so resuming reads one window and replays nothing. A window
+holds raw records, and only those taken are decoded.
 """
 
 import functools
@@ -10,13 +11,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from data.errors import InputError
 from data.examples import Example
 from data.masking import Masker
 from data.order import shuffled
 from data.packing import Extent
-from data.record_files import RECORDS_IN_A_BLOCK, RecordBlock, RecordFile
+from data.record_files import RECORDS_IN_A_BLOCK, RecordFile
 
 _BLOCKS_IN_A_WINDOW = 128
+
+_Record = tuple[RecordFile, bytes]
 
 
 class ShuffledRecords:
@@ -24,13 +28,13 @@ class ShuffledRecords:
         self,
         files: Sequence[RecordFile],
         seed: int,
-        read: Callable[[RecordBlock], list[Example]] = RecordBlock.examples,
+        check: Callable[[list[Example], str], object] = lambda examples, path: None,
         masker: Masker | None = None,
     ) -> None:
-        """With a `masker`, each record gets new masks whenever it is taken."""
+        """`check` may refuse a file's examples. With a `masker`, each gets new masks."""
         self._files = files
         self._seed = seed
-        self._read = read
+        self._check = check
         self._masker = masker
         reads = 1 + max(file.format.max_predictions_per_seq for file in files)
         self.extent = Extent(max(file.format.max_seq_length for file in files), reads, reads)
@@ -46,17 +50,35 @@ class ShuffledRecords:
         return self._size
 
     def take(self, positions: Iterable[int]) -> list[Example]:
-        examples = []
-        for position in positions:
-            epoch, index = divmod(position, self._size)
-            _, window_starts = self._epoch(epoch)
-            window = int(np.searchsorted(window_starts, index, side="right")) - 1
-            example = self._window(epoch, window)[index - window_starts[window]]
-            if self._masker:
-                example = _masked_afresh(
-                    example, self._masker, random.Random(f"{self._seed}/{position}")
-                )
-            examples.append(example)
+        records = {position: self._record_at(position) for position in positions}
+        examples: dict[int, Example] = {}
+        for format in {file.format for file, _ in records.values()}:
+            alike = {at: record for at, record in records.items() if record[0].format == format}
+            examples.update(zip(alike, self._decoded(list(alike.values())), strict=True))
+        if self._masker is None:
+            return [examples[position] for position in records]
+        return [
+            _masked_afresh(
+                examples[position], self._masker, random.Random(f"{self._seed}/{position}")
+            )
+            for position in records
+        ]
+
+    def _record_at(self, position: int) -> _Record:
+        epoch, index = divmod(position, self._size)
+        _, window_starts = self._epoch(epoch)
+        window = int(np.searchsorted(window_starts, index, side="right")) - 1
+        return self._window(epoch, window)[index - window_starts[window]]
+
+    def _decoded(self, records: list[_Record]) -> list[Example]:
+        file = records[0][0]
+        try:
+            examples = file.format.parse([record for _, record in records], file.path)
+            self._check(examples, file.path)
+        except InputError:
+            for record in records if len(records) > 1 else ():  # To name the right file.
+                self._decoded([record])
+            raise
         return examples
 
     def _plan_epoch(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
@@ -65,13 +87,15 @@ class ShuffledRecords:
         sizes = self._block_sizes[order]
         return order, (np.cumsum(sizes) - sizes)[::_BLOCKS_IN_A_WINDOW]
 
-    def _read_window(self, epoch: int, window: int) -> list[Example]:
+    def _read_window(self, epoch: int, window: int) -> list[_Record]:
         order, _ = self._epoch(epoch)
-        examples = []
+        records: list[_Record] = []
         for block in order[window * _BLOCKS_IN_A_WINDOW :][:_BLOCKS_IN_A_WINDOW]:
-            file = int(np.searchsorted(self._first_blocks, block, side="right")) - 1
-            examples += self._read(self._files[file].block(int(block - self._first_blocks[file])))
-        return [examples[index] for index in shuffled(len(examples), self._seed, epoch, window)]
+            number = int(np.searchsorted(self._first_blocks, block, side="right")) - 1
+            file = self._files[number]
+            stored = file.block(int(block - self._first_blocks[number])).records()
+            records += ((file, record) for record in stored)
+        return [records[index] for index in shuffled(len(records), self._seed, epoch, window)]
 
 
 def _masked_afresh(example: Example, masker: Masker, rng: random.Random) -> Example:

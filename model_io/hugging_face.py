@@ -9,7 +9,7 @@ import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16, which some weights ar
 import numpy as np
 import safetensors
 
-from data.errors import InputError
+from data.errors import InputError, log
 from data.files import fingerprint, gfile
 from data.text import read_json
 from model_io.model_card import HEAD_SCOPES, VOCAB_FILE, ModelCard
@@ -118,11 +118,15 @@ def read_settings(folder: str, name: str) -> dict[str, Any]:
 def read_card(folder: str) -> ModelCard:
     theirs = read_json(os.path.join(folder, CONFIG_FILE))
     architecture = (theirs.get("architectures") or [""])[0]
-    names = {int(index): str(label) for index, label in (theirs.get("id2label") or {}).items()}
+    try:
+        names = {int(index): str(label) for index, label in (theirs.get("id2label") or {}).items()}
+    except (AttributeError, ValueError) as error:
+        raise InputError(f"{folder}: id2label must map numbers to names.") from error
     labels = tuple(names[index] for index in sorted(names))
     is_named = any(not re.fullmatch(r"LABEL_\d+", label) for label in labels)
     tokenizer_config = os.path.join(folder, TOKENIZER_CONFIG_FILE)
     tokenizer = read_json(tokenizer_config) if gfile.exists(tokenizer_config) else {}
+    _warn_of_other_rules(tokenizer, tokenizer_config)
     is_multi_label = theirs.get("problem_type") == MULTI_LABEL_PROBLEM
     return ModelCard(
         do_lower_case=tokenizer.get("do_lower_case"),
@@ -130,6 +134,21 @@ def read_card(folder: str) -> ModelCard:
         labels=labels if is_named and len(labels) > 1 else None,
         head_settings={"multi_label": True} if is_multi_label else {},
     )
+
+
+def _warn_of_other_rules(tokenizer: Mapping[str, Any], path: str) -> None:
+    usual = {
+        "strip_accents": (None, tokenizer.get("do_lower_case", True)),
+        "tokenize_chinese_chars": (None, True),
+        "do_basic_tokenize": (None, True),
+        "tokenizer_class": (None, "BertTokenizer", "BertTokenizerFast"),
+    }
+    for name, values in usual.items():
+        if tokenizer.get(name) not in values:
+            log.warning(
+                "%s sets %s to %s. bertkit tokenizes as the original does, so some ids may differ.",
+                *(path, name, tokenizer[name]),
+            )
 
 
 def read_tokens(folder: str) -> list[str] | None:

@@ -39,6 +39,7 @@ def required_path(help: str) -> Any:
 class Options:
     # A value that the user gave can contradict a model. A default gives way to it.
     given: frozenset[str] = frozenset()
+    has_inherited: bool = False
 
     @classmethod
     def of(cls, **values: Any) -> Self:
@@ -69,7 +70,9 @@ class Options:
     def inheriting(self, stored: Mapping[str, Any]) -> Self:
         """These options, with a model's stored settings in place of the defaults."""
         names = (self.specs().keys() & stored.keys()) - self.given
-        options = dataclasses.replace(self, **{name: stored[name] for name in names})
+        options = dataclasses.replace(
+            self, has_inherited=True, **{name: stored[name] for name in names}
+        )
         options.check()
         return options
 

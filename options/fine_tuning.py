@@ -77,7 +77,9 @@ class SquadOptions(FineTuningOptions):
             raise InputError("--do_train needs --train_file.")
         if (self.do_predict or self.needs_dev) and not self.predict_file:
             raise InputError("--predict_file is needed, to answer questions or to score them.")
-        if self.max_seq_length <= self.max_query_length + 3:
+        # Unless it trains, the model's own lengths may yet take the place of the defaults.
+        is_settled = self.do_train or self.has_inherited or "max_query_length" in self.given
+        if is_settled and self.max_seq_length <= self.max_query_length + 3:
             raise InputError(
                 f"--max_seq_length={self.max_seq_length} leaves no room for the context after "
                 f"--max_query_length={self.max_query_length} and three special tokens."
@@ -104,6 +106,10 @@ class SplitFileOptions(FineTuningOptions):
         for name in self.needed_files():
             if not (getattr(self, name) or self.data_dir):
                 raise InputError(f"--{name} or --data_dir is needed.")
+
+    @property
+    def needs_dev(self) -> bool:
+        return super().needs_dev or (self.do_train and bool(self.eval_file))
 
     def needed_files(self) -> list[str]:
         uses = {"train_file": self.do_train, "eval_file": self.needs_dev}

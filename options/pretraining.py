@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from data.comma_lists import split_list
 from data.errors import InputError
 from options.base import option, path, required_path
 from options.common import DEFAULT_SEED, TextOptions, TrainingOptions
@@ -46,6 +47,10 @@ class RecordOptions(TextOptions):
             raise InputError(
                 f"--shard_index counts from 0, so it must be below --num_shards={self.num_shards}."
             )
+        if self.num_shards > 1 and "*" not in self.output_file:
+            raise InputError("--num_shards needs a * in --output_file, such as 'train-*.tfrecord'.")
+        if not split_list(self.output_file):
+            raise InputError("--output_file names no file.")
         if "*" in self.output_file and (self.output_file.count("*") > 1 or "," in self.output_file):
             raise InputError("--output_file takes one name with one *, or a list without any.")
 

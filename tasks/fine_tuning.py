@@ -5,7 +5,7 @@ import gc
 from collections.abc import Callable
 from typing import TypeVar
 
-from data.errors import InputError, log
+from data.errors import InputError, listing, log
 from data.order import ShuffledExamples
 from data.tokenizer import Tokenizer, warn_if_mostly_unknown
 from model_io.blueprint import Blueprint, settle
@@ -49,6 +49,8 @@ def fine_tune(options: OptionsT, head: str, read_task: TaskReader[OptionsT]) -> 
     if not options.do_train:
         for source in sources:
             output_order(source, task)
+            if task.labels and set(source.card.labels or ()) != set(task.labels):
+                log.info("The outputs of %s are read as %s.", source.name, listing(task.labels))
             if source.card.task not in (None, task.name):
                 log.info("%s was trained on %s.", source.name, source.card.task)
 
@@ -145,6 +147,7 @@ class _Member:
             num_steps=num_steps,
             num_warmup_steps=num_warmup_steps,
             keep_best=options.keep_best,
+            patience=options.early_stopping_patience,
             freeze_layers=options.freeze_layers,
             class_weights=task.train.class_weights,
             **task.input_settings,

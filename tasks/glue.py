@@ -94,7 +94,8 @@ def _write(glue: GlueTask, suffix: str, outputs: Outputs, folder: str) -> None:
     else:
         values = logits
         answers = [f"{score:.3f}" for score in logits[:, 0]]
-    results = os.path.join(folder, f"test_results{suffix}.tsv")
+    # The diagnostic set is predicted in MNLI's folder, beside MNLI's own results.
+    results = os.path.join(folder, f"test_results{suffix if glue.train else '_ax'}.tsv")
     write_lines(results, ("\t".join(map(str, row)) for row in values))
     predictions = os.path.join(folder, glue.predictions_file(suffix))
     rows = (f"{index}\t{answer}" for index, answer in enumerate(answers))

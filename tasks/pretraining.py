@@ -126,8 +126,13 @@ def _check_lengths(file: RecordFile, options: PretrainingOptions, config: BertCo
 
 
 def _checked_examples(block: RecordBlock, config: BertConfig) -> list[Example]:
-    """Under XLA, an id past its table would silently read the last row."""
     examples = block.examples()
+    _check_ids(examples, block.file.path, config)
+    return examples
+
+
+def _check_ids(examples: list[Example], path: str, config: BertConfig) -> None:
+    """Under XLA, an id past its table would silently read the last row."""
     words = np.concatenate([part for e in examples for part in (e.token_ids, e.targets)])
     segments = np.concatenate([example.segment_ids for example in examples])
     for name, ids, size in (
@@ -136,10 +141,9 @@ def _checked_examples(block: RecordBlock, config: BertConfig) -> list[Example]:
     ):
         if (outside := ids[(ids < 0) | (ids >= getattr(config, size))]).size:
             raise InputError(
-                f"{block.file.path} holds the {name} id {outside[0]}, but the model's {size} is "
+                f"{path} holds the {name} id {outside[0]}, but the model's {size} is "
                 f"{getattr(config, size)}. Make the records with this model's vocabulary."
             )
-    return examples
 
 
 def _learns_next_sentence(options: PretrainingOptions, files: Sequence[RecordFile]) -> bool:
@@ -183,8 +187,8 @@ def _plan(
     masker = None
     if options.dynamic_masking:
         masker = Masker(blueprint.tokenizer().vocabulary, options.do_whole_word_mask)
-    read = functools.partial(_checked_examples, config=blueprint.config)
-    stream = ShuffledRecords(files, options.random_seed, read, masker)
+    check = functools.partial(_check_ids, config=blueprint.config)
+    stream = ShuffledRecords(files, options.random_seed, check, masker)
     last_step = min(options.stop_at_step or options.num_train_steps, options.num_train_steps)
     if options.num_warmup_steps > options.num_train_steps:
         log.warning(

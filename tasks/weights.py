@@ -125,19 +125,13 @@ def output_order(source: Source, task: Task) -> list[int]:
     [size] = source.weights.shapes[f"{task.model_type.scope}output_bias"]
     stored, wanted = source.card.labels, task.labels
     if size == task.num_outputs:
-        # Numbers say nothing but their place, and the original stores no labels at all.
-        if (
-            not stored
-            or not wanted
-            or stored == wanted
-            or _are_places(stored)
-            or _are_places(wanted)
-        ):
-            return list(range(size))
         for spelling in (str, str.casefold):
-            places = {spelling(label): index for index, label in enumerate(stored)}
-            if len(places) == size and places.keys() == set(map(spelling, wanted)):
+            places = {spelling(label): index for index, label in enumerate(stored or ())}
+            if wanted and len(places) == size and places.keys() == set(map(spelling, wanted)):
                 return [places[spelling(label)] for label in wanted]
+        # Numbers say nothing but their place, and the original stores no labels at all.
+        if not stored or not wanted or _are_places(stored) or _are_places(wanted):
+            return list(range(size))
     theirs = f"the labels ({listing(stored)})" if stored else f"{size} outputs"
     ours = f"({listing(wanted)})" if wanted else str(task.num_outputs)
     raise InputError(f"{source.name} has {theirs}, but {task.name} needs {ours}.")

@@ -9,8 +9,9 @@ import os
 from typing import Any
 
 from data.errors import InputError, listing, log
+from data.files import gfile
 from model_io.blueprint import Blueprint
-from model_io.model_card import ModelCard
+from model_io.model_card import CONFIG_FILE, VOCAB_FILE, ModelCard
 from model_io.source import Source, open_source, stored_beside
 from modeling.config import SHAPE_SETTINGS
 from options.common import TrainingOptions
@@ -18,7 +19,7 @@ from training.run_folder import RunFolder
 
 # A finished run cannot take these up, and whoever changed one wants a second run.
 _TRAINING_FLAGS = ("learning_rate", "train_batch_size", "optimizer", "random_seed")
-_RECIPE = (*_TRAINING_FLAGS, "num_warmup_steps", "keep_best", "freeze_layers", "class_weights")
+_RECIPE = (*_TRAINING_FLAGS, "keep_best", "patience", "freeze_layers", "class_weights", "start")
 _WAY_OUT = "Choose another --output_dir, or delete this one."
 
 
@@ -41,6 +42,7 @@ def continued_card(
 ) -> ModelCard:
     """The card to train under. It has a `global_step` if this very run is already finished."""
     if not folder.holds_model():
+        _check_nothing_is_overwritten(folder, blueprint)
         return card
     stored = ModelCard.read(folder.path)
     if stored is None or stored.run is None:
@@ -65,16 +67,30 @@ def continued_card(
             f"{folder.path} holds a longer run: {reached} steps, where this one has "
             f"{now['num_steps']}.\n{_WAY_OUT}"
         )
-    if is_finished and now["num_steps"] == reached:
-        if recipe := [changes[name] for name in (*_RECIPE, "start") if name in changes]:
+    is_done = is_finished and now["num_steps"] == reached
+    # Pre-training may go on to a second phase with another batch size.
+    if is_done or (is_finished and card.head != "pretraining"):
+        names = (*_RECIPE, "num_warmup_steps") if is_done else _RECIPE
+        if recipe := [changes[name] for name in names if name in changes]:
             raise InputError(
                 f"{folder.path} holds a finished run: {'; '.join(recipe)}.\n{_WAY_OUT}"
             )
+    if is_done:
         if changes:
             log.warning(
                 "with no steps left, nothing is learned anew: %s.", listing(changes.values())
             )
         return stored
+    if (
+        source
+        and is_in(folder, source)
+        and source.global_step < max(folder.saved_steps(), default=0)
+        and not gfile.isdir(source.name)
+    ):
+        raise InputError(
+            f"{source.name} is not the newest checkpoint of {folder.path}, which would resume. "
+            "To go back to it, choose a new --output_dir, or delete the later checkpoints."
+        )
     if not folder.saved_steps():
         raise InputError(
             f"{folder.path} has no checkpoint left to continue from. Name it as "
@@ -83,6 +99,19 @@ def continued_card(
     if changes:
         log.info("Continuing the run in %s: %s.", folder.path, "; ".join(changes.values()))
     return dataclasses.replace(card, run={**card.run, "start": stored.run["start"]})
+
+
+def _check_nothing_is_overwritten(folder: RunFolder, blueprint: Blueprint) -> None:
+    if ModelCard.read(folder.path):  # A run that stopped before its first checkpoint.
+        return
+    settings, vocabulary = stored_beside(folder.path)
+    ours = blueprint.config.to_dict()
+    if vocabulary is not None and not (
+        blueprint.vocabulary and vocabulary.same_as(blueprint.vocabulary)
+    ):
+        raise InputError(f"{folder.path} holds another {VOCAB_FILE}. Choose another --output_dir.")
+    if settings is not None and ours | settings != ours:
+        raise InputError(f"{folder.path} holds another {CONFIG_FILE}. Choose another --output_dir.")
 
 
 def _check_is_run_of_the_original(folder: RunFolder, card: ModelCard) -> None:

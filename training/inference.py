@@ -30,17 +30,24 @@ class Inference:
         self._graphs = {compiles: self._graph(compiles) for compiles in (False, True)}
 
     def __call__(
-        self, examples: Sequence[Example], batch_tokens: int, activity: str | None = None
+        self,
+        examples: Sequence[Example],
+        batch_tokens: int,
+        activity: str | None = None,
+        extent: Extent | None = None,
     ) -> Outputs:
         """The outputs, in batches of about `batch_tokens` over all replicas.
 
-        With an `activity`, progress is shown under that name.
+        With an `activity`, progress is shown under that name. Calls on the parts of one whole
+        pass its `extent`, so that they share their compiled shapes.
         """
         if not examples:
             return []
         replicas = self._devices.num_replicas
-        graph = self._graphs[self._devices.compiles(sum(map(len, examples)))]
-        batches, shape = _plan_batches(examples, batch_tokens // replicas, replicas)
+        compiles = self._devices.compiles(sum(map(len, examples)))
+        graph = self._graphs[compiles]
+        whole = extent if compiles else None
+        batches, shape = _plan_batches(examples, batch_tokens // replicas, replicas, whole)
         outputs: dict[int, np.ndarray] = {}
         with Progress(activity, len(examples), "examples") as progress:
             for start in range(0, len(batches), replicas):
@@ -79,15 +86,18 @@ class Inference:
 
 
 def _plan_batches(
-    examples: Sequence[Example], batch_tokens: int, replicas: int
+    examples: Sequence[Example], batch_tokens: int, replicas: int, whole: Extent | None
 ) -> tuple[list[list[list[int]]], BatchShape]:
     """Batches of rows of indices, as many for each replica, and the one shape that holds them."""
-    extent = Extent.of(examples)
+    extent = whole or Extent.of(examples)
     row_length = max(extent.tokens, min(_SHORTEST_ROW, sum(map(len, examples))))
+    most_rows = max(1, batch_tokens // row_length)
     rows = pack(map(len, examples), row_length)
-    num_batches = replicas * math.ceil(len(rows) / replicas / max(1, batch_tokens // row_length))
+    num_batches = replicas * math.ceil(len(rows) / replicas / most_rows)
     # Dealt like cards, so that every batch has about as many examples.
     batches = [rows[start::num_batches] for start in range(num_batches)]
     most_examples = max(sum(map(len, batch)) for batch in batches)
-    shape = BatchShape(len(batches[0]), row_length, most_examples, extent.reads, extent.targets)
-    return batches, shape
+    num_rows = len(batches[0])
+    if whole:
+        num_rows, most_examples = most_rows, 1 << (most_examples - 1).bit_length()
+    return batches, BatchShape(num_rows, row_length, most_examples, extent.reads, extent.targets)

@@ -67,6 +67,8 @@ class Trainer:
         self._step = TrainingStep(model, devices, options, plan.schedule, self._feeder.compiles)
         self._state: RunState = self._folder.restore(model.named_weights(), self._step.slots())
         self._saved_step = self._state.step
+        if self._keep_best and self._state.best_step not in self._folder.saved_steps():
+            self._state.forget_scores()  # They are from before --keep_best, and have no weights.
         if not devices.all_have(self._state.step):
             raise InputError(
                 f"the workers find different checkpoints in {self._folder.path}. "
@@ -87,7 +89,6 @@ class Trainer:
             ", compiled with XLA" if self._feeder.compiles else "",
         )
         self._run_steps()
-        self._save()
         step = state.step
         if self._keep_best and state.best_step not in (0, step):
             step = state.best_step
@@ -120,6 +121,9 @@ class Trainer:
                     self._save()
                 if must_stop:
                     raise Interrupted(signals, self._folder.prefix(state.step))
+            self._save()
+            if signals and not self._devices.has_workers:
+                raise Interrupted(signals, self._folder.prefix(state.step))
         meter.summarize(state.step)
 
     def _batches(self) -> Iterator[tuple[list[Batch], int]]:

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from data.errors import InputError
-from data.files import gfile, write_lines
-from data.text import read_lines
+from data.files import gfile, read_chunks, write_bytes
 
 METRICS_FILE = "metrics.jsonl"
 
@@ -21,8 +20,9 @@ class MetricsLog:
         self._is_written = is_written
         if not is_written:
             return
-        earlier = read_lines(self._path) if first_step and gfile.exists(self._path) else ()
-        write_lines(self._path, (line for line in earlier if _step_of(line) <= first_step))
+        is_kept = first_step and gfile.exists(self._path)
+        earlier = b"".join(read_chunks(self._path) if is_kept else ()).splitlines()
+        write_bytes(self._path, (line + b"\n" for line in earlier if _step_of(line) <= first_step))
         self._events = tf.summary.create_file_writer(folder)
 
     def write(self, step: int, figures: Mapping[str, float]) -> None:
@@ -45,8 +45,8 @@ class MetricsLog:
         self.write(int(results["global_step"]), scores)
 
 
-def _step_of(line: str) -> float:
+def _step_of(line: bytes) -> float:
     try:
         return float(json.loads(line)["step"])
-    except (ValueError, KeyError):  # A kill can cut the last line short.
+    except (ValueError, KeyError, TypeError):  # A kill or a power cut can damage the last line.
         return math.inf

@@ -38,6 +38,9 @@ class RunState:
             self.best_step, self.best_score, self.scores_since_best = self.step, float(score), 0
         return self.scores_since_best == 0
 
+    def forget_scores(self) -> None:
+        self.best_step, self.best_score, self.scores_since_best = 0, -math.inf, 0
+
     def note_overflow(self, overflowed: bool) -> None:
         """Keeps the loss scale about as high as float16 allows."""
         self.steps_at_scale += 1

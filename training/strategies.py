@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from data.errors import InputError, log
-from options.common import ModelOptions
+from options.common import ModelOptions, TrainingOptions
 
 _TF_CONFIG_EXAMPLE = (
     '{"cluster": {"worker": ["host0:2222", "host1:2222"]}, "task": {"type": "worker", "index": 0}}'
@@ -22,6 +22,10 @@ def choose_strategy(options: ModelOptions) -> tuple[Any, str]:
         if options.precision == "float16":
             raise InputError("a TPU has no float16. Pass --precision=bfloat16.")
         address = options.tpu_name or options.master or "local"
+        for flag in ("output_dir", "input_file") if isinstance(options, TrainingOptions) else ():
+            # The TPU's own host opens these files, and does not see this machine's disk.
+            if address != "local" and "://" not in (getattr(options, flag, None) or "://"):
+                raise InputError(f"a remote TPU needs --{flag} in a bucket, such as gs://name/.")
         return _tpu_strategy(address, options.tpu_zone, options.gcp_project), "TPU"
     kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
     if choice == "multi_worker" or (choice == "auto" and os.environ.get("TF_CONFIG")):

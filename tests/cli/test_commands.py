@@ -57,6 +57,10 @@ def test_flags_take_absls_spellings_and_a_flag_file(tmp_path):
         ("run_squad --output_dir=x --do_train false", "'false' belongs to no flag"),
         ("run_ner --learning_rat=1", "learning_rate"),
         ("run_ner --output_dir=x --train_batch_size=0", "--train_batch_size must be at least 1"),
+        (
+            "create_pretraining_data --input_file=a --vocab_file=b --output_file=c --num_shards=2",
+            "*",
+        ),
         ("run_clasifier", "Did you mean run_classifier?"),
         ("export --model=x --output_dir=y --format=gguf", "saved_model, saved_model_text"),
         ("info ./no/such/model", "no such checkpoint"),

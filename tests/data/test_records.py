@@ -52,12 +52,13 @@ def test_an_epoch_mixes_all_shards_and_holds_each_record_once(tmp_path):
     assert 10 < sum(number < 300 for number in first[:50]) < 40
 
 
-def test_a_late_position_reads_one_window_and_replays_nothing(tmp_path):
+def test_a_late_position_reads_one_window_and_decodes_one_record(tmp_path, monkeypatch):
     files = numbered_files(tmp_path, [20_000, 20_000])
-    blocks = []
-    stream = ShuffledRecords(files, 3, lambda block: blocks.append(block) or block.examples())
-    assert len(stream.take([900_000 * 256])) == 1
-    assert sum(block.num_records for block in blocks) < 20_000
+    reads, decoded, read = [], [], record_files._read
+    monkeypatch.setattr(record_files, "_read", lambda *place: reads.append(place) or read(*place))
+    stream = ShuffledRecords(files, 3, lambda examples, _: decoded.extend(examples))
+    assert len(stream.take([900_000 * 256])) == len(decoded) == 1
+    assert len(reads) <= 128
 
 
 def test_dynamic_masks_differ_by_epoch_and_hide_the_same_text(toys, tokenizer):

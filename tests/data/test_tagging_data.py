@@ -38,6 +38,15 @@ def test_conll_files_are_read_as_people_have_them(tmp_path, content):
     assert [(s.words, s.tags) for s in sentences] == [(["a", "#"], ["O", "B-X"]), (["b"], ["O"])]
 
 
+def test_conll_u_needs_its_columns_named_and_keeps_only_its_words(tmp_path):
+    rows = [["1-2", "im", "_", "_"], ["1", "in", "in", "ADP"], ["2", "dem", "der", "DET"]]
+    path = write(tmp_path / "file", "\n".join("\t".join(row + ["_"] * 6) for row in rows))
+    with pytest.raises(InputError, match="--word_column=2"):
+        read_conll(path)
+    [sentence] = read_conll(path, 2, 4).sentences
+    assert (sentence.words, sentence.tags) == (["in", "dem"], ["ADP", "DET"])
+
+
 def test_a_line_without_its_tag_is_named(tmp_path):
     with pytest.raises(InputError, match="line 2"):
         read_conll(write(tmp_path / "file", "a O\nb\nc O\n"))

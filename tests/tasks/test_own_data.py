@@ -163,6 +163,13 @@ def test_a_listed_label_may_hold_a_comma(train, tmp_path):
     ]
 
 
+def test_numbered_labels_are_matched_by_name_before_place(train, tmp_path):
+    rows = [(text, int(label == "positive")) for text, label in reviews(320)]
+    train([("text", "label"), *rows], labels="1,0")
+    flags = {"eval_file": tmp_path / "train.csv", "labels": "0,1", "output_dir": tmp_path / "run"}
+    assert bertkit.run("run_classifier", **flags, do_eval=True)["eval_accuracy"] > 0.9
+
+
 def test_an_ensemble_averages_probabilities_label_by_label(task_flags, trained, toys, tmp_path):
     weak = {"num_train_epochs": 0.1, "labels": "positive,negative", "output_dir": tmp_path / "weak"}
     bertkit.run("run_classifier", **task_flags["run_classifier"] | weak)

@@ -140,6 +140,8 @@ def test_a_damaged_newest_checkpoint_is_named_and_passed_over(runs, tmp_path, ca
     bertkit.run("run_pretraining", **flags, stop_at_step=20, output_dir=tmp_path)
     damaged = tmp_path / f"model.ckpt-20.{suffix}"
     damaged.write_bytes(damaged.read_bytes()[:-999])
+    with open(tmp_path / "metrics.jsonl", "ab") as log:
+        log.write(bytes(500))
     assert_resumes_bit_for_bit("run_pretraining", flags, tmp_path, unbroken, caplog)
     assert "model.ckpt-20 is damaged" in caplog.text
 

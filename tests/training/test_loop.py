@@ -108,6 +108,7 @@ def test_a_finished_run_trains_no_further(task_flags, trained, tmp_path, caplog)
         ({"train_file": "dev.csv"}, "other training data"),
         ({"init_checkpoint": "run_ner"}, "it started from"),
         ({"learning_rate": 1e-5}, "learning_rate was 0.001"),
+        ({"train_batch_size": 8}, "train_batch_size was 16"),
         ({"num_train_epochs": 1}, "a longer run"),
     ],
 )
@@ -120,6 +121,21 @@ def test_another_run_in_a_used_folder_is_refused_and_changes_nothing(
     flags = task_flags["run_classifier"] | change | paths
     assert difference in refusal("run_classifier", **flags, output_dir=run)
     assert snapshot(run) == before
+
+
+def test_a_users_own_vocabulary_in_the_folder_is_not_overwritten(pretraining_flags, tmp_path):
+    support.write(tmp_path / "vocab.txt", "mine\n")
+    assert "another vocab.txt" in refusal(
+        "run_pretraining", **pretraining_flags, output_dir=tmp_path
+    )
+    assert (tmp_path / "vocab.txt").read_text() == "mine\n"
+
+
+def test_naming_an_older_checkpoint_does_not_resume_a_newer(pretraining_flags, tmp_path):
+    flags = pretraining_flags | {"save_checkpoints_steps": 2, "output_dir": tmp_path}
+    bertkit.run("run_pretraining", **flags, stop_at_step=4)
+    message = refusal("run_pretraining", **flags, init_checkpoint=tmp_path / "model.ckpt-2")
+    assert "not the newest checkpoint" in message
 
 
 def test_without_training_the_folders_model_is_used_as_in_the_original(
