@@ -194,7 +194,8 @@ def read_weights(folder, name="bert_model.ckpt"):
 
 def largest_difference(first, second):
     assert first.keys() == second.keys()
-    return max(float(np.abs(first[name] - second[name]).max()) for name in first)
+    differing = (name for name in first if not np.array_equal(first[name], second[name]))
+    return float(np.max([0, *(np.abs(first[name] - second[name]).max() for name in differing)]))
 
 
 def read_features(path):

@@ -116,7 +116,9 @@ class Trainer:
                 meter.add(state.step, results, num_tokens * num_workers, time.monotonic() - started)
                 progress.update(state.step, meter.status)
                 self._validate()
-                must_stop = results[-1].signals or (signals and not self._devices.has_workers)
+                # Workers must all stop at one step, so they heed only what the step has summed.
+                is_alone = not self._devices.has_workers
+                must_stop = bool(results[-1].signals or (signals and is_alone))
                 if must_stop or state.step % self._options.save_checkpoints_steps == 0:
                     self._save()
                 if must_stop:
