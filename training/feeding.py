@@ -19,6 +19,7 @@ _MOST_SHAPES = 4
 # Measured with BERT-Base on a CPU, in the time that one token takes.
 _MICRO_BATCH_COST = 200
 _COMPILING_COST = 5000
+_TINY_HIDDEN_SIZE = 128
 _BASE_HIDDEN_SIZE = 768
 # A CPU gains nothing from a larger pass than BERT-Base's on 4,096 tokens, so memory is spared.
 _CPU_ACTIVATIONS = 4096 * 12 * _BASE_HIDDEN_SIZE
@@ -46,7 +47,9 @@ class Feeder:
             for step in range(num_sampled)
         ]
         tokens_a_step = sum(sum(map(sum, step)) for step in sample) / num_sampled
-        self.compiles = devices.compiles(tokens_a_step * num_steps)
+        # A wide model's tokens take longer, and its compiling does not, so it repays sooner.
+        width = max(1, config.hidden_size / _TINY_HIDDEN_SIZE)
+        self.compiles = devices.compiles(tokens_a_step * num_steps * width)
         most_shapes = _MOST_SHAPES if self.compiles else None
         self.layout = plan_layout(
             sample,
