@@ -6,7 +6,6 @@ does that round's work and answers with a line of JSON. Between its turns it is 
 
 import json
 import os
-import resource
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -34,13 +33,17 @@ def take_turns(contestants: Mapping[str, Contestant], multiply: Callable[[], obj
     print(json.dumps({"setup": time.perf_counter() - started, "flops": flops}), file=answers)
     for line in sys.stdin:
         seconds = _seconds(play, job["rounds"][int(line)])
-        unit = 1 if sys.platform == "darwin" else 1024
-        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-        print(json.dumps({"seconds": seconds, "memory": memory}), file=answers)
+        print(json.dumps({"seconds": seconds, "memory": _peak_memory()}), file=answers)
 
 
 def in_batches(items: list[Any], size: int = BATCH_SIZE) -> list[list[Any]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _peak_memory() -> int:
+    """Not from getrusage, whose figure starts at the peak of the process that started this one."""
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
 
 
 def _seconds(function: Callable[..., object], *arguments: object) -> float:

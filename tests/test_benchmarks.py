@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from benchmarks import report, run, workloads
@@ -20,6 +22,7 @@ def test_ratios_are_taken_within_rounds_and_utilisation_against_the_best_product
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
 def test_contestants_take_turns_on_a_toy(peers, tmp_path):
     example = {"token_ids": [4, 6, 5], "segment_ids": [0] * 3, "reads": [0, 1], "targets": [1, 9]}
     batch = [example | {"weights": [1, 1]}] * 32
