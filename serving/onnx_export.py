@@ -6,7 +6,9 @@ import json
 import logging
 import os
 from collections.abc import Iterator
+from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -30,15 +32,8 @@ def require_libraries() -> None:
 def export(model: TrainedModel, folder: str, check: ExportCheck, quantizes: bool) -> float:
     """Returns the largest difference from the model."""
     import onnx
-    import tf2onnx
 
-    def from_ids(*arrays: Tensor) -> dict[str, Tensor]:
-        return padded_outputs(model, dict(zip(INPUT_NAMES, arrays, strict=True)))
-
-    with _warnings_hidden():
-        graph, _ = tf2onnx.convert.from_function(
-            tf.function(from_ids, INPUT_SPECS, autograph=False), INPUT_SPECS, _OPSET
-        )
+    graph = _convert(model)
     for value in graph.graph.input:
         batch, length = value.type.tensor_type.shape.dim
         batch.dim_param, length.dim_param = "batch", "length"
@@ -63,6 +58,31 @@ def export(model: TrainedModel, folder: str, check: ExportCheck, quantizes: bool
     if not similarity >= _LEAST_QUANTIZED_SIMILARITY:
         raise InputError("int8 changes this model's outputs too much. Export without --quantize.")
     return check.difference(rounded)
+
+
+def _convert(model: TrainedModel) -> Any:
+    """The weights go through tf2onnx as inputs. As constants it would copy them dozens of times."""
+    import onnx
+    import tf2onnx
+
+    weights = {f"weight_{index}": weight for index, weight in enumerate(model.network.weights)}
+    specs = INPUT_SPECS + [tf.TensorSpec(w.shape, w.dtype, name) for name, w in weights.items()]
+
+    def from_ids(*arrays: Tensor) -> dict[str, Tensor]:
+        stand_ins = zip(weights.values(), arrays[len(INPUT_NAMES) :], strict=True)
+        with keras.StatelessScope(list(stand_ins)):
+            return padded_outputs(model, dict(zip(INPUT_NAMES, arrays, strict=False)))
+
+    with _warnings_hidden():
+        function = tf.function(from_ids, specs, autograph=False)
+        proto, _ = tf2onnx.convert.from_function(function, specs, _OPSET)
+    used = {name for node in proto.graph.node for name in node.input}
+    for value in [each for each in proto.graph.input if each.name in weights]:
+        if value.name in used:
+            array = weights[value.name].numpy()
+            proto.graph.initializer.append(onnx.numpy_helper.from_array(array, value.name))
+        proto.graph.input.remove(value)
+    return proto
 
 
 def _quantize(path: str) -> None:
