@@ -15,7 +15,7 @@ import bertkit
 from benchmarks.protocol import BATCH_SIZE, MATRIX_SIZE, Job, in_batches, take_turns
 from data.examples import Example
 from data.order import ShuffledExamples
-from data.packing import BatchShape, fill_batch
+from data.packing import fill_batch
 from data.vocabulary import Vocabulary
 from model_io.blueprint import settle
 from model_io.source import open_source
@@ -54,9 +54,7 @@ def train(job: Job) -> Play:
 
     layout = feeder.layout
     for rows in layout.row_counts or (1,):  # Compiles each shape.
-        extent = layout.extent
-        shape = BatchShape(rows, layout.row_length, layout.group_size, extent.reads, extent.targets)
-        step([stacked([stacked([fill_batch([stream.take([0])], shape)])])], 0)
+        step([stacked([stacked([fill_batch([stream.take([0])], layout.shape(rows))])])], 0)
 
     def play(examples: list[dict[str, Any]]) -> None:
         for number, batch in enumerate(in_batches(_examples(examples))):
@@ -70,7 +68,7 @@ def predict(job: Job) -> Play:
     options = FineTuningOptions()
     inference = Inference(open_model(LoadOptions(model=job["model"])).network, Devices(options))
     batch_tokens = options.predict_batch_size * options.max_seq_length
-    inference(_examples(job["rounds"][0][:BATCH_SIZE]), batch_tokens)
+    inference(_examples(job["rounds"][0]), batch_tokens)  # Compiles the file's one shape.
     return lambda examples: inference(_examples(examples), batch_tokens)
 
 
@@ -88,5 +86,7 @@ def tokenize(job: Job) -> Play:
 
 if __name__ == "__main__":
     matrix = tf.random.normal((MATRIX_SIZE, MATRIX_SIZE))
+    # XLA has kernels of its own, which may be the machine's best.
+    multiply = tf.function(tf.matmul, jit_compile=True)
     contestants = {each.__name__: each for each in (train, predict, respond, tokenize)}
-    take_turns(contestants, lambda: (matrix @ matrix).numpy())
+    take_turns(contestants, lambda: multiply(matrix, matrix).numpy())

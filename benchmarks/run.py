@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _PEERS_PYTHON = os.path.join(_ROOT, ".venv-peers", "bin", "python")
+_OUR_SETTINGS = ("XLA_FLAGS", "TF_ENABLE_ONEDNN_OPTS")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,7 +62,7 @@ def _started(name: str, job_file: str) -> Iterator[_Contestant]:
     python = sys.executable if module == "ours" else _PEERS_PYTHON
     command = [python, "-m", f"benchmarks.{module}", function, job_file]
     # Each runs with its own settings, not with those that bertkit chose for this process.
-    environment = {key: value for key, value in os.environ.items() if key != "XLA_FLAGS"}
+    environment = {key: value for key, value in os.environ.items() if key not in _OUR_SETTINGS}
     pipe = subprocess.PIPE
     with (
         tempfile.TemporaryFile("w+") as messages,

@@ -142,7 +142,8 @@ def pretraining(size: str, steps: int, inputs: Inputs) -> Workload:
 
 
 def prediction(inputs: Inputs) -> Workload:
-    rounds = in_batches(inputs.task("MRPC"), 256)[: inputs.num_rounds]
+    """Every round is the same file."""
+    rounds = [inputs.task("MRPC")[:256]] * inputs.num_rounds
     contestants = {"bertkit": "ours:predict", "ONNX Runtime": "peer_torch:predict_onnx"}
     job = {"model": _classifier(inputs), "rounds": rounds}
     return Workload("Predict, Base, MRPC", "examples", list(map(len, rounds)), contestants, job)

@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 import logging
 import os
+import platform
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -43,6 +44,10 @@ def import_tensorflow_quietly() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     _prefer_lean_schedules()
+    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        # TensorFlow's own default on newer processors. oneDNN's allocator keeps its memory;
+        # without it, faulting every pass's pages in again takes a tenth of the time.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"

@@ -9,11 +9,14 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from data.examples import Example
 from data.packing import Batch, BatchShape, Extent, fill_batch, pack
+
+Item = TypeVar("Item")
 
 _MOST_ROW_COUNTS_TRIED = 12
 
@@ -39,6 +42,8 @@ class Layout:
     row_length: int
     row_counts: tuple[int, ...]
     group_size: int
+    # The examples that a micro-batch has room for. The head computes empty slots too.
+    slots: int
     extent: Extent
     costs: Costs
 
@@ -48,20 +53,39 @@ class Layout:
             [[group[index] for index in row] for row in pack(map(len, group), self.row_length)]
             for group in groups
         ]
+        count = self._row_count(packed)
+        shape = self.shape(count)
+        parts = [part for rows in packed for part in _dealt(rows, count, self.slots)]
+        return [fill_batch(part, shape) for part in parts or [[]]]
+
+    def shape(self, rows: int) -> BatchShape:
+        return BatchShape(rows, self.row_length, self.slots, self.extent.reads, self.extent.targets)
+
+    def fitted_to(self, sampled_steps: Sequence[Sequence[Sequence[int]]]) -> "Layout":
+        """With no more slots than the fullest micro-batch of these steps needs."""
+        slots = 1
+        for step in sampled_steps:
+            packed = [pack(lengths, self.row_length) for lengths in step]
+            count = self._row_count(packed)
+            parts = (part for rows in packed for part in _dealt(rows, count, self.group_size))
+            slots = max(slots, *(sum(map(len, part)) for part in parts))
+        return dataclasses.replace(self, slots=slots)
+
+    def _row_count(self, packed: Sequence[Sequence[object]]) -> int:
         needs = np.array([[len(rows) for rows in packed]])
-        count = min(
+        return min(
             self.row_counts or _fitting_counts(needs, self.row_length, self.costs),
             key=lambda count: _step_costs(needs, count, self.row_length, self.costs)[0],
         )
-        shape = BatchShape(
-            count, self.row_length, self.group_size, self.extent.reads, self.extent.targets
-        )
-        batches = [
-            fill_batch(rows[start : start + count], shape)
-            for rows in packed
-            for start in range(0, len(rows), count)
-        ]
-        return batches or [fill_batch([], shape)]
+
+
+def _dealt(rows: list[list[Item]], count: int, slots: int) -> list[list[list[Item]]]:
+    """The rows dealt like cards, into the fewest parts of `count` rows and `slots` examples."""
+    rows = [row[start : start + slots] for row in rows for start in range(0, len(row), slots)]
+    num_parts = math.ceil(len(rows) / count)
+    while any(sum(map(len, rows[start::num_parts])) > slots for start in range(num_parts)):
+        num_parts += 1
+    return [rows[start::num_parts] for start in range(num_parts)]
 
 
 def _fitting_counts(needs: np.ndarray, row_length: int, costs: Costs) -> list[int]:
@@ -100,7 +124,7 @@ def plan_layout(
             cheapest = np.min([step_costs[count] for count in counts or step_costs], axis=0)
             offers.append((scale * cheapest.mean() + len(counts) * costs.shape, row_length, counts))
     _, row_length, counts = min(offers)
-    return Layout(row_length, counts, group_size, extent, costs)
+    return Layout(row_length, counts, group_size, group_size, extent, costs).fitted_to(sampled_steps)
 
 
 def _row_lengths(longest: int) -> list[int]:

@@ -68,6 +68,10 @@ class TaskModel(Block):
         """The final vectors of the few tokens that are read, [N * K, H]."""
         return self.encoder(batch, positions=ops.ravel(batch["reads"]), key=subkey(key, 0))[-1]
 
+    def last_layer(self, batch: Batch) -> Tensor:
+        """The final vectors at the reads, [N, K, H], whatever the head."""
+        return tf.gather(self.encoder(batch)[-1], batch["reads"])
+
 
 class FineTuningModel(TaskModel):
     """The encoder and one output layer, whose weights are stored under `scope`."""

@@ -46,7 +46,8 @@ def run(options: PredictOptions) -> None:
         check_output_file(options.output_file, [options.input_file or ""])
     for text in filter(os.path.isfile, options.arguments):
         log.warning("%r is taken as a text. To read that file, pass --input_file.", text)
-    groups = _predictions(open_model(options), options)
+    # Nobody waits for a file's first line, so it may pause to compile.
+    groups = _predictions(open_model(options, "auto" if options.input_file else "off"), options)
     if options.output_file:
         write_lines(options.output_file, (_json(*each) for group in groups for each in group))
         log.info("Wrote %s.", options.output_file)

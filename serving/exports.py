@@ -37,4 +37,4 @@ def _export_for_transformers(model: TrainedModel, folder: str, check: ExportChec
     write_folder(folder, weights, model.blueprint, model.card, model.max_seq_length)
     del weights
     reloaded = open_model(LoadOptions(model=folder))
-    return check.require_same([check.packed_outputs(reloaded, batch) for batch in check.batches])
+    return check.require_same(check.packed_outputs(reloaded))

@@ -66,20 +66,14 @@ class ExportCheck:
         random = np.random.default_rng(0)
         longest = min(model.max_seq_length, 40)
         self.batches = [self._batch(lengths, random) for lengths in ([longest, 5, 3], [4])]
-        self._expected = [self.packed_outputs(model, batch) for batch in self.batches]
+        self._expected = self.packed_outputs(model)
 
-    def packed_outputs(self, model: TrainedModel, batch: Arrays) -> list[np.ndarray]:
-        """What is compared for each row, computed as in training and not as in an export."""
-        examples = []
-        for ids, mask, segments in zip(*(batch[name] for name in INPUT_NAMES), strict=True):
-            reads = np.arange(mask.sum()) if self._reads_every_token else FIRST_TOKEN
-            examples.append(Example(ids[mask > 0], segments[mask > 0], reads))
-
-        def hidden(rows: Mapping[str, Tensor]) -> Tensor:
-            return tf.gather(model.network.encoder(rows)[-1], rows["reads"])
-
-        forward = hidden if model.card.head in (None, "pretraining") else model.network
-        return Inference(forward, model.devices)(examples, batch_tokens=1024)
+    def packed_outputs(self, model: TrainedModel) -> list[list[np.ndarray]]:
+        """What is compared for each row of each batch, computed as in training."""
+        has_task = model.card.head not in (None, "pretraining")
+        forward = model.network if has_task else model.network.last_layer
+        inference = Inference(model.network, model.devices, forward)
+        return [inference(self._examples(batch), batch_tokens=1024) for batch in self.batches]
 
     def rows_of(self, outputs: Mapping[str, Tensor], batch: Arrays) -> list[np.ndarray]:
         """An export's outputs in the form of `packed_outputs`."""
@@ -109,6 +103,13 @@ class ExportCheck:
                 f"{TOLERANCE} is allowed, so it was not kept."
             )
         return difference
+
+    def _examples(self, batch: Arrays) -> list[Example]:
+        examples = []
+        for ids, mask, segments in zip(*(batch[name] for name in INPUT_NAMES), strict=True):
+            reads = np.arange(mask.sum()) if self._reads_every_token else FIRST_TOKEN
+            examples.append(Example(ids[mask > 0], segments[mask > 0], reads))
+        return examples
 
     def _batch(self, lengths: list[int], random: np.random.Generator) -> Arrays:
         positions, ends = np.arange(max(lengths)), np.array(lengths)[:, None]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-import tensorflow as tf
 
 from data.errors import InputError
 from data.examples import FIRST_TOKEN, Example, TextEncoder, lay_out
@@ -23,7 +22,7 @@ Item = TypeVar("Item")
 # A text, or a pair of texts.
 Text = str | Sequence[str]
 
-# A CPU is fastest on batches whose activations stay in its cache.
+# On a CPU, BERT-Base is no faster on 2,000 tokens at once than on 1,000.
 _BATCH_TOKENS = {"CPU": 1024, "GPU": 16384}
 _INPUTS_AT_ONCE = 2048
 
@@ -37,12 +36,10 @@ class Predictor:
         self.max_seq_length: int = model.max_seq_length
         self._model = model
         self._batch_tokens = _BATCH_TOKENS[model.devices.kind]
-        encoder = model.network.encoder
-        self._embedding = Inference(
-            lambda batch: tf.gather(encoder(batch)[-1], batch["reads"]), model.devices
-        )
+        network, devices = model.network, model.devices
+        self._embedding = Inference(network, devices, network.last_layer)
         self._inference = (
-            Inference(self._forward(), model.devices) if model.card.head else self._embedding
+            Inference(network, devices, self._forward()) if model.card.head else self._embedding
         )
         self._run([Example(*lay_out(self.tokenizer, []), FIRST_TOKEN)])  # Builds the graph.
 

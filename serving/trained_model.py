@@ -54,9 +54,9 @@ class TrainedModel:
         return reads_pairs(self.card.task) or bool(self.setting("columns", {}).get("text_pair"))
 
 
-def open_model(options: LoadOptions) -> TrainedModel:
-    # Without XLA one graph serves every length, so no call waits for a compiler.
-    devices = Devices(ModelOptions(xla="off", distribution_strategy="one_device"))
+def open_model(options: LoadOptions, xla: str = "off") -> TrainedModel:
+    """Without XLA one graph serves every length, so no call waits for a compiler."""
+    devices = Devices(ModelOptions(xla=xla, distribution_strategy="one_device"))
     source = open_source(options.model)
     blueprint = settle(source, options.bert_config_file, options.vocab_file, options.do_lower_case)
     tokenizer = blueprint.tokenizer()

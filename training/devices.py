@@ -13,8 +13,9 @@ from data.parallel import available_cores
 from options.common import ModelOptions
 from training.strategies import choose_strategy
 
-# With less work than this, compiling on a CPU takes longer than it saves.
+# With fewer tokens than this, compiling BERT-Tiny on a CPU takes longer than it saves.
 _TOKENS_THAT_REPAY_COMPILING = 300_000
+_TINY_HIDDEN_SIZE = 128
 
 # The processor features that make each half-precision type fast.
 _CPU_FEATURES = {"bfloat16": ("amx_bf16", "avx512_bf16", "bf16"), "float16": ("amx_fp16",)}
@@ -70,10 +71,12 @@ class Devices:
                 "same command on all workers again, and the run resumes from its last checkpoint."
             ) from error
 
-    def compiles(self, num_tokens: float) -> bool:
+    def compiles(self, num_tokens: float, hidden_size: int) -> bool:
         """Whether a job of so many tokens runs under XLA."""
         if self._xla == "auto":
-            return self.needs_static_shapes or num_tokens >= _TOKENS_THAT_REPAY_COMPILING
+            # A wide model's tokens take longer, and its compiling does not, so it repays sooner.
+            work = num_tokens * max(1, hidden_size / _TINY_HIDDEN_SIZE) ** 2
+            return self.needs_static_shapes or work >= _TOKENS_THAT_REPAY_COMPILING
         return self.needs_static_shapes or self._xla == "on"
 
     def run(self, function: Callable[..., Any], shares: Sequence[Any], *shared: Any) -> list[Any]:

@@ -17,12 +17,11 @@ _SAMPLED_EXAMPLES = 4096
 _MOST_SHAPES = 4
 
 # Measured with BERT-Base on a CPU, in the time that one token takes.
-_MICRO_BATCH_COST = 200
+_MICRO_BATCH_COST = 80
 _COMPILING_COST = 5000
-_TINY_HIDDEN_SIZE = 128
 _BASE_HIDDEN_SIZE = 768
-# A CPU gains nothing from a larger pass than BERT-Base's on 4,096 tokens, so memory is spared.
-_CPU_ACTIVATIONS = 4096 * 12 * _BASE_HIDDEN_SIZE
+# A CPU gains little from a larger pass than BERT-Base's on 1,280 tokens, so memory is spared.
+_CPU_ACTIVATIONS = 1280 * 12 * _BASE_HIDDEN_SIZE
 _CPU_FEWEST_TOKENS = 768
 
 
@@ -47,9 +46,7 @@ class Feeder:
             for step in range(num_sampled)
         ]
         tokens_a_step = sum(sum(map(sum, step)) for step in sample) / num_sampled
-        # A wide model's tokens take longer, and its compiling does not, so it repays sooner.
-        width = max(1, config.hidden_size / _TINY_HIDDEN_SIZE)
-        self.compiles = devices.compiles(tokens_a_step * num_steps * width)
+        self.compiles = devices.compiles(tokens_a_step * num_steps, config.hidden_size)
         most_shapes = _MOST_SHAPES if self.compiles else None
         self.layout = plan_layout(
             sample,

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from data.examples import Example
 from data.packing import Batch, BatchShape, Extent, fill_batch, pack
+from modeling.task_models import TaskModel
 from modeling.types import Tensor
 from training.devices import Devices
 from training.progress import Progress
@@ -22,10 +23,13 @@ _SHORTEST_ROW = 64
 
 
 class Inference:
-    """Runs `forward`, a model or any function of a batch. Every worker gets all the outputs."""
+    """Runs a model, or one of its methods. Every worker gets all the outputs."""
 
-    def __init__(self, forward: Callable[[Batch], Tensor], devices: Devices) -> None:
-        self._forward = forward
+    def __init__(
+        self, model: TaskModel, devices: Devices, forward: Callable[[Batch], Tensor] | None = None
+    ) -> None:
+        self._forward = forward or model
+        self._hidden_size = model.config.hidden_size
         self._devices = devices
         self._graphs = {compiles: self._graph(compiles) for compiles in (False, True)}
 
@@ -44,7 +48,7 @@ class Inference:
         if not examples:
             return []
         replicas = self._devices.num_replicas
-        compiles = self._devices.compiles(sum(map(len, examples)))
+        compiles = self._devices.compiles(sum(map(len, examples)), self._hidden_size)
         graph = self._graphs[compiles]
         whole = extent if compiles else None
         batches, shape = _plan_batches(examples, batch_tokens // replicas, replicas, whole)

@@ -29,6 +29,15 @@ def batch_spec(sizes: Sequence[int | None]) -> dict[str, Any]:
     return {name: tf.TensorSpec(sizes, dtype) for name, dtype in BATCH_DTYPES.items()}
 
 
+def _zeros_on_each_replica(like: Variable) -> Variable:
+    return tf.Variable(
+        lambda: tf.zeros(like.shape),
+        trainable=False,
+        synchronization=tf.VariableSynchronization.ON_READ,
+        aggregation=tf.VariableAggregation.SUM,
+    )
+
+
 class TrainingStep:
     def __init__(
         self,
@@ -47,16 +56,19 @@ class TrainingStep:
         with devices.strategy.scope():
             self._optimizer = OPTIMIZERS[options.optimizer]()
             self._optimizer.build(list(self._weights.values()))
+            # Summed in place, so that a step of many small passes holds one gradient, not two.
+            self._gradients = [_zeros_on_each_replica(each) for each in self._weights.values()]
 
         # Only what runs on one replica is compiled: XLA cannot span the sum over them.
         free = [batch_spec([None] * 2), tf.TensorSpec([None]), tf.TensorSpec([], tf.uint32)]
         self._compiled_pass = tf.function(
-            self.loss_and_gradients,
+            self._add_gradients,
             None if devices.needs_static_shapes else free,
             jit_compile=compiles,
             autograph=False,
         )
         self._compiled_update = tf.function(self._update, jit_compile=compiles, autograph=False)
+        self._compiled_reset = tf.function(self._reset, jit_compile=compiles, autograph=False)
         self._graph: Any = None
 
     def __call__(
@@ -87,13 +99,19 @@ class TrainingStep:
             for slot_name, slot in self._optimizer.slots(weight).items()
         }
 
-    def loss_and_gradients(self, batch: Batch, factors: Tensor, key: Tensor) -> list[Tensor]:
-        """A micro-batch's share of the step's loss, followed by its gradient for each weight."""
+    def _add_gradients(self, batch: Batch, factors: Tensor, key: Tensor) -> Tensor:
+        """One pass over a micro-batch. Returns its share of the step's loss."""
         with tf.GradientTape() as tape:
             losses = self._model.losses(batch, key) * batch["weights"]
             loss = tf.reduce_sum(self._model.sum_terms(losses) * factors)
         gradients = tape.gradient(loss, list(self._weights.values()))
-        return [loss, *map(tf.convert_to_tensor, gradients)]
+        for total, gradient in zip(self._gradients, gradients, strict=True):
+            if isinstance(gradient, tf.IndexedSlices):  # The few rows of a table that were read.
+                rows = gradient.indices[:, None]
+                total.assign(tf.tensor_scatter_nd_add(total, rows, gradient.values))
+            else:
+                total.assign_add(gradient)
+        return loss
 
     def replica_step(self, stack: Batch, step: Tensor, scale: Tensor, signal: Tensor) -> Tensor:
         """All that one replica does in a step. Returns the fields of a StepResult."""
@@ -105,20 +123,24 @@ class TrainingStep:
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
         key = subkey(subkey(tf.constant(self._seed, tf.uint32), step), replica)
 
-        def one_pass(index: Tensor) -> list[Tensor]:
+        def one_pass(index: Tensor, loss: Tensor) -> tuple[Tensor, Tensor]:
             batch = {name: arrays[index] for name, arrays in stack.items()}
-            return list(self._compiled_pass(batch, factors, subkey(key, index)))
+            return index + 1, loss + self._compiled_pass(batch, factors, subkey(key, index))
 
         num_filled = tf.reduce_sum(tf.sign(stack["sequence_ids"][:, 0, 0]))
-        _, sums = tf.while_loop(
+        _, loss = tf.while_loop(
             lambda index, _: index < num_filled,
-            lambda index, sums: (index + 1, list(map(tf.add, sums, one_pass(index)))),
-            (tf.constant(1), one_pass(0)),
+            one_pass,
+            (0, 0.0),
             parallel_iterations=1,  # Or several passes would hold their activations at once.
         )
-        loss, *gradients = self._sum_over_replicas(sums)
+        if self._devices.num_replicas > 1:
+            loss, *sums = self._sum_over_replicas([loss, *map(tf.identity, self._gradients)])
+            for own, total in zip(self._gradients, sums, strict=True):
+                own.assign(total)
         rate = self._schedule(step)
-        norm = self._compiled_update(gradients, scale, step, rate)
+        norm = self._compiled_update(scale, step, rate)
+        self._compiled_reset()
         return tf.stack([loss / scale, norm, rate, signals])
 
     def _trace(self, shares: Sequence[Batch]) -> Any:
@@ -147,7 +169,8 @@ class TrainingStep:
             return values
         return list(tf.distribute.get_replica_context().all_reduce("SUM", values))
 
-    def _update(self, gradients: list[Tensor], scale: Tensor, step: Tensor, rate: Tensor) -> Tensor:
+    def _update(self, scale: Tensor, step: Tensor, rate: Tensor) -> Tensor:
+        gradients = list(map(tf.convert_to_tensor, self._gradients))
         norm = tf.linalg.global_norm(gradients) / scale
         factor = CLIP_NORM / tf.maximum(norm, CLIP_NORM) / scale
 
@@ -161,3 +184,8 @@ class TrainingStep:
         else:
             apply()
         return norm
+
+    def _reset(self) -> None:
+        """Apart from the update, where XLA would copy each gradient before overwriting it."""
+        for total in self._gradients:
+            total.assign(tf.zeros(total.shape))
