@@ -136,6 +136,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _commands() -> dict[str, "Command"]:
     from cli.tools import TOOLS
     from create_pretraining_data import COMMAND as CREATE_PRETRAINING_DATA
+    from experiments.commands import EXPERIMENTS
     from extract_features import COMMAND as EXTRACT_FEATURES
     from run_classifier import COMMAND as RUN_CLASSIFIER
     from run_ner import COMMAND as RUN_NER
@@ -152,6 +153,7 @@ def _commands() -> dict[str, "Command"]:
         "run_pretraining": RUN_PRETRAINING,
         "extract_features": EXTRACT_FEATURES,
         **TOOLS,
+        **EXPERIMENTS,
     }
 
 

@@ -13,6 +13,8 @@ from tqdm import tqdm
 
 from data.errors import log
 
+_ERRORS_ONLY = "3"
+
 
 class _Handler(logging.Handler):
     """Writes above the progress bar, if there is one."""
@@ -50,13 +52,19 @@ def import_tensorflow_quietly() -> None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
         return
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = _ERRORS_ONLY
     # Its libraries write to the descriptor as they load, before they read that level.
     with _standard_error_discarded():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
     tf.get_logger().setLevel(logging.ERROR)
+
+
+def users_environment() -> dict[str, str]:
+    """For a command that this one starts, which must silence TensorFlow by itself."""
+    silencer = ("TF_CPP_MIN_LOG_LEVEL", _ERRORS_ONLY)
+    return dict(item for item in os.environ.items() if item != silencer)
 
 
 def _prefer_lean_schedules() -> None:

@@ -11,7 +11,7 @@ from absl import logging as absl_logging  # noqa: F401  It defines --verbosity a
 
 from data.comma_lists import join_list
 from data.errors import InputError
-from options.base import Options, TakesArguments
+from options.base import Options, PassesFlagsOn, TakesArguments
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -41,10 +41,13 @@ def define_flags(options_type: type[Options]) -> flags.FlagValues:
 
 def parse(options_type: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
     values = define_flags(options_type)
+    passes_on = issubclass(options_type, PassesFlagsOn)
     try:
-        _, *strays = values(["", *arguments])
+        _, *strays = values(["", *arguments], known_only=passes_on)
     except flags.Error as error:
         raise InputError(f"{str(error).rstrip('.')}\n--help lists the flags.") from error
+    if passes_on:
+        strays = [stray for stray in strays if stray != "--"]
     # absl reads `--do_train false` as on, and the original then trains.
     if strays and not issubclass(options_type, TakesArguments):
         raise InputError(

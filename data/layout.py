@@ -124,7 +124,9 @@ def plan_layout(
             cheapest = np.min([step_costs[count] for count in counts or step_costs], axis=0)
             offers.append((scale * cheapest.mean() + len(counts) * costs.shape, row_length, counts))
     _, row_length, counts = min(offers)
-    return Layout(row_length, counts, group_size, group_size, extent, costs).fitted_to(sampled_steps)
+    return Layout(row_length, counts, group_size, group_size, extent, costs).fitted_to(
+        sampled_steps
+    )
 
 
 def _row_lengths(longest: int) -> list[int]:

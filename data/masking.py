@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from data.vocabulary import CLS, MASK, SEP, Vocabulary
 
-_MASKED_SHARE = 0.8
-_KEPT_SHARE_OF_THE_REST = 0.5
+# Of the tokens to predict: the percent replaced by [MASK], kept, and replaced by a random one.
+PAPERS_SHARES = (80, 10, 10)
 
 
 def masking_budget(num_tokens: int, rate: float, limit: int) -> int:
@@ -17,7 +17,12 @@ def masking_budget(num_tokens: int, rate: float, limit: int) -> int:
 class Masker:
     """Draws from `rng` in the original's order, so that a seed gives the original's masks."""
 
-    def __init__(self, vocabulary: Vocabulary, whole_words: bool) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, whole_words: bool, shares: Sequence[float] = PAPERS_SHARES
+    ) -> None:
+        masked, kept, replaced = shares
+        self._masked_share = masked / 100
+        self._kept_share_of_the_rest = kept / (kept + replaced) if kept else 0.0
         vocabulary.require(CLS, SEP, MASK)
         ids = vocabulary.ids
         self._mask = ids[MASK]
@@ -46,8 +51,8 @@ class Masker:
                 continue
             chosen += group
             for position in group:
-                if rng.random() < _MASKED_SHARE:
+                if rng.random() < self._masked_share:
                     masked[position] = self._mask
-                elif rng.random() >= _KEPT_SHARE_OF_THE_REST:
+                elif rng.random() >= self._kept_share_of_the_rest:
                     masked[position] = rng.choice(self._replacements)
         return masked, sorted(chosen)

@@ -14,6 +14,7 @@ import numpy as np
 from data.errors import InputError
 from data.examples import Example
 from data.masking import Masker
+from data.objectives import masked_afresh, next_words
 from data.order import shuffled
 from data.packing import Extent
 from data.record_files import RECORDS_IN_A_BLOCK, RecordFile
@@ -30,14 +31,21 @@ class ShuffledRecords:
         seed: int,
         check: Callable[[list[Example], str], object] = lambda examples, path: None,
         masker: Masker | None = None,
+        direction: str = "both",
     ) -> None:
-        """`check` may refuse a file's examples. With a `masker`, each gets new masks."""
+        """`check` may refuse a file's examples. With a `masker`, each gets new masks.
+
+        With one `direction`, each becomes a language model's example instead.
+        """
         self._files = files
         self._seed = seed
         self._check = check
         self._masker = masker
-        reads = 1 + max(file.format.max_predictions_per_seq for file in files)
-        self.extent = Extent(max(file.format.max_seq_length for file in files), reads, reads)
+        self._direction = direction
+        length = max(file.format.max_seq_length for file in files)
+        most_masks = max(file.format.max_predictions_per_seq for file in files)
+        reads = 1 + most_masks if direction == "both" else length
+        self.extent = Extent(length, reads, reads)
         self._first_blocks = np.cumsum([0, *(file.num_blocks for file in files)])
         self._block_sizes = np.full(self._first_blocks[-1], RECORDS_IN_A_BLOCK)
         last_blocks = [file.block(file.num_blocks - 1).num_records for file in files]
@@ -55,10 +63,12 @@ class ShuffledRecords:
         for format in {file.format for file, _ in records.values()}:
             alike = {at: record for at, record in records.items() if record[0].format == format}
             examples.update(zip(alike, self._decoded(list(alike.values())), strict=True))
+        if self._direction != "both":
+            return [next_words(examples[position], self._direction) for position in records]
         if self._masker is None:
             return [examples[position] for position in records]
         return [
-            _masked_afresh(
+            masked_afresh(
                 examples[position], self._masker, random.Random(f"{self._seed}/{position}")
             )
             for position in records
@@ -96,19 +106,3 @@ class ShuffledRecords:
             stored = file.block(int(block - self._first_blocks[number])).records()
             records += ((file, record) for record in stored)
         return [records[index] for index in shuffled(len(records), self._seed, epoch, window)]
-
-
-def _masked_afresh(example: Example, masker: Masker, rng: random.Random) -> Example:
-    """Restores the masked words from their labels, and masks as many others."""
-    assert example.weights is not None
-    is_masked = np.flatnonzero(example.weights[1:]) + 1
-    words = example.token_ids.copy()
-    words[example.reads[is_masked]] = np.asarray(example.targets)[is_masked]
-    token_ids, positions = masker(words.tolist(), len(is_masked), rng)
-    return Example(
-        np.array(token_ids, np.int32),
-        example.segment_ids,
-        np.array([0, *positions], np.int32),
-        [example.targets[0], *words[positions]],
-        np.array([example.weights[0], *[1] * len(positions)], np.float32),
-    )

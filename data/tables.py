@@ -58,8 +58,12 @@ class Table:
                 yield line, cells[:width]
 
 
+def is_json_name(path: str) -> bool:
+    return bool(_JSON_NAME.search(path))
+
+
 def is_json(path: str, first_line: str) -> bool:
-    return bool(_JSON_NAME.search(path) or _JSON_START.match(first_line))
+    return bool(is_json_name(path) or _JSON_START.match(first_line))
 
 
 def open_table(path: str, expected: Collection[str], names: Sequence[str] = ()) -> Table:

@@ -126,7 +126,7 @@ def _settle_config(
     config = _parse({**(stored or {}), **typed}, config_file)
     if source is None:
         return config
-    for name in SHAPE_SETTINGS:
+    for name in (*SHAPE_SETTINGS, "direction"):
         if stored and stored.get(name, getattr(config, name)) != getattr(config, name):
             raise InputError(
                 f"--bert_config_file={config_file} has {name} {getattr(config, name)}, but "

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import tensorflow as tf
 from keras import ops
 
 from modeling.blocks import Block, scoped
@@ -13,9 +14,14 @@ from modeling.types import Tensor, Variable
 _HIDDEN_KEY_SCORE = -10000.0
 
 
-def attention_mask(sequence_ids: Tensor) -> Tensor:
-    """Which keys each query may see, [R, 1, L, L]: those of its own sequence."""
-    return ops.equal(sequence_ids[:, None, :, None], sequence_ids[:, None, None, :])
+def attention_mask(sequence_ids: Tensor, direction: str = "both") -> Tensor:
+    """Which keys each query may see, [R, 1, L, L]: those of its own sequence, in `direction`."""
+    visible = ops.equal(sequence_ids[:, None, :, None], sequence_ids[:, None, None, :])
+    if direction == "both":
+        return visible
+    places = tf.range(tf.shape(sequence_ids)[1])
+    queries, keys = places[:, None], places[None, :]
+    return visible & (keys <= queries if direction == "ltr" else keys >= queries)
 
 
 class SelfAttention(Block):

@@ -56,12 +56,12 @@ class BertModel(keras.Model):
         key = None
         if training:
             key = keras.random.randint((), 0, 2**31 - 1, seed=self.seed_generator)
-        embedded, *layers = (
-            ops.reshape(hidden, (num_rows, length, self.config.hidden_size))
-            for hidden in self.encoder(padded_rows(inputs), key=key)
-        )
+        rows = padded_rows(inputs)
+        outputs = self.encoder(rows, key=key)
+        shape = (num_rows, length, self.config.hidden_size)
+        embedded, *layers = (ops.reshape(hidden, shape) for hidden in outputs)
         return {
-            "pooled_output": self.encoder.pooler(layers[-1][:, 0]),
+            "pooled_output": self.encoder.pool(rows, outputs[-1]),
             "sequence_output": layers[-1],
             "embedding_output": embedded,
             "all_encoder_layers": layers,

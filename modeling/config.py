@@ -10,6 +10,7 @@ import tensorflow as tf
 
 ACTIVATIONS = ("gelu", "relu", "tanh", "linear")
 GELU_FORMS = ("tanh", "erf")
+DIRECTIONS = ("both", "ltr", "rtl")
 
 # The settings that a set of weights fixes. The others may change from run to run.
 SHAPE_SETTINGS = (
@@ -29,10 +30,11 @@ SIZE_NAMES = tuple(_NAMED_SIZES)
 
 @dataclasses.dataclass(frozen=True)
 class BertConfig:
-    """The original's settings with its defaults, and two that it left implicit.
+    """The original's settings with its defaults, and three that it left implicit.
 
     `gelu_form` is "tanh" for the original's approximation and "erf" for the exact function,
-    which Hugging Face models use. Keys we do not know are kept in `extras`.
+    which Hugging Face models use. With the `direction` "ltr" a token sees only those on its left,
+    and with "rtl" those on its right. Keys we do not know are kept in `extras`.
     """
 
     vocab_size: int
@@ -49,6 +51,7 @@ class BertConfig:
     _: dataclasses.KW_ONLY
     gelu_form: str = "tanh"
     layer_norm_eps: float = 1e-12
+    direction: str = "both"
     extras: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
@@ -76,6 +79,8 @@ class BertConfig:
             )
         if self.gelu_form not in GELU_FORMS:
             raise ValueError(f"gelu_form must be tanh or erf, not {self.gelu_form!r}")
+        if self.direction not in DIRECTIONS:
+            raise ValueError(f"direction must be both, ltr or rtl, not {self.direction!r}")
 
     @property
     def activation(self) -> str:

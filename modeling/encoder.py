@@ -103,7 +103,7 @@ class Encoder(Block):
         Dropout is on when there is a `key`.
         """
         ids = [ops.ravel(rows[name]) for name in ("token_ids", "segment_ids", "position_ids")]
-        visible = attention_mask(rows["sequence_ids"])
+        visible = attention_mask(rows["sequence_ids"], self.config.direction)
         outputs = [self.embeddings(*ids, key=subkey(key, 0))]
         for number, layer in enumerate(self.stack, start=1):
             forward = functools.partial(
@@ -116,6 +116,19 @@ class Encoder(Block):
                 forward = tf.recompute_grad(forward)
             outputs.append(forward(outputs[-1]))
         return outputs
+
+    def summary_positions(self, rows: Mapping[str, Tensor], firsts: Tensor) -> Tensor:
+        """For each sequence's first token, the one that sees all of it: left to right, its last."""
+        if self.config.direction != "ltr":
+            return firsts
+        lengths = ops.sum(ops.cast(attention_mask(rows["sequence_ids"]), "int32"), axis=-1)
+        return firsts + tf.gather(ops.ravel(lengths), firsts) - 1
+
+    def pool(self, rows: Mapping[str, Tensor], hidden: Tensor) -> Tensor:
+        """The vector [R, H] of each row's one sequence, from the last layer's [T, H]."""
+        num_rows, length = tf.unstack(tf.shape(rows["token_ids"]))
+        summaries = self.summary_positions(rows, tf.range(num_rows) * length)
+        return self.pooler(tf.gather(hidden, summaries))
 
     def named_weights(self) -> dict[str, Variable]:
         layers = {f"encoder/layer_{index}": layer for index, layer in enumerate(self.stack)}

@@ -18,11 +18,16 @@ class OutputLayer(Block):
     """A linear layer stored as the original stores its heads: outputs first."""
 
     def __init__(
-        self, config: BertConfig, num_outputs: int, stddev: float = _HEAD_STDDEV, **kwargs: Any
+        self,
+        config: BertConfig,
+        num_outputs: int,
+        stddev: float = _HEAD_STDDEV,
+        num_inputs: int | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(config, **{**kwargs, "dtype": "float32"})
         self.kernel = self.add_weight(
-            shape=(num_outputs, config.hidden_size),
+            shape=(num_outputs, num_inputs or config.hidden_size),
             initializer=initializer(stddev),
             name="output_weights",
         )

@@ -1,4 +1,4 @@
-"""The encoder with one more layer on top: pre-training, and the paper's four shapes of task.
+"""The encoder with one more layer on top: pre-training, and tasks on whole sequences.
 
 Each reads a packed batch. Besides the encoder's rows it holds `reads` [N, K], the tokens that
 the head reads in each example, with `read_mask`, and `targets` with their `weights`.
@@ -15,11 +15,11 @@ from modeling.config import BertConfig
 from modeling.dropout import subkey
 from modeling.encoder import Encoder
 from modeling.heads import ClassificationHead, MaskedLMHead, NextSentenceHead, OutputLayer
+from modeling.losses import cross_entropy, loss_of_choosing_a_read
+from modeling.operations import LEARNING_PASSES, layer_operations, word_prediction_operations
 from modeling.types import Tensor, Variable
 
 Batch = Mapping[str, Tensor]
-
-_IMPOSSIBLE_LOGIT = -1e9
 
 
 class TaskModel(Block):
@@ -64,6 +64,11 @@ class TaskModel(Block):
             if weight.trainable and (self.uses_pooler or "/pooler/" not in name)
         }
 
+    def training_operations(self, lengths: Sequence[int], num_targets: int) -> int:
+        """The arithmetic of learning from one example, whose sequences have these lengths."""
+        passes = sum(LEARNING_PASSES if layer.trainable else 1 for layer in self.encoder.stack)
+        return passes * sum(layer_operations(self.config, length) for length in lengths)
+
     def vectors_read(self, batch: Batch, key: Tensor) -> Tensor:
         """The final vectors of the few tokens that are read, [N * K, H]."""
         return self.encoder(batch, positions=ops.ravel(batch["reads"]), key=subkey(key, 0))[-1]
@@ -74,14 +79,10 @@ class TaskModel(Block):
 
 
 class FineTuningModel(TaskModel):
-    """The encoder and one output layer, whose weights are stored under `scope`."""
+    """The encoder and a `head`, whose weights are stored under `scope`."""
 
     scope = ""
-    head_type: type[OutputLayer] = ClassificationHead
-
-    def __init__(self, config: BertConfig, num_outputs: int, **kwargs: Any) -> None:
-        super().__init__(config, **kwargs)
-        self.head = self.head_type(config, num_outputs, name="head")
+    head: OutputLayer
 
     def head_weights(self) -> dict[str, Variable]:
         return {self.scope + name: weight for name, weight in self.head.named_weights().items()}
@@ -103,13 +104,15 @@ class Classifier(FineTuningModel):
         target_deviation: float = 1.0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(config, num_outputs, **kwargs)
+        super().__init__(config, **kwargs)
+        self.head = ClassificationHead(config, num_outputs, name="head")
         self.multi_label = multi_label
         self.target_mean = target_mean
         self.target_deviation = target_deviation
 
     def call(self, batch: Batch, key: Tensor = None) -> Tensor:
-        pooled = self.encoder.pooler(self.vectors_read(batch, key))
+        summaries = self.encoder.summary_positions(batch, batch["reads"])
+        pooled = self.encoder.pooler(self.vectors_read({**batch, "reads": summaries}, key))
         logits = self.head(pooled, key=subkey(key, 1))
         return _by_example(logits * self.target_deviation + self.target_mean, batch)
 
@@ -119,7 +122,7 @@ class Classifier(FineTuningModel):
             return tf.nn.sigmoid_cross_entropy_with_logits(batch["targets"], logits[:, 0])
         if logits.shape[-1] == 1:
             return ops.square((logits[..., 0] - batch["targets"]) / self.target_deviation)
-        return _cross_entropy(logits, batch["targets"])
+        return cross_entropy(logits, batch["targets"])
 
 
 class MultipleChooser(Classifier):
@@ -128,39 +131,11 @@ class MultipleChooser(Classifier):
     scope = "cls/multiple_choice/"
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
-        return _loss_of_choosing_a_read(self(batch, key=key), batch)
-
-
-class Tagger(FineTuningModel):
-    """Logits [N, K, tags] at the first piece of each word."""
-
-    scope = "cls/tagging/"
-    uses_pooler = False
-
-    def call(self, batch: Batch, key: Tensor = None) -> Tensor:
-        hidden = self.encoder(batch, key=subkey(key, 0))[-1]
-        return tf.gather(self.head(hidden, key=subkey(key, 1)), batch["reads"])
-
-    def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
-        return _cross_entropy(self(batch, key=key), batch["targets"])
-
-
-class SpanFinder(FineTuningModel):
-    """Logits [N, K, 2] for each token: that the answer starts there, and that it ends there."""
-
-    scope = "cls/squad/"
-    head_type = OutputLayer
-    uses_pooler = False
-
-    def call(self, batch: Batch, key: Tensor = None) -> Tensor:
-        return tf.gather(self.head(self.encoder(batch, key=subkey(key, 0))[-1]), batch["reads"])
-
-    def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
-        return _loss_of_choosing_a_read(self(batch, key=key), batch)
+        return loss_of_choosing_a_read(self(batch, key=key), batch)
 
 
 class Pretrainer(TaskModel):
-    """Read 0 is [CLS], whose target is the next-sentence label. The rest are masked tokens.
+    """Read 0 is [CLS], whose target is the next-sentence label. The rest predict words.
 
     Logits over the vocabulary are too large to hand back, so its output [N, K, 2] is each
     target's loss, and whether it was guessed.
@@ -193,6 +168,10 @@ class Pretrainer(TaskModel):
     def sum_terms(self, values: Tensor) -> Tensor:
         return ops.stack([ops.sum(values[:, 0]), ops.sum(values[:, 1:])])
 
+    def training_operations(self, lengths: Sequence[int], num_targets: int) -> int:
+        head = LEARNING_PASSES * word_prediction_operations(self.config, num_targets)
+        return super().training_operations(lengths, num_targets) + head
+
     def head_weights(self) -> dict[str, Variable]:
         heads = {"cls/predictions": self.masked_lm, "cls/seq_relationship": self.next_sentence}
         return scoped(heads if self.uses_pooler else {"cls/predictions": self.masked_lm})
@@ -218,18 +197,8 @@ def _by_example(values: Tensor, batch: Batch) -> Tensor:
     return ops.reshape(values, (*ops.shape(batch["reads"]), values.shape[-1]))
 
 
-def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    return tf.nn.sparse_softmax_cross_entropy_with_logits(ops.cast(targets, "int32"), logits)
-
-
-def _loss_of_choosing_a_read(logits: Tensor, batch: Batch) -> Tensor:
-    """For logits [N, K, targets], where each target is the index of one of the K reads."""
-    logits = ops.where(batch["read_mask"][..., None] > 0, logits, _IMPOSSIBLE_LOGIT)
-    return _cross_entropy(ops.transpose(logits, (0, 2, 1)), batch["targets"])
-
-
 def _outcome(logits: Tensor, targets: Tensor) -> Tensor:
     flat = ops.cast(ops.ravel(targets), "int32")
     is_right = ops.cast(ops.equal(tf.argmax(logits, -1, tf.int32), flat), "float32")
-    outcome = ops.stack([_cross_entropy(logits, flat), is_right], axis=-1)
+    outcome = ops.stack([cross_entropy(logits, flat), is_right], axis=-1)
     return ops.reshape(outcome, (*ops.shape(targets), 2))

@@ -84,6 +84,11 @@ class TakesArguments(Options):
     arguments: tuple[str, ...] = ()
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PassesFlagsOn(TakesArguments):
+    """For commands that run others. The flags that they do not know join their arguments."""
+
+
 def _check_value(name: str, value: Any, spec: Spec) -> None:
     if spec.required and not value:
         raise InputError(f"--{name} is required. {spec.help}")

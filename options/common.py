@@ -92,9 +92,22 @@ class TrainingOptions(ModelOptions):
     iterations_per_loop: int = option(
         1000, "The most steps in one call to a TPU. It has no effect on other devices.", minimum=1
     )
+    dry_run: bool = option(
+        False, "Time a few steps, and print what the training would take. Nothing is written."
+    )
+    price_per_hour: float | None = option(
+        None, "What this hardware costs, for --dry_run to print the run's price.", minimum=0
+    )
+
+    @property
+    def can_join_directions(self) -> bool:
+        """Whether training may start from a left-to-right and a right-to-left model."""
+        return False
 
     def check(self) -> None:
         super().check()
+        if self.dry_run and not self.do_train:
+            raise InputError("--dry_run estimates training, so it needs --do_train.")
         actions = [name for name in ("do_train", "do_eval", "do_predict") if hasattr(self, name)]
         if not any(getattr(self, name) for name in actions):
             raise InputError(f"nothing to do. Pass --{' or --'.join(actions)}.")

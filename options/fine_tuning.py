@@ -1,10 +1,12 @@
 """The options of fine-tuning, and of run_squad.py, run_ner.py and run_swag.py."""
 
 import dataclasses
+from typing import Any
 
 from data.errors import InputError
 from options.base import option, path
 from options.common import TrainingOptions
+from options.token_heads import BiLSTMOptions, FeatureHeadOptions
 
 SKIP_BAD_ROWS = "Skip and count training and dev rows that are malformed, instead of stopping."
 
@@ -37,6 +39,13 @@ class FineTuningOptions(TrainingOptions):
     freeze_layers: int | None = option(
         None, "Keep the embeddings and this many of the lowest layers as they are.", minimum=0
     )
+    max_train_examples: int | None = option(
+        None, "Train on a random part of this size, the same for every seed.", minimum=1
+    )
+
+    def head_settings(self, depth: int) -> dict[str, Any]:
+        """What the flags add to the head of a model with so many layers."""
+        return {}
 
     @property
     def needs_dev(self) -> bool:
@@ -53,7 +62,7 @@ class FineTuningOptions(TrainingOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SquadOptions(FineTuningOptions):
+class SquadOptions(BiLSTMOptions, FineTuningOptions):
     train_file: str | None = path("SQuAD JSON to train on: a comma list of files or patterns.")
     predict_file: str | None = path("SQuAD JSON to answer. It is scored if it holds answers.")
     do_eval: bool = option(False, "Like --do_predict, but --predict_file must hold answers.")
@@ -117,7 +126,7 @@ class SplitFileOptions(FineTuningOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class NerOptions(SplitFileOptions):
+class NerOptions(FeatureHeadOptions, SplitFileOptions):
     document_context: bool = option(
         False, "Surround each sentence with as much of its document as fits."
     )

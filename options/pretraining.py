@@ -1,17 +1,44 @@
 """The options of create_pretraining_data.py and run_pretraining.py."""
 
 import dataclasses
+import math
+import re
 
 from data.comma_lists import split_list
 from data.errors import InputError
-from options.base import option, path, required_path
+from options.base import Options, option, path, required_path
 from options.common import DEFAULT_SEED, TextOptions, TrainingOptions
 
-_OBJECTIVES = ("mlm_nsp", "mlm")
+_MASKED_OBJECTIVES = ("mlm_nsp", "mlm")
+ONE_WAY_OBJECTIVES = ("ltr", "rtl")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RecordOptions(TextOptions):
+class MaskShareOptions(Options):
+    mask_shares: str = option(
+        "80,10,10",
+        "Of the tokens to predict, the percent that become [MASK], stay, and become a random one.",
+    )
+
+    def shares(self) -> list[float]:
+        try:
+            shares = [float(share) for share in re.split("[,/]", self.mask_shares)]
+        except ValueError:
+            shares = []
+        if len(shares) != 3 or min(shares) < 0 or not math.isclose(sum(shares), 100):
+            raise InputError(
+                f"--mask_shares={self.mask_shares} is not three numbers that add up to 100, "
+                "such as 80,10,10."
+            )
+        return shares
+
+    def check(self) -> None:
+        super().check()
+        self.shares()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecordOptions(MaskShareOptions, TextOptions):
     input_file: str = required_path("The text: a comma list of files or patterns.")
     output_file: str = required_path(
         "A comma list of files to deal the records over. Or one name with a *, such as "
@@ -24,7 +51,7 @@ class RecordOptions(TextOptions):
     objective: str = option(
         "mlm_nsp",
         "mlm makes single segments for masked LM alone, for texts too short to pair.",
-        choices=_OBJECTIVES,
+        choices=_MASKED_OBJECTIVES,
     )
     do_whole_word_mask: bool = option(False, "Mask all the pieces of a word together.")
     max_seq_length: int = option(
@@ -56,14 +83,15 @@ class RecordOptions(TextOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PretrainingOptions(TrainingOptions):
+class PretrainingOptions(MaskShareOptions, TrainingOptions):
     input_file: str | None = path("The records to train on: a comma list of files or patterns.")
     eval_file: str | None = path("Held-out records to score. By default, --input_file's.")
     do_eval: bool = option(False, "Score the model.")
     objective: str = option(
         "mlm_nsp",
-        "mlm leaves out next-sentence prediction. When not given, as the records allow.",
-        choices=_OBJECTIVES,
+        "mlm leaves out next-sentence prediction. ltr and rtl train a language model that reads "
+        "left to right, or right to left. When not given, as the model and the records allow.",
+        choices=_MASKED_OBJECTIVES + ONE_WAY_OBJECTIVES,
     )
     max_seq_length: int = option(128, "The records' length. When not given, read from them.")
     max_predictions_per_seq: int = option(
@@ -91,8 +119,9 @@ class PretrainingOptions(TrainingOptions):
             raise InputError("--input_file is required. It names the records to train on.")
         if self.eval_every_steps and not self.eval_file:
             raise InputError("--eval_every_steps needs --eval_file.")
-        if self.do_whole_word_mask and not self.dynamic_masking:
-            raise InputError(
-                "--do_whole_word_mask needs --dynamic_masking here. Without it, the masks are "
-                "those that create_pretraining_data.py drew."
-            )
+        for name in ("do_whole_word_mask", "mask_shares"):
+            if getattr(self, name) != getattr(type(self), name) and not self.dynamic_masking:
+                raise InputError(
+                    f"--{name} needs --dynamic_masking here. Without it, the masks are "
+                    "those that create_pretraining_data.py drew."
+                )

@@ -12,7 +12,17 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-PACKAGES = ("cli", "data", "model_io", "modeling", "options", "serving", "tasks", "training")
+PACKAGES = (
+    "cli",
+    "data",
+    "experiments",
+    "model_io",
+    "modeling",
+    "options",
+    "serving",
+    "tasks",
+    "training",
+)
 SCRIPTS = (
     "create_pretraining_data",
     "extract_features",

@@ -15,6 +15,7 @@ from data.errors import InputError, listing, log
 from data.examples import PART_SEPARATOR
 from data.files import check_output_file, require_file, write_lines
 from data.table_header import column_key
+from data.tables import is_json_name
 from data.text import parse_json, read_lines, read_pipe
 from data.vocabulary import MASK
 from options.tools import PredictOptions
@@ -126,8 +127,8 @@ def _parse(
         raise InputError(f"{source} is a JSON array. Write one object a line, as JSON Lines.")
     fields = None
     if re.match(r'\s*\{\s*"', line):
-        is_json_file = ".json" in source.lower()  # Elsewhere it may be a text that starts so.
-        with contextlib.nullcontext() if is_json_file else contextlib.suppress(InputError):
+        # Outside a JSON file, it may be a text that starts so.
+        with contextlib.nullcontext() if is_json_name(source) else contextlib.suppress(InputError):
             fields = parse_json(line, source, number)
     if fields is None:
         parts: list[Any] = line.split(PART_SEPARATOR, -1 if "choices" in names else len(names) - 1)

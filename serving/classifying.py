@@ -13,6 +13,7 @@ from data.labels import MULTI_LABEL, REGRESSION
 from serving.predictor import Predictor, Text, as_texts, in_parts, side_by_side
 from tasks.label_metrics import values_of
 from tasks.own_data import stored_label_set
+from tasks.own_data_outputs import pool_windows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,8 +65,9 @@ class TextClassifier(Predictor):
         problem_type = stored_label_set(self._model.card).problem_type
         results: list[Classification] = []
         for part in in_parts(inputs):
-            outputs = self._run_groups([encode(each) for each in part])
-            logits = np.array([np.concatenate(windows).mean(axis=0) for windows in outputs])
+            windows = [encode(each) for each in part]
+            outputs = self._run(list(itertools.chain.from_iterable(windows)))
+            logits = pool_windows(outputs, list(map(len, windows)))
             results += (self._result(problem_type, row) for row in values_of(problem_type, logits))
         encode.summarize("predict")
         is_single = isinstance(texts, str) and isinstance(text_pairs, str | None)

@@ -35,8 +35,9 @@ def _model(name: str) -> Facts:
     yield "labels", listing(card.labels, 30) if card.labels else None
     yield "parameters", f"{sum(math.prod(shapes[key]) for key in source.model_weight_names()):,}"
     settings = source.settings or dict(zip(SHAPE_SETTINGS, shapes[WORD_EMBEDDINGS], strict=False))
-    for setting in (*SHAPE_SETTINGS, "hidden_act", "gelu_form"):
+    for setting in (*SHAPE_SETTINGS, "hidden_act", "gelu_form", "direction"):
         yield setting, settings.get(setting)
+    yield from card.head_settings.items()
     vocabulary = source.vocabulary
     yield "vocabulary", "none" if vocabulary is None else f"{len(vocabulary):,} entries"
     yield "do_lower_case", card.do_lower_case

@@ -1,6 +1,6 @@
 """`bertkit export`: an export is kept only once it has been loaded and compared with its model."""
 
-from data.errors import log
+from data.errors import InputError, log
 from data.files import new_folder
 from model_io.hugging_face_writer import write_folder
 from options.tools import ExportOptions, LoadOptions
@@ -29,6 +29,12 @@ def run(options: ExportOptions) -> None:
 
 
 def _export_for_transformers(model: TrainedModel, folder: str, check: ExportCheck) -> float:
+    has_more_layers = {"bilstm_layers", "feature_layers"} & model.card.head_settings.keys()
+    if has_more_layers or model.blueprint.config.direction != "both":
+        raise InputError(
+            f"{model.source.name} reads in one direction, or has a BiLSTM or a feature-based head, "
+            "which transformers' BERT lacks. Choose another --format."
+        )
     weights = {
         name: weight.numpy()
         for name, weight in model.network.named_weights().items()

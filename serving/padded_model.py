@@ -28,9 +28,10 @@ def padded_outputs(model: TrainedModel, inputs: Mapping[str, Tensor]) -> dict[st
     shape = tf.shape(rows["token_ids"])
     every_token = tf.reshape(tf.range(shape[0] * shape[1]), shape)
     if head in (None, "pretraining"):
-        hidden = tf.gather(network.encoder(rows)[-1], every_token)
-        pooled = {"pooled_output": network.encoder.pooler(hidden[:, 0])}
-        return {"sequence_output": hidden, **(pooled if model.source.has_pooler else {})}
+        hidden = network.encoder(rows)[-1]
+        pooled = {"pooled_output": network.encoder.pool(rows, hidden)}
+        by_row = {"sequence_output": tf.gather(hidden, every_token)}
+        return by_row | (pooled if model.source.has_pooler else {})
     if head in ("tagging", "question_answering"):
         logits = network({**rows, "reads": every_token})
         if head == "tagging":
@@ -92,7 +93,8 @@ class ExportCheck:
             for each in (self._expected, found)
         )
         # A regression's outputs have the user's unit, which may be millions.
-        unit = max(1.0, *map(abs, self._model.card.head_settings.values()), 0.0)
+        settings = self._model.card.head_settings
+        unit = max(1.0, abs(settings.get("target_mean", 0)), settings.get("target_deviation", 0))
         return float(np.abs(ours - theirs).max() / unit)
 
     def require_same(self, found: list[list[np.ndarray]]) -> float:

@@ -67,7 +67,7 @@ class Predictor:
             examples = [encode(each)[0] for each in part]
             self._model.blueprint.check_segments(examples)
             vectors = token_vectors(self._embedding, examples, self._batch_tokens)
-            rows += [pool(each, pooling).copy() for each in vectors]
+            rows += [pool(each, pooling, self.config.direction).copy() for each in vectors]
         encode.summarize("embed")
         matrix = np.array(rows, np.float32).reshape(-1, self.config.hidden_size)
         return matrix[0] if isinstance(texts, str) else matrix

@@ -14,10 +14,9 @@ from modeling.task_models import (
     FeatureExtractor,
     MultipleChooser,
     Pretrainer,
-    SpanFinder,
-    Tagger,
     TaskModel,
 )
+from modeling.token_models import SpanFinder, Tagger
 from options.common import ModelOptions
 from options.fine_tuning import SquadOptions
 from options.tools import LoadOptions
@@ -61,6 +60,8 @@ def open_model(options: LoadOptions, xla: str = "off") -> TrainedModel:
     blueprint = settle(source, options.bert_config_file, options.vocab_file, options.do_lower_case)
     tokenizer = blueprint.tokenizer()
     head = source.head
+    if head == "pretraining" and blueprint.config.direction != "both":
+        head = None  # It predicts the next word, and has never seen a mask.
     card = dataclasses.replace(source.card_for(head or ""), head=head)
     positions = blueprint.config.max_position_embeddings
     usual = SquadOptions.max_seq_length if head == "question_answering" else positions

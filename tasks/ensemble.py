@@ -21,7 +21,7 @@ def check_members(sources: Sequence[Source], blueprints: Sequence[Blueprint]) ->
         ):
             raise InputError(
                 f"{source.name} and {sources[0].name} differ in vocabulary or casing. "
-                "The models of an ensemble must share both."
+                "Models that work together must share both."
             )
 
 

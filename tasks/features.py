@@ -56,7 +56,7 @@ def run(options: FeatureOptions) -> None:
             collections.deque(vectors, maxlen=0)
         elif options.is_pooled:
             shape = (len(examples), len(layers) * blueprint.config.hidden_size)
-            rows = (pool(each, options.pooling) for each in vectors)
+            rows = (pool(each, options.pooling, blueprint.config.direction) for each in vectors)
             write_bytes(options.output_file, _npy(shape, rows))
         else:
             tokens = (tokenizer.convert_ids_to_tokens(example.token_ids) for example in examples)
@@ -76,10 +76,11 @@ def token_vectors(
         yield from inference(whole, batch_tokens, extent=Extent(longest, longest, 1))
 
 
-def pool(vectors: np.ndarray, pooling: str) -> np.ndarray:
+def pool(vectors: np.ndarray, pooling: str, direction: str) -> np.ndarray:
     """One vector from all the tokens', special ones included. Layers are concatenated."""
-    pooled = vectors[0] if pooling == "cls" else getattr(vectors, pooling)(axis=0)
-    return np.ravel(pooled)
+    if pooling == "cls":  # Left to right, [CLS] has seen nothing and the last token all.
+        return np.ravel(vectors[-1 if direction == "ltr" else 0])
+    return np.ravel(getattr(vectors, pooling)(axis=0))
 
 
 def _existing_layers(options: FeatureOptions, depth: int) -> list[int]:

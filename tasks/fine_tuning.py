@@ -15,6 +15,7 @@ from options.fine_tuning import FineTuningOptions
 from tasks.ensemble import average, check_members
 from tasks.results import report, scores_of
 from tasks.task import Scores, Split, Task
+from tasks.two_directions import in_reading_order, load_rtl_encoder
 from tasks.weights import (
     choose_sources,
     creating_weights,
@@ -24,6 +25,7 @@ from tasks.weights import (
 )
 from training.continuation import continued_card, describe_run
 from training.devices import Devices
+from training.dry_run import estimate
 from training.inference import Inference, Outputs
 from training.loop import Plan, Trainer, Validation
 from training.optimizer import WarmupThenDecay
@@ -46,26 +48,32 @@ def fine_tune(options: OptionsT, head: str, read_task: TaskReader[OptionsT]) -> 
     check_members(sources, blueprints)
     task = read_task(options, tokenizer, card)
     _check_input(task, tokenizer, blueprints[0])
-    if not options.do_train:
-        for source in sources:
-            output_order(source, task)
-            if task.labels and set(source.card.labels or ()) != set(task.labels):
-                log.info("The outputs of %s are read as %s.", source.name, listing(task.labels))
-            if source.card.task not in (None, task.name):
-                log.info("%s was trained on %s.", source.name, source.card.task)
+    folder = RunFolder(options.output_dir)
+    if options.do_train:
+        start, blueprint, rtl_start = next(iter(sources), None), blueprints[0], None
+        if len(sources) > 1:
+            start, blueprint, rtl_start = in_reading_order(sources, blueprints)
+        task = _as_flags_ask(task, options, blueprint, joins_directions=bool(rtl_start))
+        with folder.claimed(devices.is_chief and not options.dry_run), devices.at_work():
+            member = _Member(options, head, task, blueprint, devices)
+            return member.train_and_report(start, rtl_start)
+
+    for source in sources:
+        output_order(source, task)
+        if task.labels and set(source.card.labels or ()) != set(task.labels):
+            log.info("The outputs of %s are read as %s.", source.name, listing(task.labels))
+        if source.card.task not in (None, task.name):
+            log.info("%s was trained on %s.", source.name, source.card.task)
 
     def outputs_of(source: Source, blueprint: Blueprint) -> dict[Split, Outputs]:
         as_trained = dataclasses.replace(task, head_settings=source.card.head_settings)
         return _Member(options, head, as_trained, blueprint, devices).load(source).run_splits()
 
-    with RunFolder(options.output_dir).claimed(devices.is_chief), devices.at_work():
-        if options.do_train:
-            member = _Member(options, head, task, blueprints[0], devices)
-            return member.train_and_report(sources[0] if sources else None)
+    with folder.claimed(devices.is_chief), devices.at_work():
         members = map(outputs_of, sources, blueprints)
         outputs = average(members, task.softmax_axis) if len(sources) > 1 else next(members)
-        folder = options.output_dir if devices.is_chief else None
-        return report(task, outputs, sources[0].global_step, folder)
+        reports_to = folder.path if devices.is_chief else None
+        return report(task, outputs, sources[0].global_step, reports_to)
 
 
 class _Member:
@@ -103,11 +111,11 @@ class _Member:
             split: self._run(split) for split in dict.fromkeys([*self._task.dev, *self._task.test])
         }
 
-    def train_and_report(self, source: Source | None) -> Scores:
+    def train_and_report(self, source: Source | None, rtl_source: Source | None) -> Scores:
         folder = self._options.output_dir
         reports_to = folder if self._devices.is_chief else None
-        plan = self._plan(source)
-        if plan.card.global_step is not None:
+        plan = self._plan(source, rtl_source)
+        if plan.card.global_step is not None and not self._options.dry_run:
             log.info("The run in %s is finished, so there is nothing to train.", folder)
             self.load(open_source(folder))
             return report(self._task, self.run_splits(), plan.card.global_step, reports_to)
@@ -115,6 +123,13 @@ class _Member:
             log.warning("no --init_checkpoint, so the model starts from random weights.")
         else:
             self.load(source, will_train=True)
+        if rtl_source:
+            load_rtl_encoder(self._model, rtl_source)
+        if self._options.dry_run:
+            dev = [example for split in self._task.dev for example in split.examples]
+            others = (split for split in self._task.test if split not in self._task.dev)
+            test = [example for split in others for example in split.examples]
+            return estimate(self._model, self._devices, self._options, plan, dev, test)
         trainer = Trainer(self._model, self._devices, self._options, plan)
         step = trainer.train()
         scores = report(self._task, self.run_splits(), step, reports_to)
@@ -128,7 +143,7 @@ class _Member:
         batch_size = options.predict_batch_size if is_test else options.eval_batch_size
         return self._inference(split.examples, batch_size * options.max_seq_length, split.name)
 
-    def _plan(self, source: Source | None) -> Plan:
+    def _plan(self, source: Source | None, rtl_source: Source | None) -> Plan:
         options, task = self._options, self._task
         assert task.train is not None
         steps_an_epoch = task.train.epoch_size / options.train_batch_size
@@ -150,8 +165,12 @@ class _Member:
             patience=options.early_stopping_patience,
             freeze_layers=options.freeze_layers,
             class_weights=task.train.class_weights,
+            epoch_size=task.train.epoch_size,
+            main_metric=task.main_metric,
             **task.input_settings,
         )
+        if rtl_source:
+            run["rtl_start"] = rtl_source.weights.fingerprint()
         card = ModelCard(
             self._blueprint.do_lower_case,
             self._head,
@@ -195,6 +214,18 @@ def _blueprint(options: FineTuningOptions, source: Source | None) -> Blueprint:
             f"{blueprint.config.num_hidden_layers} layers."
         )
     return blueprint
+
+
+def _as_flags_ask(
+    task: Task, options: FineTuningOptions, blueprint: Blueprint, joins_directions: bool
+) -> Task:
+    """The task with the head, and the part of its training set, that the flags ask for."""
+    assert task.train is not None
+    settings = task.head_settings | options.head_settings(blueprint.config.num_hidden_layers)
+    if joins_directions:
+        settings["has_rtl_encoder"] = True
+    train = task.train.part(options.max_train_examples)
+    return dataclasses.replace(task, train=train, head_settings=settings)
 
 
 def _check_input(task: Task, tokenizer: Tokenizer, blueprint: Blueprint) -> None:

@@ -1,4 +1,4 @@
-"""Pre-training: the masked language model and next-sentence prediction."""
+"""Pre-training: masked LM and next-sentence prediction, or a one-way language model."""
 
 import dataclasses
 import functools
@@ -12,6 +12,7 @@ from data.errors import InputError, log
 from data.examples import Example
 from data.files import expand_globs, fingerprint_of_items
 from data.masking import Masker
+from data.objectives import next_words
 from data.record_files import RecordBlock, RecordFile, RecordIndex
 from data.record_stream import ShuffledRecords
 from model_io.blueprint import Blueprint, settle
@@ -19,12 +20,13 @@ from model_io.model_card import ModelCard
 from model_io.source import Source, open_source
 from modeling.config import BertConfig
 from modeling.task_models import Pretrainer
-from options.pretraining import PretrainingOptions
+from options.pretraining import ONE_WAY_OBJECTIVES, PretrainingOptions
 from tasks.results import write_results
 from tasks.task import Scores
 from tasks.weights import choose_sources, creating_weights, load_pretrainer
 from training.continuation import continued_card, describe_run
 from training.devices import Devices
+from training.dry_run import estimate
 from training.inference import Inference, Outputs
 from training.loop import Plan, Trainer, Validation
 from training.optimizer import WarmupThenDecay
@@ -44,16 +46,20 @@ def run(options: PretrainingOptions) -> Scores:
     index = RecordIndex(os.path.join(options.output_dir, _INDEX_FILE))
     files = _open_records(options, "input_file", index, blueprint.config)
     held_out = _open_records(options, "eval_file", index, blueprint.config)
-    next_sentence = _learns_next_sentence(options, [*files, *held_out])
+    objective = _objective(options, [*files, *held_out], blueprint.config.direction)
+    config = dataclasses.replace(blueprint.config, direction=_direction_of(objective))
+    blueprint = dataclasses.replace(blueprint, config=config)
     read = functools.partial(_checked_examples, config=blueprint.config)
     examples = _evaluation_examples(options, held_out or files, read)
+    if objective in ONE_WAY_OBJECTIVES:
+        examples = [next_words(example, objective) for example in examples]
 
     folder = RunFolder(options.output_dir)
-    with folder.claimed(devices.is_chief), devices.at_work():
+    with folder.claimed(devices.is_chief and not options.dry_run), devices.at_work():
         with creating_weights(devices, options.random_seed):
             model = Pretrainer(
                 blueprint.config,
-                next_sentence,
+                objective == "mlm_nsp",
                 recompute_activations=options.recompute_activations and options.do_train,
                 dtype=devices.dtype_policy,
             )
@@ -62,11 +68,13 @@ def run(options: PretrainingOptions) -> Scores:
         def score() -> Scores:
             batch_tokens = options.eval_batch_size * max(map(len, examples))
             outputs = inference(examples, batch_tokens, "Scoring")
-            return _scores(examples, outputs, options.eval_batch_size, next_sentence)
+            return _scores(examples, outputs, options.eval_batch_size, objective)
 
         trainer = None
         if options.do_train:
-            plan = _plan(options, source, blueprint, files, next_sentence, score)
+            plan = _plan(options, source, blueprint, files, objective, score)
+            if options.dry_run:
+                return estimate(model, devices, options, plan, examples)
             if plan.card.global_step is None:
                 if source:
                     load_pretrainer(model, source, will_train=True)
@@ -146,15 +154,27 @@ def _check_ids(examples: list[Example], path: str, config: BertConfig) -> None:
             )
 
 
-def _learns_next_sentence(options: PretrainingOptions, files: Sequence[RecordFile]) -> bool:
+def _objective(options: PretrainingOptions, files: Sequence[RecordFile], direction: str) -> str:
+    """As typed, else as the model reads and the records allow."""
+    typed = options.typed("objective")
+    if typed and _direction_of(typed) != direction:
+        change = f"--objective={typed}, and the model's direction is {direction}"
+        if not options.do_train:
+            raise InputError(f"{change}. Leave the flag out.")
+        if options.init_checkpoint:
+            log.warning("%s. Training changes it.", change)
+    objective = str(typed or (options.objective if direction == "both" else direction))
     single = next((file for file in files if not file.format.has_pairs), None)
-    if single and options.typed("objective") == "mlm_nsp":
+    if not single or objective != "mlm_nsp":
+        return objective
+    if typed:
         raise InputError(f"{single.path} has no next-sentence labels. Pass --objective=mlm.")
-    if single and options.objective == "mlm_nsp":
-        log.info(
-            "%s has no next-sentence labels, so the objective is masked LM alone.", single.path
-        )
-    return not single and options.objective == "mlm_nsp"
+    log.info("%s has no next-sentence labels, so the objective is masked LM alone.", single.path)
+    return "mlm"
+
+
+def _direction_of(objective: str) -> str:
+    return objective if objective in ONE_WAY_OBJECTIVES else "both"
 
 
 def _evaluation_examples(
@@ -181,14 +201,15 @@ def _plan(
     source: Source | None,
     blueprint: Blueprint,
     files: Sequence[RecordFile],
-    next_sentence: bool,
+    objective: str,
     score: Callable[[], Scores],
 ) -> Plan:
     masker = None
-    if options.dynamic_masking:
-        masker = Masker(blueprint.tokenizer().vocabulary, options.do_whole_word_mask)
+    if options.dynamic_masking and objective not in ONE_WAY_OBJECTIVES:
+        vocabulary = blueprint.tokenizer().vocabulary
+        masker = Masker(vocabulary, options.do_whole_word_mask, options.shares())
     check = functools.partial(_check_ids, config=blueprint.config)
-    stream = ShuffledRecords(files, options.random_seed, check, masker)
+    stream = ShuffledRecords(files, options.random_seed, check, masker, _direction_of(objective))
     last_step = min(options.stop_at_step or options.num_train_steps, options.num_train_steps)
     if options.num_warmup_steps > options.num_train_steps:
         log.warning(
@@ -203,9 +224,9 @@ def _plan(
         num_warmup_steps=options.num_warmup_steps,
         records=f"{len(stream)} ({fingerprint_of_items(list(file.offsets) for file in files)})",
         dynamic_masking=options.dynamic_masking,
+        mask_shares=options.mask_shares if masker else None,
     )
-    task = "mlm_nsp" if next_sentence else "mlm"
-    card = ModelCard(blueprint.do_lower_case, _HEAD, task, run=description)
+    card = ModelCard(blueprint.do_lower_case, _HEAD, objective, run=description)
     interval = (
         options.save_checkpoints_steps
         if options.eval_every_steps is None
@@ -228,10 +249,12 @@ def _plan(
 
 
 def _scores(
-    examples: Sequence[Example], outputs: Outputs, batch_size: int, next_sentence: bool
+    examples: Sequence[Example], outputs: Outputs, batch_size: int, objective: str
 ) -> Scores:
     """`loss` is the mean over batches, as the original reports it. The others are over targets."""
-    terms = {"masked_lm": slice(1, None)} | ({"next_sentence": slice(1)} if next_sentence else {})
+    terms = {"lm" if objective in ONE_WAY_OBJECTIVES else "masked_lm": slice(1, None)}
+    if objective == "mlm_nsp":
+        terms["next_sentence"] = slice(1)
     batch_starts = range(0, len(examples), batch_size)
     scores = {"loss": 0.0}
     for name, reads in terms.items():

@@ -35,7 +35,7 @@ def run(options: RecordOptions) -> None:
     has_pairs = options.objective == "mlm_nsp"
     maker = InstanceMaker(
         tokenizer,
-        Masker(tokenizer.vocabulary, options.do_whole_word_mask),
+        Masker(tokenizer.vocabulary, options.do_whole_word_mask, options.shares()),
         RecordFormat(options.max_seq_length, options.max_predictions_per_seq, has_pairs),
         options.masked_lm_prob,
         options.short_seq_prob,

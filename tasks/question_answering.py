@@ -10,7 +10,7 @@ from data.files import expand_globs, fingerprint_of_items, write_json
 from data.squad import locate_answers, read_questions
 from data.tokenizer import Tokenizer
 from model_io.model_card import ModelCard
-from modeling.task_models import SpanFinder
+from modeling.token_models import SpanFinder
 from options.fine_tuning import SquadOptions
 from tasks.answer_spans import Ranking, rank_answers
 from tasks.fine_tuning import fine_tune

@@ -7,6 +7,7 @@ import numpy as np
 
 from data.errors import log
 from data.files import write_lines
+from data.text import read_lines
 from tasks.task import Scores, Split, Task
 from training.inference import Outputs
 
@@ -22,6 +23,11 @@ def write_results(folder: str, scores: Mapping[str, float], name: str = RESULTS_
     path = os.path.join(folder, name)
     write_lines(path, lines)
     log.info("%s:\n  %s", path, "\n  ".join(lines))
+
+
+def read_results(path: str | os.PathLike[str]) -> Scores:
+    pairs = (line.split(" = ") for line in read_lines(os.fspath(path)))
+    return {name: float(value) for name, value in pairs}
 
 
 def scores_of(splits: Sequence[Split], outputs: Mapping[Split, Outputs]) -> Scores:

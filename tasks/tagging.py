@@ -16,7 +16,7 @@ from data.files import fingerprint_of_items, write_lines
 from data.tokenizer import Tokenizer
 from data.word_windows import encode_words, word_windows
 from model_io.model_card import ModelCard
-from modeling.task_models import Tagger
+from modeling.token_models import Tagger
 from options.fine_tuning import NerOptions
 from tasks.fine_tuning import fine_tune
 from tasks.split_files import find_file, find_files

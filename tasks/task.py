@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
 from data.examples import Example
+from data.order import shuffled
 from modeling.task_models import FineTuningModel
 from training.inference import Outputs
 
@@ -34,6 +35,17 @@ class TrainingSet:
     # What an epoch is counted in. The original counts SQuAD's questions, not its windows.
     epoch_size: int
     class_weights: str | None = None
+
+    def part(self, size: int | None) -> Self:
+        """At most `size` of the examples, the same ones in every run."""
+        if size is None or size >= len(self.examples):
+            return self
+        return dataclasses.replace(
+            self,
+            examples=[self.examples[index] for index in shuffled(len(self.examples), 0)[:size]],
+            fingerprint=f"{size} of {self.fingerprint}",
+            epoch_size=round(self.epoch_size * size / len(self.examples)),
+        )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,7 +19,8 @@ from training.run_folder import RunFolder
 def choose_sources(options: TrainingOptions, head: str) -> list[Source]:
     """The models that the command runs: several for an ensemble, none to train from scratch."""
     names = split_commas(options.init_checkpoint) if options.init_checkpoint else []
-    if len(names) > 1 and (options.do_train or head == "pretraining"):
+    most = 2 if options.can_join_directions else 1
+    if len(names) > most and (options.do_train or head == "pretraining"):
         raise InputError(
             "--init_checkpoint names several models. An ensemble is for fine-tuned models, "
             "without --do_train."
@@ -114,7 +115,9 @@ def load_head(
             "The outputs of %s mean something else. A new output layer is trained.", source.name
         )
         return
-    for name, weight in model.head_weights().items():
+    outputs = {model.scope + name: weight for name, weight in model.head.named_weights().items()}
+    source.load({name: each for name, each in model.head_weights().items() if name not in outputs})
+    for name, weight in outputs.items():
         if source.weights.shapes.get(name, ())[1:] != tuple(weight.shape[1:]):
             raise InputError(f"{source.name} lacks {name}, or holds it in another shape.")
         weight.assign(source.weights.read(name)[order])

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import random
 import string
 import subprocess
@@ -13,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 import bertkit
+from cli.console import users_environment
 
 ROOT = Path(__file__).parent.parent
 
@@ -128,11 +128,6 @@ def as_flags(flags):
     return [f"--{name}={value}" for name, value in flags.items()]
 
 
-def users_environment():
-    """Without what this process set to silence TensorFlow, which a command must do by itself."""
-    return {key: value for key, value in os.environ.items() if key != "TF_CPP_MIN_LOG_LEVEL"}
-
-
 def start(command, env=None, prelude="", **flags):
     """The command in a process of its own. `prelude` is Python to run first, given `tf`."""
     program = "import bertkit\n"
@@ -180,11 +175,6 @@ def refusal(command, **flags):
     except bertkit.InputError as error:
         return str(error)
     raise AssertionError(f"{command} accepted {flags}")
-
-
-def read_results(path):
-    pairs = (line.split(" = ") for line in Path(path).read_text().splitlines())
-    return {name: float(value) for name, value in pairs}
 
 
 def read_weights(folder, name="bert_model.ckpt"):

@@ -10,9 +10,11 @@ from pydoc_data.topics import topics
 import pytest
 
 import bertkit
+from cli.console import users_environment
 from cli.dispatch import find_command
 from cli.flags import define_flags
-from tests.support import ROOT, python, read_results, users_environment, write
+from tasks.results import read_results
+from tests.support import ROOT, python, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TINY = "google/bert_uncased_L-2_H-128_A-2"

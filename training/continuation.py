@@ -1,7 +1,8 @@
 """Telling whether a command continues the run in its `output_dir`, so that two never mix.
 
 A card's `run` holds `start`, the name and fingerprint of the starting weights; `data`, the
-fingerprint of the fine-tuning data; and `settings`, which may change along the way.
+fingerprint of the fine-tuning data; and `settings`, which may change along the way. A run
+that joins two directions also has `rtl_start`, the second model's fingerprint.
 """
 
 import dataclasses
@@ -144,8 +145,12 @@ def _differences(
     if stored.labels != card.labels:
         old, new = (listing(labels or ()) for labels in (stored.labels, card.labels))
         differences.append(f"its labels are ({old}), not ({new})")
+    if stored.run.get("rtl_start") != card.run.get("rtl_start"):
+        differences.append("it has another right-to-left model")
     if stored.run["data"] != card.run["data"]:
         differences.append("it learned from other training data")
+    elif stored.head_settings != card.head_settings:
+        differences.append(f"its head has {stored.head_settings}, not {card.head_settings}")
     if source and not started_from(stored, source) and not is_in(folder, source):
         start = stored.run["start"]["name"] if stored.run["start"] else "random weights"
         now = "whose weights have changed since" if start == source.name else f"not {source.name}"

@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -35,6 +36,7 @@ class Devices:
     """
 
     def __init__(self, options: ModelOptions) -> None:
+        self.start_time = time.monotonic()
         self._xla = options.xla
         self._precision = precision = options.precision
         self.dtype_policy = precision if precision == "float32" else f"mixed_{precision}"

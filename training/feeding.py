@@ -1,7 +1,9 @@
 """From a step's number to the packed micro-batches of each replica."""
 
+import concurrent.futures
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -58,13 +60,23 @@ class Feeder:
         )
 
     def __call__(self, steps: range) -> tuple[list[Batch], int]:
-        """Each own replica's arrays [step, micro-batch, ...], and the real tokens in them all."""
+        """Each own replica's arrays [step, micro-batch, ...], and the real tokens in the steps."""
         by_step = [
             [self._micro_batches(step, replica) for replica in self._devices.own_replicas]
             for step in steps
         ]
         shares = [stacked(list(map(stacked, share))) for share in zip(*by_step, strict=True)]
-        return shares, sum(int(np.count_nonzero(share["sequence_ids"])) for share in shares)
+        own_tokens = sum(int(np.count_nonzero(share["sequence_ids"])) for share in shares)
+        # A worker's tokens stand for the others', whose shares are as large.
+        return shares, own_tokens * (self._devices.num_replicas // len(shares))
+
+    def ahead(self, calls: Iterable[range]) -> Iterator[tuple[list[Batch], int]]:
+        """Each call's input, packed while the call before it runs."""
+        with concurrent.futures.ThreadPoolExecutor(1) as packer:
+            packing = (packer.submit(self, steps) for steps in calls)
+            for ready, _ in itertools.pairwise(itertools.chain(packing, [None])):
+                assert ready is not None
+                yield ready.result()
 
     def _micro_batches(self, step: int, replica: int) -> list[Batch]:
         numbers = range(replica, self._num_groups, self._devices.num_replicas)

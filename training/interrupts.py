@@ -8,12 +8,12 @@ from types import FrameType
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run, which saved a checkpoint first."""
+    """A signal stopped the run, which saved its work first."""
 
-    def __init__(self, signals: list[int], checkpoint: str) -> None:
+    def __init__(self, signals: list[int], saved: str) -> None:
         cause = signal.Signals(signals[0]).name if signals else "a signal to another worker"
         super().__init__(
-            f"Stopped by {cause}, after saving {checkpoint}. The same command resumes the run."
+            f"Stopped by {cause}, after saving {saved}. The same command resumes the run."
         )
         self.exit_status = 128 + (signals[0] if signals else signal.SIGTERM)
 

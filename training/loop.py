@@ -1,8 +1,6 @@
 """The training loop, for every task."""
 
-import concurrent.futures
 import dataclasses
-import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -105,15 +103,13 @@ class Trainer:
         meter = Meter(self.metrics, self._plan.num_steps)
         progress = Progress("Training", self._plan.num_steps, "steps", state.step)
         with progress, deferred_signals() as signals:
-            for shares, num_tokens in self._batches():
+            for shares, num_tokens in self._feeder.ahead(self._calls()):
                 if self._has_run_out_of_patience():
                     log.info("Stopping early: no better score since step %d.", state.best_step)
                     break
                 started = time.monotonic()
                 results = self._learn(shares, bool(signals))
-                # A worker's tokens stand for the others', whose shares are as large.
-                num_workers = self._devices.num_replicas // len(shares)
-                meter.add(state.step, results, num_tokens * num_workers, time.monotonic() - started)
+                meter.add(state.step, results, num_tokens, time.monotonic() - started)
                 progress.update(state.step, meter.status)
                 self._validate()
                 # Workers must all stop at one step, so they heed only what the step has summed.
@@ -127,14 +123,6 @@ class Trainer:
             if signals and not self._devices.has_workers:
                 raise Interrupted(signals, self._folder.prefix(state.step))
         meter.summarize(state.step)
-
-    def _batches(self) -> Iterator[tuple[list[Batch], int]]:
-        """Each call's input, packed while the call before it runs."""
-        with concurrent.futures.ThreadPoolExecutor(1) as packer:
-            packing = (packer.submit(self._feeder, steps) for steps in self._calls())
-            for ready, _ in itertools.pairwise(itertools.chain(packing, [None])):
-                assert ready is not None
-                yield ready.result()
 
     def _calls(self) -> Iterator[range]:
         """The steps of each call to the devices. A call ends where a save or a score is due."""

@@ -98,6 +98,13 @@ class RunFolder:
         checkpoints.save(os.path.join(self.path, WEIGHTS_PREFIX), tensors)
         dataclasses.replace(card, global_step=step).write(self.path)
 
+    def remove_checkpoints(self) -> None:
+        """Leaves the finished model alone. The run can then not be continued."""
+        for step in self.saved_steps():
+            checkpoints.remove(self.prefix(step))
+        if gfile.exists(state_file := os.path.join(self.path, checkpoints.STATE_FILE)):
+            gfile.remove(state_file)
+
     def holds_model(self) -> bool:
         has_safetensors = gfile.exists(os.path.join(self.path, "model.safetensors"))
         return has_safetensors or bool(checkpoints.prefixes_in(self.path))

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import bertkit
-from tests.support import read_features, read_results, write
+from tasks.results import read_results
+from tests.support import read_features, write
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,8 @@ import pytest
 import bertkit
 from data.glue import GLUE_TASKS, glue_task, read_rows
 from tasks.label_metrics import label_scores
-from tests.support import QUICK, read_results, refusal, reviews, write
+from tasks.results import read_results
+from tests.support import QUICK, refusal, reviews, write
 
 OFFICIAL_SIZES = {
     "CoLA": (8551, 1043, 1063),

@@ -3,7 +3,8 @@ import pytest
 
 from bertkit import InputError
 from data.swag import read_choices
-from tests.support import read_results, write
+from tasks.results import read_results
+from tests.support import write
 
 HEADER = "sent1,sent2,ending0,ending1,ending2,label\n"
 

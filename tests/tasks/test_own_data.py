@@ -7,7 +7,8 @@ import pytest
 import bertkit
 from data.labels import LabelSet
 from tasks.class_weights import target_weights
-from tests.support import QUICK, read_results, read_weights, refusal, reviews, write, write_table
+from tasks.results import read_results
+from tests.support import QUICK, read_weights, refusal, reviews, write, write_table
 
 
 @pytest.fixture

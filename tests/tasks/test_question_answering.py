@@ -6,8 +6,9 @@ import pytest
 import bertkit
 from data.context_windows import WindowMaker
 from tasks.answer_spans import rank_answers
+from tasks.results import read_results
 from tasks.squad_metrics import score_version_1, score_version_2
-from tests.support import read_results, refusal, squad, write
+from tests.support import refusal, squad, write
 
 
 def read(folder, name):

@@ -5,8 +5,9 @@ import re
 import pytest
 
 import bertkit
+from tasks.results import read_results
 from tasks.tagging_metrics import tally_by_type, total
-from tests.support import python, read_results, refusal, tagged, write
+from tests.support import python, refusal, tagged, write
 
 
 def f1(gold, guess):

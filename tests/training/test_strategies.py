@@ -5,15 +5,8 @@ import tensorflow as tf
 
 import bertkit
 from options.common import ModelOptions
-from tests.support import (
-    as_flags,
-    finish,
-    largest_difference,
-    read_results,
-    read_weights,
-    start,
-    write,
-)
+from tasks.results import read_results
+from tests.support import as_flags, finish, largest_difference, read_weights, start, write
 from tests.workers import worker_environments
 from training import devices, step, strategies
 

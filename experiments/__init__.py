@@ -1,0 +1,1 @@
+"""Many runs as one command: sweeps, and the paper's ablations."""

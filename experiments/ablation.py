@@ -1,0 +1,154 @@
+"""`bertkit ablate`: pre-training each variant on one budget, and fine-tuning it with each seed."""
+
+import os
+from typing import Any
+
+from data.comma_lists import join_list, split_list
+from data.errors import InputError
+from data.files import gfile, make_folder, new_folder, require_file, write_json
+from experiments import ablation_report
+from experiments.ablation_report import Cell
+from experiments.runs import Run
+from experiments.variants import Variant, pretraining_flags, size_settings, variant_named
+from model_io.blueprint import settle
+from model_io.model_card import CARD_FILE, CONFIG_FILE, VOCAB_FILE, WEIGHTS_PREFIX, ModelCard
+from modeling.config import BertConfig
+from options.experiments import AblationOptions
+from options.fine_tuning import FineTuningOptions
+from options.pretraining import PretrainingOptions
+
+_ON_THE_CURVE = ("mlm_nsp", "ltr")
+_MODEL_FILES = (CARD_FILE, CONFIG_FILE, VOCAB_FILE, WEIGHTS_PREFIX)
+
+
+def run(options: AblationOptions) -> dict[str, float]:
+    """Returns each "variant/task" with its mean dev score, in percent."""
+    ablation = _Ablation(options)
+    cells = ablation.fine_tuning_runs()
+    stages = ablation.pretraining_runs(cells)
+    for each in [*stages.values(), *(each for runs in cells.values() for each in runs)]:
+        each.stored_outcome()  # Another ablation's folder is refused before any work.
+
+    pretrained, tuned = {}, {}
+    for cell, runs in cells.items():
+        for model in ablation.variants[cell.variant].models:
+            ablation.write_config(model)
+            pretrained[model, cell.steps] = stages[model, cell.steps].finish()
+            ablation.keep(model, cell.steps)
+        tuned[cell] = [each.finish() for each in runs]
+    return ablation_report.write(tuned, pretrained, ablation.variants, options.output_dir)
+
+
+class _Ablation:
+    def __init__(self, options: AblationOptions) -> None:
+        self._options = options
+        self.variants = {name: variant_named(name) for name in split_list(options.variants)}
+        budget = Run.of("run_pretraining", options.arguments, output_dir="-").options
+        assert isinstance(budget, PretrainingOptions)
+        if stray := sorted(budget.given & {"init_checkpoint", "objective", "stop_at_step"}):
+            raise InputError(f"--{stray[0]} is for the ablation to set. Leave it out.")
+        if not budget.vocab_file:
+            raise InputError("--vocab_file is required: fine-tuning needs the records' vocabulary.")
+        self._budget = budget
+        config = settle(None, budget.bert_config_file, budget.vocab_file).config
+        models = (model for variant in self.variants.values() for model in variant.models)
+        self._configs = {model: _resized(config, model) for model in models}
+
+    def fine_tuning_runs(self) -> dict[Cell, list[Run]]:
+        """In an order that needs each model's earlier steps first."""
+        options, last = self._options, self._budget.num_train_steps
+        curve = sorted({max(1, last >> halvings) for halvings in range(options.curve_points)})
+        tasks = {}
+        for script, file in options.task_files():
+            name = os.path.splitext(os.path.basename(file))[0]
+            if name in tasks:
+                raise InputError(f"--tasks: two flag files are named {name}. Rename one.")
+            tasks[name] = script, require_file(os.path.expanduser(file))
+        cells = {}
+        for name, variant in self.variants.items():
+            if not any(script in variant.scripts for script, _ in tasks.values()):
+                raise InputError(
+                    f"the variant {name} needs a task of {' or '.join(variant.scripts)}. "
+                    "Add one to --tasks, or choose other --variants."
+                )
+            for number, (task, (script, file)) in enumerate(tasks.items()):
+                points = curve if number == 0 and name in _ON_THE_CURVE else [last]
+                for steps in points if script in variant.scripts else ():
+                    cell = Cell(name, task, steps if variant.models else 0)
+                    cells[cell] = self._restarts(cell, variant, script, file)
+        return dict(sorted(cells.items(), key=lambda item: item[0].steps))
+
+    def pretraining_runs(self, cells: dict[Cell, list[Run]]) -> dict[tuple[str, int], Run]:
+        """Each model's run up to each step that is scored. All have one schedule and one seed."""
+        stages = {}
+        for cell in cells:
+            for model in self.variants[cell.variant].models:
+                flags = pretraining_flags(model) | {"dynamic_masking": True}
+                if size_settings(model):
+                    flags["bert_config_file"] = self._path("configs", f"{model}.json")
+                stages[model, cell.steps] = Run.of(
+                    "run_pretraining",
+                    self._options.arguments,
+                    **flags,
+                    stop_at_step=cell.steps,
+                    output_dir=self._path("pretraining", model),
+                )
+        return stages
+
+    def write_config(self, model: str) -> None:
+        if size_settings(model):
+            make_folder(self._path("configs"))
+            write_json(self._path("configs", f"{model}.json"), self._configs[model].to_dict())
+
+    def keep(self, model: str, steps: int) -> None:
+        """Copies the model of this step, which further pre-training overwrites."""
+        source, target = self._path("pretraining", model), self._model(model, steps)
+        if gfile.exists(target):
+            return
+        card = ModelCard.read(source)
+        if card is None or card.global_step != steps:
+            raise InputError(f"{target} is missing, and {source} has gone past that step.")
+        with new_folder(target) as folder:
+            for name in gfile.listdir(source):
+                if name.startswith(_MODEL_FILES):
+                    gfile.copy(os.path.join(source, name), os.path.join(folder, name))
+
+    def _restarts(self, cell: Cell, variant: Variant, script: str, file: str) -> list[Run]:
+        starts = [self._model(model, cell.steps) for model in variant.models]
+        flags: dict[str, Any] = {
+            "init_checkpoint": join_list(starts),
+            "bert_config_file": None if starts else self._budget.bert_config_file,
+            "vocab_file": None if starts else self._budget.vocab_file,
+            "do_eval": True,
+            **variant.flags,
+        }
+        if "feature_layers" in flags:
+            flags["learning_rate"] = self._options.feature_learning_rate
+        folder = self._path(cell.task, f"{cell.variant}-{cell.steps}")
+        runs = [
+            Run.of(
+                script,
+                [f"--flagfile={file}"],
+                **flags,
+                random_seed=s,
+                output_dir=f"{folder}_seed{s}",
+            )
+            for s in dict.fromkeys(split_list(self._options.seeds))
+        ]
+        assert isinstance(runs[0].options, FineTuningOptions)
+        for model in variant.models:  # A layer that is not there must not wait for pre-training.
+            runs[0].options.head_settings(self._configs[model].num_hidden_layers)
+        return runs
+
+    def _model(self, model: str, steps: int) -> str:
+        return self._path("models", f"{model}-{steps}")
+
+    def _path(self, *names: str) -> str:
+        return os.path.join(self._options.output_dir, *names)
+
+
+def _resized(config: BertConfig, model: str) -> BertConfig:
+    try:
+        return BertConfig.from_dict(config.to_dict() | size_settings(model))
+    except ValueError as error:
+        raise InputError(f"--variants: in {model}, {error}.") from error

@@ -1,0 +1,34 @@
+"""ELMo's way: the features of a left-to-right and a right-to-left model, side by side."""
+
+from collections.abc import Sequence
+
+from data.errors import InputError
+from model_io.blueprint import Blueprint
+from model_io.source import Source
+from modeling.blocks import scoped
+from modeling.token_models import TokenModel
+
+
+def in_reading_order(
+    sources: Sequence[Source], blueprints: Sequence[Blueprint]
+) -> tuple[Source, Blueprint, Source]:
+    """The left-to-right model with its blueprint, and the right-to-left one."""
+    directions = [blueprint.config.direction for blueprint in blueprints]
+    if sorted(directions) != ["ltr", "rtl"]:
+        raise InputError(
+            "to join two models' features, one must be pre-trained with --objective=ltr and the "
+            f"other with rtl. The directions of these are {' and '.join(directions)}."
+        )
+    first, second = directions.index("ltr"), directions.index("rtl")
+    ours, theirs = (blueprints[index].config.to_dict() for index in (first, second))
+    if differing := [key for key in ours if key != "direction" and ours[key] != theirs.get(key)]:
+        raise InputError(
+            f"{sources[0].name} and {sources[1].name} differ in {differing[0]}. To be joined, "
+            "they must have one config."
+        )
+    return sources[first], blueprints[first], sources[second]
+
+
+def load_rtl_encoder(model: TokenModel, source: Source) -> None:
+    assert model.features is not None
+    source.load(scoped({"bert": model.features.rtl_encoder}))

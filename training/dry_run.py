@@ -1,0 +1,129 @@
+"""--dry_run: timing a run's first steps, to say what all of it will take."""
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from data.errors import log
+from data.examples import Example
+from data.packing import Batch
+from modeling.operations import LEARNING_PASSES
+from modeling.task_models import TaskModel
+from options.common import TrainingOptions
+from training.devices import Devices
+from training.feeding import Feeder
+from training.loop import Plan
+from training.memory import peak_memory
+from training.progress import duration
+from training.run_folder import RunFolder
+from training.step import TrainingStep
+
+_SAMPLED_EXAMPLES = 2048
+_FEWEST_STEPS = 4
+_FEWEST_SECONDS = 10.0
+
+
+@dataclasses.dataclass(frozen=True)
+class _Timing:
+    # For tracing, and for compiling every shape.
+    start_seconds: float
+    seconds_a_token: float
+
+
+def estimate(
+    model: TaskModel,
+    devices: Devices,
+    options: TrainingOptions,
+    plan: Plan,
+    dev: Sequence[Example],
+    test: Sequence[Example] = (),
+) -> dict[str, float]:
+    """Prints and returns the figures for what is left of the run. The weights are spoiled."""
+    done = max(RunFolder(options.output_dir).saved_steps(), default=0)
+    last = done if plan.card.global_step is not None else plan.num_steps
+    steps = range(done, last)
+    if not steps:
+        log.info("The run in %s has no steps left.", options.output_dir)
+        return {"steps": 0, "seconds": 0.0}
+    feeder = Feeder(plan.stream, model.config, options, devices, plan.num_steps)
+    step = TrainingStep(model, devices, options, plan.schedule, feeder.compiles)
+    preparing = time.monotonic() - devices.start_time
+    timing = _time_steps(step, feeder, devices, steps)
+
+    num_examples = len(steps) * options.train_batch_size
+    sample = plan.stream.take(range(min(num_examples, _SAMPLED_EXAMPLES)))
+    tokens = num_examples * statistics.fmean(map(len, sample))
+    operations = num_examples * statistics.fmean(_operations(model, each) for each in sample)
+    scorings = 1 + (sum(map(plan.validation.steps, steps[1:])) if plan.validation else 0)
+    scored_tokens = scorings * sum(map(len, dev)) + sum(map(len, test))
+    parts = {
+        "starting": preparing + timing.start_seconds,
+        "training": tokens * timing.seconds_a_token,
+        "scoring": scored_tokens * timing.seconds_a_token / LEARNING_PASSES,
+    }
+    figures = {
+        "steps": len(steps),
+        "tokens": tokens,
+        "tokens_per_second": 1 / timing.seconds_a_token,
+        "operations": operations,
+        "memory": peak_memory(devices.kind),
+        "seconds": sum(parts.values()),
+    }
+    if options.price_per_hour is not None:
+        figures["price"] = options.price_per_hour * figures["seconds"] / 3600
+    if devices.is_chief:
+        print(*_report(figures, parts), sep="\n")
+    return figures
+
+
+def _time_steps(step: TrainingStep, feeder: Feeder, devices: Devices, steps: range) -> _Timing:
+    # The first call with each shape also compiles, so it is timed apart.
+    firsts: dict[object, tuple[int, float]] = {}
+    others: list[tuple[int, float]] = []
+    # A run of few steps goes round again, until enough have been timed.
+    calls = (range(n, n + 1) for _ in range(_FEWEST_STEPS + 1) for n in steps)
+    started = time.monotonic()
+    for shares, num_tokens in feeder.ahead(calls):
+        step(shares, steps.start)
+        now = time.monotonic()
+        call, started = (num_tokens, now - started), now
+        if (shape := _shapes(shares) if feeder.compiles else None) in firsts:
+            others.append(call)
+        else:
+            firsts[shape] = call
+        is_enough = len(others) >= _FEWEST_STEPS and sum(s for _, s in others) >= _FEWEST_SECONDS
+        if devices.all_have(is_enough) and is_enough:
+            break
+    seconds_a_token = sum(seconds for _, seconds in others) / sum(count for count, _ in others)
+    extras = [max(0.0, seconds - count * seconds_a_token) for count, seconds in firsts.values()]
+    num_unseen = max(0, len(feeder.layout.row_counts) - len(firsts))
+    return _Timing(sum(extras) + num_unseen * min(extras), seconds_a_token)
+
+
+def _shapes(shares: Sequence[Batch]) -> frozenset[tuple[int, ...]]:
+    return frozenset(share["token_ids"].shape[2:] for share in shares)
+
+
+def _operations(model: TaskModel, example: Example) -> int:
+    weights = np.ones(len(example.targets)) if example.weights is None else example.weights
+    return model.training_operations(
+        example.lengths or [len(example)], int(np.count_nonzero(weights))
+    )
+
+
+def _report(figures: dict[str, float], parts: dict[str, float]) -> list[str]:
+    split = ", ".join(f"{name} {duration(seconds)}" for name, seconds in parts.items())
+    memory = figures["memory"]
+    lines = {
+        "steps": f"{figures['steps']:,}",
+        "tokens": f"{figures['tokens']:,.0f}, at {figures['tokens_per_second']:,.0f} a second",
+        "operations": f"{figures['operations']:.2e}",
+        "memory": f"{memory / 1e9:.1f} GB" if memory else "not known for this device",
+        "time": f"{duration(figures['seconds'])} ({split})",
+    }
+    if "price" in figures:
+        lines["price"] = f"{figures['price']:,.2f}"
+    return [f"{name:<12}{value}" for name, value in lines.items()]
