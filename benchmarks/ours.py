@@ -53,14 +53,15 @@ def train(job: Job) -> Play:
     step = TrainingStep(model, devices, options, WarmupThenDecay(2e-5, 10**6, 0), feeder.compiles)
 
     layout = feeder.layout
-    for rows in layout.row_counts or (1,):  # Compiles each shape.
-        step([stacked([stacked([fill_batch([stream.take([0])], layout.shape(rows))])])], 0)
+    for grid in layout.grids:  # Compiles each shape.
+        step([stacked([stacked([fill_batch([stream.take([0])], layout.shape(grid))])])], 0)
 
     def play(examples: list[dict[str, Any]]) -> None:
         for number, batch in enumerate(in_batches(_examples(examples))):
             step([stacked([stacked(layout.micro_batches([batch]))])], number)
 
-    play(job["sample"][:BATCH_SIZE])
+    if not layout.grids:
+        play(job["sample"][:BATCH_SIZE])
     return play
 
 

@@ -72,8 +72,8 @@ def train(job: Job) -> Play:
 
 
 def train_grouped(job: Job) -> Play:
-    play = train(job)
-    return lambda examples: play(_by_length(examples))
+    job["rounds"] = job["grouped_rounds"]
+    return train(job)
 
 
 def _onnx_session(folder: str) -> Any:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import os
 import random
 from collections.abc import Callable
@@ -85,21 +86,23 @@ def _training(
 
 
 def fine_tuning(
-    name: str, inputs: Inputs, precision: str = "float32", against_keras: bool = False
+    name: str, steps: int, inputs: Inputs, precision: str = "float32", against_keras: bool = False
 ) -> Workload:
-    """Each round has batches from all along the order of length, shuffled together.
+    """The examples are whole batches of group_by_length, from all along its order of length.
 
-    Sorted, they are the batches that group_by_length would make of the whole training set.
+    That contestant takes them as they are, short and long in each round. The others take them
+    shuffled, in `steps` batches a round.
     """
-    examples = inputs.task(name)
-    steps = 1 if against_keras else 4
+    examples, num_rounds = inputs.task(name), inputs.num_rounds
     grouped = in_batches(sorted(examples[: _GROUPED_BATCHES * BATCH_SIZE], key=_length))
-    count = steps * inputs.num_rounds
+    count = steps * num_rounds
     chosen = [grouped[int((index + 0.5) * len(grouped) / count)] for index in range(count)]
-    rounds = []
-    for number in range(inputs.num_rounds):
-        rounds.append([each for batch in chosen[number :: inputs.num_rounds] for each in batch])
-        random.Random(number).shuffle(rounds[-1])
+    to_and_fro = itertools.cycle([*range(num_rounds), *reversed(range(num_rounds))])
+    grouped_rounds: list[list[Any]] = [[] for _ in range(num_rounds)]
+    for batch, number in zip(chosen, to_and_fro, strict=False):
+        grouped_rounds[number] += batch
+    pool = [each for batch in chosen for each in batch]
+    rounds = in_batches(random.Random(0).sample(pool, len(pool)), steps * BATCH_SIZE)
     peers = {
         "transformers": "peer_torch:train",
         "transformers, group_by_length": "peer_torch:train_grouped",
@@ -112,6 +115,7 @@ def fine_tuning(
         "base",
         peers,
         rounds,
+        grouped_rounds=grouped_rounds,
         model=BASE,
         precision=precision,
         num_labels=len(glue_task(name).labels),
@@ -186,12 +190,12 @@ def _classifier(inputs: Inputs) -> str:
 
 
 WORKLOADS: dict[str, Callable[[Inputs], Workload]] = {
-    "mrpc": functools.partial(fine_tuning, "MRPC"),
-    "mnli": functools.partial(fine_tuning, "MNLI"),
-    "sst2": functools.partial(fine_tuning, "SST-2"),
-    "mrpc_bfloat16": functools.partial(fine_tuning, "MRPC", precision="bfloat16"),
-    "mrpc_keras_hub": functools.partial(fine_tuning, "MRPC", against_keras=True),
-    "pretrain_base": functools.partial(pretraining, "base", 2),
+    "mrpc": functools.partial(fine_tuning, "MRPC", 2),
+    "mnli": functools.partial(fine_tuning, "MNLI", 4),
+    "sst2": functools.partial(fine_tuning, "SST-2", 4),
+    "mrpc_bfloat16": functools.partial(fine_tuning, "MRPC", 4, precision="bfloat16"),
+    "mrpc_keras_hub": functools.partial(fine_tuning, "MRPC", 1, against_keras=True),
+    "pretrain_base": functools.partial(pretraining, "base", 1),
     "pretrain_tiny": functools.partial(pretraining, "tiny", 10),
     "predict": prediction,
     "latency": latency,

@@ -3,7 +3,7 @@
 import bisect
 import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 
 import numpy as np
 
@@ -51,25 +51,44 @@ class Extent:
 
 
 def pack(lengths: Iterable[int], row_length: int) -> list[list[int]]:
-    """Rows of indices into `lengths`. A row takes the longest that still fits, until none does."""
+    """Rows of indices into `lengths`. A row takes the longest left, and others that fill it."""
     waiting: dict[int, collections.deque[int]] = collections.defaultdict(collections.deque)
     for index, length in enumerate(lengths):
         waiting[length].append(index)
     sizes = sorted(waiting)
     if sizes and sizes[-1] > row_length:
         raise ValueError(f"a sequence of {sizes[-1]} tokens cannot fit a row of {row_length}")
+
+    def take(size: int) -> int:
+        if len(waiting[size]) == 1:
+            sizes.remove(size)
+        return waiting[size].popleft()
+
     rows = []
     while sizes:
-        row = []
-        room = row_length
-        while fitting := bisect.bisect_right(sizes, room):
-            size = sizes[fitting - 1]
-            row.append(waiting[size].popleft())
-            room -= size
-            if not waiting[size]:
-                del sizes[fitting - 1]
+        row = [take(longest := sizes[-1])]
+        row += map(take, _best_fill(row_length - longest, sizes, waiting))
         rows.append(row)
     return rows
+
+
+def _best_fill(room: int, sizes: list[int], waiting: Mapping[int, Sized]) -> list[int]:
+    """The sizes whose sum comes closest to `room`. Short ones are spared for later gaps."""
+    fitting = reversed(sizes[: bisect.bisect_right(sizes, room)])
+    offers = (size for size in fitting for _ in range(min(len(waiting[size]), room // size)))
+    # Bit n of `sums` is set once some of the sizes so far add up to n.
+    sums, up_to_room, tried = 1, (2 << room) - 1, []
+    for size in offers:
+        tried.append((size, sums))
+        sums |= (sums << size) & up_to_room
+        if sums >> room:
+            break
+    total, chosen = sums.bit_length() - 1, []
+    for size, sums_without in reversed(tried):
+        if not (sums_without >> total) & 1:
+            chosen.append(size)
+            total -= size
+    return chosen[::-1]
 
 
 def fill_batch(rows: Sequence[Sequence[Example]], shape: BatchShape) -> Batch:

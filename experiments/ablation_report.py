@@ -103,12 +103,15 @@ def _curves(
         return None
     figure = Figure(figsize=(6, 3.5), layout="constrained")
     axes = figure.subplots()
-    for (name, task), points in lines.items():
+    [task] = {task for _, task in lines}
+    for (name, _), points in lines.items():
         seeds_by_step = np.array(list(points.values()))
         axes.plot(list(points), seeds_by_step.mean(axis=1), "o-", label=titles[name])
         axes.fill_between(list(points), seeds_by_step.min(1), seeds_by_step.max(1), alpha=0.2)
     if untrained := by_line.get(("none", task)):
-        axes.axhline(np.mean(untrained[0]), color="grey", linestyle=":", label=titles["none"])
+        axes.axhline(
+            float(np.mean(untrained[0])), color="grey", linestyle=":", label=titles["none"]
+        )
     axes.set_xlim(left=0)
     axes.set_xlabel("Pre-training steps")
     axes.set_ylabel(tasks[task], parse_math=False)

@@ -16,3 +16,9 @@ def layer_operations(config: BertConfig, length: int) -> int:
 def word_prediction_operations(config: BertConfig, num_words: int) -> int:
     """The language-model head's forward pass."""
     return 2 * num_words * config.hidden_size * (config.hidden_size + config.vocab_size)
+
+
+def attention_cost(config: BertConfig) -> float:
+    """The share that attention adds to a token's time, for each position in its row."""
+    # It makes two products with each position, and its small matrices run at half speed.
+    return 4 / (4 * config.hidden_size + 2 * config.intermediate_size)

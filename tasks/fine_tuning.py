@@ -11,6 +11,7 @@ from data.tokenizer import Tokenizer, warn_if_mostly_unknown
 from model_io.blueprint import Blueprint, settle
 from model_io.model_card import ModelCard
 from model_io.source import Source, open_source
+from modeling.token_models import TokenModel
 from options.fine_tuning import FineTuningOptions
 from tasks.ensemble import average, check_members
 from tasks.results import report, scores_of
@@ -124,6 +125,7 @@ class _Member:
         else:
             self.load(source, will_train=True)
         if rtl_source:
+            assert isinstance(self._model, TokenModel)
             load_rtl_encoder(self._model, rtl_source)
         if self._options.dry_run:
             dev = [example for split in self._task.dev for example in split.examples]

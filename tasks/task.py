@@ -9,7 +9,8 @@ from scipy import special
 
 from data.examples import Example
 from data.order import shuffled
-from modeling.task_models import FineTuningModel
+from modeling.task_models import Classifier
+from modeling.token_models import TokenModel
 from training.inference import Outputs
 
 Scores = dict[str, float]
@@ -51,7 +52,7 @@ class TrainingSet:
 @dataclasses.dataclass(frozen=True)
 class Task:
     name: str
-    model_type: type[FineTuningModel]
+    model_type: type[Classifier] | type[TokenModel]
     num_outputs: int
     labels: tuple[str, ...] | None
     # The score that --keep_best and early stopping follow.

@@ -99,7 +99,7 @@ def _time_steps(step: TrainingStep, feeder: Feeder, devices: Devices, steps: ran
             break
     seconds_a_token = sum(seconds for _, seconds in others) / sum(count for count, _ in others)
     extras = [max(0.0, seconds - count * seconds_a_token) for count, seconds in firsts.values()]
-    num_unseen = max(0, len(feeder.layout.row_counts) - len(firsts))
+    num_unseen = max(0, len(feeder.layout.grids) - len(firsts))
     return _Timing(sum(extras) + num_unseen * min(extras), seconds_a_token)
 
 

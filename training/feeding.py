@@ -12,6 +12,7 @@ from data.layout import Costs, plan_layout
 from data.order import ExampleStream
 from data.packing import Batch
 from modeling.config import BertConfig
+from modeling.operations import attention_cost
 from options.common import TrainingOptions
 from training.devices import Devices
 
@@ -84,7 +85,7 @@ class Feeder:
         if not self._devices.needs_static_shapes:
             return batches
         # Room for a step with a row to each example. The empty micro-batches are never run.
-        most = math.ceil(self.layout.group_size / self.layout.row_counts[0]) * len(numbers)
+        most = math.ceil(self.layout.group_size / self.layout.grids[0].rows) * len(numbers)
         empty = {name: np.zeros_like(array) for name, array in batches[0].items()}
         return batches + [empty] * (most - len(batches))
 
@@ -99,9 +100,7 @@ def stacked(batches: Sequence[Batch]) -> Batch:
 
 def _costs(config: BertConfig, devices: Devices) -> Costs:
     hidden = config.hidden_size
-    dense_products = 4 * hidden + 2 * config.intermediate_size
-    # Attention makes two products with each position, and its small matrices run at half speed.
-    attention = 4 / dense_products
+    attention = attention_cost(config)
     # Compiling takes as long for a narrow layer as for a wide one, whose tokens cost more.
     compiling = _COMPILING_COST * (_BASE_HIDDEN_SIZE / hidden) ** 2
     if devices.kind != "CPU":

@@ -8,7 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from data.examples import Example
+from data.layout import row_lengths
 from data.packing import Batch, BatchShape, Extent, fill_batch, pack
+from modeling.operations import attention_cost
 from modeling.task_models import TaskModel
 from modeling.types import Tensor
 from training.devices import Devices
@@ -20,6 +22,7 @@ Outputs = list[np.ndarray]
 
 # Short texts fill a row of this length well, and attention over it still costs little.
 _SHORTEST_ROW = 64
+_SAMPLED_EXAMPLES = 512
 
 
 class Inference:
@@ -29,7 +32,7 @@ class Inference:
         self, model: TaskModel, devices: Devices, forward: Callable[[Batch], Tensor] | None = None
     ) -> None:
         self._forward = forward or model
-        self._hidden_size = model.config.hidden_size
+        self._config = model.config
         self._devices = devices
         self._graphs = {compiles: self._graph(compiles) for compiles in (False, True)}
 
@@ -48,10 +51,14 @@ class Inference:
         if not examples:
             return []
         replicas = self._devices.num_replicas
-        compiles = self._devices.compiles(sum(map(len, examples)), self._hidden_size)
+        compiles = self._devices.compiles(sum(map(len, examples)), self._config.hidden_size)
         graph = self._graphs[compiles]
-        whole = extent if compiles else None
-        batches, shape = _plan_batches(examples, batch_tokens // replicas, replicas, whole)
+        whole, tokens = extent if compiles else None, batch_tokens // replicas
+        if whole:
+            row_length = max(whole.tokens, _SHORTEST_ROW)
+        else:
+            row_length = _best_row_length(examples, tokens, attention_cost(self._config))
+        batches, shape = _plan_batches(examples, row_length, tokens, replicas, whole)
         outputs: dict[int, np.ndarray] = {}
         with Progress(activity, len(examples), "examples") as progress:
             for start in range(0, len(batches), replicas):
@@ -89,12 +96,30 @@ class Inference:
         return graph
 
 
+def _best_row_length(examples: Sequence[Example], batch_tokens: int, attention: float) -> int:
+    """Judged by the padding and the attention that it costs on a sample."""
+    longest, total = max(map(len, examples)), sum(map(len, examples))
+    if total <= max(longest, _SHORTEST_ROW):
+        return total
+    sample = examples[:: math.ceil(len(examples) / _SAMPLED_EXAMPLES)]
+
+    def cost(row_length: int) -> float:
+        batches, shape = _plan_batches(sample, row_length, batch_tokens, 1, None)
+        return len(batches) * shape.rows * row_length * (1 + attention * row_length)
+
+    offers = (length for length in row_lengths(longest) if length <= min(batch_tokens, total))
+    return min([longest, *offers], key=cost)
+
+
 def _plan_batches(
-    examples: Sequence[Example], batch_tokens: int, replicas: int, whole: Extent | None
+    examples: Sequence[Example],
+    row_length: int,
+    batch_tokens: int,
+    replicas: int,
+    whole: Extent | None,
 ) -> tuple[list[list[list[int]]], BatchShape]:
     """Batches of rows of indices, as many for each replica, and the one shape that holds them."""
     extent = whole or Extent.of(examples)
-    row_length = max(extent.tokens, min(_SHORTEST_ROW, sum(map(len, examples))))
     most_rows = max(1, batch_tokens // row_length)
     rows = pack(map(len, examples), row_length)
     num_batches = replicas * math.ceil(len(rows) / replicas / most_rows)

@@ -60,7 +60,8 @@ class TrainingStep:
             self._gradients = [_zeros_on_each_replica(each) for each in self._weights.values()]
 
         # Only what runs on one replica is compiled: XLA cannot span the sum over them.
-        free = [batch_spec([None] * 2), tf.TensorSpec([None]), tf.TensorSpec([], tf.uint32)]
+        scalars = [tf.TensorSpec([], tf.uint32), tf.TensorSpec([], tf.bool)]
+        free = [batch_spec([None] * 2), tf.TensorSpec([None]), *scalars]
         self._compiled_pass = tf.function(
             self._add_gradients,
             None if devices.needs_static_shapes else free,
@@ -68,7 +69,6 @@ class TrainingStep:
             autograph=False,
         )
         self._compiled_update = tf.function(self._update, jit_compile=compiles, autograph=False)
-        self._compiled_reset = tf.function(self._reset, jit_compile=compiles, autograph=False)
         self._graph: Any = None
 
     def __call__(
@@ -99,18 +99,21 @@ class TrainingStep:
             for slot_name, slot in self._optimizer.slots(weight).items()
         }
 
-    def _add_gradients(self, batch: Batch, factors: Tensor, key: Tensor) -> Tensor:
+    def _add_gradients(
+        self, batch: Batch, factors: Tensor, key: Tensor, is_first: Tensor
+    ) -> Tensor:
         """One pass over a micro-batch. Returns its share of the step's loss."""
         with tf.GradientTape() as tape:
             losses = self._model.losses(batch, key) * batch["weights"]
             loss = tf.reduce_sum(self._model.sum_terms(losses) * factors)
         gradients = tape.gradient(loss, list(self._weights.values()))
         for total, gradient in zip(self._gradients, gradients, strict=True):
+            so_far = tf.where(is_first, 0.0, total)
             if isinstance(gradient, tf.IndexedSlices):  # The few rows of a table that were read.
                 rows = gradient.indices[:, None]
-                total.assign(tf.tensor_scatter_nd_add(total, rows, gradient.values))
+                total.assign(tf.tensor_scatter_nd_add(so_far, rows, gradient.values))
             else:
-                total.assign_add(gradient)
+                total.assign(so_far + gradient)
         return loss
 
     def replica_step(self, stack: Batch, step: Tensor, scale: Tensor, signal: Tensor) -> Tensor:
@@ -125,9 +128,11 @@ class TrainingStep:
 
         def one_pass(index: Tensor, loss: Tensor) -> tuple[Tensor, Tensor]:
             batch = {name: arrays[index] for name, arrays in stack.items()}
-            return index + 1, loss + self._compiled_pass(batch, factors, subkey(key, index))
+            share = self._compiled_pass(batch, factors, subkey(key, index), tf.equal(index, 0))
+            return index + 1, loss + share
 
-        num_filled = tf.reduce_sum(tf.sign(stack["sequence_ids"][:, 0, 0]))
+        # A replica without examples makes one pass too, which clears its gradients.
+        num_filled = tf.maximum(1, tf.reduce_sum(tf.sign(stack["sequence_ids"][:, 0, 0])))
         _, loss = tf.while_loop(
             lambda index, _: index < num_filled,
             one_pass,
@@ -140,7 +145,6 @@ class TrainingStep:
                 own.assign(total)
         rate = self._schedule(step)
         norm = self._compiled_update(scale, step, rate)
-        self._compiled_reset()
         return tf.stack([loss / scale, norm, rate, signals])
 
     def _trace(self, shares: Sequence[Batch]) -> Any:
@@ -184,8 +188,3 @@ class TrainingStep:
         else:
             apply()
         return norm
-
-    def _reset(self) -> None:
-        """Apart from the update, where XLA would copy each gradient before overwriting it."""
-        for total in self._gradients:
-            total.assign(tf.zeros(total.shape))

@@ -41,7 +41,7 @@ def test_positions_restart_and_reads_follow_their_example():
 @given(LENGTHS, LENGTHS, st.sampled_from([1, 4, None]))
 def test_a_step_unlike_the_sampled_ones_still_loses_no_example(sampled, lengths, max_shapes):
     layout = plan_layout([[sampled]], Extent(40, 1, 1), 32, 100, Costs(0.01, 5, 50), max_shapes)
-    assert len(layout.row_counts) <= (max_shapes or 0)
+    assert len(layout.grids) <= (max_shapes or 0)
     seen = []
     for batch in layout.micro_batches([numbered(lengths)]):
         is_real = batch["weights"] > 0
