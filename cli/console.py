@@ -1,6 +1,7 @@
 """What reaches the terminal: our messages, and none of TensorFlow's start-up chatter."""
 
 import contextlib
+import gc
 import importlib.metadata
 import logging
 import os
@@ -54,7 +55,7 @@ def import_tensorflow_quietly() -> None:
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = _ERRORS_ONLY
     # Its libraries write to the descriptor as they load, before they read that level.
-    with _standard_error_discarded():
+    with _standard_error_discarded(), _spared_from_collection():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
@@ -74,6 +75,17 @@ def _prefer_lean_schedules() -> None:
         if importlib.metadata.version("tensorflow").startswith("2.22."):
             flag = "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
             os.environ.setdefault("XLA_FLAGS", flag)
+
+
+@contextlib.contextmanager
+def _spared_from_collection() -> Iterator[None]:
+    """TensorFlow's modules live to the end, and every full collection would go through them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextlib.contextmanager
