@@ -126,6 +126,19 @@ def pretrained(toys, pretraining_flags):
 
 
 @pytest.fixture(scope="session")
+def one_way(toys, pretraining_flags):
+    """The folder of a language model that reads in a direction."""
+
+    def folder_of(direction):
+        if not (toys / direction).exists():
+            flags = pretraining_flags | {"objective": direction, "do_eval": True}
+            bertkit.run("run_pretraining", **flags, max_eval_steps=2, output_dir=toys / direction)
+        return toys / direction
+
+    return folder_of
+
+
+@pytest.fixture(scope="session")
 def task_flags(toys, pretrained):
     """For each fine-tuning script, flags that train, score and predict."""
     shared = QUICK | {"init_checkpoint": pretrained, "do_eval": True, "do_predict": True}

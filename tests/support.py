@@ -128,7 +128,7 @@ def as_flags(flags):
     return [f"--{name}={value}" for name, value in flags.items()]
 
 
-def start(command, env=None, prelude="", **flags):
+def start(command, *arguments, env=None, prelude="", **flags):
     """The command in a process of its own. `prelude` is Python to run first, given `tf`."""
     program = "import bertkit\n"
     if prelude:
@@ -140,6 +140,7 @@ def start(command, env=None, prelude="", **flags):
             "-c",
             program + "raise SystemExit(bertkit.main())",
             command,
+            *arguments,
             *as_flags(flags),
         ],
         cwd=ROOT,
@@ -168,10 +169,10 @@ def python(program, *arguments, interpreter=sys.executable, cwd=ROOT):
     return result.stdout
 
 
-def refusal(command, **flags):
+def refusal(command, *arguments, **flags):
     """The message that the command stops with."""
     try:
-        bertkit.run(command, **flags)
+        bertkit.run(command, *arguments, **flags)
     except bertkit.InputError as error:
         return str(error)
     raise AssertionError(f"{command} accepted {flags}")

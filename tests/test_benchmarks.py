@@ -2,7 +2,8 @@ import sys
 
 import pytest
 
-from benchmarks import report, run, workloads
+from benchmarks import cost, report, run, workloads
+from bertkit import BertConfig
 from tests.support import CONFIG
 
 
@@ -19,6 +20,27 @@ def test_ratios_are_taken_within_rounds_and_utilisation_against_the_best_product
     assert "| 4.0 (2.0 to 8.0) rows/s |  | 25% |" in ours and "| 2.00 (1.00 to 3.00) |" in theirs
     report.draw([result], tmp_path / "chart.png")
     assert (tmp_path / "chart.png").stat().st_size
+
+
+def test_the_papers_cost_is_a_little_over_six_operations_a_weight_and_token():
+    tokens, dense_weights = 256 * (900_000 * 128 + 100_000 * 512), 12 * 12 * 768**2
+    ratio = cost.pretraining_operations(BertConfig.named("base")) / (6 * dense_weights * tokens)
+    assert 1.05 < ratio < 1.15
+
+
+def test_all_contestants_fine_tune_on_the_same_examples():
+    class Inputs:
+        num_rounds = 3
+
+        def task(self, _):
+            return [{"token_ids": [n] * (5 + n % 60)} for n in range(1600)]
+
+    job = workloads.fine_tuning("MRPC", 2, Inputs()).job
+    shuffled, grouped = (
+        [each["token_ids"][0] for examples in job[name] for each in examples]
+        for name in ("rounds", "grouped_rounds")
+    )
+    assert sorted(shuffled) == sorted(grouped) and len(set(shuffled)) == 3 * 2 * 32
 
 
 @pytest.mark.slow

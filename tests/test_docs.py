@@ -82,7 +82,10 @@ def test_every_flag_in_a_command_exists(page):
     lines = (blocks(page, "sh") + blocks(page, "bash")).replace("\\\n", " ")
     for name, rest in re.findall(r"(?:python|bertkit) ([a-z][\w.-]+) (.*)", lines):
         flags = define_flags(find_command(bertkit._commands(), name).options_type)
-        assert set(re.findall(r"--(\w+)", rest)) <= set(flags)
+        if name in ("sweep", "ablate"):  # They pass flags on.
+            script = rest.split()[0] if name == "sweep" else "run_pretraining"
+            flags = {*flags, *define_flags(bertkit._commands()[script].options_type)}
+        assert set(re.findall(r"--(\w+)", rest)) <= {*flags, "flagfile"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

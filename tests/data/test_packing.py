@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -80,3 +82,27 @@ def test_a_long_text_keeps_its_head_its_ends_or_everything(tokenizer, caplog):
     assert "1 of 1 texts were cut" in caplog.text
     assert kept("head_tail") == ["1678"]
     assert kept("windows") == ["1234", "5678"]
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=9), st.integers(40, 100))
+def test_no_other_choice_fills_the_first_row_better(lengths, row_length):
+    *others, longest = sorted(lengths)
+    sums = (longest + sum(c) for n in range(9) for c in itertools.combinations(others, n))
+    best = max(total for total in sums if total <= row_length)
+    assert sum(lengths[index] for index in pack(lengths, row_length)[0]) == best
+
+
+def test_a_step_in_several_passes_has_slots_for_one_passes_examples():
+    costs = Costs(0.01, 5, 50, most_tokens=160)
+    layout = plan_layout([[[40] * 16]], Extent(40, 1, 1), 16, 100, costs, 4)
+    batches = layout.micro_batches([numbered([40] * 16)])
+    assert [(batch["token_ids"].size, len(batch["reads"])) for batch in batches] == [(160, 4)] * 4
+
+
+def test_four_shapes_leave_little_padding_in_steps_like_mrpcs():
+    steps = np.random.default_rng(0).normal(53, 15, (80, 32)).clip(19, 103).astype(int).tolist()
+    costs = Costs(0.0004, 80, 5000, most_tokens=1280)
+    layout = plan_layout([[step] for step in steps[:64]], Extent(103, 1, 1), 32, 1000, costs, 4)
+    batches = [batch for step in steps[64:] for batch in layout.micro_batches([numbered(step)])]
+    computed = sum(batch["token_ids"].size for batch in batches)
+    assert np.sum(steps[64:]) / computed > 0.93

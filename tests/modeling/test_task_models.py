@@ -18,6 +18,11 @@ TASKS = {
     "classifier": (lambda: Classifier(TOY, 3), lambda n: (FIRST_TOKEN, [n % 3])),
     "regression": (lambda: Classifier(TOY, 1), lambda n: (FIRST_TOKEN, [n / 3])),
     "tagger": (lambda: Tagger(TOY, 3), lambda n: (np.arange(1, n), np.arange(1, n) % 3)),
+    "bilstm": (lambda: SpanFinder(TOY, 2, bilstm_layers=2), lambda n: (np.arange(n), [1, n - 1])),
+    "left-to-right": (
+        lambda: Classifier(dataclasses.replace(TOY, direction="ltr"), 3),
+        lambda n: (FIRST_TOKEN, [n % 3]),
+    ),
     "spans": (lambda: SpanFinder(TOY, 2), lambda n: (np.arange(n), [1, n - 1])),
     "choice": (lambda: MultipleChooser(TOY, 1), lambda n: (np.array([0, 2]), [n % 2])),
     "pretrainer": (lambda: Pretrainer(TOY), lambda n: (np.array([0, 2, 3]), [n % 2, n, 2 * n])),

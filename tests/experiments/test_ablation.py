@@ -1,0 +1,62 @@
+import json
+
+import pytest
+
+import bertkit
+from tasks.results import read_results
+from tests.support import as_flags, read_weights, refusal, write
+
+
+@pytest.fixture
+def flags(pretraining_flags, task_flags, tmp_path):
+    tasks = []
+    for name, script in (("tags", "run_ner"), ("reviews", "run_classifier")):
+        brief = task_flags[script] | {"num_train_epochs": 0.5, "do_predict": False}
+        tasks.append(f"{script}:{write(tmp_path / f'{name}.flags', chr(10).join(as_flags(brief)))}")
+    return pretraining_flags | {"tasks": tasks, "seeds": 1, "output_dir": tmp_path / "out"}
+
+
+def card(folder):
+    return json.loads((folder / "bertkit.json").read_text())
+
+
+def test_each_point_of_a_curve_starts_from_the_model_of_its_step(flags, launched):
+    flags |= {"variants": "ltr,none", "curve_points": 2, "tasks": flags["tasks"][:1]}
+    scores, folder = bertkit.run("ablate", **flags), flags["output_dir"]
+    for steps in (3, 6):
+        start = card(folder / f"tags/ltr-{steps}_seed1")["run"]["start"]["name"]
+        assert read_weights(start)["global_step"] == steps
+    assert card(folder / "tags/none-0_seed1")["run"]["start"] is None
+    final = read_results(folder / "tags/ltr-6_seed1/eval_results.txt")["eval_f1"]
+    assert scores["ltr/tags"] == pytest.approx(100 * final)
+    assert {path.name for path in folder.glob("*.*")} == {"results.md", "scores.png", "steps.png"}
+    assert bertkit.run("ablate", **flags) == scores and len(launched) == 5
+    assert "--learning_rate=0.001, not 0.5" in refusal("ablate", **flags | {"learning_rate": 0.5})
+
+
+@pytest.mark.slow
+def test_every_kind_of_variant_runs_on_the_tasks_that_it_fits(flags, launched):
+    variants = "mlm,ltr_bilstm,elmo,features_last,mask_0_20_80,size_1_16_4"
+    scores, folder = bertkit.run("ablate", **flags, variants=variants), flags["output_dir"]
+    on_reviews = {key.split("/")[0] for key in scores if key.endswith("/reviews")}
+    assert on_reviews == {"mlm", "mask_0_20_80", "size_1_16_4"} and len(scores) == 9
+    assert card(folder / "tags/elmo-6_seed1")["head_settings"]["has_rtl_encoder"]
+    assert card(folder / "models/mask_0_20_80-6")["run"]["settings"]["mask_shares"] == "0,20,80"
+    assert bertkit.load(folder / "reviews/size_1_16_4-6_seed1").config.hidden_size == 16
+
+
+@pytest.mark.parametrize(
+    ("changes", "fragment"),
+    [
+        ({"variants": "gpt"}, "'gpt' is not like"),
+        ({"variants": "mask_1_2_3"}, "add up to 100"),
+        ({"variants": "size_2_30_4"}, "not a multiple"),
+        ({"variants": "features_concat_last_four"}, "only 2 layers"),
+        ({"tasks": "tags.flags"}, "SCRIPT:FLAG_FILE"),
+        ({"tasks": "run_ner:none.flags"}, "no such file"),
+        ({"objective": "ltr"}, "for the ablation to set"),
+        ({"seeds": "1,two"}, "two"),
+    ],
+)
+def test_a_mistake_is_named_before_any_run(flags, launched, changes, fragment):
+    assert fragment in refusal("ablate", **flags | changes) and not launched

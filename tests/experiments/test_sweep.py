@@ -1,0 +1,110 @@
+import signal
+import statistics
+
+import pytest
+
+import bertkit
+from cli.flags import parse
+from experiments import sweep, sweep_report
+from experiments.published import TRAINING_SIZES
+from experiments.runs import Outcome
+from options.experiments import SweepOptions
+from tasks.results import read_results
+from tests.support import ROOT, finish, refusal, start, write
+
+
+def cells(table, row):
+    line = next(line for line in table.splitlines() if line.startswith(f"| {row} "))
+    return [cell.strip() for cell in line.strip("|").split("|")]
+
+
+def test_it_picks_on_dev_and_continues_where_it_stopped(task_flags, launched, tmp_path, capsys):
+    flags = task_flags["run_ner"] | {"num_train_epochs": 2, "learning_rate": "0,1e-3,0.001"}
+    flags |= {"max_train_examples": 160, "output_dir": tmp_path}
+    bertkit.run("sweep", "run_ner", **flags, random_seed=1)
+    capsys.readouterr()
+    best = bertkit.run("sweep", "run_ner", **flags, random_seed=[1, 2])
+    assert len(launched) == len(set(launched)) == 4
+
+    folders = sorted(tmp_path.glob("rate0.001_*"))
+    scores = [100 * read_results(folder / "eval_results.txt")["eval_f1"] for folder in folders]
+    assert best == {"tagging": pytest.approx(statistics.mean(scores))}
+    row = cells(capsys.readouterr().out, "tagging")
+    assert row[2] == f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}"
+    assert row[4:] == ["96.4 (Base, CoNLL-2003 dev)", "0.001", "16", "2", "160 (a part)"]
+    assert (tmp_path / "results.md").read_text().count("| tagging ") == 5
+    assert not list(tmp_path.glob("*/model.ckpt*")) and bertkit.load(folders[0]).labels
+
+    message = refusal("sweep", "run_ner", **flags | {"max_seq_length": 20}, random_seed=[3, 1])
+    assert "--max_seq_length=16, not 20" in message and len(launched) == 4
+
+
+def test_the_glue_average_is_the_papers(tmp_path, capsys):
+    base = {"MNLI": 84.6, "QQP": 71.2, "QNLI": 90.5, "SST-2": 93.5, "CoLA": 52.1, "STS-B": 85.8}
+    base |= {"MRPC": 88.9, "RTE": 66.4, "WNLI": 0.0}
+
+    def outcome(task, score):
+        flags = dict.fromkeys(["learning_rate", "train_batch_size", "num_train_epochs"], 1)
+        flags |= {"random_seed": 1, "output_dir": task}
+        scores = {"eval_x": score / 100} | ({"eval_x_mismatched": 0.834} if task == "MNLI" else {})
+        settings = {"main_metric": "eval_x", "epoch_size": min(10_000, TRAINING_SIZES[task])}
+        return Outcome(flags, scores, 1, task, [12, 768], settings)
+
+    grids = [[[outcome(task, float("nan"))], [outcome(task, base[task])]] for task in base]
+    assert sweep_report.write(grids, str(tmp_path))["GLUE average"] == pytest.approx(79.6)
+    table = capsys.readouterr().out
+    assert cells(table, "GLUE average")[2:4] == ["79.6", "79.6 (Base, test)"]
+    assert (cells(table, "QQP")[-1], cells(table, "RTE")[-1]) == ("10,000 (a part)", "2,490")
+
+
+def test_the_glue_recipe_is_four_rates_on_eight_tasks_wherever_they_lie(tmp_path):
+    for index, task in enumerate(TRAINING_SIZES):
+        write(tmp_path / f"{index % 2}/{task}/train.tsv", "")
+    typed = [f"--flagfile={ROOT}/recipes/glue.flags", f"--data_dir={tmp_path}/0,{tmp_path}/1"]
+    options = parse(SweepOptions, ["run_classifier.py", *typed, "--output_dir", "out"])
+    grids = [sweep._grid(options, *task) for task in sweep._tasks(options).items()]
+    assert [len(grid) for grid in grids] == [4] * 8
+    assert grids[1][0][0].options.data_dir == f"{tmp_path}/1/QQP"
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "recipes").iterdir()), ids=lambda path: path.name)
+def test_a_recipe_needs_only_the_flags_that_it_names(path):
+    comments = " ".join(line for line in path.read_text().splitlines() if line.startswith("#"))
+    words = [word.strip(".,:") for word in comments.split()]
+    command = ["sweep", words[3]] if words[1] == "bertkit" else [words[1].removesuffix(".py")]
+    added = [f"{word}=x" for word in words if word.startswith("--")]
+    options_type = bertkit._commands()[command[0]].options_type
+    assert parse(options_type, [*command[1:], f"--flagfile={path}", *added]).learning_rate
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fragment"),
+    [
+        ([], "name the script"),
+        (["run_ner", "--data_dir=x", "--learning_rate=1,fast"], "fast"),
+        (["run_ner", "--data_dir=x", "--learning_rates=1"], "learning_rates"),
+        (["run_ner", "--data_dir=x", "--dry_run"], "estimates one run"),
+        (["run_classifier", "--task_name=GLUE", "--data_dir=."], "no folder MNLI"),
+    ],
+)
+def test_a_mistake_is_named_before_any_run(launched, tmp_path, capsys, arguments, fragment):
+    assert bertkit.main(["sweep", *arguments, f"--output_dir={tmp_path}"]) == 1
+    assert fragment in capsys.readouterr().err and not launched
+
+
+@pytest.mark.slow
+def test_runs_are_processes_that_a_signal_stops_and_the_same_command_resumes(task_flags, tmp_path):
+    flags = task_flags["run_ner"] | {"num_train_epochs": 20, "eval_every_steps": 20}
+    flags["output_dir"] = tmp_path
+    process = start("sweep", "run_ner", **flags)
+    next(line for line in process.stdout if line.startswith("Step 20"))
+    process.send_signal(signal.SIGTERM)
+    finish(process, status=143)
+    output = finish(start("sweep", "run_ner", **flags))
+    assert "Resuming" in output and "| tagging" in output and "oneDNN" not in output
+
+
+@pytest.mark.slow
+def test_a_failed_run_stops_the_sweep_with_its_message(task_flags, tmp_path):
+    flags = task_flags["run_ner"] | {"train_file": tmp_path / "none", "output_dir": tmp_path}
+    assert "no file matches" in finish(start("sweep", "run_ner", **flags), status=1)

@@ -1,0 +1,38 @@
+import pytest
+
+import bertkit
+from modeling.operations import layer_operations
+from tests.support import CONFIG, refusal, reviews, snapshot
+from training import dry_run
+
+
+@pytest.fixture(autouse=True)
+def _brief(monkeypatch):
+    monkeypatch.setattr(dry_run, "_FEWEST_SECONDS", 0)
+
+
+def test_it_counts_the_whole_run_and_writes_nothing(task_flags, tmp_path, capsys):
+    flags = task_flags["run_classifier"] | {"num_train_epochs": 2, "output_dir": tmp_path / "run"}
+    figures = bertkit.run("run_classifier", **flags, dry_run=True, price_per_hour=7200)
+    assert not any(tmp_path.iterdir())
+    lengths = [len(text.split()) + 2 for text, _ in reviews(320)] * 2
+    assert (figures["steps"], figures["tokens"]) == (40, pytest.approx(sum(lengths)))
+    config = bertkit.BertConfig.from_dict(CONFIG)
+    forward = 2 * sum(layer_operations(config, length) for length in lengths)
+    assert figures["operations"] == pytest.approx(3 * forward)
+    assert figures["price"] == pytest.approx(2 * figures["seconds"])
+    names = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
+    assert names == ["steps", "tokens", "operations", "memory", "time", "price"]
+
+
+def test_it_counts_only_the_steps_that_are_left(pretraining_flags, pretrained):
+    before = snapshot(pretrained)
+    for last, left in ((6, 0), (7, 1)):
+        flags = pretraining_flags | {"num_train_steps": last, "output_dir": pretrained}
+        assert bertkit.run("run_pretraining", **flags, dry_run=True)["steps"] == left
+    assert snapshot(pretrained) == before
+
+
+def test_it_needs_training_to_estimate(task_flags, tmp_path):
+    flags = task_flags["run_ner"] | {"do_train": False, "output_dir": tmp_path}
+    assert "needs --do_train" in refusal("run_ner", **flags, dry_run=True)
