@@ -69,7 +69,7 @@ def predict(job: Job) -> Play:
     options = FineTuningOptions()
     inference = Inference(open_model(LoadOptions(model=job["model"])).network, Devices(options))
     batch_tokens = options.predict_batch_size * options.max_seq_length
-    inference(_examples(job["rounds"][0]), batch_tokens)  # Compiles the file's one shape.
+    inference(_examples(job["sample"]), batch_tokens)  # Compiles.
     return lambda examples: inference(_examples(examples), batch_tokens)
 
 
@@ -88,6 +88,6 @@ def tokenize(job: Job) -> Play:
 if __name__ == "__main__":
     matrix = tf.random.normal((MATRIX_SIZE, MATRIX_SIZE))
     # XLA has kernels of its own, which may be the machine's best.
-    multiply = tf.function(tf.matmul, jit_compile=True)
+    compiled = tf.function(tf.matmul, jit_compile=True)
     contestants = {each.__name__: each for each in (train, predict, respond, tokenize)}
-    take_turns(contestants, lambda: multiply(matrix, matrix).numpy())
+    take_turns(contestants, lambda: matrix @ matrix, lambda: compiled(matrix, matrix).numpy())

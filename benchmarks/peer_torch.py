@@ -104,7 +104,7 @@ def predict_onnx(job: Job) -> Play:
         for batch in in_batches(_by_length(examples), _ONNX_BATCH_SIZE):
             session.run(None, {name: array.numpy() for name, array in _padded(batch).items()})
 
-    play(job["rounds"][0][:BATCH_SIZE])
+    play(job["sample"][:BATCH_SIZE])
     return play
 
 

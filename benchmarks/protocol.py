@@ -20,14 +20,14 @@ MAX_SEQ_LENGTH = 128
 MATRIX_SIZE = 2048
 
 
-def take_turns(contestants: Mapping[str, Contestant], multiply: Callable[[], object]) -> None:
-    """`multiply` makes one product of two float32 matrices of MATRIX_SIZE."""
+def take_turns(contestants: Mapping[str, Contestant], *products: Callable[[], object]) -> None:
+    """Each of `products` multiplies two float32 matrices of MATRIX_SIZE."""
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # Whatever a library prints must not pass for an answer.
     name, job_file = sys.argv[1:]
     with open(job_file) as file:
         job = json.load(file)
-    flops = 2 * MATRIX_SIZE**3 / min(_seconds(multiply) for _ in range(8))
+    flops = 2 * MATRIX_SIZE**3 / min(map(_seconds, products * 8))
     started = time.perf_counter()
     play = contestants[name](job)
     print(json.dumps({"setup": time.perf_counter() - started, "flops": flops}), file=answers)

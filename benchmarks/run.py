@@ -9,6 +9,7 @@ Use a quiet Linux machine with 20 GB of memory. Results add up in --output_dir o
 import contextlib
 import dataclasses
 import json
+import operator
 import os
 import subprocess
 import sys
@@ -87,6 +88,9 @@ def _measure(workload: "Workload", scratch: str) -> dict[str, Any]:
             for contestant in order:
                 contestant.play(number)
             order.reverse()  # So that a drift in the machine's speed favours nobody.
+    for label in contestants.keys() & workload.time_scales.keys():
+        result = contestants[label].result
+        result["seconds"] = list(map(operator.mul, result["seconds"], workload.time_scales[label]))
     facts = {key: value for key, value in vars(workload).items() if key != "job"}
     return facts | {"contestants": {label: each.result for label, each in contestants.items()}}
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import operator
 import os
 import random
 from collections.abc import Callable
@@ -22,7 +23,9 @@ BASE = "google-bert/bert-base-uncased"
 
 # transformers' group_by_length sorts this many batches' worth at a time.
 _GROUPED_BATCHES = 50
+_GROUPING_PEER = "transformers, group_by_length"
 _LATENCY_CALLS = 20
+_PREDICTED_ROWS = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Workload:
     job: dict[str, Any]
     # The operations that each round would take with nothing but its dense layers.
     useful_operations: list[float] | None = None
+    # For a contestant whose rounds are cut otherwise: the others' tokens in each, over its own.
+    time_scales: dict[str, list[float]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,12 +74,16 @@ def _length(example: dict[str, Any]) -> int:
     return len(example["token_ids"])
 
 
+def _tokens(examples: list[dict[str, Any]]) -> int:
+    return sum(map(_length, examples))
+
+
 def _training(
     title: str, size: str, contestants: dict[str, str], rounds: list[list[Any]], **job: Any
 ) -> Workload:
     config = bertkit.BertConfig.named(size)
     parameters = 12 * config.num_hidden_layers * config.hidden_size**2
-    operations = [6.0 * parameters * sum(map(_length, each)) for each in rounds]
+    operations = [6.0 * parameters * _tokens(each) for each in rounds]
     return Workload(
         title,
         "examples",
@@ -103,14 +112,12 @@ def fine_tuning(
         grouped_rounds[number] += batch
     pool = [each for batch in chosen for each in batch]
     rounds = in_batches(random.Random(0).sample(pool, len(pool)), steps * BATCH_SIZE)
-    peers = {
-        "transformers": "peer_torch:train",
-        "transformers, group_by_length": "peer_torch:train_grouped",
-    }
+    peers = {"transformers": "peer_torch:train", _GROUPING_PEER: "peer_torch:train_grouped"}
+    scales = list(map(operator.truediv, map(_tokens, rounds), map(_tokens, grouped_rounds)))
     if against_keras:
         peers = {"keras-hub": "peer_keras:train"}
         rounds = in_batches(examples)[: inputs.num_rounds]
-    return _training(
+    workload = _training(
         f"Fine-tune Base, {name}" + f", {precision}" * (precision != "float32"),
         "base",
         peers,
@@ -123,6 +130,7 @@ def fine_tuning(
         sample=examples[-4096:],
         num_steps=3 * len(examples) // BATCH_SIZE,
     )
+    return dataclasses.replace(workload, time_scales={_GROUPING_PEER: scales})
 
 
 def pretraining(size: str, steps: int, inputs: Inputs) -> Workload:
@@ -146,10 +154,10 @@ def pretraining(size: str, steps: int, inputs: Inputs) -> Workload:
 
 
 def prediction(inputs: Inputs) -> Workload:
-    """Every round is the same file."""
-    rounds = [inputs.task("MRPC")[:256]] * inputs.num_rounds
+    """The rounds are parts of one file, and the part before them is the warm-up."""
+    sample, *rounds = in_batches(inputs.task("MRPC"), _PREDICTED_ROWS)[: 1 + inputs.num_rounds]
     contestants = {"bertkit": "ours:predict", "ONNX Runtime": "peer_torch:predict_onnx"}
-    job = {"model": _classifier(inputs), "rounds": rounds}
+    job = {"model": _classifier(inputs), "sample": sample, "rounds": rounds}
     return Workload("Predict, Base, MRPC", "examples", list(map(len, rounds)), contestants, job)
 
 

@@ -43,7 +43,7 @@ class _Ablation:
     def __init__(self, options: AblationOptions) -> None:
         self._options = options
         self.variants = {name: variant_named(name) for name in split_list(options.variants)}
-        budget = Run.of("run_pretraining", options.arguments, output_dir="-").options
+        budget = self._pretraining(output_dir="-").options
         assert isinstance(budget, PretrainingOptions)
         if stray := sorted(budget.given & {"init_checkpoint", "objective", "stop_at_step"}):
             raise InputError(f"--{stray[0]} is for the ablation to set. Leave it out.")
@@ -83,15 +83,11 @@ class _Ablation:
         stages = {}
         for cell in cells:
             for model in self.variants[cell.variant].models:
-                flags = pretraining_flags(model) | {"dynamic_masking": True}
+                flags = pretraining_flags(model)
                 if size_settings(model):
                     flags["bert_config_file"] = self._path("configs", f"{model}.json")
-                stages[model, cell.steps] = Run.of(
-                    "run_pretraining",
-                    self._options.arguments,
-                    **flags,
-                    stop_at_step=cell.steps,
-                    output_dir=self._path("pretraining", model),
+                stages[model, cell.steps] = self._pretraining(
+                    **flags, stop_at_step=cell.steps, output_dir=self._path("pretraining", model)
                 )
         return stages
 
@@ -112,6 +108,10 @@ class _Ablation:
             for name in gfile.listdir(source):
                 if name.startswith(_MODEL_FILES):
                     gfile.copy(os.path.join(source, name), os.path.join(folder, name))
+
+    def _pretraining(self, **flags: object) -> Run:
+        # Fresh masks, so that one set of records serves every variant.
+        return Run.of("run_pretraining", self._options.arguments, **flags, dynamic_masking=True)
 
     def _restarts(self, cell: Cell, variant: Variant, script: str, file: str) -> list[Run]:
         starts = [self._model(model, cell.steps) for model in variant.models]

@@ -31,7 +31,7 @@ def write(
     """`tuned` is in the order of the steps."""
     scores = {cell: [each.percent() for each in outcomes] for cell, outcomes in tuned.items()}
     final = {(cell.variant, cell.task): each for cell, each in scores.items()}
-    metrics = {cell.task: each[0].settings["main_metric"] for cell, each in tuned.items()}
+    metrics = {cell.task: each[0].metric for cell, each in tuned.items()}
     tasks = {task: f"{task}, {metric.removeprefix('eval_')}" for task, metric in metrics.items()}
     titles = {name: variant.title for name, variant in variants.items()}
 

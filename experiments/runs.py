@@ -13,7 +13,7 @@ from cli.command import Command
 from cli.console import users_environment
 from cli.flags import parse
 from data.errors import InputError, log
-from data.files import gfile, write_json
+from data.files import gfile, make_folder, write_json
 from data.text import read_json
 from model_io.model_card import CONFIG_FILE, ModelCard
 from options.common import TrainingOptions
@@ -37,8 +37,10 @@ _COMMANDS: dict[str, Command] = {
 _HARMLESS_FLAGS = {
     *("output_dir", "xla", "distribution_strategy", "use_tpu", "tpu_name", "tpu_zone", "master"),
     *("gcp_project", "iterations_per_loop", "save_checkpoints_steps", "predict_batch_size"),
-    *("gradient_accumulation_steps", "recompute_activations"),
+    *("gradient_accumulation_steps", "recompute_activations", "stop_at_step"),
 }
+# A run's flags, and the seconds that all its attempts have taken.
+_ATTEMPTS_FILE = "attempts.json"
 _SECONDS_BETWEEN_POLLS = 0.1
 
 
@@ -55,10 +57,15 @@ class Outcome:
     # The run's settings, as in its bertkit.json.
     settings: dict[str, Any]
 
+    @property
+    def metric(self) -> str:
+        """For SQuAD 2.0 it is the F1 at the best threshold, which the paper tunes on dev."""
+        return "best_f1" if "best_f1" in self.scores else str(self.settings["main_metric"])
+
     def percent(self, metric: str | None = None) -> float:
         """A score, by default the task's main one. SQuAD's alone are not fractions."""
         unit = 1 if self.task == "SQuAD" else 100
-        return unit * self.scores[metric or self.settings["main_metric"]]
+        return unit * self.scores[metric or self.metric]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,26 +87,24 @@ class Run:
         return {name: getattr(self.options, name) for name in sorted(self.options.given)}
 
     def stored_outcome(self) -> Outcome | None:
-        """The outcome if the run is finished. One from other flags is an error."""
-        if not gfile.exists(self._outcome_file):
-            return None
-        outcome = Outcome(**read_json(self._outcome_file))
-        for name in sorted({*outcome.flags, *self.flags} - _HARMLESS_FLAGS):
-            before = outcome.flags.get(name, getattr(type(self.options), name, None))
-            if before != (now := getattr(self.options, name, None)):
+        """The outcome if the run is finished. A folder that was begun otherwise is an error."""
+        earlier, now = self._earlier_attempts(), self.flags
+        before = earlier["flags"] if earlier else now
+        # Leaving a flag out is not always the same as giving its default.
+        for name in sorted({*before, *now} - _HARMLESS_FLAGS):
+            if before.get(name) != now.get(name):
                 raise InputError(
-                    f"{self.options.output_dir} was run with --{name}={before}, not {now}. "
-                    "Choose another --output_dir."
+                    f"{self.options.output_dir} was run {_as_typed(name, before)}, not "
+                    f"{_as_typed(name, now)}. Choose another --output_dir."
                 )
-        return outcome
+        path = self._outcome_file
+        return Outcome(**read_json(path)) if gfile.exists(path) else None
 
     def finish(self) -> Outcome:
         """Makes or resumes the run, unless it is finished."""
         if outcome := self.stored_outcome():
             return outcome
-        folder, started = self.options.output_dir, time.monotonic()
-        log.info("\n%s in %s", self.script, folder)
-        launch(_COMMANDS[self.script], [f"--{k}={value}" for k, value in self.flags.items()])
+        folder, seconds = self.options.output_dir, self._attempt()
         scores: dict[str, float] = {}
         for name in (RESULTS_FILE, TEST_SCORES_FILE):
             if gfile.exists(path := os.path.join(folder, name)):
@@ -107,17 +112,44 @@ class Run:
         card, config = ModelCard.read(folder), read_json(os.path.join(folder, CONFIG_FILE))
         assert card and card.task and card.run
         size = [config["num_hidden_layers"], config["hidden_size"]]
-        seconds = time.monotonic() - started
         outcome = Outcome(self.flags, scores, seconds, card.task, size, card.run["settings"])
         write_json(self._outcome_file, dataclasses.asdict(outcome))
         if self.script != "run_pretraining":
             RunFolder(folder).remove_checkpoints()  # Each is three times the model's size.
         return outcome
 
+    def _attempt(self) -> float:
+        """Returns the seconds of this attempt and of those before it."""
+        folder, earlier = self.options.output_dir, self._earlier_attempts()
+        attempts: dict[str, Any] = (earlier or {"seconds": 0.0}) | {"flags": self.flags}
+        log.info("\n%s in %s", self.script, folder)
+        make_folder(folder)
+        write_json(path := os.path.join(folder, _ATTEMPTS_FILE), attempts)
+        started = time.monotonic()
+        try:
+            launch(_COMMANDS[self.script], [f"--{k}={value}" for k, value in self.flags.items()])
+        finally:
+            attempts["seconds"] += time.monotonic() - started
+            write_json(path, attempts)
+        return float(attempts["seconds"])
+
+    def _earlier_attempts(self) -> dict[str, Any] | None:
+        """Those that left nothing do not count, so that a mistaken flag can be put right."""
+        folder = self.options.output_dir
+        path = os.path.join(folder, _ATTEMPTS_FILE)
+        counts = gfile.exists(path) and (
+            gfile.exists(self._outcome_file) or RunFolder(folder).holds_model()
+        )
+        return dict(read_json(path)) if counts else None
+
     @property
     def _outcome_file(self) -> str:
         stop = getattr(self.options, "stop_at_step", None)
         return os.path.join(self.options.output_dir, f"outcome{f'-{stop}' if stop else ''}.json")
+
+
+def _as_typed(name: str, flags: dict[str, Any]) -> str:
+    return f"with --{name}={flags[name]}" if name in flags else f"without --{name}"
 
 
 def launch(command: Command, arguments: Sequence[str]) -> None:

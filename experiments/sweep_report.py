@@ -59,7 +59,7 @@ def _mean_or_worst(restarts: Restarts) -> float:
 
 def _rows(outcome: Outcome) -> Iterator[tuple[str, str]]:
     """The name and the metric of each row that the task has in the paper's tables."""
-    task, metric = outcome.task, outcome.settings["main_metric"]
+    task, metric = outcome.task, outcome.metric
     if task == "SQuAD":
         task += " 2.0" if outcome.settings["version_2_with_negative"] else " 1.1"
     yield "MNLI-m" if task == "MNLI" else task, metric
@@ -72,8 +72,8 @@ def _setting(outcome: Outcome) -> list[str]:
 
 
 def _examples(outcome: Outcome) -> str:
-    count, most = outcome.settings["epoch_size"], outcome.flags.get("max_train_examples")
-    is_part = count < _LEAST_SHARE_OF_A_WHOLE * TRAINING_SIZES.get(outcome.task, 0) or count == most
+    count, whole = outcome.settings["epoch_size"], TRAINING_SIZES.get(outcome.task, 0)
+    is_part = outcome.settings["is_part"] or count < _LEAST_SHARE_OF_A_WHOLE * whole
     return f"{count:,}{' (a part)' * is_part}"
 
 

@@ -102,8 +102,13 @@ class Encoder(Block):
         Given `positions`, a vector of indices into T, the last layer yields those tokens alone.
         Dropout is on when there is a `key`.
         """
-        ids = [ops.ravel(rows[name]) for name in ("token_ids", "segment_ids", "position_ids")]
         visible = attention_mask(rows["sequence_ids"], self.config.direction)
+        places = rows["position_ids"]
+        if self.config.direction == "rtl":
+            # Counted from the left, a position would tell how much text is still to come.
+            num_seen = ops.sum(ops.cast(visible[:, 0], "int32"), axis=-1)
+            places = ops.where(rows["sequence_ids"] > 0, num_seen - 1, 0)
+        ids = map(ops.ravel, (rows["token_ids"], rows["segment_ids"], places))
         outputs = [self.embeddings(*ids, key=subkey(key, 0))]
         for number, layer in enumerate(self.stack, start=1):
             forward = functools.partial(

@@ -11,7 +11,6 @@ import numpy as np
 from data.errors import InputError, log
 from data.examples import PART_SEPARATOR, Example, encode_texts
 from data.files import check_output_file, write_bytes, write_lines
-from data.packing import Extent
 from data.text import read_lines
 from data.tokenizer import warn_if_mostly_unknown
 from model_io.blueprint import settle
@@ -69,11 +68,10 @@ def token_vectors(
     inference: Inference, examples: Sequence[Example], batch_tokens: int
 ) -> Iterator[np.ndarray]:
     """For each example, [tokens, layers, hidden]."""
-    longest = max(map(len, examples))
     for start in range(0, len(examples), _LINES_AT_ONCE):
         part = examples[start : start + _LINES_AT_ONCE]
         whole = [Example(e.token_ids, e.segment_ids, np.arange(len(e))) for e in part]
-        yield from inference(whole, batch_tokens, extent=Extent(longest, longest, 1))
+        yield from inference(whole, batch_tokens)
 
 
 def pool(vectors: np.ndarray, pooling: str, direction: str) -> np.ndarray:

@@ -168,6 +168,7 @@ class _Member:
             freeze_layers=options.freeze_layers,
             class_weights=task.train.class_weights,
             epoch_size=task.train.epoch_size,
+            is_part=task.train.is_part,
             main_metric=task.main_metric,
             **task.input_settings,
         )

@@ -36,6 +36,7 @@ class TrainingSet:
     # What an epoch is counted in. The original counts SQuAD's questions, not its windows.
     epoch_size: int
     class_weights: str | None = None
+    is_part: bool = False
 
     def part(self, size: int | None) -> Self:
         """At most `size` of the examples, the same ones in every run."""
@@ -46,6 +47,7 @@ class TrainingSet:
             examples=[self.examples[index] for index in shuffled(len(self.examples), 0)[:size]],
             fingerprint=f"{size} of {self.fingerprint}",
             epoch_size=round(self.epoch_size * size / len(self.examples)),
+            is_part=True,
         )
 
 

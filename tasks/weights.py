@@ -45,7 +45,8 @@ def choose_sources(options: TrainingOptions, head: str) -> list[Source]:
 
 def _with_own_model(named: list[Source], folder: RunFolder, head: str) -> list[Source]:
     """The original's README evaluates a run by naming its starting weights again."""
-    if len(named) > 1 or not (gfile.isdir(folder.path) and checkpoint_in(folder.path)):
+    is_ensemble = len(named) > 1 and any(source.has_head(head) for source in named)
+    if is_ensemble or not (gfile.isdir(folder.path) and checkpoint_in(folder.path)):
         return named
     if named and is_in(folder, named[0]):
         return named

@@ -77,7 +77,8 @@ class Devices:
         """Whether a job of so many tokens runs under XLA."""
         if self._xla == "auto":
             # A wide model's tokens take longer, and its compiling does not, so it repays sooner.
-            work = num_tokens * max(1, hidden_size / _TINY_HIDDEN_SIZE) ** 2
+            width = hidden_size / _TINY_HIDDEN_SIZE if self.kind == "CPU" else 1
+            work = num_tokens * max(1, width) ** 2
             return self.needs_static_shapes or work >= _TOKENS_THAT_REPAY_COMPILING
         return self.needs_static_shapes or self._xla == "on"
 

@@ -59,10 +59,11 @@ def estimate(
     operations = num_examples * statistics.fmean(_operations(model, each) for each in sample)
     scorings = 1 + (sum(map(plan.validation.steps, steps[1:])) if plan.validation else 0)
     scored_tokens = scorings * sum(map(len, dev)) + sum(map(len, test))
+    passes = statistics.fmean(LEARNING_PASSES if e.trainable else 1 for e in model.encoder.stack)
     parts = {
         "starting": preparing + timing.start_seconds,
         "training": tokens * timing.seconds_a_token,
-        "scoring": scored_tokens * timing.seconds_a_token / LEARNING_PASSES,
+        "scoring": scored_tokens * timing.seconds_a_token / passes,
     }
     figures = {
         "steps": len(steps),

@@ -1,5 +1,7 @@
 """Running a model over examples: packed, spread over the replicas, and back in order."""
 
+import collections
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,6 +22,9 @@ from training.step import batch_spec
 # For each example, an array with a row for each of its reads.
 Outputs = list[np.ndarray]
 
+# Batches of rows of indices.
+Batches = list[list[list[int]]]
+
 # Short texts fill a row of this length well, and attention over it still costs little.
 _SHORTEST_ROW = 64
 _SAMPLED_EXAMPLES = 512
@@ -35,30 +40,22 @@ class Inference:
         self._config = model.config
         self._devices = devices
         self._graphs = {compiles: self._graph(compiles) for compiles in (False, True)}
+        # By the tokens in a batch. A long file comes in parts, which must not each compile.
+        self._compiled_shapes: dict[int, list[BatchShape]] = collections.defaultdict(list)
 
     def __call__(
-        self,
-        examples: Sequence[Example],
-        batch_tokens: int,
-        activity: str | None = None,
-        extent: Extent | None = None,
+        self, examples: Sequence[Example], batch_tokens: int, activity: str | None = None
     ) -> Outputs:
         """The outputs, in batches of about `batch_tokens` over all replicas.
 
-        With an `activity`, progress is shown under that name. Calls on the parts of one whole
-        pass its `extent`, so that they share their compiled shapes.
+        With an `activity`, progress is shown under that name.
         """
         if not examples:
             return []
         replicas = self._devices.num_replicas
         compiles = self._devices.compiles(sum(map(len, examples)), self._config.hidden_size)
         graph = self._graphs[compiles]
-        whole, tokens = extent if compiles else None, batch_tokens // replicas
-        if whole:
-            row_length = max(whole.tokens, _SHORTEST_ROW)
-        else:
-            row_length = _best_row_length(examples, tokens, attention_cost(self._config))
-        batches, shape = _plan_batches(examples, row_length, tokens, replicas, whole)
+        batches, shape = self._plan(examples, batch_tokens // replicas, compiles)
         outputs: dict[int, np.ndarray] = {}
         with Progress(activity, len(examples), "examples") as progress:
             for start in range(0, len(batches), replicas):
@@ -73,6 +70,21 @@ class Inference:
                         outputs[index] = output[: len(examples[index].reads)].copy()
                 progress.update(len(outputs))
         return [outputs[index] for index in range(len(examples))]
+
+    def _plan(
+        self, examples: Sequence[Example], batch_tokens: int, compiles: bool
+    ) -> tuple[Batches, BatchShape]:
+        replicas, known = self._devices.num_replicas, self._compiled_shapes[batch_tokens]
+        for shape in known if compiles else ():
+            if shape.row_length >= max(map(len, examples)):
+                batches, needed = _plan_batches(examples, shape.row_length, shape.rows, replicas)
+                if np.less_equal(*map(dataclasses.astuple, (needed, shape))).all():
+                    return batches, shape
+        row_length = _best_row_length(examples, batch_tokens, attention_cost(self._config))
+        batches, shape = _plan_batches(examples, row_length, batch_tokens // row_length, replicas)
+        if compiles and len(batches) > replicas:  # A lone batch may be too small for later calls.
+            known.append(shape := _with_room_to_spare(shape))
+        return batches, shape
 
     def _graph(self, compiles: bool) -> Callable[..., Any]:
         devices = self._devices
@@ -104,7 +116,7 @@ def _best_row_length(examples: Sequence[Example], batch_tokens: int, attention: 
     sample = examples[:: math.ceil(len(examples) / _SAMPLED_EXAMPLES)]
 
     def cost(row_length: int) -> float:
-        batches, shape = _plan_batches(sample, row_length, batch_tokens, 1, None)
+        batches, shape = _plan_batches(sample, row_length, batch_tokens // row_length, 1)
         return len(batches) * shape.rows * row_length * (1 + attention * row_length)
 
     offers = (length for length in row_lengths(longest) if length <= min(batch_tokens, total))
@@ -112,21 +124,23 @@ def _best_row_length(examples: Sequence[Example], batch_tokens: int, attention: 
 
 
 def _plan_batches(
-    examples: Sequence[Example],
-    row_length: int,
-    batch_tokens: int,
-    replicas: int,
-    whole: Extent | None,
-) -> tuple[list[list[list[int]]], BatchShape]:
-    """Batches of rows of indices, as many for each replica, and the one shape that holds them."""
-    extent = whole or Extent.of(examples)
-    most_rows = max(1, batch_tokens // row_length)
-    rows = pack(map(len, examples), row_length)
-    num_batches = replicas * math.ceil(len(rows) / replicas / most_rows)
+    examples: Sequence[Example], row_length: int, most_rows: int, replicas: int
+) -> tuple[Batches, BatchShape]:
+    """As many batches for each replica, and the least shape that holds them."""
+    extent, rows = Extent.of(examples), pack(map(len, examples), row_length)
+    num_batches = replicas * math.ceil(len(rows) / replicas / max(1, most_rows))
     # Dealt like cards, so that every batch has about as many examples.
     batches = [rows[start::num_batches] for start in range(num_batches)]
-    most_examples = max(sum(map(len, batch)) for batch in batches)
-    num_rows = len(batches[0])
-    if whole:
-        num_rows, most_examples = most_rows, 1 << (most_examples - 1).bit_length()
-    return batches, BatchShape(num_rows, row_length, most_examples, extent.reads, extent.targets)
+    slots = max(sum(map(len, batch)) for batch in batches)
+    return batches, BatchShape(len(batches[0]), row_length, slots, extent.reads, extent.targets)
+
+
+def _with_room_to_spare(shape: BatchShape) -> BatchShape:
+    """So that the next part is likely to fit it too. Only the head computes the empty places."""
+    # A model that scores itself has a target for each read.
+    reads = shape.reads if shape.reads == shape.targets else _quarter_more(shape.reads)
+    return dataclasses.replace(shape, examples=_quarter_more(shape.examples), reads=reads)
+
+
+def _quarter_more(count: int) -> int:
+    return count + count // 4

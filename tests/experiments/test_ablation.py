@@ -31,7 +31,9 @@ def test_each_point_of_a_curve_starts_from_the_model_of_its_step(flags, launched
     assert scores["ltr/tags"] == pytest.approx(100 * final)
     assert {path.name for path in folder.glob("*.*")} == {"results.md", "scores.png", "steps.png"}
     assert bertkit.run("ablate", **flags) == scores and len(launched) == 5
-    assert "--learning_rate=0.001, not 0.5" in refusal("ablate", **flags | {"learning_rate": 0.5})
+    # Twice the steps would score at other points, but on another schedule.
+    longer = flags | {"num_train_steps": 12, "curve_points": 1}
+    assert "with --num_train_steps=6, not" in refusal("ablate", **longer)
 
 
 @pytest.mark.slow

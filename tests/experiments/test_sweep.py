@@ -36,7 +36,7 @@ def test_it_picks_on_dev_and_continues_where_it_stopped(task_flags, launched, tm
     assert not list(tmp_path.glob("*/model.ckpt*")) and bertkit.load(folders[0]).labels
 
     message = refusal("sweep", "run_ner", **flags | {"max_seq_length": 20}, random_seed=[3, 1])
-    assert "--max_seq_length=16, not 20" in message and len(launched) == 4
+    assert "length=16, not with --max_seq_length=20" in message and len(launched) == 4
 
 
 def test_the_glue_average_is_the_papers(tmp_path, capsys):
@@ -48,7 +48,7 @@ def test_the_glue_average_is_the_papers(tmp_path, capsys):
         flags |= {"random_seed": 1, "output_dir": task}
         scores = {"eval_x": score / 100} | ({"eval_x_mismatched": 0.834} if task == "MNLI" else {})
         settings = {"main_metric": "eval_x", "epoch_size": min(10_000, TRAINING_SIZES[task])}
-        return Outcome(flags, scores, 1, task, [12, 768], settings)
+        return Outcome(flags, scores, 1, task, [12, 768], settings | {"is_part": False})
 
     grids = [[[outcome(task, float("nan"))], [outcome(task, base[task])]] for task in base]
     assert sweep_report.write(grids, str(tmp_path))["GLUE average"] == pytest.approx(79.6)

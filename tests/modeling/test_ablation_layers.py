@@ -48,6 +48,12 @@ def test_no_position_sees_its_future(direction, seen):
     np.testing.assert_array_equal(np.transpose(moved), seen)
 
 
+@pytest.mark.parametrize(("direction", "read"), [("ltr", slice(4)), ("rtl", slice(-4, None))])
+def test_no_position_knows_how_long_its_future_is(direction, read):
+    model = FeatureExtractor(reading(direction), [-1])
+    np.testing.assert_allclose(outputs(model, IDS)[read], outputs(model, IDS[read])[:4], atol=1e-5)
+
+
 @pytest.mark.parametrize("direction", ["ltr", "rtl"])
 def test_a_classifier_reads_the_token_that_has_seen_the_whole_text(direction):
     model = Classifier(reading(direction), 2)

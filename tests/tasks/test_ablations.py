@@ -48,7 +48,9 @@ def test_the_mask_shares_reach_records_and_dynamic_masks(toys, pretraining_flags
     assert "add up" in refusal("create_pretraining_data", **flags, mask_shares=80, output_file=path)
 
     flags = pretraining_flags | {"num_train_steps": 2}
-    assert "--dynamic" in refusal("run_pretraining", **flags, mask_shares="0,0,100", output_dir=path)
+    assert "--dynamic" in refusal(
+        "run_pretraining", **flags, mask_shares="0,0,100", output_dir=path
+    )
     for name, shares in (("a", "80,10,10"), ("b", "0/0/100")):
         more = {"dynamic_masking": True, "mask_shares": shares, "output_dir": tmp_path / name}
         bertkit.run("run_pretraining", **flags, **more)
@@ -116,6 +118,12 @@ def test_two_directions_are_frozen_joined_and_stored_whole(elmo, one_way):
     card = json.loads((elmo["output_dir"] / "bertkit.json").read_text())
     assert card["head_settings"]["feature_layers"] == [0, 1, 2]
     assert entities(elmo["output_dir"]) == [("PER", "anna"), ("LOC", "new york")]
+
+
+def test_a_joined_run_is_scored_by_naming_its_two_models_again(elmo):
+    stored = read_results(elmo["output_dir"] / "eval_results.txt")["eval_f1"]
+    flags = elmo | {"do_train": False}
+    assert bertkit.run("run_ner", **flags)["eval_f1"] == pytest.approx(stored)
 
 
 @pytest.mark.slow

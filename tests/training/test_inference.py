@@ -1,0 +1,35 @@
+import numpy as np
+
+from data.examples import Example
+from modeling.config import BertConfig
+from modeling.task_models import FeatureExtractor
+from options.common import ModelOptions
+from tests.support import CONFIG
+from training import inference
+from training.devices import Devices
+
+
+def part(seed, longest):
+    rng = np.random.default_rng(seed)
+    lengths = [longest, *rng.integers(3, longest, 200)]
+    return [Example(rng.integers(5, 99, n), np.zeros(n), np.arange(n)) for n in lengths]
+
+
+def test_the_parts_of_a_file_share_a_compiled_shape_until_one_outgrows_it(monkeypatch):
+    shapes, fill_batch = set(), inference.fill_batch
+
+    def noting(rows, shape):
+        shapes.add(shape)
+        return fill_batch(rows, shape)
+
+    model = FeatureExtractor(BertConfig.from_dict(CONFIG), [-1])
+    compiled, plain = (
+        inference.Inference(model, Devices(ModelOptions(xla=xla))) for xla in ("on", "off")
+    )
+    for seed, longest, num_shapes in ((0, 16, 1), (1, 15, 1), (2, 18, 1), (3, 30, 2), (4, 16, 2)):
+        examples = part(seed, longest)
+        with monkeypatch.context() as patch:
+            patch.setattr(inference, "fill_batch", noting)
+            outputs = compiled(examples, 512)
+        assert len(shapes) == num_shapes
+        np.testing.assert_allclose(*map(np.concatenate, (outputs, plain(examples, 512))), atol=1e-4)
