@@ -1,8 +1,8 @@
 """Choosing the few batch shapes that a training run uses.
 
 XLA compiles once for each shape, while the rows that a step needs vary. So the run settles on
-a few pairs of a row count and a row length, judged on a sample of its own steps. A step that fits none
-of them is split into micro-batches: no example is dropped or put off.
+a few pairs of a row count and a row length, judged on a sample of its own steps. A step that
+fits none of them is split into micro-batches: no example is dropped or put off.
 """
 
 import dataclasses

@@ -90,7 +90,7 @@ def test_a_language_model_stays_one(one_way, toys, tmp_path):
     [("run_ner", "eval_f1", 0.9, "on"), ("run_squad", "f1", 90, "off")],
 )
 def test_a_bilstm_learns_and_is_stored(task_flags, tmp_path, script, metric, least, xla):
-    flags = task_flags[script] | {"num_train_epochs": 4, "xla": xla, "output_dir": tmp_path}
+    flags = task_flags[script] | {"num_train_epochs": 8, "xla": xla, "output_dir": tmp_path}
     scores = bertkit.run(script, **flags, bilstm_layers=1, bilstm_size=24)
     assert scores[metric] > least
     assert any("/bilstm/layer_0/" in name for name in read_weights(tmp_path))

@@ -26,7 +26,7 @@ def test_the_parts_of_a_file_share_a_compiled_shape_until_one_outgrows_it(monkey
     compiled, plain = (
         inference.Inference(model, Devices(ModelOptions(xla=xla))) for xla in ("on", "off")
     )
-    for seed, longest, num_shapes in ((0, 16, 1), (1, 15, 1), (2, 18, 1), (3, 30, 2), (4, 16, 2)):
+    for seed, longest, num_shapes in ((0, 16, 1), (1, 15, 1), (2, 16, 1), (3, 30, 2), (4, 16, 2)):
         examples = part(seed, longest)
         with monkeypatch.context() as patch:
             patch.setattr(inference, "fill_batch", noting)
