@@ -50,6 +50,7 @@ def shell(script, folder, **environment):
         ("docs/migration.md", "classifier.keras"),
         ("docs/guide-classify.md", "runs/tickets/predictions.csv"),
         ("docs/guide-domain.md", "domain/classifier/eval_results.txt"),
+        ("docs/reproducing.md", "runs/sweep/results.md"),
         ("docs/guide-language.md", "language/bert/eval_results.txt"),
     ],
 )
