@@ -1,6 +1,7 @@
 """What reaches the terminal: our messages, and none of TensorFlow's start-up chatter."""
 
 import contextlib
+import ctypes
 import gc
 import importlib.metadata
 import logging
@@ -15,6 +16,7 @@ from tqdm import tqdm
 from data.errors import log
 
 _ERRORS_ONLY = "3"
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 
 class _Handler(logging.Handler):
@@ -47,6 +49,7 @@ def import_tensorflow_quietly() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     _prefer_lean_schedules()
+    _prefer_few_heaps()
     if (sys.platform, platform.machine()) == ("linux", "x86_64"):
         # TensorFlow's own default on newer processors. oneDNN's allocator keeps its memory;
         # without it, faulting every pass's pages in again takes a tenth of the time.
@@ -75,6 +78,12 @@ def _prefer_lean_schedules() -> None:
         if importlib.metadata.version("tensorflow").startswith("2.22."):
             flag = "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
             os.environ.setdefault("XLA_FLAGS", flag)
+
+
+def _prefer_few_heaps() -> None:
+    """glibc allows eight for each core, and each keeps some of what compiling has freed."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, max(1, (os.cpu_count() or 1) // 2))
 
 
 @contextlib.contextmanager
