@@ -52,7 +52,7 @@ def draw(results: Sequence[Result], path: str) -> None:
     axes = figure.subplots()
     colours = ["#3b76af" if median >= 1 else "#c9803c" for median in medians]
     drawn = axes.barh(list(bars), medians, xerr=abs(ends - medians), color=colours)
-    axes.bar_label(drawn, fmt="%.1f×", padding=3)
+    axes.bar_label(drawn, fmt="%.2f×", padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
     axes.margins(x=0.12, y=0.02)

@@ -107,7 +107,7 @@ def test_when_a_worker_goes_the_other_stops_and_a_restart_resumes(
 
     def cluster(prelude=""):
         return [
-            start("run_pretraining", env, prelude, **flags, output_dir=tmp_path)
+            start("run_pretraining", env=env, prelude=prelude, **flags, output_dir=tmp_path)
             for env in worker_environments()
         ]
 

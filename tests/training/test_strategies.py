@@ -67,7 +67,7 @@ def test_two_replicas_compile_and_scale_their_loss(short_flags, alone, tmp_path,
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_two_workers_equal_one_process(short_flags, alone, tmp_path, script):
     workers = [
-        start(script, env, **short_flags[script], output_dir=tmp_path)
+        start(script, env=env, **short_flags[script], output_dir=tmp_path)
         for env in worker_environments()
     ]
     chief, other = map(finish, workers)
