@@ -1,22 +1,19 @@
 """What reaches the terminal: our messages, and none of TensorFlow's start-up chatter."""
 
 import contextlib
-import ctypes
 import gc
-import importlib.metadata
 import logging
 import os
-import platform
 import sys
 import tempfile
 from collections.abc import Iterator
 
 from tqdm import tqdm
 
+from cli.process_settings import tune_process
 from data.errors import log
 
 _ERRORS_ONLY = "3"
-_M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 
 class _Handler(logging.Handler):
@@ -48,12 +45,7 @@ def import_tensorflow_quietly() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    _prefer_lean_schedules()
-    _prefer_few_heaps()
-    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
-        # TensorFlow's own default on newer processors. oneDNN's allocator keeps its memory;
-        # without it, faulting every pass's pages in again takes a tenth of the time.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    tune_process()
     if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = _ERRORS_ONLY
@@ -69,21 +61,6 @@ def users_environment() -> dict[str, str]:
     """For a command that this one starts, which must silence TensorFlow by itself."""
     silencer = ("TF_CPP_MIN_LOG_LEVEL", _ERRORS_ONLY)
     return dict(item for item in os.environ.items() if item != silencer)
-
-
-def _prefer_lean_schedules() -> None:
-    """Has XLA order a pass on the CPU so that fewer tensors are alive at once."""
-    # XLA aborts on a flag that it does not know, so it is set only for the version tested.
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        if importlib.metadata.version("tensorflow").startswith("2.22."):
-            flag = "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-            os.environ.setdefault("XLA_FLAGS", flag)
-
-
-def _prefer_few_heaps() -> None:
-    """glibc allows eight for each core, and each keeps some of what compiling has freed."""
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, max(1, (os.cpu_count() or 1) // 2))
 
 
 @contextlib.contextmanager
