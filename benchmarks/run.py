@@ -88,9 +88,9 @@ def _measure(workload: "Workload", scratch: str) -> dict[str, Any]:
             for contestant in order:
                 contestant.play(number)
             order.reverse()  # So that a drift in the machine's speed favours nobody.
-    for label in contestants.keys() & workload.time_scales.keys():
+    for label, scales in workload.time_scales.items():
         result = contestants[label].result
-        result["seconds"] = list(map(operator.mul, result["seconds"], workload.time_scales[label]))
+        result["seconds"] = list(map(operator.mul, result["seconds"], scales))
     facts = {key: value for key, value in vars(workload).items() if key != "job"}
     return facts | {"contestants": {label: each.result for label, each in contestants.items()}}
 

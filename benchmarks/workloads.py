@@ -113,9 +113,10 @@ def fine_tuning(
     pool = [each for batch in chosen for each in batch]
     rounds = in_batches(random.Random(0).sample(pool, len(pool)), steps * BATCH_SIZE)
     peers = {"transformers": "peer_torch:train", _GROUPING_PEER: "peer_torch:train_grouped"}
-    scales = list(map(operator.truediv, map(_tokens, rounds), map(_tokens, grouped_rounds)))
+    ratios = map(operator.truediv, map(_tokens, rounds), map(_tokens, grouped_rounds))
+    time_scales = {_GROUPING_PEER: list(ratios)}
     if against_keras:
-        peers = {"keras-hub": "peer_keras:train"}
+        peers, time_scales = {"keras-hub": "peer_keras:train"}, {}
         rounds = in_batches(examples)[: inputs.num_rounds]
     workload = _training(
         f"Fine-tune Base, {name}" + f", {precision}" * (precision != "float32"),
@@ -130,7 +131,7 @@ def fine_tuning(
         sample=examples[-4096:],
         num_steps=3 * len(examples) // BATCH_SIZE,
     )
-    return dataclasses.replace(workload, time_scales={_GROUPING_PEER: scales})
+    return dataclasses.replace(workload, time_scales=time_scales)
 
 
 def pretraining(size: str, steps: int, inputs: Inputs) -> Workload:

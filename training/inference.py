@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -75,13 +76,16 @@ class Inference:
         self, examples: Sequence[Example], batch_tokens: int, compiles: bool
     ) -> tuple[Batches, BatchShape]:
         replicas, known = self._devices.num_replicas, self._compiled_shapes[batch_tokens]
+        longest = max(map(len, examples))
+        # Shapes often differ only in their room for examples, and then share one packing.
+        plan = functools.cache(functools.partial(_plan_batches, examples, replicas=replicas))
         for shape in known if compiles else ():
-            if shape.row_length >= max(map(len, examples)):
-                batches, needed = _plan_batches(examples, shape.row_length, shape.rows, replicas)
+            if shape.row_length >= longest:
+                batches, needed = plan(shape.row_length, shape.rows)
                 if np.less_equal(*map(dataclasses.astuple, (needed, shape))).all():
                     return batches, shape
         row_length = _best_row_length(examples, batch_tokens, attention_cost(self._config))
-        batches, shape = _plan_batches(examples, row_length, batch_tokens // row_length, replicas)
+        batches, shape = plan(row_length, batch_tokens // row_length)
         if compiles and len(batches) > replicas:  # A lone batch may be too small for later calls.
             known.append(shape := _with_room_to_spare(shape))
         return batches, shape
