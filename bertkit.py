@@ -119,7 +119,9 @@ def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float
     from cli.console import showing_messages
     from cli.dispatch import find_command
     from cli.flags import from_keywords
+    from training import stopwatch
 
+    stopwatch.start()
     chosen = find_command(_commands(), command)
     options = from_keywords(chosen.options_type, flags, arguments)
     with contextlib.nullcontext() if log.hasHandlers() else showing_messages():

@@ -9,6 +9,7 @@ from typing import Generic
 from cli.console import import_tensorflow_quietly, showing_messages
 from cli.flags import HELP_FLAGS, OptionsT, describe, parse
 from data.errors import InputError, log
+from training import stopwatch
 
 _MEMORY_FLAGS = {
     "gradient_accumulation_steps": "raise",
@@ -30,6 +31,7 @@ class Command(Generic[OptionsT]):
 
     def main(self, arguments: Sequence[str] | None = None) -> int:
         """Runs with these arguments, or the process's, and returns the exit status."""
+        stopwatch.start()
         arguments = sys.argv[1:] if arguments is None else arguments
         if HELP_FLAGS.intersection(arguments):
             print(f"{(self.description or '').strip()}\n\nFlags:\n{describe(self.options_type)}")

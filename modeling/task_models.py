@@ -64,10 +64,14 @@ class TaskModel(Block):
             if weight.trainable and (self.uses_pooler or "/pooler/" not in name)
         }
 
+    @property
+    def layer_passes(self) -> int:
+        """What learning costs the encoder, in forward passes through one layer."""
+        return sum(LEARNING_PASSES if layer.trainable else 1 for layer in self.encoder.stack)
+
     def training_operations(self, lengths: Sequence[int], num_targets: int) -> int:
         """The arithmetic of learning from one example, whose sequences have these lengths."""
-        passes = sum(LEARNING_PASSES if layer.trainable else 1 for layer in self.encoder.stack)
-        return passes * sum(layer_operations(self.config, length) for length in lengths)
+        return self.layer_passes * sum(layer_operations(self.config, length) for length in lengths)
 
     def vectors_read(self, batch: Batch, key: Tensor) -> Tensor:
         """The final vectors of the few tokens that are read, [N * K, H]."""

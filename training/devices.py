@@ -3,7 +3,6 @@
 import contextlib
 import glob
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -36,7 +35,6 @@ class Devices:
     """
 
     def __init__(self, options: ModelOptions) -> None:
-        self.start_time = time.monotonic()
         self._xla = options.xla
         self._precision = precision = options.precision
         self.dtype_policy = precision if precision == "float32" else f"mixed_{precision}"
@@ -108,7 +106,8 @@ class Devices:
         if self.kind == "GPU":
             card = tf.config.get_visible_devices("GPU")[0]
             return str(tf.config.experimental.get_device_details(card).get("device_name", "a GPU"))
-        return f"the CPU ({available_cores()} cores)"
+        cores = available_cores()
+        return f"the CPU ({cores} core{'s' * (cores > 1)})"
 
 
 def _warn_of_unused_card() -> None:

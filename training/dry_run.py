@@ -10,9 +10,9 @@ import numpy as np
 from data.errors import log
 from data.examples import Example
 from data.packing import Batch
-from modeling.operations import LEARNING_PASSES
 from modeling.task_models import TaskModel
 from options.common import TrainingOptions
+from training import stopwatch
 from training.devices import Devices
 from training.feeding import Feeder
 from training.loop import Plan
@@ -30,6 +30,8 @@ _FEWEST_SECONDS = 10.0
 class _Timing:
     # For tracing, and for compiling every shape.
     start_seconds: float
+    # The part of that which the first call took. Scoring has such a start of its own.
+    first_seconds: float
     seconds_a_token: float
 
 
@@ -50,7 +52,7 @@ def estimate(
         return {"steps": 0, "seconds": 0.0}
     feeder = Feeder(plan.stream, model.config, options, devices, plan.num_steps)
     step = TrainingStep(model, devices, options, plan.schedule, feeder.compiles)
-    preparing = time.monotonic() - devices.start_time
+    preparing = stopwatch.seconds()
     timing = _time_steps(step, feeder, devices, steps)
 
     num_examples = len(steps) * options.train_batch_size
@@ -59,11 +61,12 @@ def estimate(
     operations = num_examples * statistics.fmean(_operations(model, each) for each in sample)
     scorings = 1 + (sum(map(plan.validation.steps, steps[1:])) if plan.validation else 0)
     scored_tokens = scorings * sum(map(len, dev)) + sum(map(len, test))
-    passes = statistics.fmean(LEARNING_PASSES if e.trainable else 1 for e in model.encoder.stack)
+    forward_share = model.config.num_hidden_layers / model.layer_passes
+    scoring = scored_tokens * timing.seconds_a_token + timing.first_seconds * bool(scored_tokens)
     parts = {
         "starting": preparing + timing.start_seconds,
         "training": tokens * timing.seconds_a_token,
-        "scoring": scored_tokens * timing.seconds_a_token / passes,
+        "scoring": scoring * forward_share,
     }
     figures = {
         "steps": len(steps),
@@ -101,7 +104,7 @@ def _time_steps(step: TrainingStep, feeder: Feeder, devices: Devices, steps: ran
     seconds_a_token = sum(seconds for _, seconds in others) / sum(count for count, _ in others)
     extras = [max(0.0, seconds - count * seconds_a_token) for count, seconds in firsts.values()]
     num_unseen = max(0, len(feeder.layout.grids) - len(firsts))
-    return _Timing(sum(extras) + num_unseen * min(extras), seconds_a_token)
+    return _Timing(sum(extras) + num_unseen * min(extras), extras[0], seconds_a_token)
 
 
 def _shapes(shares: Sequence[Batch]) -> frozenset[tuple[int, ...]]:
