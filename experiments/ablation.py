@@ -4,18 +4,19 @@ import os
 from typing import Any
 
 from data.comma_lists import join_list, split_list
-from data.errors import InputError
+from data.errors import InputError, log
 from data.files import gfile, make_folder, new_folder, require_file, write_json
 from experiments import ablation_report
 from experiments.ablation_report import Cell
 from experiments.runs import Run
-from experiments.variants import Variant, pretraining_flags, size_settings, variant_named
+from experiments.variants import pretraining_flags, size_settings, variant_named
 from model_io.blueprint import settle
 from model_io.model_card import CARD_FILE, CONFIG_FILE, VOCAB_FILE, WEIGHTS_PREFIX, ModelCard
 from modeling.config import BertConfig
 from options.experiments import AblationOptions
 from options.fine_tuning import FineTuningOptions
 from options.pretraining import PretrainingOptions
+from training.run_folder import RunFolder
 
 _ON_THE_CURVE = ("mlm_nsp", "ltr")
 _MODEL_FILES = (CARD_FILE, CONFIG_FILE, VOCAB_FILE, WEIGHTS_PREFIX)
@@ -28,6 +29,9 @@ def run(options: AblationOptions) -> dict[str, float]:
     stages = ablation.pretraining_runs(cells)
     for each in [*stages.values(), *(each for runs in cells.values() for each in runs)]:
         each.stored_outcome()  # Another ablation's folder is refused before any work.
+    ablation.check_kept_models(cells, stages)
+    if not all(stage.stored_outcome() for stage in stages.values()):
+        ablation.rehearse_tasks()
 
     pretrained, tuned = {}, {}
     for cell, runs in cells.items():
@@ -53,17 +57,17 @@ class _Ablation:
         config = settle(None, budget.bert_config_file, budget.vocab_file).config
         models = (model for variant in self.variants.values() for model in variant.models)
         self._configs = {model: _resized(config, model) for model in models}
+        self._tasks: dict[str, tuple[str, str]] = {}
+        for script, file in options.task_files():
+            name = os.path.splitext(os.path.basename(file))[0]
+            if name in self._tasks:
+                raise InputError(f"--tasks: two flag files are named {name}. Rename one.")
+            self._tasks[name] = script, require_file(os.path.expanduser(file))
 
     def fine_tuning_runs(self) -> dict[Cell, list[Run]]:
         """In an order that needs each model's earlier steps first."""
-        options, last = self._options, self._budget.num_train_steps
+        options, tasks, last = self._options, self._tasks, self._budget.num_train_steps
         curve = sorted({max(1, last >> halvings) for halvings in range(options.curve_points)})
-        tasks = {}
-        for script, file in options.task_files():
-            name = os.path.splitext(os.path.basename(file))[0]
-            if name in tasks:
-                raise InputError(f"--tasks: two flag files are named {name}. Rename one.")
-            tasks[name] = script, require_file(os.path.expanduser(file))
         cells = {}
         for name, variant in self.variants.items():
             if not any(script in variant.scripts for script, _ in tasks.values()):
@@ -71,11 +75,11 @@ class _Ablation:
                     f"the variant {name} needs a task of {' or '.join(variant.scripts)}. "
                     "Add one to --tasks, or choose other --variants."
                 )
-            for number, (task, (script, file)) in enumerate(tasks.items()):
+            for number, (task, (script, _)) in enumerate(tasks.items()):
                 points = curve if number == 0 and name in _ON_THE_CURVE else [last]
                 for steps in points if script in variant.scripts else ():
                     cell = Cell(name, task, steps if variant.models else 0)
-                    cells[cell] = self._restarts(cell, variant, script, file)
+                    cells[cell] = self._restarts(cell)
         return dict(sorted(cells.items(), key=lambda item: item[0].steps))
 
     def pretraining_runs(self, cells: dict[Cell, list[Run]]) -> dict[tuple[str, int], Run]:
@@ -91,6 +95,32 @@ class _Ablation:
                 )
         return stages
 
+    def check_kept_models(
+        self, cells: dict[Cell, list[Run]], stages: dict[tuple[str, int], Run]
+    ) -> None:
+        """Each model that is needed can still be had, and none is left from another budget."""
+        for cell, runs in cells.items():
+            for model in self.variants[cell.variant].models:
+                source, kept = self._path("pretraining", model), self._model(model, cell.steps)
+                is_kept = gfile.exists(kept)
+                if not is_kept and max(RunFolder(source).saved_steps(), default=0) > cell.steps:
+                    raise InputError(
+                        f"{kept} was not kept, and {source} has gone past that step. "
+                        "Lower --curve_points, or choose another --output_dir."
+                    )
+                is_used = is_kept or any(each.stored_outcome() for each in runs)
+                if is_used and not stages[model, cell.steps].stored_outcome():
+                    raise InputError(
+                        f"{source} no longer holds the run that made {kept}, so its budget is "
+                        "not known. Choose another --output_dir."
+                    )
+
+    def rehearse_tasks(self) -> None:
+        """Dry runs from random weights, so that a task's mistake is found before pre-training."""
+        for task in self._tasks:
+            log.info("\nTrying %s before pre-training. One run of it would take:", task)
+            self._restarts(Cell("none", task, 0))[0].rehearse()
+
     def write_config(self, model: str) -> None:
         if size_settings(model):
             make_folder(self._path("configs"))
@@ -103,7 +133,7 @@ class _Ablation:
             return
         card = ModelCard.read(source)
         if card is None or card.global_step != steps:
-            raise InputError(f"{target} is missing, and {source} has gone past that step.")
+            raise InputError(f"{target} is missing, and {source} is no longer at that step.")
         with new_folder(target) as folder:
             for name in gfile.listdir(source):
                 if name.startswith(_MODEL_FILES):
@@ -113,7 +143,8 @@ class _Ablation:
         # Fresh masks, so that one set of records serves every variant.
         return Run.of("run_pretraining", self._options.arguments, **flags, dynamic_masking=True)
 
-    def _restarts(self, cell: Cell, variant: Variant, script: str, file: str) -> list[Run]:
+    def _restarts(self, cell: Cell) -> list[Run]:
+        variant, (script, file) = variant_named(cell.variant), self._tasks[cell.task]
         starts = [self._model(model, cell.steps) for model in variant.models]
         flags: dict[str, Any] = {
             "init_checkpoint": join_list(starts),
@@ -122,6 +153,8 @@ class _Ablation:
             "do_eval": True,
             **variant.flags,
         }
+        if not starts and "do_lower_case" in self._budget.given:
+            flags["do_lower_case"] = self._budget.do_lower_case
         if "feature_layers" in flags:
             flags["learning_rate"] = self._options.feature_learning_rate
         folder = self._path(cell.task, f"{cell.variant}-{cell.steps}")

@@ -37,7 +37,7 @@ _COMMANDS: dict[str, Command] = {
 _HARMLESS_FLAGS = {
     *("output_dir", "xla", "distribution_strategy", "use_tpu", "tpu_name", "tpu_zone", "master"),
     *("gcp_project", "iterations_per_loop", "save_checkpoints_steps", "predict_batch_size"),
-    *("gradient_accumulation_steps", "recompute_activations", "stop_at_step"),
+    *("gradient_accumulation_steps", "recompute_activations", "eval_batch_size", "stop_at_step"),
 }
 # A run's flags, and the seconds that all its attempts have taken.
 _ATTEMPTS_FILE = "attempts.json"
@@ -118,6 +118,14 @@ class Run:
             RunFolder(folder).remove_checkpoints()  # Each is three times the model's size.
         return outcome
 
+    def rehearse(self) -> None:
+        """Reads all the input and takes a few steps. Nothing is written."""
+        self._launch("--dry_run")
+
+    def _launch(self, *more: str) -> None:
+        typed = [f"--{name}={value}" for name, value in self.flags.items()]
+        launch(_COMMANDS[self.script], [*typed, *more])
+
     def _attempt(self) -> float:
         """Returns the seconds of this attempt and of those before it."""
         folder, earlier = self.options.output_dir, self._earlier_attempts()
@@ -127,7 +135,7 @@ class Run:
         write_json(path := os.path.join(folder, _ATTEMPTS_FILE), attempts)
         started = time.monotonic()
         try:
-            launch(_COMMANDS[self.script], [f"--{k}={value}" for k, value in self.flags.items()])
+            self._launch()
         finally:
             attempts["seconds"] += time.monotonic() - started
             write_json(path, attempts)

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -30,10 +31,31 @@ def test_each_point_of_a_curve_starts_from_the_model_of_its_step(flags, launched
     final = read_results(folder / "tags/ltr-6_seed1/eval_results.txt")["eval_f1"]
     assert scores["ltr/tags"] == pytest.approx(100 * final)
     assert {path.name for path in folder.glob("*.*")} == {"results.md", "scores.png", "steps.png"}
-    assert bertkit.run("ablate", **flags) == scores and len(launched) == 5
+    assert bertkit.run("ablate", **flags) == scores
+    assert len(launched) == 6  # A rehearsal, two stages of pre-training, and three runs.
     # Twice the steps would score at other points, but on another schedule.
     longer = flags | {"num_train_steps": 12, "curve_points": 1}
     assert "with --num_train_steps=6, not" in refusal("ablate", **longer)
+    assert "Lower --curve_points" in refusal("ablate", **flags | {"curve_points": 3})
+    assert len(launched) == 6
+
+    bertkit.run("ablate", **flags | {"seeds": "1,2", "variants": "ltr", "curve_points": 1})
+    assert len(launched) == 7 and (folder / "tags/ltr-6_seed2/outcome.json").exists()
+    for gone in ("pretraining", "models"):
+        shutil.rmtree(folder / gone)
+        assert "budget is not known" in refusal("ablate", **flags | {"learning_rate": 0.5})
+
+
+def test_a_tasks_bad_data_is_named_before_pre_training(flags, launched, tmp_path):
+    task = write(tmp_path / "bad.flags", f"--data_dir={tmp_path}/absent\n--max_seq_length=16")
+    flags |= {"tasks": f"run_ner:{task}", "variants": "mlm"}
+    assert "absent" in refusal("ablate", **flags) and not flags["output_dir"].exists()
+
+
+def test_no_pre_training_has_the_budgets_casing(flags, launched):
+    flags |= {"variants": "none", "tasks": flags["tasks"][:1], "do_lower_case": False}
+    bertkit.run("ablate", **flags)
+    assert card(flags["output_dir"] / "tags/none-0_seed1")["do_lower_case"] is False
 
 
 @pytest.mark.slow
