@@ -15,11 +15,25 @@ _GLUE_TEST = {
     "Base": (84.6, 83.4, 71.2, 90.5, 93.5, 52.1, 85.8, 88.9, 66.4),
     "Large": (86.7, 85.9, 72.1, 92.7, 94.9, 60.5, 86.5, 89.3, 70.1),
 }
-_OTHERS = {
-    "SQuAD 1.1": ("dev", {"Base": 88.5, "Large": 90.9}),
-    "SQuAD 2.0": ("dev", {"Large": 81.9}),
-    "SWAG": ("dev", {"Base": 81.6, "Large": 86.6}),
-    "tagging": ("CoNLL-2003 dev", {"Base": 96.4, "Large": 96.6}),
+# Of the paper's other GLUE dev scores, MRPC's is another metric and QNLI's is on older data.
+_DEV = {
+    "MNLI-m": {"Base": 84.4, "Large": 86.6},
+    "SST-2": {"Base": 92.7, "Large": 93.7},
+    "SQuAD 1.1": {"Base": 88.5, "Large": 90.9},
+    "SQuAD 2.0": {"Large": 81.9},
+    "SWAG": {"Base": 81.6, "Large": 86.6},
+    "tagging": {"Base": 96.4, "Large": 96.6},
+}
+_TEST = {
+    **{
+        row: {model: scores[column] for model, scores in _GLUE_TEST.items()}
+        for column, row in enumerate(GLUE_COLUMNS)
+    },
+    # Tiny's own README averages other columns, to 64.2.
+    GLUE_AVERAGE: {model: sum(scores) / len(scores) for model, scores in _GLUE_TEST.items()},
+    "SQuAD 2.0": {"Large": 83.1},
+    "SWAG": {"Large": 86.3},
+    "tagging": {"Base": 92.4, "Large": 92.8},
 }
 
 # The examples in each whole training set.
@@ -38,11 +52,9 @@ TRAINING_SIZES = {
 
 def published(row: str, size: tuple[int, ...]) -> str:
     """The score of a model of this size or, where none is published, of the paper's smallest."""
-    split, scores = _OTHERS.get(row, ("test", {}))
-    if row == GLUE_AVERAGE:
-        scores = {model: sum(each) / len(each) for model, each in _GLUE_TEST.items()}
-    elif row in GLUE_COLUMNS:
-        scores = {model: each[GLUE_COLUMNS.index(row)] for model, each in _GLUE_TEST.items()}
+    splits = {"dev": _DEV.get(row, {}), "test": _TEST.get(row, {})}
     own = [name for shape, name in SIZES.items() if shape == size]
-    model = next((name for name in (*own, "Base", "Large") if name in scores), None)
-    return f"{scores[model]:.1f} ({model}, {split})" if model else ""
+    for model in (*own, "Base", "Large"):
+        if found := [f"{by[model]:.1f} {split}" for split, by in splits.items() if model in by]:
+            return f"{', '.join(found)} ({model}{' on CoNLL-2003' * (row == 'tagging')})"
+    return ""

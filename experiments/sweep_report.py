@@ -44,7 +44,8 @@ def write(tasks: Sequence[Sequence[Restarts]], folder: str) -> dict[str, float]:
         by_row[GLUE_AVERAGE] = list(np.mean([by_row[row] for row in GLUE_COLUMNS], axis=0))
         average = mean_and_spread(by_row[GLUE_AVERAGE])
         beside = published(GLUE_AVERAGE, tuple(first.size))
-        rows.append([GLUE_AVERAGE, "without WNLI", average, "", beside, "", "", "", ""])
+        parts = "some on a part" * any(_is_part(grid[0][0]) for grid in tasks)
+        rows.append([GLUE_AVERAGE, "without WNLI", average, "", beside, "", "", "", parts])
     every_run = markdown(["Task", *_SETTINGS, "Seed", "Dev", "Minutes"], details)
     models = ["", "The best run of each best setting:", "", *(f"- `{each}`" for each in chosen)]
     publish(folder, markdown(header, rows), every_run + models)
@@ -71,10 +72,13 @@ def _setting(outcome: Outcome) -> list[str]:
     return [f"{outcome.flags[flag]:g}" for flag in GRID_FLAGS]
 
 
+def _is_part(outcome: Outcome) -> bool:
+    least = _LEAST_SHARE_OF_A_WHOLE * TRAINING_SIZES.get(outcome.task, 0)
+    return bool(outcome.settings["is_part"] or outcome.settings["epoch_size"] < least)
+
+
 def _examples(outcome: Outcome) -> str:
-    count, whole = outcome.settings["epoch_size"], TRAINING_SIZES.get(outcome.task, 0)
-    is_part = outcome.settings["is_part"] or count < _LEAST_SHARE_OF_A_WHOLE * whole
-    return f"{count:,}{' (a part)' * is_part}"
+    return f"{outcome.settings['epoch_size']:,}{' (a part)' * _is_part(outcome)}"
 
 
 def _detail(outcome: Outcome) -> list[str]:

@@ -23,7 +23,7 @@ def test_it_picks_on_dev_and_continues_where_it_stopped(task_flags, launched, tm
     flags |= {"max_train_examples": 160, "output_dir": tmp_path}
     bertkit.run("sweep", "run_ner", **flags, random_seed=1)
     capsys.readouterr()
-    best = bertkit.run("sweep", "run_ner", **flags, random_seed=[1, 2])
+    best = bertkit.run("sweep", "run_ner", **flags, random_seed=[1, 2], eval_batch_size=4)
     assert len(launched) == len(set(launched)) == 4
 
     folders = sorted(tmp_path.glob("rate0.001_*"))
@@ -31,7 +31,8 @@ def test_it_picks_on_dev_and_continues_where_it_stopped(task_flags, launched, tm
     assert best == {"tagging": pytest.approx(statistics.mean(scores))}
     row = cells(capsys.readouterr().out, "tagging")
     assert row[2] == f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}"
-    assert row[4:] == ["96.4 (Base, CoNLL-2003 dev)", "0.001", "16", "2", "160 (a part)"]
+    assert row[4] == "96.4 dev, 92.4 test (Base on CoNLL-2003)"
+    assert row[5:] == ["0.001", "16", "2", "160 (a part)"]
     assert (tmp_path / "results.md").read_text().count("| tagging ") == 5
     assert not list(tmp_path.glob("*/model.ckpt*")) and bertkit.load(folders[0]).labels
 
@@ -53,7 +54,9 @@ def test_the_glue_average_is_the_papers(tmp_path, capsys):
     grids = [[[outcome(task, float("nan"))], [outcome(task, base[task])]] for task in base]
     assert sweep_report.write(grids, str(tmp_path))["GLUE average"] == pytest.approx(79.6)
     table = capsys.readouterr().out
-    assert cells(table, "GLUE average")[2:4] == ["79.6", "79.6 (Base, test)"]
+    assert cells(table, "GLUE average")[2:4] == ["79.6", "79.6 test (Base)"]
+    assert cells(table, "GLUE average")[-1] == "some on a part"
+    assert cells(table, "SST-2")[3] == "92.7 dev, 93.5 test (Base)"
     assert (cells(table, "QQP")[-1], cells(table, "RTE")[-1]) == ("10,000 (a part)", "2,490")
 
 
