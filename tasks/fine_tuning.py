@@ -16,7 +16,7 @@ from options.fine_tuning import FineTuningOptions
 from tasks.ensemble import average, check_members
 from tasks.results import report, scores_of
 from tasks.task import Scores, Split, Task
-from tasks.two_directions import in_reading_order, load_rtl_encoder
+from tasks.two_directions import holds_both, in_reading_order, load_rtl_encoder
 from tasks.weights import (
     choose_sources,
     creating_weights,
@@ -54,6 +54,10 @@ def fine_tune(options: OptionsT, head: str, read_task: TaskReader[OptionsT]) -> 
         start, blueprint, rtl_start = next(iter(sources), None), blueprints[0], None
         if len(sources) > 1:
             start, blueprint, rtl_start = in_reading_order(sources, blueprints)
+        elif holds_both(start) and options.can_join_directions:
+            rtl_start = start
+        elif holds_both(start):
+            log.warning("without --feature_layers, the right-to-left model is left behind.")
         task = _as_flags_ask(task, options, blueprint, joins_directions=bool(rtl_start))
         with folder.claimed(devices.is_chief and not options.dry_run), devices.at_work():
             member = _Member(options, head, task, blueprint, devices)

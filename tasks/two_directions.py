@@ -29,6 +29,13 @@ def in_reading_order(
     return sources[first], blueprints[first], sources[second]
 
 
+def holds_both(source: Source | None) -> bool:
+    """Whether the source is a tagger that has joined two directions already."""
+    return bool(source and source.card.head_settings.get("has_rtl_encoder"))
+
+
 def load_rtl_encoder(model: TokenModel, source: Source) -> None:
+    """From a right-to-left model, or from a tagger that holds one."""
     assert model.features is not None
-    source.load(scoped({"bert": model.features.rtl_encoder}))
+    scope = f"{model.scope}features/rtl_encoder" if holds_both(source) else "bert"
+    source.load(scoped({scope: model.features.rtl_encoder}))

@@ -126,6 +126,15 @@ def test_a_joined_run_is_scored_by_naming_its_two_models_again(elmo):
     assert bertkit.run("run_ner", **flags)["eval_f1"] == pytest.approx(stored)
 
 
+def test_training_on_from_a_joined_run_keeps_both_directions_and_the_bilstm(elmo, tmp_path):
+    flags = elmo | {"init_checkpoint": elmo["output_dir"], "output_dir": tmp_path}
+    bertkit.run("run_ner", **flags | {"learning_rate": 0, "num_train_epochs": 0.2})
+    before, after = read_weights(elmo["output_dir"]), read_weights(tmp_path)
+    assert after.keys() == before.keys()
+    for name in before.keys() - {"global_step"}:
+        np.testing.assert_array_equal(after[name], before[name])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("format", ["saved_model", "onnx"])
 def test_such_a_model_exports(elmo, tmp_path, format):
