@@ -1,5 +1,6 @@
 """SavedModels for TensorFlow Serving, on token ids or on raw text."""
 
+import logging
 import os
 from typing import Any
 
@@ -46,11 +47,25 @@ def export(model: TrainedModel, folder: str, check: ExportCheck, takes_text: boo
     model.blueprint.write(extras)
     write_json(os.path.join(extras, "export.json"), settings_of(model))
 
-    loaded = tf.saved_model.load(folder)
+    loaded = _load(folder)
     if takes_text:
         _check_tokenizer(model, loaded.signatures)
     serve = loaded.signatures["ids"]
     return check.require_same([check.rows_of(serve(**batch), batch) for batch in check.batches])
+
+
+def _load(folder: str) -> Any:
+    """Without TensorFlow's warning about gradients, which an export for serving leaves out."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "unsaved custom gradients" not in str(record.msg)
+
+    logger = logging.getLogger("absl")
+    logger.addFilter(is_news)
+    try:
+        return tf.saved_model.load(folder)
+    finally:
+        logger.removeFilter(is_news)
 
 
 def _with_labels(model: TrainedModel, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
