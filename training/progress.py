@@ -24,8 +24,8 @@ class Progress:
         self._total = total
         self._unit = unit
         self._last_line = time.monotonic()
-        # The time left is judged from the first update on, since that one includes compiling.
-        self._first: tuple[float, int] | None = None
+        # The time and the count at the first update, and at each line.
+        self._marks: list[tuple[float, int]] = []
         self._bar = tqdm(
             desc=activity,
             total=total,
@@ -55,10 +55,13 @@ class Progress:
             self._bar.update(done - self._bar.n)
             return
         now = time.monotonic()
-        first_time, first_done = self._first = self._first or (now, done)
-        if self._activity and now - self._last_line >= _SECONDS_BETWEEN_LINES and done > first_done:
+        self._marks = self._marks or [(now, done)]
+        # The later half sets the pace, since the first steps include compiling.
+        since, done_then = self._marks[len(self._marks) // 2]
+        if self._activity and now - self._last_line >= _SECONDS_BETWEEN_LINES and done > done_then:
             self._last_line = now
-            left = (self._total - done) * (now - first_time) / (done - first_done)
+            self._marks.append((now, done))
+            left = (self._total - done) * (now - since) / (done - done_then)
             parts = [f"{done:,}/{self._total:,} {self._unit}", detail, f"{duration(left)} left"]
             log.info("%s: %s", self._activity, ", ".join(filter(None, parts)))
 
