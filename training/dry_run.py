@@ -24,6 +24,9 @@ from training.step import TrainingStep
 _SAMPLED_EXAMPLES = 2048
 _FEWEST_STEPS = 4
 _FEWEST_SECONDS = 10.0
+# Speed drifts, so a long run is timed for this share of its length, up to a limit.
+_TIMED_SHARE = 0.03
+_MOST_SECONDS = 120.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,13 +101,20 @@ def _time_steps(step: TrainingStep, feeder: Feeder, devices: Devices, steps: ran
             others.append(call)
         else:
             firsts[shape] = call
-        is_enough = len(others) >= _FEWEST_STEPS and sum(s for _, s in others) >= _FEWEST_SECONDS
+        is_enough = _is_enough([seconds for _, seconds in others], len(steps))
         if devices.all_have(is_enough) and is_enough:
             break
     seconds_a_token = sum(seconds for _, seconds in others) / sum(count for count, _ in others)
     extras = [max(0.0, seconds - count * seconds_a_token) for count, seconds in firsts.values()]
     num_unseen = max(0, len(feeder.layout.grids) - len(firsts))
     return _Timing(sum(extras) + num_unseen * min(extras), extras[0], seconds_a_token)
+
+
+def _is_enough(step_seconds: Sequence[float], num_steps: int) -> bool:
+    seconds = sum(step_seconds)
+    if len(step_seconds) < _FEWEST_STEPS or seconds < _FEWEST_SECONDS:
+        return False
+    return len(step_seconds) >= _TIMED_SHARE * num_steps or seconds >= _MOST_SECONDS
 
 
 def _shapes(shares: Sequence[Batch]) -> frozenset[tuple[int, ...]]:

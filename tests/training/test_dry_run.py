@@ -1,3 +1,6 @@
+import itertools
+import types
+
 import pytest
 
 import bertkit
@@ -31,6 +34,18 @@ def test_it_counts_only_the_steps_that_are_left(pretraining_flags, pretrained):
         flags = pretraining_flags | {"num_train_steps": last, "output_dir": pretrained}
         assert bertkit.run("run_pretraining", **flags, dry_run=True)["steps"] == left
     assert snapshot(pretrained) == before
+
+
+@pytest.mark.parametrize(("num_steps", "num_timed"), [(20, 4), (200, 6), (10**6, 12)])
+def test_a_longer_run_is_timed_for_longer_up_to_a_limit(
+    pretraining_flags, tmp_path, monkeypatch, num_steps, num_timed
+):
+    clock = itertools.count(step=10)
+    monkeypatch.setattr(dry_run, "time", types.SimpleNamespace(monotonic=clock.__next__))
+    flags = pretraining_flags | {"num_train_steps": num_steps, "output_dir": tmp_path}
+    bertkit.run("run_pretraining", **flags, xla="off", dry_run=True)
+    # The clock is also read at the start, and after the first step, which traces.
+    assert next(clock) == 10 * (num_timed + 2)
 
 
 def test_it_needs_training_to_estimate(task_flags, tmp_path):
