@@ -10,11 +10,10 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from data.errors import InputError, log
+from core.errors import InputError, log
 
 if TYPE_CHECKING:
-    from cli.command import Command
-    from serving.public import (
+    from commands.public import (
         Answer,
         BertConfig,
         BertModel,
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
         Tokenizer,
         create_optimizer,
     )
+    from commands.running import Command
 
 __version__ = "0.1.0"
 
@@ -77,10 +77,10 @@ def load(
     ChoicePicker, MaskFiller, or a plain Predictor that only embeds. The keywords default to what
     the model stores; the original's checkpoints store none of them.
     """
-    from cli.flags import from_keywords
-    from options.tools import LoadOptions
-    from serving.loading import predictor_for
-    from serving.trained_model import open_model
+    from commands.flags import from_keywords
+    from commands.options import LoadOptions
+    from runtime.trained_model import open_model
+    from tasks.loading import predictor_for
 
     keywords = {
         "model": model,
@@ -94,7 +94,7 @@ def load(
 
 def load_encoder(model: _Path, *, bert_config_file: _Path | None = None) -> "BertModel":
     """A Keras model with the stored encoder's weights, to build your own on."""
-    from serving.loading import load_bert_model
+    from tasks.loading import load_bert_model
 
     config_file = None if bert_config_file is None else os.fspath(bert_config_file)
     return load_bert_model(os.fspath(model), config_file)
@@ -102,7 +102,7 @@ def load_encoder(model: _Path, *, bert_config_file: _Path | None = None) -> "Ber
 
 def load_tokenizer(model: _Path, *, do_lower_case: bool | None = None) -> "Tokenizer":
     """The tokenizer of a model or a vocab.txt, with the casing that it needs."""
-    from model_io.blueprint import tokenizer_for
+    from runtime.stored.model_spec import tokenizer_for
 
     return tokenizer_for(os.fspath(model), do_lower_case)
 
@@ -116,10 +116,10 @@ def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float
     A mistake raises InputError. Progress goes to standard error or, if you have set up logging,
     to the logger "bertkit".
     """
-    from cli.console import showing_messages
-    from cli.dispatch import find_command
-    from cli.flags import from_keywords
-    from training import stopwatch
+    from commands.console import showing_messages
+    from commands.dispatch import find_command
+    from commands.flags import from_keywords
+    from core import stopwatch
 
     stopwatch.start()
     chosen = find_command(_commands(), command)
@@ -130,15 +130,15 @@ def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The `bertkit` command. Returns its exit status."""
-    from cli.dispatch import dispatch
+    from commands.dispatch import dispatch
 
     return dispatch(_commands(), sys.argv[1:] if arguments is None else arguments, __version__)
 
 
 def _commands() -> dict[str, "Command"]:
-    from cli.tools import TOOLS
+    from commands.experiments.commands import EXPERIMENTS
+    from commands.table import TOOLS
     from create_pretraining_data import COMMAND as CREATE_PRETRAINING_DATA
-    from experiments.commands import EXPERIMENTS
     from extract_features import COMMAND as EXTRACT_FEATURES
     from run_classifier import COMMAND as RUN_CLASSIFIER
     from run_ner import COMMAND as RUN_NER
@@ -164,7 +164,7 @@ if not TYPE_CHECKING:  # Or a type checker would accept any misspelled name.
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'bertkit' has no attribute {name!r}")
-        from serving import public
+        from commands import public
 
         return getattr(public, name)
 

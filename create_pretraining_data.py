@@ -6,12 +6,12 @@ The text has one sentence a line, and a blank line between documents.
       --output_file=records/train.tfrecord
 """
 
-from cli.command import Command
-from options.pretraining import RecordOptions
+from commands.running import Command
+from tasks.pretraining.options import RecordOptions
 
 
 def run(options: RecordOptions) -> None:
-    from tasks import pretraining_records
+    from tasks.pretraining import record_making as pretraining_records
 
     pretraining_records.run(options)
 

@@ -4,12 +4,12 @@
       --init_checkpoint=google-bert/bert-base-uncased --layers=-1,-2
 """
 
-from cli.command import Command
-from options.features import FeatureOptions
+from commands.running import Command
+from tasks.embedding.options import FeatureOptions
 
 
 def run(options: FeatureOptions) -> None:
-    from tasks import features
+    from tasks.embedding import run as features
 
     features.run(options)
 

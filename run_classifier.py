@@ -7,12 +7,12 @@
       --init_checkpoint=google-bert/bert-base-uncased --learning_rate=2e-5 --output_dir=runs/mrpc
 """
 
-from cli.command import Command
-from options.classifier import ClassifierOptions
+from commands.running import Command
+from tasks.classification.options import ClassifierOptions
 
 
 def run(options: ClassifierOptions) -> dict[str, float]:
-    from tasks import glue, own_data
+    from tasks.classification import glue, own_data
 
     return glue.run(options) if options.task_name else own_data.run(options)
 

@@ -4,12 +4,12 @@
       --init_checkpoint=google-bert/bert-base-cased --output_dir=runs/ner
 """
 
-from cli.command import Command
-from options.fine_tuning import NerOptions
+from commands.running import Command
+from tasks.common.options import NerOptions
 
 
 def run(options: NerOptions) -> dict[str, float]:
-    from tasks import tagging
+    from tasks.tagging import run as tagging
 
     return tagging.run(options)
 

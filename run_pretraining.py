@@ -4,12 +4,12 @@
       --bert_config_file=base --vocab_file=vocab.txt --output_dir=runs/pretrained
 """
 
-from cli.command import Command
-from options.pretraining import PretrainingOptions
+from commands.running import Command
+from tasks.pretraining.options import PretrainingOptions
 
 
 def run(options: PretrainingOptions) -> dict[str, float]:
-    from tasks import pretraining
+    from tasks.pretraining import run as pretraining
 
     return pretraining.run(options)
 

@@ -4,12 +4,12 @@
       --do_predict --init_checkpoint=google-bert/bert-base-uncased --output_dir=runs/squad
 """
 
-from cli.command import Command
-from options.fine_tuning import SquadOptions
+from commands.running import Command
+from tasks.common.options import SquadOptions
 
 
 def run(options: SquadOptions) -> dict[str, float]:
-    from tasks import question_answering
+    from tasks.question_answering import run as question_answering
 
     return question_answering.run(options)
 

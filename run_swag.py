@@ -4,12 +4,12 @@
       --init_checkpoint=google-bert/bert-base-uncased --learning_rate=2e-5 --output_dir=runs/swag
 """
 
-from cli.command import Command
-from options.fine_tuning import SwagOptions
+from commands.running import Command
+from tasks.common.options import SwagOptions
 
 
 def run(options: SwagOptions) -> dict[str, float]:
-    from tasks import multiple_choice
+    from tasks.multiple_choice import run as multiple_choice
 
     return multiple_choice.run(options)
 

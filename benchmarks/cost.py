@@ -1,11 +1,11 @@
 """Prints an estimate of what the paper's pre-training costs today: python -m benchmarks.cost"""
 
 # ruff: noqa: E402
-from cli.console import import_tensorflow_quietly
+from commands.console import import_tensorflow_quietly
 
 import_tensorflow_quietly()
 
-from experiments.tables import markdown
+from commands.reports.tables import markdown
 from modeling.config import BertConfig
 from modeling.operations import LEARNING_PASSES, layer_operations, word_prediction_operations
 

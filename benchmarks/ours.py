@@ -1,7 +1,7 @@
 """bertkit as a contestant, through the same code as its commands."""
 
 # ruff: noqa: E402
-from cli.console import import_tensorflow_quietly
+from commands.console import import_tensorflow_quietly
 
 import_tensorflow_quietly()
 
@@ -13,20 +13,20 @@ import tensorflow as tf
 
 import bertkit
 from benchmarks.protocol import BATCH_SIZE, MATRIX_SIZE, Job, in_batches, take_turns
-from data.examples import Example
-from data.order import ShuffledExamples
-from data.packing import fill_batch
-from data.vocabulary import Vocabulary
-from model_io.blueprint import settle
-from model_io.source import open_source
+from commands.options import LoadOptions
+from data.batches.examples import Example
+from data.batches.order import ShuffledExamples
+from data.batches.packing import fill_batch
+from data.tokenization.vocabulary import Vocabulary
 from modeling.task_models import Classifier, Pretrainer, TaskModel
-from options.fine_tuning import FineTuningOptions
-from options.tools import LoadOptions
-from serving.trained_model import open_model
-from tasks.weights import load_encoder
-from training.devices import Devices
+from runtime.backends.inference import Inference
+from runtime.devices import Devices
+from runtime.stored.model_spec import settle
+from runtime.stored.stored_model import open_source
+from runtime.trained_model import open_model
+from tasks.common.options import FineTuningOptions
+from tasks.common.output_layer import load_encoder
 from training.feeding import Feeder, stacked
-from training.inference import Inference
 from training.optimizer import WarmupThenDecay
 from training.step import TrainingStep
 

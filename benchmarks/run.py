@@ -17,9 +17,9 @@ import tempfile
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
-from cli.command import Command
-from data.errors import InputError, log
-from options.base import Options, option, required_path
+from commands.running import Command
+from core.errors import InputError, log
+from core.options import Options, option, required_path
 
 if TYPE_CHECKING:
     from benchmarks.workloads import Workload
@@ -98,8 +98,8 @@ def _measure(workload: "Workload", scratch: str) -> dict[str, Any]:
 def run(options: BenchmarkOptions) -> None:
     from benchmarks import report
     from benchmarks.workloads import WORKLOADS, Inputs
-    from data.files import make_folder, write_json, write_lines
-    from data.text import read_json
+    from core.files import make_folder, write_json, write_lines
+    from core.text import read_json
 
     names = options.workloads.split(",") if options.workloads else list(WORKLOADS)
     if unknown := set(names) - WORKLOADS.keys():

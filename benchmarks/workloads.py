@@ -13,11 +13,11 @@ import numpy as np
 
 import bertkit
 from benchmarks.protocol import BATCH_SIZE, MAX_SEQ_LENGTH, in_batches
-from data.examples import Example, encode_texts
-from data.files import write_lines
-from data.glue import glue_task, read_rows
-from data.record_files import RecordIndex
-from data.text import read_lines
+from core.files import write_lines
+from core.text import read_lines
+from data.batches.examples import Example, encode_texts
+from data.records.record_files import RecordIndex
+from tasks.classification.glue_files import glue_task, read_rows
 
 BASE = "google-bert/bert-base-uncased"
 

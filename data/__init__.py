@@ -1,1 +1,1 @@
-"""Text to token ids to packed batches: readers, the tokenizer, records and packing."""
+"""Text to token ids to packed batches, whatever the task."""

@@ -5,13 +5,14 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from cli.console import import_tensorflow_quietly
+from commands.console import import_tensorflow_quietly
 
 import_tensorflow_quietly()
 
-import bertkit  # noqa: E402
-from data.vocabulary import Vocabulary  # noqa: E402
 from model_io import hugging_face  # noqa: E402
+
+import bertkit  # noqa: E402
+from data.tokenization.vocabulary import Vocabulary  # noqa: E402
 from tests import support  # noqa: E402
 from tests.support import QUICK, ROOT, write, write_table  # noqa: E402
 

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 import bertkit
-from cli.console import users_environment
+from commands.console import users_environment
 
 ROOT = Path(__file__).parent.parent
 
@@ -132,7 +132,7 @@ def start(command, *arguments, env=None, prelude="", **flags):
     """The command in a process of its own. `prelude` is Python to run first, given `tf`."""
     program = "import bertkit\n"
     if prelude:
-        program += "from cli.console import import_tensorflow_quietly as quietly\n"
+        program += "from commands.console import import_tensorflow_quietly as quietly\n"
         program += f"quietly()\nimport tensorflow as tf\n{prelude}\n"
     return subprocess.Popen(
         [

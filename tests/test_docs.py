@@ -10,10 +10,10 @@ from pydoc_data.topics import topics
 import pytest
 
 import bertkit
-from cli.console import users_environment
-from cli.dispatch import find_command
-from cli.flags import define_flags
-from tasks.results import read_results
+from commands.console import users_environment
+from commands.dispatch import find_command
+from commands.flags import define_flags
+from runtime.results import read_results
 from tests.support import ROOT, python, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

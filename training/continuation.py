@@ -9,13 +9,13 @@ import dataclasses
 import os
 from typing import Any
 
-from data.errors import InputError, listing, log
-from data.files import gfile
-from model_io.blueprint import Blueprint
-from model_io.model_card import CONFIG_FILE, VOCAB_FILE, ModelCard
-from model_io.source import Source, open_source, stored_beside
+from core.errors import InputError, listing, log
+from core.files import gfile
+from core.shared_options import TrainingOptions
 from modeling.config import SHAPE_SETTINGS
-from options.common import TrainingOptions
+from runtime.stored.model_card import CONFIG_FILE, VOCAB_FILE, ModelCard
+from runtime.stored.model_spec import Blueprint
+from runtime.stored.stored_model import Source, open_source, stored_beside
 from training.run_folder import RunFolder
 
 # A finished run cannot take these up, and whoever changed one wants a second run.

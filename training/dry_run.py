@@ -7,17 +7,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from data.errors import log
-from data.examples import Example
-from data.packing import Batch
+from core import stopwatch
+from core.errors import log
+from core.progress import duration
+from core.shared_options import TrainingOptions
+from data.batches.examples import Example
+from data.batches.packing import Batch
 from modeling.task_models import TaskModel
-from options.common import TrainingOptions
-from training import stopwatch
-from training.devices import Devices
+from runtime.devices import Devices
 from training.feeding import Feeder
 from training.loop import Plan
 from training.memory import peak_memory
-from training.progress import duration
 from training.run_folder import RunFolder
 from training.step import TrainingStep
 

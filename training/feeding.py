@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from data.examples import Example
-from data.layout import Costs, plan_layout
-from data.order import ExampleStream
-from data.packing import Batch
+from core.shared_options import TrainingOptions
+from data.batches.examples import Example
+from data.batches.layout import Costs, plan_layout
+from data.batches.order import ExampleStream
+from data.batches.packing import Batch
 from modeling.config import BertConfig
 from modeling.operations import attention_cost
-from options.common import TrainingOptions
-from training.devices import Devices
+from runtime.devices import Devices
 
 _SAMPLED_EXAMPLES = 4096
 _MOST_SHAPES = 4

@@ -5,22 +5,22 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from data.errors import InputError, log
-from data.order import ExampleStream
-from data.packing import Batch
-from model_io.blueprint import Blueprint
-from model_io.checkpoints import Checkpoint
-from model_io.model_card import ModelCard
-from model_io.source import load_weights
+from core.errors import InputError, log
+from core.interrupts import Interrupted, deferred_signals
+from core.progress import Progress
+from core.shared_options import TrainingOptions
+from data.batches.order import ExampleStream
+from data.batches.packing import Batch
 from modeling.task_models import TaskModel
-from options.common import TrainingOptions
-from training.devices import Devices
+from runtime.devices import Devices
+from runtime.stored.checkpoints import Checkpoint
+from runtime.stored.model_card import ModelCard
+from runtime.stored.model_spec import Blueprint
+from runtime.stored.stored_model import load_weights
 from training.feeding import Feeder
-from training.interrupts import Interrupted, deferred_signals
 from training.meter import Meter
 from training.metrics_log import MetricsLog
 from training.optimizer import WarmupThenDecay
-from training.progress import Progress
 from training.run_folder import RunFolder
 from training.run_state import RunState
 from training.step import StepResult, TrainingStep

@@ -4,9 +4,9 @@ import collections
 import statistics
 from collections.abc import Sequence
 
-from data.errors import log
+from core.errors import log
+from core.progress import duration
 from training.metrics_log import MetricsLog
-from training.progress import duration
 from training.step import StepResult
 
 _STEPS_IN_A_LOG_ENTRY = 10

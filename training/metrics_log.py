@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from data.errors import InputError
-from data.files import gfile, read_chunks, write_bytes
+from core.errors import InputError
+from core.files import gfile, read_chunks, write_bytes
 
 METRICS_FILE = "metrics.jsonl"
 

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from data.errors import InputError, log
-from data.files import gfile, make_folder
-from model_io import checkpoints
-from model_io.blueprint import Blueprint
-from model_io.checkpoints import Checkpoint
-from model_io.model_card import WEIGHTS_PREFIX, ModelCard
-from model_io.source import load_weights
+from core.errors import InputError, log
+from core.files import gfile, make_folder
 from modeling.types import Variable
+from runtime.stored import checkpoints
+from runtime.stored.checkpoints import Checkpoint
+from runtime.stored.model_card import WEIGHTS_PREFIX, ModelCard
+from runtime.stored.model_spec import Blueprint
+from runtime.stored.stored_model import load_weights
 from training.run_state import RunState
 
 _CHECKPOINTS_KEPT = 5

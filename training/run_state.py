@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from model_io.checkpoints import Weights
+from runtime.stored.checkpoints import Weights
 
 _STEPS_BEFORE_DOUBLING = 1000
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from data.packing import BATCH_DTYPES, Batch
+from core.shared_options import TrainingOptions
+from data.batches.packing import BATCH_DTYPES, Batch
 from modeling.dropout import subkey
 from modeling.task_models import TaskModel
 from modeling.types import Tensor, Variable
-from options.common import TrainingOptions
-from training.devices import Devices
+from runtime.devices import Devices
 from training.memory import release_freed_memory
 from training.optimizer import CLIP_NORM, OPTIMIZERS, WarmupThenDecay
 

@@ -6,9 +6,9 @@ import pytest
 import tensorflow as tf
 
 import bertkit
-from cli.flags import define_flags, parse
-from options.classifier import ClassifierOptions
-from tasks import own_data
+from commands.flags import define_flags, parse
+from tasks.classification import own_data
+from tasks.classification.options import ClassifierOptions
 from tests.support import as_flags, finish, python, start, write
 
 TPU = "use_tpu=False tpu_name tpu_zone gcp_project master num_tpu_cores=8 iterations_per_loop=1000"

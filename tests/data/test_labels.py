@@ -1,9 +1,9 @@
 import pytest
 
-from data.errors import InputError
-from data.label_inference import infer_label_set
-from data.labelled_rows import LabelledRow, hold_out
-from data.numbers import decimal_mark, parse_number
+from core.errors import InputError
+from data.tables.numbers import decimal_mark, parse_number
+from tasks.classification.label_inference import infer_label_set
+from tasks.classification.labelled_rows import LabelledRow, hold_out
 
 
 def infer(cells, separator=",", labels=()):

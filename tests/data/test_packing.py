@@ -4,10 +4,10 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data.examples import Example, TextEncoder, fitted_lengths
-from data.layout import Costs, plan_layout
-from data.order import ShuffledExamples
-from data.packing import BatchShape, Extent, fill_batch, pack
+from data.batches.examples import Example, TextEncoder, fitted_lengths
+from data.batches.layout import Costs, plan_layout
+from data.batches.order import ShuffledExamples
+from data.batches.packing import BatchShape, Extent, fill_batch, pack
 
 LENGTHS = st.lists(st.integers(1, 40), min_size=1, max_size=32)
 

@@ -3,13 +3,13 @@ import random
 import numpy as np
 import pytest
 
-from data import record_files
-from data.errors import InputError
-from data.masking import Masker
-from data.record_files import RecordIndex
-from data.record_stream import ShuffledRecords
-from data.records import RecordFormat
-from data.shards import write_records
+from core.errors import InputError
+from data.records import record_files
+from data.records.masking import Masker
+from data.records.record_files import RecordIndex
+from data.records.record_format import RecordFormat
+from data.records.record_stream import ShuffledRecords
+from data.records.shards import write_records
 from tests.support import write
 
 

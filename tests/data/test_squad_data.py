@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.context_windows import WindowMaker
-from data.errors import InputError
-from data.squad import Question, locate_answers, read_questions
+from core.errors import InputError
+from tasks.question_answering.context_windows import WindowMaker
+from tasks.question_answering.squad import Question, locate_answers, read_questions
 from tests.support import squad, write
 
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.errors import BadRows, InputError
-from data.spreadsheet import write_csv
-from data.tables import open_table
+from core.errors import BadRows, InputError
+from data.tables.spreadsheet import write_csv
+from data.tables.table import open_table
 from tests.support import write, write_table
 
 CELL = st.text("ab ,;|\t\"'\né中", max_size=8).map(lambda text: f"x{text}x")

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.chunks import find_chunks, retag, scheme_of
-from data.conll import read_conll
-from data.errors import InputError
-from data.word_windows import encode_words, word_windows
+from core.errors import InputError
+from tasks.tagging.chunks import find_chunks, retag, scheme_of
+from tasks.tagging.conll import read_conll
+from tasks.tagging.word_windows import encode_words, word_windows
 from tests.support import write
 
 SCHEMES = {

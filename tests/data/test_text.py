@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data import text
-from data.errors import InputError
-from data.text import read_json, read_lines, read_pipe, stating_encoding
+from core import text
+from core.errors import InputError
+from core.text import read_json, read_lines, read_pipe, stating_encoding
 from tests.support import write
 
 LINES = ["The café’s menu is short", "", "and “quoted” in\ttwo places"]

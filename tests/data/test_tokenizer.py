@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bertkit import InputError, Tokenizer
-from data.vocabulary import Vocabulary
+from data.tokenization.vocabulary import Vocabulary
 from tests.support import TOKENS, write
 
 AWKWARD = "catdog ABÉéßİΣ中文\t\n\u0301\u200b\xad\x00\u2028.,≠한ﬁ"

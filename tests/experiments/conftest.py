@@ -1,7 +1,7 @@
 import pytest
 
-from cli.flags import parse
-from experiments import runs
+from commands.experiments import runs
+from commands.flags import parse
 
 
 @pytest.fixture

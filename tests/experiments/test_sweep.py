@@ -4,12 +4,12 @@ import statistics
 import pytest
 
 import bertkit
-from cli.flags import parse
-from experiments import sweep, sweep_report
-from experiments.published import TRAINING_SIZES
-from experiments.runs import Outcome
-from options.experiments import SweepOptions
-from tasks.results import read_results
+from commands.experiments import sweep, sweep_report
+from commands.experiments.options import SweepOptions
+from commands.experiments.published import TRAINING_SIZES
+from commands.experiments.runs import Outcome
+from commands.flags import parse
+from runtime.results import read_results
 from tests.support import ROOT, finish, refusal, start, write
 
 

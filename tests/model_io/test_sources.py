@@ -6,9 +6,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import bertkit
-from model_io import checkpoints
-from model_io.blueprint import settle
-from model_io.source import open_source
+from runtime.stored import checkpoints
+from runtime.stored.model_spec import settle
+from runtime.stored.stored_model import open_source
 from tests.support import TOKENS, read_weights, write, write_config
 
 

@@ -6,8 +6,8 @@ import pytest
 import tensorflow as tf
 
 from bertkit import BertConfig, BertModel
-from data.examples import FIRST_TOKEN, Example
-from data.packing import BatchShape, Extent, fill_batch
+from data.batches.examples import FIRST_TOKEN, Example
+from data.batches.packing import BatchShape, Extent, fill_batch
 from modeling.bilstm import BiLSTM
 from modeling.operations import layer_operations
 from modeling.task_models import Classifier, FeatureExtractor

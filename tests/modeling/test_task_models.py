@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 from bertkit import BertConfig
-from data.examples import FIRST_TOKEN, Example
-from data.packing import BatchShape, Extent, fill_batch, pack
+from data.batches.examples import FIRST_TOKEN, Example
+from data.batches.packing import BatchShape, Extent, fill_batch, pack
 from modeling.task_models import Classifier, MultipleChooser, Pretrainer
 from modeling.token_models import SpanFinder, Tagger
 from tests.support import CONFIG

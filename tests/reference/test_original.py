@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bertkit
-from tasks.results import read_results
+from runtime.results import read_results
 from tests.support import read_features, write
 
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bertkit
-from data.examples import TextEncoder
-from serving import saved_model_export
-from serving.graph_tokenizer import GraphTokenizer
+from data.batches.examples import TextEncoder
+from runtime.export import saved_model_export
+from runtime.export.graph_tokenizer import GraphTokenizer
 from tests.support import QUICK, python, read_weights, refusal, reviews, write, write_table
 
 SCRIPTS = ["run_classifier", "run_ner", "run_squad", "run_swag", "run_pretraining"]

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import bertkit
-from data.examples import Example
-from data.masking import Masker
-from data.objectives import next_words
-from tasks.results import read_results
+from data.batches.examples import Example
+from data.records.masking import Masker
+from data.records.objectives import next_words
+from runtime.results import read_results
 from tests.support import TOKENS, read_features, read_weights, refusal, write_config
 
 SENTENCE = "the anna saw new york"

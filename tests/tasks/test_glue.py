@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import bertkit
-from data.glue import GLUE_TASKS, glue_task, read_rows
-from tasks.label_metrics import label_scores
-from tasks.results import read_results
+from runtime.results import read_results
+from tasks.classification.glue_files import GLUE_TASKS, glue_task, read_rows
+from tasks.classification.metrics import label_scores
 from tests.support import QUICK, refusal, reviews, write
 
 OFFICIAL_SIZES = {

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from bertkit import InputError
-from data.swag import read_choices
-from tasks.results import read_results
+from runtime.results import read_results
+from tasks.multiple_choice.swag import read_choices
 from tests.support import write
 
 HEADER = "sent1,sent2,ending0,ending1,ending2,label\n"

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import bertkit
-from data.shards import Shards
-from tasks import pretraining_records
+from data.records.shards import Shards
+from tasks.pretraining import record_making as pretraining_records
 from tests.support import TOKENS, corpus, read_features, refusal, snapshot, write, write_config
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import bertkit
-from data.context_windows import WindowMaker
-from tasks.answer_spans import rank_answers
-from tasks.results import read_results
-from tasks.squad_metrics import score_version_1, score_version_2
+from runtime.results import read_results
+from tasks.question_answering.answer_spans import rank_answers
+from tasks.question_answering.context_windows import WindowMaker
+from tasks.question_answering.metrics import score_version_1, score_version_2
 from tests.support import refusal, squad, write
 
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 import bertkit
-from tasks.results import read_results
-from tasks.tagging_metrics import tally_by_type, total
+from runtime.results import read_results
+from tasks.tagging.metrics import tally_by_type, total
 from tests.support import python, refusal, tagged, write
 
 

@@ -1,12 +1,12 @@
 import numpy as np
 
-from data.examples import Example
+from core.shared_options import ModelOptions
+from data.batches.examples import Example
 from modeling.config import BertConfig
 from modeling.task_models import FeatureExtractor
-from options.common import ModelOptions
+from runtime.backends import inference
+from runtime.devices import Devices
 from tests.support import CONFIG
-from training import inference
-from training.devices import Devices
 
 
 def part(seed, longest):

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from training import progress
+from core import progress
 
 
 def test_the_time_left_forgets_a_slow_start(monkeypatch, caplog):

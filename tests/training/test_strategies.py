@@ -4,11 +4,12 @@ import pytest
 import tensorflow as tf
 
 import bertkit
-from options.common import ModelOptions
-from tasks.results import read_results
+from core.shared_options import ModelOptions
+from runtime import devices, strategies
+from runtime.results import read_results
 from tests.support import as_flags, finish, largest_difference, read_weights, start, write
 from tests.workers import worker_environments
-from training import devices, step, strategies
+from training import step
 
 SCRIPTS = ["run_pretraining", "run_classifier", "run_squad", "run_ner", "run_swag"]
 TWO_DEVICES = """

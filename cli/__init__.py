@@ -1,1 +1,0 @@
-"""The command line: flags in, and errors out without a traceback."""

@@ -1,0 +1,1 @@
+"""The command line, and the commands that belong to no one task."""

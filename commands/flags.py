@@ -1,0 +1,89 @@
+"""Turning an options class into absl flags, and a command line into options."""
+
+import dataclasses
+import textwrap
+import typing
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from absl import flags
+from absl import logging as absl_logging  # noqa: F401  It defines --verbosity and the like.
+
+from core.comma_lists import join_list
+from core.errors import InputError
+from core.options import Options, PassesFlagsOn, TakesArguments
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+HELP_FLAGS = frozenset(("-h", "-?", "-help", "--help", "--helpshort", "--helpfull"))
+
+_DEFINERS = {
+    bool: flags.DEFINE_boolean,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
+
+
+def define_flags(options_type: type[Options]) -> flags.FlagValues:
+    values = flags.FlagValues()
+    specs = options_type.specs()
+    for field in dataclasses.fields(options_type):
+        if field.name in specs:
+            kind, *_ = typing.get_args(field.type) or (field.type,)
+            define: typing.Any = _DEFINERS[kind]
+            define(field.name, field.default, specs[field.name].help, flag_values=values)
+    # The original's scripts take absl's logging flags too.
+    for flag in flags.FLAGS.get_flags_for_module("absl.logging"):
+        values[flag.name] = flag
+    return values
+
+
+def parse(options_type: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
+    values = define_flags(options_type)
+    passes_on = issubclass(options_type, PassesFlagsOn)
+    try:
+        _, *strays = values(["", *arguments], known_only=passes_on)
+    except flags.Error as error:
+        raise InputError(f"{str(error).rstrip('.')}\n--help lists the flags.") from error
+    if passes_on:
+        strays = [stray for stray in strays if stray != "--"]
+    # absl reads `--do_train false` as on, and the original then trains.
+    if strays and not issubclass(options_type, TakesArguments):
+        raise InputError(
+            f"{strays[0]!r} belongs to no flag. Write --flag=value, also for true and false, "
+            "and quote patterns such as 'shard-*'."
+        )
+    given = {name: values[name].value for name in options_type.specs() if values[name].present}
+    return options_type.of(**given, **({"arguments": tuple(strays)} if strays else {}))
+
+
+def from_keywords(
+    options_type: type[OptionsT], keywords: Mapping[str, object], arguments: Sequence[object] = ()
+) -> OptionsT:
+    """Python's keyword arguments, read as the flags would be. A list is a comma list."""
+    typed = [
+        f"--{name}={join_list(value) if isinstance(value, list | tuple) else value}"
+        for name, value in keywords.items()
+        if value is not None
+    ]
+    return parse(options_type, [*typed, "--", *map(str, arguments)])
+
+
+def describe(options_type: type[Options]) -> str:
+    """The flags for --help: the command's own first, then those that it shares."""
+    values = define_flags(options_type)
+    specs = options_type.specs()
+    declared = (vars(owner).get("__annotations__", {}) for owner in options_type.__mro__)
+    entries = []
+    for name in dict.fromkeys(name for names in declared for name in names if name in specs):
+        spec, flag = specs[name], values[name]
+        choices = f" One of {', '.join(spec.choices)}." if spec.choices else ""
+        default = "" if flag.default is None else f" (default: {flag.default_as_str})"
+        entries.append(
+            f"  --{'[no]' * flag.boolean}{name}:{' (required)' if spec.required else default}"
+        )
+        entries += textwrap.wrap(
+            spec.help + choices, 94, initial_indent=" " * 6, subsequent_indent=" " * 6
+        )
+    return "\n".join([*entries, "  --flagfile:", "      Read more flags from a file, one a line."])

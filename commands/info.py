@@ -1,0 +1,72 @@
+"""`bertkit info`: what a model or a record file holds."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from commands.options import InfoOptions
+from core.errors import InputError, listing
+from core.files import gfile
+from data.records.record_files import RecordIndex
+from modeling.config import SHAPE_SETTINGS
+from runtime.stored import checkpoints
+from runtime.stored.model_spec import tokenizer_for
+from runtime.stored.stored_model import WORD_EMBEDDINGS, open_source
+
+Facts = Iterator[tuple[str, object]]
+
+
+def run(options: InfoOptions) -> None:
+    for name in filter(None, (options.model, *options.arguments)):
+        is_file = gfile.exists(name) and not gfile.isdir(name) and not checkpoints.as_prefix(name)
+        facts = list(_records(name, options.vocab_file) if is_file else _model(name))
+        print(name)
+        for fact, value in facts:
+            if value is not None:
+                print(f"  {fact:<25}{value}")
+
+
+def _model(name: str) -> Facts:
+    source = open_source(name)
+    card, shapes = source.card, source.weights.shapes
+    yield "head", source.head or "none"
+    yield "task", card.task
+    yield "labels", listing(card.labels, 30) if card.labels else None
+    yield "parameters", f"{sum(math.prod(shapes[key]) for key in source.model_weight_names()):,}"
+    settings = source.settings or dict(zip(SHAPE_SETTINGS, shapes[WORD_EMBEDDINGS], strict=False))
+    for setting in (*SHAPE_SETTINGS, "hidden_act", "gelu_form", "direction"):
+        yield setting, settings.get(setting)
+    yield from card.head_settings.items()
+    vocabulary = source.vocabulary
+    yield "vocabulary", "none" if vocabulary is None else f"{len(vocabulary):,} entries"
+    yield "do_lower_case", card.do_lower_case
+    yield "global_step", source.global_step or None
+    if card.run:
+        yield "run", "unfinished" if card.global_step is None else "finished"
+        yield "started from", card.run["start"]["name"] if card.run["start"] else "random weights"
+        for setting, value in card.run["settings"].items():
+            if not isinstance(value, dict) and setting != "held_out":
+                yield setting, value
+
+
+def _records(path: str, vocab_file: str | None) -> Facts:
+    file = RecordIndex().open(path)
+    if file is None:
+        raise InputError(f"{path} is empty.")
+    yield "records", f"{file.num_records:,}"
+    yield "objective", "mlm_nsp" if file.format.has_pairs else "mlm"
+    yield "max_seq_length", file.format.max_seq_length
+    yield "max_predictions_per_seq", file.format.max_predictions_per_seq
+    blocks = range(0, file.num_blocks, math.ceil(file.num_blocks / 32))
+    sample = [example for block in blocks for example in file.block(block).examples()]
+    over = f" (in a sample of {len(sample):,})" if len(sample) < file.num_records else ""
+    yield "mean tokens", f"{np.mean(list(map(len, sample))):.1f}{over}"
+    yield "mean masked", f"{np.mean([np.count_nonzero(e.reads) for e in sample]):.1f}{over}"
+    if file.format.has_pairs:
+        yield "random next sentence", f"{np.mean([e.targets[0] for e in sample]):.1%}{over}"
+    if vocab_file:
+        tokens = tokenizer_for(vocab_file, None).inv_vocab
+        if max(example.token_ids.max() for example in sample) >= len(tokens):
+            raise InputError(f"{path} was not made with --vocab_file={vocab_file}.")
+        yield "first record", " ".join(tokens[index] for index in sample[0].token_ids)

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, options, files, text and progress."""

@@ -1,0 +1,106 @@
+"""Declaring an option, and checking its value."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+from core.errors import InputError
+
+NO_EFFECT = "Accepted for the original's command lines; it has no effect in TensorFlow 2."
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """What a flag says about itself, and the values it allows."""
+
+    help: str
+    minimum: float = -math.inf
+    maximum: float = math.inf
+    choices: tuple[str, ...] = ()
+    required: bool = False
+    is_path: bool = False
+
+
+def option(default: Any, help: str, **limits: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"spec": Spec(help, **limits)})
+
+
+def path(help: str) -> Any:
+    return option(None, help, is_path=True)
+
+
+def required_path(help: str) -> Any:
+    return option("", help, is_path=True, required=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    # A value that the user gave can contradict a model. A default gives way to it.
+    given: frozenset[str] = frozenset()
+    has_inherited: bool = False
+
+    @classmethod
+    def of(cls, **values: Any) -> Self:
+        """Checked options. The original's users pass `--flag=` for "none", so that is left out."""
+        specs = cls.specs()
+        values = {name: value for name, value in values.items() if value not in ("", None)}
+        for name, value in values.items():
+            if name in specs and specs[name].is_path:
+                values[name] = os.path.expanduser(value)
+        options = cls(given=frozenset(values), **values)
+        for name, spec in specs.items():
+            _check_value(name, getattr(options, name), spec)
+        options.check()
+        return options
+
+    @classmethod
+    def specs(cls) -> dict[str, Spec]:
+        fields = dataclasses.fields(cls)
+        return {field.name: field.metadata["spec"] for field in fields if field.metadata}
+
+    def check(self) -> None:
+        """Raises InputError if values that are each allowed do not go together."""
+
+    def typed(self, name: str) -> Any:
+        """The option's value if the user gave it, else None."""
+        return getattr(self, name) if name in self.given else None
+
+    def inheriting(self, stored: Mapping[str, Any]) -> Self:
+        """These options, with a model's stored settings in place of the defaults."""
+        names = (self.specs().keys() & stored.keys()) - self.given
+        options = dataclasses.replace(
+            self, has_inherited=True, **{name: stored[name] for name in names}
+        )
+        options.check()
+        return options
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TakesArguments(Options):
+    """For commands that take arguments besides their flags."""
+
+    arguments: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PassesFlagsOn(TakesArguments):
+    """For commands that run others. The flags that they do not know join their arguments."""
+
+
+def _check_value(name: str, value: Any, spec: Spec) -> None:
+    if spec.required and not value:
+        raise InputError(f"--{name} is required. {spec.help}")
+    if value is None:
+        return
+    if spec.choices and value not in spec.choices:
+        raise InputError(f"--{name} must be one of {', '.join(spec.choices)}, not {value!r}.")
+    if not isinstance(value, int | float):
+        return
+    if not math.isfinite(value):
+        raise InputError(f"--{name} must be a finite number, not {value}.")
+    if value < spec.minimum:
+        raise InputError(f"--{name} must be at least {spec.minimum}, not {value}.")
+    if value > spec.maximum:
+        raise InputError(f"--{name} must be at most {spec.maximum}, not {value}.")

@@ -1,0 +1,68 @@
+"""Mapping a function over a long stream on several cores, in order and in bounded memory."""
+
+import collections
+import concurrent.futures
+import itertools
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from core.errors import InputError
+
+Result = TypeVar("Result")
+
+# Each worker's function, handed over once and not with every job.
+_function: Callable[..., Any]
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def parallel_map(
+    function: Callable[..., Result], jobs: Iterable[tuple[Any, ...]], num_workers: int | None
+) -> Iterator[Result]:
+    """`function(*job)` for each job. The function must not run TensorFlow operations."""
+    num_workers = num_workers or available_cores()
+    jobs = iter(jobs)
+    first_two = list(itertools.islice(jobs, 2))
+    jobs = itertools.chain(first_two, jobs)
+    if num_workers == 1 or len(first_two) < 2:
+        yield from itertools.starmap(function, jobs)
+        return
+    # A forked worker starts at once and shares the memory of the libraries loaded.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    pool = concurrent.futures.ProcessPoolExecutor(num_workers, context, _start_worker, (function,))
+    running: collections.deque[concurrent.futures.Future[Result]] = collections.deque()
+    try:
+        for job in jobs:
+            running.append(pool.submit(_run, *job))
+            if len(running) > num_workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    except concurrent.futures.BrokenExecutor as error:
+        raise InputError("a worker was killed, perhaps for memory. Lower --num_workers.") from error
+    finally:
+        pool.shutdown(wait=not running, cancel_futures=True)
+
+
+def _start_worker(function: Callable[..., Any]) -> None:
+    global _function
+    _function = function
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _run(*job: Any) -> Any:
+    return _function(*job)

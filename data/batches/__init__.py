@@ -1,0 +1,1 @@
+"""Examples, their order, and packing them into batches."""

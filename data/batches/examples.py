@@ -1,0 +1,142 @@
+"""An example as the model sees it, and the `[CLS] A [SEP] B [SEP]` layout."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from core.errors import log
+from data.tokenization.tokenizer import Tokenizer
+from data.tokenization.vocabulary import CLS, SEP
+
+# Between the texts of one example, where they share a line.
+PART_SEPARATOR = " ||| "
+
+FIRST_TOKEN = np.zeros(1, np.int32)
+
+
+@dataclasses.dataclass(slots=True)
+class Example:
+    """Token ids without padding, where the head reads them, and what it should say.
+
+    An example is one sequence, or several in a row when `lengths` is given (the endings of a
+    multiple-choice question). `reads` indexes its tokens. Targets count equally unless
+    `weights` is given.
+    """
+
+    token_ids: np.ndarray
+    segment_ids: np.ndarray
+    reads: np.ndarray
+    targets: Sequence[float] | np.ndarray = ()
+    weights: np.ndarray | None = None
+    lengths: Sequence[int] | None = None
+
+    def __len__(self) -> int:
+        return len(self.token_ids)
+
+
+def lay_out(
+    tokenizer: Tokenizer, first: Sequence[int], second: Sequence[int] | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The token ids and segment ids of one text or a pair."""
+    separator = tokenizer.vocab[SEP]
+    token_ids = [tokenizer.vocab[CLS], *first, separator]
+    if second is not None:
+        token_ids += [*second, separator]
+    segment_ids = np.zeros(len(token_ids), np.int8)
+    segment_ids[len(first) + 2 :] = 1
+    return np.array(token_ids, np.int32), segment_ids
+
+
+def fitted_lengths(first: int, second: int, room: int) -> tuple[int, int]:
+    """What remains when the longer side loses a token (the second on a tie) until both fit."""
+    if first + second <= room:
+        return first, second
+    first = min(first, max(room - second, (room + 1) // 2))
+    return first, room - first
+
+
+class TextEncoder:
+    """Makes examples, read at [CLS], of a text or a pair.
+
+    `long_text` says what becomes of one that does not fit: "head" keeps its start, "head_tail"
+    its first and last parts, and "windows" all of it, in several examples.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, max_seq_length: int, long_text: str = "head") -> None:
+        self._tokenizer = tokenizer
+        self._max_seq_length = max_seq_length
+        self._long_text = long_text
+        self._num_texts = self._num_long = 0
+
+    def __call__(self, texts: Sequence[str]) -> list[Example]:
+        first, second = [*map(self._tokenizer.encode, texts), []][:2]
+        room = self._max_seq_length - (3 if second else 2)
+        sides = [[first], [second]]
+        self._num_texts += 1
+        if len(first) + len(second) > room:
+            self._num_long += 1
+            lengths = fitted_lengths(len(first), len(second), room)
+            sides = list(map(self._parts, (first, second), lengths))
+        # The side with fewer windows goes round again, so that every window of both is read.
+        pairs = itertools.islice(
+            zip(*map(itertools.cycle, sides), strict=True), max(map(len, sides))
+        )
+        return [Example(*lay_out(self._tokenizer, a, b or None), FIRST_TOKEN) for a, b in pairs]
+
+    def summarize(self, source: str) -> None:
+        """Says how many of the texts since the last summary were too long."""
+        if self._num_long:
+            fate = "read in windows of" if self._long_text == "windows" else "cut to"
+            log.info(
+                "%s: %d of %d texts were %s --max_seq_length=%d.",
+                *(source, self._num_long, self._num_texts, fate, self._max_seq_length),
+            )
+        self._num_texts = self._num_long = 0
+
+    def _parts(self, pieces: list[int], length: int) -> list[list[int]]:
+        if len(pieces) <= length or self._long_text == "head":
+            return [pieces[:length]]
+        if self._long_text == "head_tail":
+            head = head_length(length)
+            return [pieces[:head] + pieces[len(pieces) - (length - head) :]]
+        # Full windows, spread evenly: they overlap a little, and none is a scrap.
+        starts = np.linspace(0, len(pieces) - length, math.ceil(len(pieces) / length)).round()
+        return [pieces[start : start + length] for start in starts.astype(int)]
+
+
+def head_length(length: int) -> int:
+    """The part of `length` that "head_tail" gives to the start: a quarter, rounded up."""
+    return (length + 3) // 4
+
+
+def encode_texts(
+    texts: Iterable[Sequence[str]], tokenizer: Tokenizer, max_seq_length: int, source: str
+) -> list[Example]:
+    """An example for each text or pair. Long ones lose their ends."""
+    encoder = TextEncoder(tokenizer, max_seq_length)
+    examples = [encoder(each)[0] for each in texts]
+    encoder.summarize(source)
+    return examples
+
+
+def encode_choices(
+    questions: Sequence[tuple[str, Sequence[str]]],
+    tokenizer: Tokenizer,
+    max_seq_length: int,
+    source: str,
+) -> list[Example]:
+    """An example for each context and its choices: a pair for every choice, read at its [CLS]."""
+    pairs = ((context, choice) for context, choices in questions for choice in choices)
+    sequences = iter(encode_texts(pairs, tokenizer, max_seq_length, source))
+    examples = []
+    for _, choices in questions:
+        parts = list(itertools.islice(sequences, len(choices)))
+        lengths = [len(part) for part in parts]
+        token_ids = np.concatenate([part.token_ids for part in parts])
+        segment_ids = np.concatenate([part.segment_ids for part in parts])
+        starts = np.cumsum([0, *lengths[:-1]])
+        examples.append(Example(token_ids, segment_ids, starts, lengths=lengths))
+    return examples

@@ -1,0 +1,159 @@
+"""Choosing the few batch shapes that a training run uses.
+
+XLA compiles once for each shape, while the rows that a step needs vary. So the run settles on
+a few pairs of a row count and a row length, judged on a sample of its own steps. A step that
+fits none of them is split into micro-batches: no example is dropped or put off.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from data.batches.examples import Example
+from data.batches.packing import Batch, BatchShape, Extent, fill_batch, pack
+
+Item = TypeVar("Item")
+
+# The lengths of the examples in each group of each step.
+Sample = Sequence[Sequence[Sequence[int]]]
+
+
+class Grid(NamedTuple):
+    rows: int
+    row_length: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Costs:
+    """What a layout pays, in units of one token's passage through the dense layers."""
+
+    # Attention adds this much to a token's cost for each position in its row.
+    attention: float
+    # Every micro-batch pays this, for reading the weights and adding up their gradients.
+    micro_batch: float
+    # Every shape pays this once, for compiling.
+    shape: float
+    # A group with more tokens than this is split, to bound the memory of its activations.
+    most_tokens: float = math.inf
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The shapes on offer. Without `grids`, a step has as many rows of `row_length` as it needs."""
+
+    grids: tuple[Grid, ...]
+    row_length: int
+    group_size: int
+    # The examples that a micro-batch has room for. The head computes empty slots too.
+    slots: int
+    extent: Extent
+    costs: Costs
+
+    def micro_batches(self, groups: Sequence[Sequence[Example]]) -> list[Batch]:
+        """Micro-batches of one shape that hold all the groups' examples, no two groups in one."""
+        grid, packed = self._cheapest([list(map(len, group)) for group in groups])
+        parts = [
+            [[group[index] for index in row] for row in part]
+            for group, rows in zip(groups, packed, strict=True)
+            for part in _dealt(rows, grid.rows, self.slots)
+        ]
+        return [fill_batch(part, self.shape(grid)) for part in parts or [[]]]
+
+    def shape(self, grid: Grid) -> BatchShape:
+        return BatchShape(*grid, self.slots, self.extent.reads, self.extent.targets)
+
+    def fitted_to(self, sample: Sample) -> "Layout":
+        """With no more slots than the fullest micro-batch of these steps needs."""
+        slots = 1
+        for grid, packed in map(self._cheapest, sample):
+            parts = (part for rows in packed for part in _dealt(rows, grid.rows, self.group_size))
+            slots = max(slots, *(sum(map(len, part)) for part in parts))
+        return dataclasses.replace(self, slots=slots)
+
+    def _cheapest(self, groups: Sequence[Sequence[int]]) -> tuple[Grid, list[list[list[int]]]]:
+        """The grid for one step's groups of lengths, and each group's rows in it."""
+        lengths = {grid.row_length for grid in self.grids} or {self.row_length}
+        packed = {length: [pack(group, length) for group in groups] for length in lengths}
+        needs = {length: np.array([list(map(len, packed[length]))]) for length in lengths}
+        grids = self.grids or _fitting_grids(needs[self.row_length], self.row_length, self.costs)
+        best = min(grids, key=lambda grid: _step_costs(needs[grid.row_length], grid, self.costs)[0])
+        return best, packed[best.row_length]
+
+
+def _dealt(rows: list[list[Item]], count: int, slots: int) -> list[list[list[Item]]]:
+    """The rows dealt like cards, into the fewest parts of `count` rows and `slots` examples."""
+    rows = [row[start : start + slots] for row in rows for start in range(0, len(row), slots)]
+    num_parts = math.ceil(len(rows) / count)
+    while any(sum(map(len, rows[start::num_parts])) > slots for start in range(num_parts)):
+        num_parts += 1
+    return [rows[start::num_parts] for start in range(num_parts)]
+
+
+def _fitting_grids(needs: np.ndarray, row_length: int, costs: Costs) -> list[Grid]:
+    """The grids that hold each step's largest group in as few equal parts as memory allows."""
+    rows = np.maximum(needs.max(axis=1), 1)
+    parts = np.ceil(rows / max(1, min(costs.most_tokens / row_length, rows.max()) // 1))
+    return [Grid(int(count), row_length) for count in np.unique(np.ceil(rows / parts))]
+
+
+def _step_costs(needs: np.ndarray, grid: Grid, costs: Costs) -> np.ndarray:
+    """Each step's cost in this grid, given the rows that its groups need: [steps, groups]."""
+    tokens = grid.rows * grid.row_length * (1 + costs.attention * grid.row_length)
+    return np.ceil(needs / grid.rows).sum(axis=1) * (tokens + costs.micro_batch)
+
+
+def plan_layout(
+    sample: Sample,
+    extent: Extent,
+    group_size: int,
+    num_steps: int,
+    costs: Costs,
+    max_shapes: int | None,
+) -> Layout:
+    """A cheap layout for steps like the sampled ones.
+
+    `max_shapes` is None when nothing is compiled, and shapes are free.
+    """
+    step_costs = {}
+    for row_length in row_lengths(extent.tokens):
+        needs = np.array([[len(pack(group, row_length)) for group in step] for step in sample])
+        for grid in _fitting_grids(needs, row_length, costs):
+            step_costs[grid] = _step_costs(needs, grid, costs)
+
+    def total(grids: Sequence[Grid]) -> float:
+        cheapest = np.min([step_costs[grid] for grid in grids], axis=0)
+        compiling = len(grids) * costs.shape if max_shapes else 0
+        return float(num_steps * cheapest.mean() + compiling)
+
+    if max_shapes is None:
+        by_length = itertools.groupby(step_costs, lambda grid: grid.row_length)
+        chosen = min((list(grids) for _, grids in by_length), key=total)
+    else:
+        chosen = _cheap_set(list(step_costs), max_shapes, total)
+    grids = tuple(sorted(chosen)) if max_shapes else ()
+    layout = Layout(grids, chosen[0].row_length, group_size, group_size, extent, costs)
+    return layout.fitted_to(sample)
+
+
+def _cheap_set(
+    offers: list[Grid], most: int, total: Callable[[Sequence[Grid]], float]
+) -> list[Grid]:
+    """Adds or exchanges one grid at a time, for as long as that lowers the total."""
+    chosen = min(([grid] for grid in offers), key=total)
+    while True:
+        kept = [chosen[:index] + chosen[index + 1 :] for index in range(len(chosen))]
+        kept += [chosen] * (len(chosen) < most)
+        best = min(([*others, grid] for others in kept for grid in offers), key=total)
+        if total(best) >= total(chosen):
+            return chosen
+        chosen = best
+
+
+def row_lengths(longest: int) -> list[int]:
+    """Longer rows fill better, but attention costs more in them."""
+    shortest = 8 * math.ceil(longest / 8)
+    return list(range(shortest, max(shortest, 256) + 1, 8))

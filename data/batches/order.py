@@ -1,0 +1,45 @@
+"""Which examples a step learns from: a pure function of the seed and the step.
+
+That is what lets a resumed run equal an unbroken one without replaying its input.
+"""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from data.batches.examples import Example
+from data.batches.packing import Extent
+
+
+class ExampleStream(Protocol):
+    """An endless run of shuffled epochs. Step t takes positions [t * batch, (t + 1) * batch)."""
+
+    extent: Extent
+
+    def __len__(self) -> int:
+        """The number of examples in an epoch."""
+
+    def take(self, positions: Iterable[int]) -> list[Example]: ...
+
+
+def shuffled(size: int, *seeds: int) -> np.ndarray:
+    # NumPy freezes the draws of RandomState, and not those of its newer generators.
+    return np.random.RandomState([seed % 2**32 for seed in seeds]).permutation(size)
+
+
+class ShuffledExamples:
+    """Examples held in memory, all shuffled anew for each epoch."""
+
+    def __init__(self, examples: Sequence[Example], seed: int) -> None:
+        self.extent = Extent.of(examples)
+        self._examples = examples
+        self._order = functools.lru_cache(2)(lambda epoch: shuffled(len(examples), seed, epoch))
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def take(self, positions: Iterable[int]) -> list[Example]:
+        places = (divmod(position, len(self)) for position in positions)
+        return [self._examples[self._order(epoch)[index]] for epoch, index in places]

@@ -1,0 +1,121 @@
+"""Packing examples side by side into rows, so that padding is not computed."""
+
+import bisect
+import collections
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence, Sized
+
+import numpy as np
+
+from data.batches.examples import Example
+
+Batch = dict[str, np.ndarray]
+
+# A batch's arrays. All but the last two hold integers.
+BATCH_DTYPES = {
+    "token_ids": "int32",  # [rows, row_length], like the next three
+    "segment_ids": "int32",
+    "position_ids": "int32",
+    "sequence_ids": "int32",  # 0 on padding
+    "reads": "int32",  # [examples, reads]: indices into the flattened rows
+    "read_mask": "int32",
+    "targets": "float32",  # [examples, targets]
+    "weights": "float32",  # 0 where there is no target
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchShape:
+    rows: int
+    row_length: int
+    examples: int
+    reads: int
+    targets: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Extent:
+    """The most tokens, reads and targets that any example of a data set has."""
+
+    tokens: int
+    reads: int
+    targets: int
+
+    @classmethod
+    def of(cls, examples: Sequence[Example]) -> "Extent":
+        return cls(
+            max(map(len, examples)),
+            max(1, max(len(example.reads) for example in examples)),
+            max(1, max(len(example.targets) for example in examples)),
+        )
+
+
+def pack(lengths: Iterable[int], row_length: int) -> list[list[int]]:
+    """Rows of indices into `lengths`. A row takes the longest left, and others that fill it."""
+    waiting: dict[int, collections.deque[int]] = collections.defaultdict(collections.deque)
+    for index, length in enumerate(lengths):
+        waiting[length].append(index)
+    sizes = sorted(waiting)
+    if sizes and sizes[-1] > row_length:
+        raise ValueError(f"a sequence of {sizes[-1]} tokens cannot fit a row of {row_length}")
+
+    def take(size: int) -> int:
+        if len(waiting[size]) == 1:
+            sizes.remove(size)
+        return waiting[size].popleft()
+
+    rows = []
+    while sizes:
+        row = [take(longest := sizes[-1])]
+        row += map(take, _best_fill(row_length - longest, sizes, waiting))
+        rows.append(row)
+    return rows
+
+
+def _best_fill(room: int, sizes: list[int], waiting: Mapping[int, Sized]) -> list[int]:
+    """The sizes whose sum comes closest to `room`. Short ones are spared for later gaps."""
+    fitting = reversed(sizes[: bisect.bisect_right(sizes, room)])
+    offers = (size for size in fitting for _ in range(min(len(waiting[size]), room // size)))
+    # Bit n of `sums` is set once some of the sizes so far add up to n.
+    sums, up_to_room, tried = 1, (2 << room) - 1, []
+    for size in offers:
+        tried.append((size, sums))
+        sums |= (sums << size) & up_to_room
+        if sums >> room:
+            break
+    total, chosen = sums.bit_length() - 1, []
+    for size, sums_without in reversed(tried):
+        if not (sums_without >> total) & 1:
+            chosen.append(size)
+            total -= size
+    return chosen[::-1]
+
+
+def fill_batch(rows: Sequence[Sequence[Example]], shape: BatchShape) -> Batch:
+    """The arrays for some packed rows. Examples take their slots in reading order."""
+    sizes = [(shape.rows, shape.row_length)] * 4
+    sizes += [(shape.examples, shape.reads)] * 2 + [(shape.examples, shape.targets)] * 2
+    batch = {
+        name: np.zeros(size, dtype)
+        for (name, dtype), size in zip(BATCH_DTYPES.items(), sizes, strict=True)
+    }
+    counting = np.arange(shape.row_length)
+    slot = 0
+    for row_index, row in enumerate(rows):
+        start = 0
+        for example in row:
+            tokens = (row_index, slice(start, start + len(example)))
+            batch["token_ids"][tokens] = example.token_ids
+            batch["segment_ids"][tokens] = example.segment_ids
+            reads = (slot, slice(len(example.reads)))
+            batch["reads"][reads] = example.reads + (row_index * shape.row_length + start)
+            batch["read_mask"][reads] = 1
+            targets = (slot, slice(len(example.targets)))
+            batch["targets"][targets] = example.targets
+            batch["weights"][targets] = 1 if example.weights is None else example.weights
+            for length in example.lengths or (len(example),):
+                batch["position_ids"][row_index, start : start + length] = counting[:length]
+                batch["sequence_ids"][row_index, start : start + length] = start + 1
+                start += length
+            slot += 1
+    return batch

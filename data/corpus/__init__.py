@@ -1,0 +1,1 @@
+"""Raw documents, and corpora with a sentence a line."""

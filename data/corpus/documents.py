@@ -1,0 +1,120 @@
+"""Documents from raw files: plain text, tables, JSON Lines and WikiExtractor's output."""
+
+import html
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+
+from core.errors import BadRows, InputError
+from core.text import read_lines
+from data.tables.table import is_json, open_table
+from data.tables.text_columns import USUAL_TEXT_NAMES
+
+# A document is a list of its paragraphs.
+Document = list[str]
+
+_LINES_SAMPLED = 2000
+# A longer document is divided, so that memory stays bounded.
+_MOST_LINES = 20_000
+_TABLE_NAME = re.compile(r"\.[ct]sv(\.gz)?$", re.IGNORECASE)
+_WIKI_START = re.compile(r'<doc id="[^"]*".*title="(.*)">\s*$')
+_WIKI_FIELDS = {"id", "url", "title", "text"}
+_WIKI_HEADING = "Section::::"
+_SENTENCE_END = re.compile(r"[.!?:。！？।؟][\"'”’»)\]」』]*$")
+_UNSPACED_SCRIPT = "[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]"
+_BREAK_IN_UNSPACED_TEXT = re.compile(f"(?<={_UNSPACED_SCRIPT})\n(?={_UNSPACED_SCRIPT})")
+
+
+def is_table_name(path: str) -> bool:
+    return bool(_TABLE_NAME.search(path))
+
+
+def read_documents(
+    path: str, document_per: str, text_column: str | None, skip_bad_rows: bool | None = None
+) -> tuple[str, Iterator[Document]]:
+    """How the file was understood, in words, and its documents. Some may be empty."""
+    sample = [line.strip() for line in itertools.islice(read_lines(path), _LINES_SAMPLED)]
+    first = next(filter(None, sample), "")
+    if _WIKI_START.match(first):
+        return "WikiExtractor's documents", _wiki_documents(read_lines(path))
+    if first and (is_table_name(path) or is_json(path, first)):
+        return "a document a row", _rows(path, text_column, BadRows(path, skip_bad_rows))
+    if first.lower().startswith(("<!doctype html", "<html", "<?xml")):
+        raise InputError(f"{path} is HTML or XML. Extract its text first.")
+    is_wrapped = _is_hard_wrapped(sample)
+    if document_per == "auto":
+        has_breaks = "\n\n" in "\n".join(sample).strip()
+        document_per = "blank_line" if has_breaks else "file" if is_wrapped else "line"
+    joins_lines = is_wrapped and document_per != "line"
+    reading = f"plain text, --document_per={document_per}" + ", lines unwrapped" * joins_lines
+    return reading, _plain_documents(read_lines(path), document_per, joins_lines)
+
+
+def _is_hard_wrapped(lines: list[str]) -> bool:
+    """Whether lines break at a margin: they are about equally long, and stop in mid-sentence."""
+    inner = [line for line, following in itertools.pairwise(lines) if line and following]
+    if not inner:
+        return False
+    margin = sorted(len(line.encode()) for line in inner)[int(0.9 * len(inner))]
+    broken = [line for line in inner if not _SENTENCE_END.search(line)]
+    at_margin = sum(0.75 * margin <= len(line.encode()) for line in broken)
+    return 40 <= margin <= 160 and at_margin > len(inner) / 2
+
+
+def _paragraphs(lines: Iterable[str], joins_lines: bool) -> Document:
+    if not joins_lines:
+        return [line for line in lines if line]
+    paragraphs = re.split(r"\n\n+", _BREAK_IN_UNSPACED_TEXT.sub("", "\n".join(lines)))
+    return [paragraph.replace("\n", " ") for paragraph in paragraphs]
+
+
+def _plain_documents(lines: Iterable[str], per: str, joins_lines: bool) -> Iterator[Document]:
+    held: list[str] = []
+    for line in map(str.strip, lines):
+        if line or held:
+            held.append(line)
+        if held and (
+            per == "line" or (per == "blank_line" and not line) or len(held) > _MOST_LINES
+        ):
+            yield _paragraphs(held, joins_lines)
+            held = []
+    if held:
+        yield _paragraphs(held, joins_lines)
+
+
+def _wiki_documents(lines: Iterable[str]) -> Iterator[Document]:
+    title, held = "", list[str]()
+    for line in map(str.strip, lines):
+        start = _WIKI_START.match(line)
+        if line == "</doc>" or (start and held):
+            yield _article(title, held)
+            held = []
+        if start:
+            title = start[1]
+        elif line and line != "</doc>":
+            held.append(line)
+    if held:
+        yield _article(title, held)
+
+
+def _article(title: str, lines: list[str]) -> Document:
+    """WikiExtractor repeats the title as a first line, marks headings, and escapes markup."""
+    lines = [html.unescape(line) for line in lines if line and not line.startswith(_WIKI_HEADING)]
+    return lines[1:] if lines[:1] == [html.unescape(title).strip()] else lines
+
+
+def _rows(path: str, text_column: str | None, bad_rows: BadRows) -> Iterator[Document]:
+    names = [text_column] if text_column else USUAL_TEXT_NAMES
+    table = open_table(path, names)
+    if (column := table.find(names)) is None:
+        what = repr(text_column) if text_column else "of texts"
+        raise table.missing(what, "Name it with --text_column.")
+    is_wiki = table.separator is None and set(table.columns) - {"revid"} == _WIKI_FIELDS
+    title = table.find(["title"]) if is_wiki else None
+    for _, cells in table.rows(bad_rows):
+        lines = [line.strip() for line in cells[column].split("\n")]
+        if title is None:
+            yield _paragraphs(lines, _is_hard_wrapped(lines))
+        else:
+            yield _article(cells[title], lines)
+    bad_rows.summarize()

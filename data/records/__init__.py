@@ -1,0 +1,1 @@
+"""The original's pre-training records: making, storing and streaming them."""

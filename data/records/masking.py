@@ -1,0 +1,58 @@
+"""The masked language model's task: which tokens to predict, and what stands in their place."""
+
+import random
+from collections.abc import Sequence
+
+from data.tokenization.vocabulary import CLS, MASK, SEP, Vocabulary
+
+# Of the tokens to predict: the percent replaced by [MASK], kept, and replaced by a random one.
+PAPERS_SHARES = (80, 10, 10)
+
+
+def masking_budget(num_tokens: int, rate: float, limit: int) -> int:
+    """How many of a sequence's tokens to predict. Even the shortest gets one."""
+    return min(limit, max(1, round(num_tokens * rate)))
+
+
+class Masker:
+    """Draws from `rng` in the original's order, so that a seed gives the original's masks."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, whole_words: bool, shares: Sequence[float] = PAPERS_SHARES
+    ) -> None:
+        masked, kept, replaced = shares
+        self._masked_share = masked / 100
+        self._kept_share_of_the_rest = kept / (kept + replaced) if kept else 0.0
+        vocabulary.require(CLS, SEP, MASK)
+        ids = vocabulary.ids
+        self._mask = ids[MASK]
+        self._special = {ids[CLS], ids[SEP]}
+        self._replacements = [index for index in ids.values() if index < len(vocabulary)]
+        self._continuations = {ids[t] for t in ids if whole_words and t.startswith("##")}
+
+    def __call__(
+        self, token_ids: Sequence[int], budget: int, rng: random.Random
+    ) -> tuple[list[int], list[int]]:
+        """The masked ids, and the positions to predict in rising order."""
+        groups: list[list[int]] = []
+        for position, token in enumerate(token_ids):
+            if token in self._continuations and groups:
+                groups[-1].append(position)
+            elif token not in self._special:
+                groups.append([position])
+        rng.shuffle(groups)
+
+        masked = list(token_ids)
+        chosen: list[int] = []
+        for group in groups:
+            if len(chosen) == budget:
+                break
+            if len(chosen) + len(group) > budget:
+                continue
+            chosen += group
+            for position in group:
+                if rng.random() < self._masked_share:
+                    masked[position] = self._mask
+                elif rng.random() >= self._kept_share_of_the_rest:
+                    masked[position] = rng.choice(self._replacements)
+        return masked, sorted(chosen)

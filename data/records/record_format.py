@@ -1,0 +1,100 @@
+"""The original's pre-training record: a `tf.train.Example` of padded lists."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from core.errors import InputError
+from data.batches.examples import Example
+
+_NEXT_SENTENCE = "next_sentence_labels"
+_TOKEN_FEATURES = ("input_ids", "input_mask", "segment_ids")
+_MASK_FEATURES = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordFormat:
+    max_seq_length: int
+    max_predictions_per_seq: int
+    # Records for masked LM alone have no next-sentence label.
+    has_pairs: bool
+
+    @classmethod
+    def of(cls, record: bytes, path: str) -> "RecordFormat":
+        try:
+            features = tf.train.Example.FromString(record).features.feature
+        except DecodeError:
+            features = {}
+        if missing := [name for name in _TOKEN_FEATURES + _MASK_FEATURES if name not in features]:
+            raise InputError(
+                f"{path} holds no pre-training records: they lack {missing[0]}. "
+                "Make them with create_pretraining_data.py."
+            )
+        lengths = (len(features[name].int64_list.value) for name in ("input_ids", "masked_lm_ids"))
+        return cls(next(lengths), next(lengths), _NEXT_SENTENCE in features)
+
+    def serialize(
+        self,
+        token_ids: list[int],
+        first_length: int,
+        positions: list[int],
+        labels: list[int],
+        is_random_next: bool | None,
+    ) -> bytes:
+        """`first_length` counts the tokens of segment 0, with its [CLS] and [SEP]."""
+        example = tf.train.Example()
+        features = example.features.feature
+        segment_ids = [0] * first_length + [1] * (len(token_ids) - first_length)
+        padding = [0] * (self.max_seq_length - len(token_ids))
+        for name, values in zip(
+            _TOKEN_FEATURES, (token_ids, [1] * len(token_ids), segment_ids), strict=True
+        ):
+            features[name].int64_list.value.extend(values + padding)
+        padding = [0] * (self.max_predictions_per_seq - len(positions))
+        features["masked_lm_positions"].int64_list.value.extend(positions + padding)
+        features["masked_lm_ids"].int64_list.value.extend(labels + padding)
+        features["masked_lm_weights"].float_list.value.extend([1] * len(positions) + padding)
+        if is_random_next is not None:
+            features[_NEXT_SENTENCE].int64_list.value.append(int(is_random_next))
+        return bytes(example.SerializeToString(deterministic=True))
+
+    def parse(self, records: Sequence[bytes], path: str) -> list[Example]:
+        """Examples whose first read and target are [CLS] and the next-sentence label."""
+        lengths = dict.fromkeys(_TOKEN_FEATURES, self.max_seq_length)
+        lengths |= dict.fromkeys(_MASK_FEATURES, self.max_predictions_per_seq)
+        lengths |= {_NEXT_SENTENCE: 1} if self.has_pairs else {}
+        spec = {
+            name: tf.io.FixedLenFeature([length], tf.float32 if "weights" in name else tf.int64)
+            for name, length in lengths.items()
+        }
+        try:
+            with tf.device("CPU:0"):
+                parsed = {k: v.numpy() for k, v in tf.io.parse_example(list(records), spec).items()}
+        except tf.errors.InvalidArgumentError as error:
+            raise InputError(f"{path} holds records of several lengths or kinds.") from error
+
+        zeros = np.zeros((len(records), 1), np.int64)
+        reads = np.hstack([zeros, parsed["masked_lm_positions"]]).astype(np.int32)
+        targets = np.hstack([parsed.get(_NEXT_SENTENCE, zeros), parsed["masked_lm_ids"]])
+        weights = np.hstack([zeros + self.has_pairs, parsed["masked_lm_weights"]]).astype(
+            np.float32
+        )
+        num_tokens = parsed["input_mask"].sum(axis=1)
+        is_padded_at_end = parsed["input_mask"] == (
+            np.arange(self.max_seq_length) < num_tokens[:, None]
+        )
+        if not is_padded_at_end.all() or ((reads < 0) | (reads >= num_tokens[:, None])).any():
+            raise InputError(f"{path} holds a record whose input_mask does not cover its tokens.")
+        token_ids, segment_ids = (
+            parsed["input_ids"].astype(np.int32),
+            parsed["segment_ids"].astype(np.int8),
+        )
+        return [
+            Example(
+                token_ids[row, :end], segment_ids[row, :end], reads[row], targets[row], weights[row]
+            )
+            for row, end in enumerate(num_tokens)
+        ]

@@ -1,0 +1,108 @@
+"""Pre-training records as a shuffled stream, in constant memory.
+
+Each epoch shuffles the blocks of all files, then the records within each window of blocks. Any
+position can be found by arithmetic, so resuming reads one window and replays nothing. A window
+holds raw records, and only those taken are decoded.
+"""
+
+import functools
+import random
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from core.errors import InputError
+from data.batches.examples import Example
+from data.batches.order import shuffled
+from data.batches.packing import Extent
+from data.records.masking import Masker
+from data.records.objectives import masked_afresh, next_words
+from data.records.record_files import RECORDS_IN_A_BLOCK, RecordFile
+
+_BLOCKS_IN_A_WINDOW = 128
+
+_Record = tuple[RecordFile, bytes]
+
+
+class ShuffledRecords:
+    def __init__(
+        self,
+        files: Sequence[RecordFile],
+        seed: int,
+        check: Callable[[list[Example], str], object] = lambda examples, path: None,
+        masker: Masker | None = None,
+        direction: str = "both",
+    ) -> None:
+        """`check` may refuse a file's examples. With a `masker`, each gets new masks.
+
+        With one `direction`, each becomes a language model's example instead.
+        """
+        self._files = files
+        self._seed = seed
+        self._check = check
+        self._masker = masker
+        self._direction = direction
+        length = max(file.format.max_seq_length for file in files)
+        most_masks = max(file.format.max_predictions_per_seq for file in files)
+        reads = 1 + most_masks if direction == "both" else length
+        self.extent = Extent(length, reads, reads)
+        self._first_blocks = np.cumsum([0, *(file.num_blocks for file in files)])
+        self._block_sizes = np.full(self._first_blocks[-1], RECORDS_IN_A_BLOCK)
+        last_blocks = [file.block(file.num_blocks - 1).num_records for file in files]
+        self._block_sizes[self._first_blocks[1:] - 1] = last_blocks
+        self._size = sum(file.num_records for file in files)
+        self._epoch = functools.lru_cache(2)(self._plan_epoch)
+        self._window = functools.lru_cache(2)(self._read_window)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def take(self, positions: Iterable[int]) -> list[Example]:
+        records = {position: self._record_at(position) for position in positions}
+        examples: dict[int, Example] = {}
+        for format in {file.format for file, _ in records.values()}:
+            alike = {at: record for at, record in records.items() if record[0].format == format}
+            examples.update(zip(alike, self._decoded(list(alike.values())), strict=True))
+        if self._direction != "both":
+            return [next_words(examples[position], self._direction) for position in records]
+        if self._masker is None:
+            return [examples[position] for position in records]
+        return [
+            masked_afresh(
+                examples[position], self._masker, random.Random(f"{self._seed}/{position}")
+            )
+            for position in records
+        ]
+
+    def _record_at(self, position: int) -> _Record:
+        epoch, index = divmod(position, self._size)
+        _, window_starts = self._epoch(epoch)
+        window = int(np.searchsorted(window_starts, index, side="right")) - 1
+        return self._window(epoch, window)[index - window_starts[window]]
+
+    def _decoded(self, records: list[_Record]) -> list[Example]:
+        file = records[0][0]
+        try:
+            examples = file.format.parse([record for _, record in records], file.path)
+            self._check(examples, file.path)
+        except InputError:
+            for record in records if len(records) > 1 else ():  # To name the right file.
+                self._decoded([record])
+            raise
+        return examples
+
+    def _plan_epoch(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The order of the blocks, and the position at which each window starts."""
+        order = shuffled(len(self._block_sizes), self._seed, epoch)
+        sizes = self._block_sizes[order]
+        return order, (np.cumsum(sizes) - sizes)[::_BLOCKS_IN_A_WINDOW]
+
+    def _read_window(self, epoch: int, window: int) -> list[_Record]:
+        order, _ = self._epoch(epoch)
+        records: list[_Record] = []
+        for block in order[window * _BLOCKS_IN_A_WINDOW :][:_BLOCKS_IN_A_WINDOW]:
+            number = int(np.searchsorted(self._first_blocks, block, side="right")) - 1
+            file = self._files[number]
+            stored = file.block(int(block - self._first_blocks[number])).records()
+            records += ((file, record) for record in stored)
+        return [records[index] for index in shuffled(len(records), self._seed, epoch, window)]

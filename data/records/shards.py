@@ -1,0 +1,84 @@
+"""Where a job's records go, block by block, so that an interrupted job keeps what it finished."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from core.errors import InputError
+from core.files import check_output_file, gfile, replacing, split_commas, write_json
+from core.text import read_json
+from data.records.record_files import read_records
+
+
+def write_records(paths: Sequence[str], records: Iterable[bytes]) -> None:
+    """Deals the records over the files in turn. None has its name until all are whole."""
+    with contextlib.ExitStack() as renames, contextlib.ExitStack() as files:
+        temporaries = [renames.enter_context(replacing(path)) for path in paths]
+        writers = [files.enter_context(tf.io.TFRecordWriter(path)) for path in temporaries]
+        for record, writer in zip(records, itertools.cycle(writers)):
+            writer.write(record)
+
+
+class Shards:
+    """With a `*` in its name, each block's shard is output. Else shards are hidden, then dealt."""
+
+    def __init__(
+        self, output_file: str, machine: int, job: dict[str, Any], inputs: Sequence[str]
+    ) -> None:
+        """`job` holds all that decides the records. Shards of another job are never reused."""
+        self._outputs = [] if "*" in output_file else split_commas(output_file)
+        if len(set(map(os.path.realpath, self._outputs))) < len(self._outputs):
+            raise InputError("--output_file names a file twice.")
+        folder, name = os.path.split(self._outputs[0] if self._outputs else output_file)
+        if "*" in folder:
+            raise InputError("--output_file: the * belongs in the file's name, not its folder's.")
+        for path in self._outputs or [output_file]:
+            check_output_file(path, inputs)
+        self._pattern = os.path.join(folder, f".{name}.block-*") if self._outputs else output_file
+        self._job_file = os.path.join(folder, f".{name.replace('*', '_')}.job-{machine}")
+        self._numbers: list[int] = []
+        self._begin(job, machine)
+
+    def claim(self, number: int) -> bool:
+        """Counts the block as this job's. Returns whether it is still to be written."""
+        self._numbers.append(number)
+        return not gfile.exists(self._shard(number))
+
+    def write(self, number: int, records: Iterable[bytes]) -> None:
+        write_records([self._shard(number)], records)
+
+    def finish(self) -> None:
+        if self._outputs:
+            shards = map(self._shard, self._numbers)
+            write_records(self._outputs, itertools.chain.from_iterable(map(read_records, shards)))
+            self.discard()
+
+    def discard(self) -> None:
+        for path in [*map(self._shard, self._numbers), self._job_file]:
+            if gfile.exists(path):
+                gfile.remove(path)
+
+    def _shard(self, number: int) -> str:
+        return self._pattern.replace("*", f"{number:05d}")
+
+    def _begin(self, job: dict[str, Any], machine: int) -> None:
+        if gfile.exists(self._job_file) and read_json(self._job_file) == job:
+            return
+        before, after = os.path.basename(self._pattern).split("*")
+        folder = os.path.dirname(self._pattern)
+        for name in gfile.listdir(folder or "."):
+            number = name.removeprefix(before).removesuffix(after)
+            is_shard = number.isdecimal() and name == os.path.basename(self._shard(int(number)))
+            if not is_shard or (not self._outputs and int(number) % job["num_shards"] != machine):
+                continue
+            if not self._outputs:
+                raise InputError(
+                    f"{os.path.join(folder, name)} was made from other text or with other flags. "
+                    "Delete the old shards, or choose another --output_file."
+                )
+            gfile.remove(os.path.join(folder, name))
+        write_json(self._job_file, job)

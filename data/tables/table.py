@@ -1,0 +1,179 @@
+"""Tables as people save them: CSV with any separator, TSV, and JSON Lines."""
+
+import csv
+import dataclasses
+import itertools
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+from core.errors import BadRows, InputError, listing, log
+from core.text import MAX_LINE_LENGTH, parse_json, read_lines
+from data.tables.header import NO_SEPARATOR, column_key, find_header
+
+_LINES_SEARCHED_FOR_HEADER = 30
+_JSON_NAME = re.compile(r"\.(nd)?jsonl?(\.gz)?$", re.IGNORECASE)
+_JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|$))')
+_WHOLLY_QUOTED = re.compile(r' *"((?:[^"]|"")*)" *')
+
+# A row's first line in the file, and its cells.
+Row = tuple[int, list[str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    path: str
+    columns: list[str]
+    # None for JSON Lines.
+    separator: str | None
+    _read: Callable[[], Iterator[Row]]
+
+    def find(self, names: Iterable[str]) -> int | None:
+        """The index of the first of these names that is a column."""
+        keys = [column_key(column) for column in self.columns]
+        for name in names:
+            if keys.count(key := column_key(name)) > 1:
+                if self.columns.count(name) == 1:
+                    return self.columns.index(name)
+                raise InputError(f"{self.path} has several columns named {name!r}. Rename one.")
+            if key in keys:
+                return keys.index(key)
+        return None
+
+    def missing(self, what: str, way_out: str) -> InputError:
+        found = listing(map(repr, (column[:30] for column in self.columns)), 12)
+        return InputError(f"{self.path} has no column {what}. Its columns are {found}.\n{way_out}")
+
+    def rows(self, bad_rows: BadRows) -> Iterator[Row]:
+        """The rows that hold anything, each with a cell for every column."""
+        width = len(self.columns)
+        for line, cells in self._read():
+            # Files joined with `cat` repeat their header.
+            if not any(map(str.strip, cells)) or (width > 1 and cells[:width] == self.columns):
+                continue
+            if len(cells) < width or any(map(str.strip, cells[width:])):
+                bad_rows.report(line, f"the row has {len(cells)} fields, and the header {width}.")
+            else:
+                yield line, cells[:width]
+
+
+def is_json_name(path: str) -> bool:
+    return bool(_JSON_NAME.search(path))
+
+
+def is_json(path: str, first_line: str) -> bool:
+    return bool(is_json_name(path) or _JSON_START.match(first_line))
+
+
+def open_table(path: str, expected: Collection[str], names: Sequence[str] = ()) -> Table:
+    """`expected` names help to find the header. A file without one needs its columns' `names`."""
+    filled = filter(_is_filled, enumerate(read_lines(path), 1))
+    head = list(itertools.islice(filled, _LINES_SEARCHED_FOR_HEADER))
+    if not head:
+        raise InputError(f"{path} is empty.")
+    if is_json(path, head[0][1]):
+        return _open_json(path, is_array=head[0][1].lstrip().startswith("["))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
+    first_line, last_line, separator, columns = find_header(head, expected, names)
+    if first_line > head[0][0]:
+        log.info(
+            "%s: the header is on line %d, and what is above it is left out.", path, first_line
+        )
+    return Table(path, columns, separator, _row_reader(path, last_line, separator, len(columns)))
+
+
+def _is_filled(numbered_line: tuple[int, str]) -> bool:
+    return bool(numbered_line[1].strip())
+
+
+def _row_reader(
+    path: str, header_line: int, separator: str, width: int
+) -> Callable[[], Iterator[Row]]:
+    def lines() -> Iterator[tuple[int, str]]:
+        return itertools.islice(enumerate(read_lines(path), 1), header_line, None)
+
+    def plain_rows() -> Iterator[Row]:
+        return ((line, text.split(separator)) for line, text in filter(_is_filled, lines()))
+
+    def quoted_rows() -> Iterator[Row]:
+        return _quoted_rows(path, lines(), separator)
+
+    def fits(cells: list[str]) -> bool:
+        return len(cells) >= width and not any(map(str.strip, cells[width:]))
+
+    if separator not in ("\t", NO_SEPARATOR):
+        return quoted_rows
+    # A program's TSV has no quoting, so a text there may open with a quote and never close it.
+    # A spreadsheet's has. The file is a program's if such a line and the next are whole rows.
+    rows = itertools.pairwise(itertools.chain(plain_rows(), [(0, [""] * width)]))
+    open_quotes = {
+        line: fits(cells) and fits(following)
+        for (line, cells), (_, following) in rows
+        if any(cell.startswith('"') and not _WHOLLY_QUOTED.fullmatch(cell) for cell in cells)
+    }
+    if open_quotes and ((width > 1 and all(open_quotes.values())) or not _parses(quoted_rows())):
+        return plain_rows
+    if open_quotes and width == 1:  # Any line is a whole row, so both readings are possible.
+        log.warning(
+            "%s: a quoted text runs over several lines from line %s.", path, listing(open_quotes)
+        )
+    return quoted_rows
+
+
+def _parses(rows: Iterator[Row]) -> bool:
+    try:
+        return all(True for _ in rows)
+    except InputError:
+        return False
+
+
+def _quoted_rows(path: str, lines: Iterator[tuple[int, str]], separator: str) -> Iterator[Row]:
+    numbers: list[int] = []
+
+    def texts() -> Iterator[str]:
+        quotes = 0
+        for number, text in lines:
+            quotes = text.count('"') + (quotes if numbers else 0)
+            numbers.append(number)
+            # Spaces after a row's last quote are stray, unless the field goes on in the next line.
+            yield (text if quotes % 2 else text.rstrip(" ")).replace("\r", " ") + "\n"
+
+    try:
+        for cells in csv.reader(texts(), delimiter=separator, skipinitialspace=True, strict=True):
+            yield numbers[0], cells
+            numbers.clear()
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {numbers[0]}: a quoted field does not end as it should ({error}).\n"
+            'Put the whole field in quotes, and write each quote inside it twice: "say ""hi"""'
+        ) from error
+
+
+def _open_json(path: str, is_array: bool) -> Table:
+    def objects() -> Iterator[tuple[int, dict[str, Any]]]:
+        values: Iterable[tuple[int, Any]]
+        if is_array:  # Its entries have no lines of their own, so they are counted instead.
+            values = enumerate(parse_json("\n".join(read_lines(path)), path), 1)
+        else:
+            lines = filter(_is_filled, enumerate(read_lines(path), 1))
+            values = ((line, parse_json(text, path, line)) for line, text in lines)
+        for line, value in values:
+            if not isinstance(value, dict):
+                raise InputError(
+                    f"{path}, line {line}: expected a JSON object, starting with '{{'."
+                )
+            yield line, value
+
+    columns = list(dict.fromkeys(key for _, value in objects() for key in value))
+
+    def rows() -> Iterator[Row]:
+        return ((line, [_cell(value.get(key)) for key in columns]) for line, value in objects())
+
+    return Table(path, columns, None, rows)
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

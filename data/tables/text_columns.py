@@ -1,0 +1,141 @@
+"""Finding the texts and the labels among the columns of a user's table."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Self
+
+from core.comma_lists import join_list, split_list
+from core.errors import InputError, listing, log
+from data.tables.table import Table, open_table
+
+# A first text's usual names, each with those of its second.
+_PAIRS = {
+    "text_a": "text_b",
+    "sentence1": "sentence2",
+    "text1": "text2",
+    "question1": "question2",
+    "sentence_a": "sentence_b",
+    "premise": "hypothesis",
+    "text": "text_pair",
+    "question": "sentence",
+}
+_SINGLES = ("sentence", "review", "content", "body", "comment", "message", "tweet", "document")
+# The surest names first. Two of one rank leave the choice to the user.
+_LABELS = (
+    ("label", "labels", "gold_label"),
+    ("class", "category", "target", "sentiment"),
+    ("intent", "topic", "tags", "score", "rating"),
+)
+
+USUAL_TEXT_NAMES = (*_PAIRS, *_SINGLES)
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnNames:
+    """The names that the user gave, or that a model was trained with."""
+
+    text: str | None = None
+    text_pair: str | None = None
+    label: str | None = None
+    # For a file without a header.
+    header: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class TextTable:
+    table: Table
+    text_columns: list[int]
+    # Several when each label has a column of its own, and none in a file to predict.
+    label_columns: list[int]
+
+    @classmethod
+    def open(cls, path: str, typed: ColumnNames, learned: ColumnNames | None = None) -> Self:
+        """Typed names must be there. `learned`, those of the training file, come next."""
+        known = learned or ColumnNames()
+        given = [
+            name for each in (typed, known) for name in (each.text, each.text_pair, each.label)
+        ]
+        expected = [part for name in given if name for part in (name, *split_list(name))]
+        expected += [*_PAIRS, *_PAIRS.values(), *_SINGLES, *itertools.chain(*_LABELS)]
+        table = open_table(path, expected, split_list(typed.header or ""))
+        labels = _label_columns(table, typed.label or known.label, is_typed=bool(typed.label))
+        texts = _text_columns(table, typed, learned, labels)
+        if len({*texts, *labels}) < len(texts) + len(labels):
+            raise InputError(f"{path}: the texts and the labels each need a column of their own.")
+        found = cls(table, texts, labels)
+        named = " and ".join(map(repr, found._named(texts)))
+        log.info(
+            "%s: texts in %s, labels in %s.",
+            path,
+            named,
+            listing(map(repr, found.label_names)) or "no column",
+        )
+        if known.text and not typed.text and table.find([known.text]) is None:
+            log.warning(
+                "%s has no column %r, so %s is read. See --text_column.", path, known.text, named
+            )
+        return found
+
+    @property
+    def names(self) -> ColumnNames:
+        text, *pair = self._named(self.text_columns)
+        return ColumnNames(text, pair[0] if pair else None, join_list(self.label_names) or None)
+
+    @property
+    def label_names(self) -> list[str]:
+        return self._named(self.label_columns)
+
+    def require_labels(self, typed: ColumnNames) -> None:
+        if not self.label_columns:
+            what = repr(typed.label) if typed.label else "of labels"
+            raise self.table.missing(what, _way_out("label_column"))
+
+    def _named(self, columns: Sequence[int]) -> list[str]:
+        return [self.table.columns[column].strip() for column in columns]
+
+
+def _way_out(flag: str) -> str:
+    return f"Name it with --{flag} or, if the file has no header, list all with --column_names."
+
+
+def _label_columns(table: Table, name: str | None, is_typed: bool) -> list[int]:
+    for names in ([name], split_list(name)) if name else ():
+        found = [column for each in names if (column := table.find([each])) is not None]
+        if len(found) == len(names):
+            return found
+    for rank in () if is_typed else _LABELS[: 2 if name else None]:
+        found = [column for each in rank if (column := table.find([each])) is not None]
+        if len(found) > 1 and not name:
+            rivals = " and ".join(repr(table.columns[column]) for column in found)
+            raise InputError(
+                f"{table.path}: {rivals} could each be the labels. Pass --label_column."
+            )
+        if len(found) == 1:
+            return found
+    return []
+
+
+def _text_columns(
+    table: Table, typed: ColumnNames, learned: ColumnNames | None, labels: list[int]
+) -> list[int]:
+    known = learned or ColumnNames()
+    first = table.find(
+        [typed.text] if typed.text else filter(None, (known.text, *USUAL_TEXT_NAMES))
+    )
+    others = [index for index in range(len(table.columns)) if index not in labels]
+    # Where it is the one column beside the labels, its name does not matter. A lone column
+    # with a strange name is more likely a first text without a header.
+    if first is None and not typed.text and len(others) == 1 and labels:
+        first = others[0]
+    if first is None:
+        raise table.missing(repr(typed.text) if typed.text else "of texts", _way_out("text_column"))
+
+    partners = [second for name, second in _PAIRS.items() if table.find([name]) == first]
+    if typed.text_pair or known.text_pair:
+        wanted = [typed.text_pair] if typed.text_pair else [known.text_pair or "", *partners]
+        if (second := table.find(wanted)) is None:
+            raise table.missing(f"{wanted[0]!r}, the second text", _way_out("text_pair_column"))
+        return [first, second]
+    second = None if typed.text or known.text else table.find(partners)
+    return [first] if second is None else [first, second]

@@ -1,0 +1,1 @@
+"""WordPiece: the tokenizer, its vocabulary, and learning one."""

@@ -1,0 +1,150 @@
+"""The original's tokenizer, exactly, with character offsets."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from core.errors import log
+from data.tokenization.vocabulary import UNK, Vocabulary
+from data.tokenization.words import Span, character_sources, split_words
+
+MAX_WORD_LENGTH = 200
+
+_CACHE_ENTRIES = 300_000
+_LONGEST_CACHED = 40
+_ALARMING_UNKNOWN_SHARE = 0.1
+
+Value = TypeVar("Value")
+
+
+class Token(NamedTuple):
+    """A word piece, made from `text[start:end]`."""
+
+    id: int
+    start: int
+    end: int
+
+
+class _Cache(dict[str, Value], Generic[Value]):
+    """Remembers a function's results. A hit costs one dict lookup and no Python call."""
+
+    def __init__(self, function: Callable[[str], Value]) -> None:
+        self._function = function
+
+    def __missing__(self, text: str) -> Value:
+        value = self._function(text)
+        if len(text) <= _LONGEST_CACHED:
+            if len(self) >= _CACHE_ENTRIES:
+                self.clear()
+            self[text] = value
+        return value
+
+
+class Tokenizer:
+    """Splits text into word pieces. Special tokens typed in the text stay text."""
+
+    def __init__(
+        self, vocab_file: str | os.PathLike[str] | Vocabulary, do_lower_case: bool = True
+    ) -> None:
+        if not isinstance(vocab_file, Vocabulary):
+            vocab_file = Vocabulary.from_file(os.fspath(vocab_file))
+        self.vocabulary = vocab_file
+        self.vocabulary.require(UNK)
+        self.do_lower_case = do_lower_case
+        self.vocab = self.vocabulary.ids
+        self._unknown = (self.vocab[UNK],)
+        self._continuations = {
+            token[2:]: index for token, index in self.vocab.items() if token.startswith("##")
+        }
+        self._longest_token = max(map(len, self.vocab))
+        # No rule reaches across a space, so each chunk between spaces is tokenized once.
+        self._word_ids = _Cache(self._word_pieces)
+        self._chunk_ids = _Cache(self._encode_chunk)
+        self._chunk_tokens = _Cache(self._align_chunk)
+
+    @property
+    def inv_vocab(self) -> list[str]:
+        """The token of each id."""
+        return self.vocabulary.tokens
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of the text's pieces, without [CLS] or [SEP]."""
+        chunks = map(self._chunk_ids.__getitem__, text.split(" "))
+        return list(itertools.chain.from_iterable(chunks))
+
+    def encode_with_offsets(self, text: str) -> list[Token]:
+        """The text's pieces, each with the characters of `text` that it came from."""
+        tokens = []
+        offset = 0
+        for chunk in text.split(" "):
+            for token_id, start, end in self._chunk_tokens[chunk]:
+                tokens.append(Token(token_id, offset + start, offset + end))
+            offset += len(chunk) + 1
+        return tokens
+
+    def tokenize(self, text: str | bytes) -> list[str]:
+        if isinstance(text, bytes):
+            text = text.decode("utf-8", "ignore")
+        return self.convert_ids_to_tokens(self.encode(text))
+
+    def convert_tokens_to_ids(self, tokens: Iterable[str]) -> list[int]:
+        return [self.vocab[token] for token in tokens]
+
+    def convert_ids_to_tokens(self, ids: Iterable[int]) -> list[str]:
+        return [self.vocabulary.tokens[index] for index in ids]
+
+    def _word_pieces(self, word: str) -> tuple[int, ...]:
+        """WordPiece: the longest entry that matches, again and again from the left."""
+        if len(word) > MAX_WORD_LENGTH:
+            return self._unknown
+        ids = []
+        entries = self.vocab
+        while word:
+            piece = word[: self._longest_token]
+            while piece not in entries and piece:
+                piece = piece[:-1]
+            if not piece:
+                return self._unknown
+            ids.append(entries[piece])
+            word = word[len(piece) :]
+            entries = self._continuations
+        return tuple(ids)
+
+    def _encode_chunk(self, chunk: str) -> tuple[int, ...]:
+        if chunk.isascii() and chunk.isalnum():
+            return self._word_ids[chunk.lower() if self.do_lower_case else chunk]
+        words = split_words(chunk, self.do_lower_case)
+        return tuple(itertools.chain.from_iterable(map(self._word_ids.__getitem__, words)))
+
+    def _align_chunk(self, chunk: str) -> tuple[tuple[int, int, int], ...]:
+        sources: Sequence[Span] = character_sources(chunk, self.do_lower_case)
+        aligned = []
+        position = 0
+        for word in split_words(chunk, self.do_lower_case):
+            ids = self._word_ids[word]
+            # One piece covers its whole word, also when it is [UNK].
+            lengths = [len(self.inv_vocab[token_id]) - len("##") for token_id in ids[1:]]
+            for token_id, length in zip(ids, [len(word) - sum(lengths), *lengths], strict=True):
+                aligned.append((token_id, sources[position][0], sources[position + length - 1][1]))
+                position += length
+        return tuple(aligned)
+
+
+def warn_if_mostly_unknown(
+    sequences: Iterable[Sequence[int] | np.ndarray], tokenizer: Tokenizer, source: str
+) -> None:
+    """Judges by the first sequences: a wrong vocabulary shows at once."""
+    sample = np.concatenate([[], *itertools.islice(sequences, 2000)])
+    if len(sample):
+        warn_of_unknown_share(float(np.mean(sample == tokenizer.vocab[UNK])), source)
+
+
+def warn_of_unknown_share(share: float, source: str) -> None:
+    if share > _ALARMING_UNKNOWN_SHARE:
+        log.warning(
+            "%.0f%% of the tokens from %s are %s. Does the model fit this language and casing?",
+            *(100 * share, source, UNK),
+        )

@@ -1,0 +1,1 @@
+"""Models outside training: finding, running, scoring and exporting them."""

@@ -1,0 +1,150 @@
+"""Running a model over examples: packed, spread over the replicas, and back in order."""
+
+import collections
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from core.progress import Progress
+from data.batches.examples import Example
+from data.batches.layout import row_lengths
+from data.batches.packing import Batch, BatchShape, Extent, fill_batch, pack
+from modeling.operations import attention_cost
+from modeling.task_models import TaskModel
+from modeling.types import Tensor
+from runtime.devices import Devices
+from training.step import batch_spec
+
+# For each example, an array with a row for each of its reads.
+Outputs = list[np.ndarray]
+
+# Batches of rows of indices.
+Batches = list[list[list[int]]]
+
+# Short texts fill a row of this length well, and attention over it still costs little.
+_SHORTEST_ROW = 64
+_SAMPLED_EXAMPLES = 512
+
+
+class Inference:
+    """Runs a model, or one of its methods. Every worker gets all the outputs."""
+
+    def __init__(
+        self, model: TaskModel, devices: Devices, forward: Callable[[Batch], Tensor] | None = None
+    ) -> None:
+        self._forward = forward or model
+        self._config = model.config
+        self._devices = devices
+        self._graphs = {compiles: self._graph(compiles) for compiles in (False, True)}
+        # By the tokens in a batch. A long file comes in parts, which must not each compile.
+        self._compiled_shapes: dict[int, list[BatchShape]] = collections.defaultdict(list)
+
+    def __call__(
+        self, examples: Sequence[Example], batch_tokens: int, activity: str | None = None
+    ) -> Outputs:
+        """The outputs, in batches of about `batch_tokens` over all replicas.
+
+        With an `activity`, progress is shown under that name.
+        """
+        if not examples:
+            return []
+        replicas = self._devices.num_replicas
+        compiles = self._devices.compiles(sum(map(len, examples)), self._config.hidden_size)
+        graph = self._graphs[compiles]
+        batches, shape = self._plan(examples, batch_tokens // replicas, compiles)
+        outputs: dict[int, np.ndarray] = {}
+        with Progress(activity, len(examples), "examples") as progress:
+            for start in range(0, len(batches), replicas):
+                shares = batches[start : start + replicas]
+                filled = [
+                    fill_batch([[examples[index] for index in row] for row in shares[own]], shape)
+                    for own in self._devices.own_replicas
+                ]
+                for share, result in zip(shares, graph(filled), strict=True):
+                    indices = [index for row in share for index in row]
+                    for index, output in zip(indices, result.numpy(), strict=False):
+                        outputs[index] = output[: len(examples[index].reads)].copy()
+                progress.update(len(outputs))
+        return [outputs[index] for index in range(len(examples))]
+
+    def _plan(
+        self, examples: Sequence[Example], batch_tokens: int, compiles: bool
+    ) -> tuple[Batches, BatchShape]:
+        replicas, known = self._devices.num_replicas, self._compiled_shapes[batch_tokens]
+        longest = max(map(len, examples))
+        # Shapes often differ only in their room for examples, and then share one packing.
+        plan = functools.cache(functools.partial(_plan_batches, examples, replicas=replicas))
+        for shape in known if compiles else ():
+            if shape.row_length >= longest:
+                batches, needed = plan(shape.row_length, shape.rows)
+                if np.less_equal(*map(dataclasses.astuple, (needed, shape))).all():
+                    return batches, shape
+        row_length = _best_row_length(examples, batch_tokens, attention_cost(self._config))
+        batches, shape = plan(row_length, batch_tokens // row_length)
+        if compiles and len(batches) > replicas:  # A lone batch may be too small for later calls.
+            known.append(shape := _with_room_to_spare(shape))
+        return batches, shape
+
+    def _graph(self, compiles: bool) -> Callable[..., Any]:
+        devices = self._devices
+        model = self._forward  # A reference to self would make a cycle, and keep the weights.
+        forward = tf.function(lambda batch: model(batch), jit_compile=compiles, autograph=False)
+
+        def on_replica(batch: Batch) -> Tensor:
+            outputs = forward(batch)
+            if devices.has_workers:
+                return tf.distribute.get_replica_context().all_gather(outputs[None], axis=0)
+            return outputs
+
+        def on_all(shares: list[Batch]) -> list[Tensor]:
+            results = devices.run(on_replica, shares)
+            return tf.unstack(results[0], devices.num_replicas) if devices.has_workers else results
+
+        free = [[batch_spec([None] * 2)] * len(devices.own_replicas)]
+        graph: Callable[..., Any] = tf.function(
+            on_all, None if devices.needs_static_shapes else free, autograph=False
+        )
+        return graph
+
+
+def _best_row_length(examples: Sequence[Example], batch_tokens: int, attention: float) -> int:
+    """Judged by the padding and the attention that it costs on a sample."""
+    longest, total = max(map(len, examples)), sum(map(len, examples))
+    if total <= max(longest, _SHORTEST_ROW):
+        return total
+    sample = examples[:: math.ceil(len(examples) / _SAMPLED_EXAMPLES)]
+
+    def cost(row_length: int) -> float:
+        batches, shape = _plan_batches(sample, row_length, batch_tokens // row_length, 1)
+        return len(batches) * shape.rows * row_length * (1 + attention * row_length)
+
+    offers = (length for length in row_lengths(longest) if length <= min(batch_tokens, total))
+    return min([longest, *offers], key=cost)
+
+
+def _plan_batches(
+    examples: Sequence[Example], row_length: int, most_rows: int, replicas: int
+) -> tuple[Batches, BatchShape]:
+    """As many batches for each replica, and the least shape that holds them."""
+    extent, rows = Extent.of(examples), pack(map(len, examples), row_length)
+    num_batches = replicas * math.ceil(len(rows) / replicas / max(1, most_rows))
+    # Dealt like cards, so that every batch has about as many examples.
+    batches = [rows[start::num_batches] for start in range(num_batches)]
+    slots = max(sum(map(len, batch)) for batch in batches)
+    return batches, BatchShape(len(batches[0]), row_length, slots, extent.reads, extent.targets)
+
+
+def _with_room_to_spare(shape: BatchShape) -> BatchShape:
+    """So that the next part is likely to fit it too. Only the head computes the empty places."""
+    # A model that scores itself has a target for each read.
+    reads = shape.reads if shape.reads == shape.targets else _quarter_more(shape.reads)
+    return dataclasses.replace(shape, examples=_quarter_more(shape.examples), reads=reads)
+
+
+def _quarter_more(count: int) -> int:
+    return count + count // 4

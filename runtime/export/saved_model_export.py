@@ -1,0 +1,122 @@
+"""SavedModels for TensorFlow Serving, on token ids or on raw text."""
+
+import logging
+import os
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from core.errors import InputError, log
+from core.files import make_folder, write_json
+from data.batches.examples import TextEncoder
+from modeling.types import Tensor
+from runtime.export.padded_model import (
+    INPUT_NAMES,
+    INPUT_SPECS,
+    ExportCheck,
+    padded_outputs,
+    settings_of,
+)
+from runtime.trained_model import TrainedModel
+
+_TEXT, _TEXT_PAIR = (tf.TensorSpec([None], tf.string, name) for name in ("text", "text_pair"))
+_SAMPLE_TEXTS = ("Straße… naïve co\xadop, ﬁne² 中文!", "", "A long text goes on. " * 130, "It is.")
+
+
+def export(model: TrainedModel, folder: str, check: ExportCheck, takes_text: bool) -> float:
+    """Returns the largest difference from the model."""
+    module = tf.Module()
+    module.weights = [weight.value for weight in model.network.weights]
+
+    def from_ids(input_ids: Tensor, input_mask: Tensor, segment_ids: Tensor) -> dict[str, Tensor]:
+        arrays = (input_ids, input_mask, segment_ids)
+        return _with_labels(
+            model, padded_outputs(model, dict(zip(INPUT_NAMES, arrays, strict=True)))
+        )
+
+    module.from_ids = tf.function(from_ids, INPUT_SPECS, autograph=False)
+    signatures = {"serving_default": module.from_ids, "ids": module.from_ids}
+    if model.card.labels:
+        signatures["labels"] = tf.function(lambda: {"labels": tf.constant(model.card.labels)}, [])
+    if takes_text:
+        signatures |= _text_signatures(model, module)
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, folder, signatures, options)
+    make_folder(extras := os.path.join(folder, "assets.extra"))
+    model.blueprint.write(extras)
+    write_json(os.path.join(extras, "export.json"), settings_of(model))
+
+    loaded = _load(folder)
+    if takes_text:
+        _check_tokenizer(model, loaded.signatures)
+    serve = loaded.signatures["ids"]
+    return check.require_same([check.rows_of(serve(**batch), batch) for batch in check.batches])
+
+
+def _load(folder: str) -> Any:
+    """Without TensorFlow's warning about gradients, which an export for serving leaves out."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "unsaved custom gradients" not in str(record.msg)
+
+    logger = logging.getLogger("absl")
+    logger.addFilter(is_news)
+    try:
+        return tf.saved_model.load(folder)
+    finally:
+        logger.removeFilter(is_news)
+
+
+def _with_labels(model: TrainedModel, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    if not model.card.labels or "logits" not in outputs:
+        return outputs
+    return outputs | {"label": tf.gather(model.card.labels, tf.argmax(outputs["logits"], -1))}
+
+
+def _text_signatures(model: TrainedModel, module: Any) -> dict[str, Any]:
+    from runtime.export.graph_tokenizer import (
+        GraphTokenizer,  # It loads tensorflow-text's operations.
+    )
+
+    long_text = model.setting("long_text", "head")
+    if long_text == "windows" or model.card.head in ("tagging", "question_answering"):
+        log.warning("the export has no windows: it cuts texts to %d pieces.", model.max_seq_length)
+    module.tokenizer = GraphTokenizer(
+        model.tokenizer, model.max_seq_length, keeps_tail=long_text == "head_tail"
+    )
+
+    def from_pair(text: Tensor, text_pair: Tensor | None) -> dict[str, Tensor]:
+        inputs = module.tokenizer.inputs(text, text_pair)
+        return {**module.from_ids(*map(inputs.get, INPUT_NAMES)), **inputs}
+
+    def tokenize(text: Tensor) -> dict[str, Tensor]:
+        ids = module.tokenizer.encode(text)
+        return {"token_ids": ids.to_tensor(), "length": ids.row_lengths()}
+
+    signatures = {
+        "text": tf.function(lambda text: from_pair(text, None), [_TEXT], autograph=False),
+        "tokenize": tf.function(tokenize, [_TEXT], autograph=False),
+    }
+    if model.blueprint.config.type_vocab_size > 1:
+        signatures["pair"] = tf.function(from_pair, [_TEXT, _TEXT_PAIR], autograph=False)
+    default = "pair" if model.was_trained_on_pairs else "text"
+    return signatures | {"serving_default": signatures[default]}
+
+
+def _check_tokenizer(model: TrainedModel, signatures: Any) -> None:
+    long_text = model.setting("long_text", "head").replace("windows", "head")
+    encode = TextEncoder(model.tokenizer, model.max_seq_length, long_text)
+    cases = {"text": [_SAMPLE_TEXTS], "pair": [_SAMPLE_TEXTS, _SAMPLE_TEXTS[::-1]]}
+    for name in cases.keys() & signatures.keys():
+        columns = cases[name]
+        keywords = dict(zip(("text", "text_pair"), map(tf.constant, columns), strict=False))
+        outputs = signatures[name](**keywords)
+        for row, texts in enumerate(zip(*columns, strict=True)):
+            [example] = encode(texts)
+            ids, mask, segments = (outputs[key][row].numpy() for key in INPUT_NAMES)
+            found = ids[mask > 0], segments[mask > 0]
+            if not all(map(np.array_equal, found, (example.token_ids, example.segment_ids))):
+                raise InputError(
+                    f"the export tokenizes {texts!r:.60} differently, so it was not kept."
+                )

@@ -1,0 +1,184 @@
+"""Settling a model's config, vocabulary and casing from what it stores and what was typed."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterable
+
+from core.errors import InputError, log
+from core.files import gfile, read_chunks, write_bytes, write_lines
+from core.text import read_json
+from data.batches.examples import Example
+from data.tokenization.tokenizer import Tokenizer
+from data.tokenization.vocabulary import CLS, SEP, Vocabulary
+from modeling.config import SHAPE_SETTINGS, SIZE_NAMES, BertConfig
+from runtime.stored.model_card import CONFIG_FILE, VOCAB_FILE
+from runtime.stored.stored_model import WORD_EMBEDDINGS, Source, open_source
+
+
+@dataclasses.dataclass(frozen=True)
+class Blueprint:
+    """All that describes a model but its weights. Pre-training can do without a vocabulary."""
+
+    config: BertConfig
+    vocabulary: Vocabulary | None
+    do_lower_case: bool | None
+
+    def tokenizer(self) -> Tokenizer:
+        if self.vocabulary is None:
+            raise InputError("the model has no vocab.txt beside it. Name one with --vocab_file.")
+        self.vocabulary.require(CLS, SEP)
+        return Tokenizer(self.vocabulary, bool(self.do_lower_case))
+
+    def check_length(self, max_seq_length: int) -> None:
+        if max_seq_length > self.config.max_position_embeddings:
+            raise InputError(
+                f"--max_seq_length={max_seq_length} is more than the model's "
+                f"{self.config.max_position_embeddings} positions. Lower it."
+            )
+
+    def check_segments(self, examples: Iterable[Example]) -> None:
+        """Under XLA, a segment id past the table would silently read its last row."""
+        if self.config.type_vocab_size == 1 and any(e.segment_ids.any() for e in examples):
+            raise InputError("the model's type_vocab_size is 1, so it cannot read pairs of texts.")
+
+    def write(self, folder: str) -> None:
+        write_bytes(os.path.join(folder, CONFIG_FILE), [self.config.to_json_string().encode()])
+        if self.vocabulary is None:
+            return
+        path = os.path.join(folder, VOCAB_FILE)
+        if gfile.exists(self.vocabulary.name):
+            write_bytes(path, read_chunks(self.vocabulary.name))
+        else:
+            write_lines(path, self.vocabulary.tokens)
+
+
+def settle(
+    source: Source | None,
+    config_file: str | None = None,
+    vocab_file: str | None = None,
+    do_lower_case: bool | None = None,
+) -> Blueprint:
+    """Typed values win, unless they contradict the stored shapes, vocabulary or casing."""
+    vocabulary = _settle_vocabulary(source, vocab_file)
+    config = _settle_config(source, config_file, vocabulary)
+    if vocabulary is not None and len(vocabulary) > config.vocab_size:
+        raise InputError(
+            f"{vocabulary.name} has {len(vocabulary)} entries, but the model's vocab_size is "
+            f"{config.vocab_size}. Use the vocabulary that belongs to this model."
+        )
+    return Blueprint(config, vocabulary, settle_casing(vocabulary, do_lower_case, source))
+
+
+def tokenizer_for(vocab_file: str, do_lower_case: bool | None) -> Tokenizer:
+    """The tokenizer of a vocab.txt, or of a model."""
+    is_file = gfile.exists(vocab_file) and not gfile.isdir(vocab_file)
+    if is_file or vocab_file.endswith(".txt"):
+        vocabulary = Vocabulary.from_file(vocab_file)
+        return Tokenizer(vocabulary, bool(settle_casing(vocabulary, do_lower_case)))
+    return settle(open_source(vocab_file), do_lower_case=do_lower_case).tokenizer()
+
+
+def _settle_vocabulary(source: Source | None, vocab_file: str | None) -> Vocabulary | None:
+    if vocab_file is None:
+        return source.vocabulary if source else None
+    typed = Vocabulary.from_file(vocab_file)
+    if source and source.vocabulary is not None and not _same_ids(typed, source.vocabulary):
+        raise InputError(
+            f"--vocab_file={vocab_file} is not the vocabulary of {source.name}. "
+            "Leave the flag out to use the model's own."
+        )
+    return typed
+
+
+def _same_ids(typed: Vocabulary, stored: Vocabulary) -> bool:
+    """Filling the [unused] slots with words of one's own is a common practice, and no conflict."""
+    pairs = zip(typed.tokens, stored.tokens[: len(stored)], strict=False)
+    return len(typed) >= len(stored) and all(
+        new == old or old.startswith("[unused") for new, old in pairs
+    )
+
+
+def _settle_config(
+    source: Source | None, config_file: str | None, vocabulary: Vocabulary | None
+) -> BertConfig:
+    stored = source.settings if source else None
+    if config_file is None:
+        if source is None or stored is None:
+            raise InputError(
+                "--bert_config_file is needed, since "
+                + (f"{source.name} has no {CONFIG_FILE}." if source else "no model is named.")
+            )
+        return _checked(_parse(stored, f"the config of {source.name}"), source)
+
+    if config_file.lower() in SIZE_NAMES and not os.path.isfile(config_file):
+        config = BertConfig.named(config_file)
+        if source:
+            config = dataclasses.replace(
+                config, vocab_size=source.weights.shapes[WORD_EMBEDDINGS][0]
+            )
+        elif vocabulary is not None:
+            config = dataclasses.replace(config, vocab_size=len(vocabulary))
+        typed = {name: getattr(config, name) for name in SHAPE_SETTINGS}
+    else:
+        typed = read_json(config_file)
+    # What the typed file leaves out, above all the form of GELU, stays as the model has it.
+    config = _parse({**(stored or {}), **typed}, config_file)
+    if source is None:
+        return config
+    for name in (*SHAPE_SETTINGS, "direction"):
+        if stored and stored.get(name, getattr(config, name)) != getattr(config, name):
+            raise InputError(
+                f"--bert_config_file={config_file} has {name} {getattr(config, name)}, but "
+                f"{source.name} has {stored[name]}. Leave the flag out to use the model's own."
+            )
+    return _checked(config, source)
+
+
+def _parse(settings: dict[str, object], place: str) -> BertConfig:
+    try:
+        return BertConfig.from_dict(settings)
+    except ValueError as error:
+        raise InputError(f"{place}: {error}.") from error
+
+
+def _checked(config: BertConfig, source: Source) -> BertConfig:
+    """Loading finds missing and misshapen weights, but would pass over layers left unused."""
+    layers = (re.match(r"bert/encoder/layer_(\d+)/", name) for name in source.weights.shapes)
+    depth = max((int(match[1]) + 1 for match in layers if match), default=0)
+    if depth > config.num_hidden_layers:
+        raise InputError(
+            f"{source.name} has {depth} layers, but the config's num_hidden_layers is "
+            f"{config.num_hidden_layers}. Check --bert_config_file."
+        )
+    return config
+
+
+def settle_casing(
+    vocabulary: Vocabulary | None, typed: bool | None, source: Source | None = None
+) -> bool | None:
+    """Whether to lower-case: as typed, else as stored, else as the vocabulary shows."""
+    stored = source.card.do_lower_case if source else None
+    if vocabulary is None:
+        return stored if typed is None else typed
+    shown = not vocabulary.is_cased
+    if typed is None:
+        if stored is None and not shown:
+            log.info("%s is cased, so the text keeps its case.", vocabulary.name)
+        return shown if stored is None else stored
+    if typed == stored:
+        return typed
+    if typed and vocabulary.is_cased:
+        raise InputError(
+            f"--do_lower_case is on, but {vocabulary.name} is a cased vocabulary. "
+            "Pass --do_lower_case=False, or leave the flag out."
+        )
+    # Our own record is certain. A Hugging Face folder's is a default, and sometimes wrong.
+    if source and (typed != shown or (stored is not None and source.card.run is not None)):
+        raise InputError(
+            f"--do_lower_case={typed}, but {source.name} was trained on "
+            f"{'cased' if typed else 'lower-cased'} text. Leave the flag out."
+        )
+    if typed != shown:
+        log.warning("%s has no capitals, so words with one will be unknown.", vocabulary.name)
+    return typed

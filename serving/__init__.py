@@ -1,1 +1,0 @@
-"""Trained models at work: predictors, exports, and the commands that use them."""

@@ -1,0 +1,80 @@
+"""The options of run_classifier.py."""
+
+import dataclasses
+
+from core.errors import InputError
+from core.options import option, path
+from tasks.common.options import SKIP_BAD_ROWS, SplitFileOptions
+
+_FOR_OWN_DATA = (
+    *("train_file", "eval_file", "predict_file", "eval_fraction", "column_names"),
+    *("text_column", "text_pair_column", "label_column", "problem_type", "labels"),
+    *("label_separator", "decimal_mark", "class_weights", "long_text"),
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifierOptions(SplitFileOptions):
+    task_name: str | None = option(
+        None,
+        "CoLA, SST-2, MRPC, STS-B, QQP, MNLI, QNLI, RTE, WNLI, AX or XNLI, in any case. "
+        "Leave it out for your own data.",
+    )
+    data_dir: str | None = path("The folder with the task's files, or with train, dev and test.")
+    train_file: str | None = path("Your CSV, TSV or JSON Lines: a comma list of files or patterns.")
+    eval_file: str | None = path("The dev set. Without one, a part of --train_file is held out.")
+    predict_file: str | None = path("The rows to label. They are scored too if they have labels.")
+    eval_fraction: float = option(
+        0.1, "The share to hold out when there is no dev set; 0 for none.", minimum=0, maximum=0.5
+    )
+    text_column: str | None = option(None, "The column of the texts. By default, text or the like.")
+    text_pair_column: str | None = option(None, "The column of the second text of each pair.")
+    label_column: str | None = option(
+        None,
+        "The column of the labels. By default, label or the like. A comma list of 0/1 columns "
+        "makes each a label.",
+    )
+    column_names: str | None = option(None, "For files without a header: their columns, in order.")
+    problem_type: str | None = option(
+        None,
+        "By default, as the labels show.",
+        choices=("single_label", "multi_label", "regression"),
+    )
+    labels: str | None = option(
+        None, "Every label, as a comma list in the order of the outputs. Cells match in any case."
+    )
+    label_separator: str | None = option(
+        None, "What stands between the labels in a cell. By default, the | ; or , that is found."
+    )
+    decimal_mark: str | None = option(
+        None,
+        "How to read 1,234 and 1.234. By default, as the file shows.",
+        choices=("point", "comma"),
+    )
+    class_weights: str | None = option(
+        None, "balanced, so that rare labels count as much as common ones, or a list: spam=3,ham=1."
+    )
+    long_text: str = option(
+        "head",
+        "What to keep of a text past --max_seq_length: its start, its start and end, or all of "
+        "it, in windows whose outputs are averaged.",
+        choices=("head", "head_tail", "windows"),
+    )
+    skip_bad_rows: bool = option(False, SKIP_BAD_ROWS)
+    xnli_language: str = option("zh", "The language of XNLI to train on and to score.")
+
+    def check(self) -> None:
+        if not self.task_name:
+            super().check()
+            return
+        if mixed := [name for name in _FOR_OWN_DATA if name in self.given]:
+            raise InputError(f"--{mixed[0]} is for your own data. Leave it out, or --task_name.")
+        if not self.data_dir:
+            raise InputError("--task_name needs --data_dir, the folder with the task's files.")
+        super().check()
+
+    def needed_files(self) -> list[str]:
+        can_hold_out = self.train_file and self.eval_fraction
+        return [
+            name for name in super().needed_files() if not (name == "eval_file" and can_hold_out)
+        ]

@@ -1,0 +1,247 @@
+"""Classifying or scoring the texts in a user's own table."""
+
+import collections
+import dataclasses
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from core.comma_lists import split_list
+from core.errors import BadRows, InputError, listing, log
+from core.files import fingerprint_of_items
+from data.batches.examples import Example, TextEncoder
+from data.tables.text_columns import ColumnNames, TextTable
+from data.tokenization.tokenizer import Tokenizer
+from modeling.task_models import Classifier
+from runtime.stored.model_card import ModelCard
+from tasks.classification.class_weights import target_weights
+from tasks.classification.label_inference import infer_label_set
+from tasks.classification.labelled_rows import LabelledRow, hold_out, read_rows, with_targets
+from tasks.classification.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL, LabelSet
+from tasks.classification.options import ClassifierOptions
+from tasks.classification.own_data_outputs import METRICS, PREDICTIONS_FILE, RowOutputs
+from tasks.common.fine_tuning import fine_tune
+from tasks.common.split_files import TABLE_NAMES, find_file, find_files, optional_files
+from tasks.common.task_data import Scores, Split, Task, TrainingSet
+
+Rows = list[LabelledRow]
+
+
+def run(options: ClassifierOptions) -> Scores:
+    return fine_tune(options, "classification", read_task)
+
+
+def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard) -> Task:
+    reader = _Reader(options, tokenizer, card)
+    eval_files = optional_files(options, "eval_file", TABLE_NAMES)
+    train: Rows = []
+    held_out: Rows = []
+    if options.do_train or (options.needs_dev and not eval_files):
+        train = reader.labelled(find_files(options, "train_file", TABLE_NAMES))
+        if options.eval_fraction and not eval_files:
+            train, held_out = hold_out(train, reader.label_set.problem_type, options.eval_fraction)
+        _check_held_out(held_out, len(train), options, card, has_dev=bool(eval_files))
+
+    dev, test = [], []
+    if held_out or (eval_files and (options.do_train or options.needs_dev)):
+        rows = held_out or reader.labelled(eval_files)
+        outputs = RowOutputs(rows, reader.label_set, "eval", bool(held_out))
+        name = listing(eval_files) or "the held-out rows"
+        dev.append(Split(name, _examples(rows), outputs.score, outputs.write_report))
+    if options.do_predict:
+        test.append(reader.to_predict(find_file(options, "predict_file", TABLE_NAMES)))
+
+    label_set = reader.label_set
+    return Task(
+        name=label_set.problem_type,
+        model_type=Classifier,
+        num_outputs=len(label_set.labels) or 1,
+        labels=label_set.labels or None,
+        main_metric=f"eval_{METRICS[label_set.problem_type][0]}",
+        input_settings={
+            "max_seq_length": options.max_seq_length,
+            "long_text": options.long_text,
+            "eval_fraction": options.eval_fraction,
+            "label_separator": label_set.separator,
+            "columns": dataclasses.asdict(reader.learned or ColumnNames()),
+            "held_out": _fingerprint(held_out),
+        },
+        train=_training_set(train, label_set, options) if options.do_train else None,
+        dev=dev,
+        test=test,
+        softmax_axis=-1 if label_set.problem_type == SINGLE_LABEL else None,
+        head_settings=_head_settings(label_set, train) if options.do_train else {},
+    )
+
+
+def stored_label_set(card: ModelCard) -> LabelSet:
+    """The labels of a trained classifier."""
+    if not card.labels:
+        return LabelSet(REGRESSION)
+    if card.head_settings.get("multi_label"):
+        return LabelSet(MULTI_LABEL, card.labels, card.input_settings.get("label_separator") or "|")
+    return LabelSet(SINGLE_LABEL, card.labels)
+
+
+class _Reader:
+    """The first file, or the trained model, settles the columns and labels for the others."""
+
+    def __init__(self, options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard) -> None:
+        self._options = options
+        self._encoder = TextEncoder(tokenizer, options.max_seq_length, options.long_text)
+        self._typed = ColumnNames(
+            options.text_column,
+            options.text_pair_column,
+            options.label_column,
+            options.column_names,
+        )
+        columns = card.input_settings.get("columns")
+        self.learned = ColumnNames(**columns) if columns else None
+        self._label_set = None
+        if not options.do_train:
+            labels = tuple(split_list(options.labels or "")) or card.labels
+            self._label_set = stored_label_set(dataclasses.replace(card, labels=labels))
+
+    @property
+    def label_set(self) -> LabelSet:
+        assert self._label_set is not None
+        return self._label_set
+
+    def labelled(self, paths: Sequence[str]) -> Rows:
+        files = []
+        for path in paths:
+            source = TextTable.open(path, self._typed, self.learned)
+            source.require_labels(self._typed)
+            self.learned = self.learned or source.names
+            bad_rows = BadRows(path, self._options.skip_bad_rows)
+            files.append((source, read_rows(source, self._encoder, bad_rows), bad_rows))
+        self._label_set = self._label_set or self._infer([file[:2] for file in files])
+        mark = self._options.decimal_mark
+        return [
+            row
+            for source, rows, bad_rows in files
+            for row in with_targets(rows, source, self.label_set, mark, bad_rows)
+        ]
+
+    def to_predict(self, path: str) -> Split:
+        written = os.path.join(self._options.output_dir, PREDICTIONS_FILE)
+        if os.path.realpath(path) == os.path.realpath(written):
+            raise InputError(f"--predict_file={path} would be overwritten. Rename it.")
+        source = TextTable.open(path, self._typed, self.learned)
+        rows = read_rows(source, self._encoder, BadRows(path, None), needs_text=False)
+        if empty := [row.line for row in rows if not row.examples]:
+            log.warning("%s: no text, so no prediction, on lines %s.", path, listing(empty))
+        is_scored = self._aim_where_labelled(source, [row for row in rows if row.examples])
+        outputs = RowOutputs(rows, self.label_set, "test")
+        write = functools.partial(outputs.write_predictions, source.table)
+        return Split(path, _examples(rows), outputs.score if is_scored else None, write)
+
+    def _aim_where_labelled(self, source: TextTable, rows: Rows) -> bool:
+        """A file to predict may have labels, blanks or placeholders in its label column."""
+        labelled = [row for row in rows if any(map(str.strip, row.cells))]
+        if not labelled:
+            return False
+        if self.label_set.problem_type == MULTI_LABEL and len(labelled) > len(rows) / 2:
+            labelled = rows  # A blank cell then means that no label applies.
+        try:
+            bad_rows = BadRows(source.table.path, None)
+            with_targets(labelled, source, self.label_set, self._options.decimal_mark, bad_rows)
+        except InputError as error:
+            log.warning("%s\nSo this file is predicted, but not scored.", str(error).split("\n")[0])
+            for row in rows:
+                row.target = ()
+            return False
+        if len(labelled) < len(rows):
+            log.info(
+                "%s: only the %d rows with labels are scored.", source.table.path, len(labelled)
+            )
+        return True
+
+    def _infer(self, files: Sequence[tuple[TextTable, Rows]]) -> LabelSet:
+        options, first = self._options, files[0][0]
+        if len(first.label_columns) > 1:
+            if options.problem_type not in (None, MULTI_LABEL):
+                raise InputError("several label columns need --problem_type=multi_label.")
+            return LabelSet(MULTI_LABEL, tuple(first.label_names))
+        places: dict[str, str] = {}
+        for source, rows in files:
+            for row in rows:
+                if row.cells[0] not in places:
+                    places[row.cells[0]] = f"{source.table.path}, line {row.line}"
+        return infer_label_set(
+            places,
+            sum(len(rows) for _, rows in files),
+            first.table.separator,
+            options.problem_type,
+            split_list(options.labels or ""),
+            options.label_separator,
+        )
+
+
+def _check_held_out(
+    held_out: Rows, num_others: int, options: ClassifierOptions, card: ModelCard, has_dev: bool
+) -> None:
+    if (
+        held_out
+        and not options.do_train
+        and card.input_settings.get("held_out") != _fingerprint(held_out)
+    ):
+        raise InputError(
+            "the model was not trained with this part of --train_file held out, so a score on it "
+            "could flatter. Name a dev set with --eval_file."
+        )
+    if held_out:
+        log.info(
+            "There is no dev set, so %s of the %s rows are held out to score on.",
+            *(f"{len(held_out):,}", f"{len(held_out) + num_others:,}"),
+        )
+    elif options.needs_dev and not has_dev:
+        raise InputError(
+            "no row is held out to score on. Pass --eval_file, or raise --eval_fraction."
+        )
+
+
+def _examples(rows: Rows) -> list[Example]:
+    return [example for row in rows for example in row.examples]
+
+
+def _fingerprint(rows: Rows) -> str:
+    return fingerprint_of_items((row.digest, row.target) for row in rows)
+
+
+def _training_set(rows: Rows, label_set: LabelSet, options: ClassifierOptions) -> TrainingSet:
+    targets = [row.target for row in rows]
+    log.info("The task is %s: %s.", label_set.problem_type, _overview(label_set, rows))
+    choice = options.class_weights
+    weights = target_weights(choice, label_set, targets) if choice else None
+    for index, row in enumerate(rows):
+        for example in row.examples:
+            example.targets = row.target
+            if weights is not None:
+                example.weights = weights[index] / len(row.examples)
+            elif len(row.examples) > 1:  # A long text counts once, like any other.
+                example.weights = np.full(len(row.target), 1 / len(row.examples))
+    examples = _examples(rows)
+    return TrainingSet(examples, _fingerprint(rows), len(examples), options.class_weights)
+
+
+def _overview(label_set: LabelSet, rows: Rows) -> str:
+    if label_set.problem_type == REGRESSION:
+        values = [row.target[0] for row in rows]
+        return f"values from {min(values):g} to {max(values):g}"
+    counts = np.zeros(len(label_set.labels), int)
+    for target, count in collections.Counter(row.target for row in rows).items():
+        is_set = label_set.problem_type == MULTI_LABEL
+        counts[np.flatnonzero(target) if is_set else int(target[0])] += count
+    pairs = zip(label_set.labels, counts, strict=True)
+    return listing((f"{label} ({count:,})" for label, count in pairs), 12)
+
+
+def _head_settings(label_set: LabelSet, rows: Rows) -> dict[str, Any]:
+    if label_set.problem_type != REGRESSION:
+        return {"multi_label": True} if label_set.problem_type == MULTI_LABEL else {}
+    values = [row.target[0] for row in rows]
+    return {"target_mean": float(np.mean(values)), "target_deviation": float(np.std(values)) or 1.0}

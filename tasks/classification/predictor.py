@@ -1,0 +1,83 @@
+"""Predicting labels or values for texts."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import overload
+
+import numpy as np
+
+from core.errors import InputError
+from data.batches.examples import TextEncoder
+from runtime.predictor import Predictor, Text, as_texts, in_parts, side_by_side
+from tasks.classification.labels import MULTI_LABEL, REGRESSION
+from tasks.classification.metrics import values_of
+from tasks.classification.own_data import stored_label_set
+from tasks.classification.own_data_outputs import pool_windows
+
+
+@dataclasses.dataclass(frozen=True)
+class Classification:
+    """The likeliest `label`, its probability as `score`, and every label's in `scores`.
+
+    `labels` holds those that apply: one, or any number for a multi-label model. A regression has
+    no labels, and its value is the `score`.
+    """
+
+    label: str | None
+    score: float
+    scores: dict[str, float]
+    labels: tuple[str, ...]
+
+
+class TextClassifier(Predictor):
+    """A model from run_classifier.py. Long texts are cut or windowed as they were in training."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self._model.card.labels or ()
+
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self, texts: str, text_pairs: str | None = None
+    ) -> Classification: ...
+
+    @overload
+    def predict(
+        self, texts: Iterable[Text], text_pairs: Iterable[str] | None = None
+    ) -> list[Classification]: ...
+
+    def predict(
+        self, texts: str | Iterable[Text], text_pairs: str | Iterable[str] | None = None
+    ) -> Classification | list[Classification]:
+        """A result for one string, or a list for a list of texts or of (first, second) pairs."""
+        inputs: Sequence[Sequence[str]]
+        if text_pairs is None:
+            inputs = as_texts(texts)
+        else:
+            inputs = side_by_side(texts, text_pairs, ("texts", "text_pairs"))  # type: ignore[arg-type]
+        if self._model.was_trained_on_pairs and any(len(each) < 2 for each in inputs):
+            raise InputError(
+                "this model reads pairs of texts. Pass predict(first, second), or a list of pairs."
+            )
+        long_text = self._model.setting("long_text", "head")
+        encode = TextEncoder(self.tokenizer, self.max_seq_length, long_text)
+        problem_type = stored_label_set(self._model.card).problem_type
+        results: list[Classification] = []
+        for part in in_parts(inputs):
+            windows = [encode(each) for each in part]
+            outputs = self._run(list(itertools.chain.from_iterable(windows)))
+            logits = pool_windows(outputs, list(map(len, windows)))
+            results += (self._result(problem_type, row) for row in values_of(problem_type, logits))
+        encode.summarize("predict")
+        is_single = isinstance(texts, str) and isinstance(text_pairs, str | None)
+        return results[0] if is_single else results
+
+    def _result(self, problem_type: str, values: np.ndarray) -> Classification:
+        if problem_type == REGRESSION:
+            return Classification(None, float(values[0]), {}, ())
+        scores = dict(zip(self.labels, values.tolist(), strict=True))
+        best = self.labels[values.argmax()]
+        applying = itertools.compress(self.labels, values > 0.5)
+        labels = tuple(applying) if problem_type == MULTI_LABEL else (best,)
+        return Classification(best, scores[best], scores, labels)

@@ -1,0 +1,1 @@
+"""What the tasks share, above all fine-tuning."""

@@ -1,0 +1,1 @@
+"""The bare encoder, and its vectors."""

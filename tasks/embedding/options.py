@@ -1,0 +1,47 @@
+"""The options of extract_features.py."""
+
+import dataclasses
+
+from core.errors import InputError
+from core.options import NO_EFFECT, option, required_path
+from core.shared_options import ModelOptions
+
+POOLINGS = ("mean", "max", "cls")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FeatureOptions(ModelOptions):
+    input_file: str = required_path("The text, one example a line.")
+    output_file: str = required_path(
+        "JSON Lines with every token's vectors or, if it ends in .npy, one vector a line."
+    )
+    init_checkpoint: str = required_path(
+        "The model: a checkpoint, a model folder, a Hugging Face folder or a hub name."
+    )
+    layers: str = option(
+        "-1,-2,-3,-4",
+        "The layers to write, as Python indexes them. When not given, .npy takes the last alone.",
+    )
+    pooling: str = option("mean", "How .npy makes one vector of a line's.", choices=POOLINGS)
+    batch_size: int = option(
+        32, "A batch holds this many times --max_seq_length tokens.", minimum=1
+    )
+    use_one_hot_embeddings: bool = option(False, NO_EFFECT)
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.output_file.lower().endswith(".npy")
+
+    def layer_indices(self) -> list[int]:
+        if self.is_pooled and "layers" not in self.given:
+            return [-1]
+        try:
+            return [int(index) for index in self.layers.split(",")]
+        except ValueError as error:
+            raise InputError(f"--layers={self.layers} is not a list such as -1,-2.") from error
+
+    def check(self) -> None:
+        super().check()
+        self.layer_indices()
+        if "pooling" in self.given and not self.is_pooled:
+            raise InputError("--pooling needs an --output_file that ends in .npy.")

@@ -1,0 +1,1 @@
+"""Choosing how a text goes on: SWAG."""

@@ -1,0 +1,50 @@
+"""Picking the best of several continuations."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import overload
+
+from core.errors import InputError
+from data.batches.examples import encode_choices
+from runtime.predictor import Predictor, as_strings, in_parts
+from tasks.common.task_data import probabilities
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """The best choice's `index` and `text`, its probability, and all of them in order."""
+
+    index: int
+    text: str
+    score: float
+    scores: tuple[float, ...]
+
+
+class ChoicePicker(Predictor):
+    """A model from run_swag.py."""
+
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self, context: str, choices: Iterable[str]
+    ) -> Choice: ...
+
+    @overload
+    def predict(self, context: Iterable[str], choices: Iterable[Sequence[str]]) -> list[Choice]: ...
+
+    def predict(
+        self, context: str | Iterable[str], choices: Iterable[Sequence[str]]
+    ) -> Choice | list[Choice]:
+        """A result for one context and its choices, or a list for a list of each."""
+        contexts = as_strings(context, "context")
+        groups: Iterable = [choices] if isinstance(context, str) else choices
+        lists = [as_strings(each, "choices") for each in groups]
+        if len(lists) != len(contexts) or any(len(each) < 2 for each in lists):
+            raise InputError("each context needs its own list of at least two choices.")
+        results = []
+        for part in in_parts(zip(contexts, lists, strict=True)):
+            examples = encode_choices(part, self.tokenizer, self.max_seq_length, "predict")
+            for (_, texts), logits in zip(part, self._run(examples), strict=True):
+                scores = tuple(probabilities(logits[:, 0]).tolist())
+                best = int(logits.argmax())
+                results.append(Choice(best, texts[best], scores[best], scores))
+        return results[0] if isinstance(context, str) else results

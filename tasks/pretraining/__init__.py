@@ -1,0 +1,1 @@
+"""From raw text to a pre-trained model, which fills masks."""

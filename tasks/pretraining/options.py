@@ -1,0 +1,127 @@
+"""The options of create_pretraining_data.py and run_pretraining.py."""
+
+import dataclasses
+import math
+import re
+
+from core.comma_lists import split_list
+from core.errors import InputError
+from core.options import Options, option, path, required_path
+from core.shared_options import DEFAULT_SEED, TextOptions, TrainingOptions
+
+_MASKED_OBJECTIVES = ("mlm_nsp", "mlm")
+ONE_WAY_OBJECTIVES = ("ltr", "rtl")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MaskShareOptions(Options):
+    mask_shares: str = option(
+        "80,10,10",
+        "Of the tokens to predict, the percent that become [MASK], stay, and become a random one.",
+    )
+
+    def shares(self) -> list[float]:
+        try:
+            shares = [float(share) for share in re.split("[,/]", self.mask_shares)]
+        except ValueError:
+            shares = []
+        if len(shares) != 3 or min(shares) < 0 or not math.isclose(sum(shares), 100):
+            raise InputError(
+                f"--mask_shares={self.mask_shares} is not three numbers that add up to 100, "
+                "such as 80,10,10."
+            )
+        return shares
+
+    def check(self) -> None:
+        super().check()
+        self.shares()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecordOptions(MaskShareOptions, TextOptions):
+    input_file: str = required_path("The text: a comma list of files or patterns.")
+    output_file: str = required_path(
+        "A comma list of files to deal the records over. Or one name with a *, such as "
+        "'train-*.tfrecord', for a shard from each block of text."
+    )
+    vocab_file: str = required_path("The WordPiece vocabulary, or a model that has one.")
+    do_lower_case: bool = option(
+        True, "Lower-case the text and strip its accents. When not given, as the vocabulary needs."
+    )
+    objective: str = option(
+        "mlm_nsp",
+        "mlm makes single segments for masked LM alone, for texts too short to pair.",
+        choices=_MASKED_OBJECTIVES,
+    )
+    do_whole_word_mask: bool = option(False, "Mask all the pieces of a word together.")
+    max_seq_length: int = option(
+        128, "Word pieces in a record, special tokens included.", minimum=5
+    )
+    max_predictions_per_seq: int = option(20, "The most masked tokens in a record.", minimum=1)
+    masked_lm_prob: float = option(0.15, "The share of tokens to mask.", minimum=0, maximum=1)
+    short_seq_prob: float = option(
+        0.1, "The share of documents cut into shorter records.", minimum=0, maximum=1
+    )
+    dupe_factor: int = option(10, "Passes over the text, each with other masks.", minimum=1)
+    random_seed: int = option(DEFAULT_SEED, "Decides the pairs, the masks and the order.")
+    num_workers: int | None = option(None, "Processes to use. By default, one a core.", minimum=1)
+    num_shards: int = option(1, "The number of machines that share this job.", minimum=1)
+    shard_index: int = option(0, "Which of those machines this is, from 0.", minimum=0)
+
+    def check(self) -> None:
+        super().check()
+        if self.shard_index >= self.num_shards:
+            raise InputError(
+                f"--shard_index counts from 0, so it must be below --num_shards={self.num_shards}."
+            )
+        if self.num_shards > 1 and "*" not in self.output_file:
+            raise InputError("--num_shards needs a * in --output_file, such as 'train-*.tfrecord'.")
+        if not split_list(self.output_file):
+            raise InputError("--output_file names no file.")
+        if "*" in self.output_file and (self.output_file.count("*") > 1 or "," in self.output_file):
+            raise InputError("--output_file takes one name with one *, or a list without any.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PretrainingOptions(MaskShareOptions, TrainingOptions):
+    input_file: str | None = path("The records to train on: a comma list of files or patterns.")
+    eval_file: str | None = path("Held-out records to score. By default, --input_file's.")
+    do_eval: bool = option(False, "Score the model.")
+    objective: str = option(
+        "mlm_nsp",
+        "mlm leaves out next-sentence prediction. ltr and rtl train a language model that reads "
+        "left to right, or right to left. When not given, as the model and the records allow.",
+        choices=_MASKED_OBJECTIVES + ONE_WAY_OBJECTIVES,
+    )
+    max_seq_length: int = option(128, "The records' length. When not given, read from them.")
+    max_predictions_per_seq: int = option(
+        20, "The records' most masked tokens. When not given, read from them."
+    )
+    num_train_steps: int = option(100_000, "The step at which the rate reaches zero.", minimum=1)
+    num_warmup_steps: int = option(10_000, "Steps in which the rate rises.", minimum=0)
+    stop_at_step: int | None = option(
+        None, "Stop here, to go on with other records under the same schedule.", minimum=1
+    )
+    dynamic_masking: bool = option(False, "Mask each record afresh whenever it is read.")
+    do_whole_word_mask: bool = option(False, "With --dynamic_masking, mask whole words.")
+    eval_batch_size: int = option(8, "Records in an evaluation batch.", minimum=1)
+    max_eval_steps: int = option(100, "The most batches to score.", minimum=1)
+    eval_every_steps: int | None = option(
+        None,
+        "Steps between scores on --eval_file in training. By default, at each checkpoint; 0 for "
+        "never.",
+        minimum=0,
+    )
+
+    def check(self) -> None:
+        super().check()
+        if not self.input_file and (self.do_train or not self.eval_file):
+            raise InputError("--input_file is required. It names the records to train on.")
+        if self.eval_every_steps and not self.eval_file:
+            raise InputError("--eval_every_steps needs --eval_file.")
+        for name in ("do_whole_word_mask", "mask_shares"):
+            if getattr(self, name) != getattr(type(self), name) and not self.dynamic_masking:
+                raise InputError(
+                    f"--{name} needs --dynamic_masking here. Without it, the masks are "
+                    "those that create_pretraining_data.py drew."
+                )

@@ -1,0 +1,122 @@
+"""Making pre-training records from a corpus of any size."""
+
+import collections
+import functools
+import math
+from collections.abc import Iterator
+
+from core.errors import InputError, log
+from core.files import expand_globs, fingerprint_of_items, gfile
+from core.parallel import parallel_map
+from core.progress import Progress
+from data.corpus.blocks import Block, read_blocks
+from data.records.instances import InstanceMaker
+from data.records.masking import Masker
+from data.records.record_format import RecordFormat
+from data.records.shards import Shards
+from data.tokenization.tokenizer import Tokenizer, warn_of_unknown_share
+from runtime.stored.model_spec import tokenizer_for
+from tasks.pretraining.options import RecordOptions
+
+# In characters. A block's records are all in memory at once, so long jobs take smaller blocks.
+_LARGEST_BLOCK = 8_000_000
+_BLOCK_TIMES_DUPE_FACTOR = 80_000_000
+_SMALLEST_BLOCK = 200_000
+_TOO_MANY_RANDOM = 0.75
+_FORMAT = (
+    "The text should have one sentence a line, and a blank line between documents; "
+    "`bertkit prepare-corpus` writes that. For short texts, pass --objective=mlm."
+)
+
+
+def run(options: RecordOptions) -> None:
+    paths = expand_globs(options.input_file, "input_file")
+    tokenizer = tokenizer_for(options.vocab_file, options.typed("do_lower_case"))
+    has_pairs = options.objective == "mlm_nsp"
+    maker = InstanceMaker(
+        tokenizer,
+        Masker(tokenizer.vocabulary, options.do_whole_word_mask, options.shares()),
+        RecordFormat(options.max_seq_length, options.max_predictions_per_seq, has_pairs),
+        options.masked_lm_prob,
+        options.short_seq_prob,
+        options.dupe_factor,
+        options.random_seed,
+    )
+    job = _describe_job(options, paths, tokenizer)
+    shards = Shards(options.output_file, options.shard_index, job, [*paths, options.vocab_file])
+    block_size = min(
+        _LARGEST_BLOCK, max(_SMALLEST_BLOCK, _BLOCK_TIMES_DUPE_FACTOR // options.dupe_factor)
+    )
+    counts: collections.Counter[str] = collections.Counter()
+
+    def jobs() -> Iterator[tuple[int, Block]]:
+        for number, block in enumerate(read_blocks(paths, block_size)):
+            if number % options.num_shards != options.shard_index:
+                counts["blocks_of_others"] += 1
+            elif shards.claim(number):
+                yield number, block
+            else:
+                counts["blocks_kept"] += 1
+
+    size = sum(gfile.stat(path).length for path in paths)
+    results = parallel_map(functools.partial(_numbered, maker), jobs(), options.num_workers)
+    with Progress(
+        "Making records", math.ceil(size / block_size / options.num_shards), "blocks"
+    ) as progress:
+        for number, records, block_counts in results:
+            shards.write(number, records)
+            counts.update(block_counts, blocks=1)
+            progress.update(
+                counts["blocks"] + counts["blocks_kept"], f"{counts['records']:,} records"
+            )
+    if not (counts["records"] or counts["blocks_kept"] or counts["blocks_of_others"]):
+        shards.discard()
+        raise InputError(f"{options.input_file} holds no text.")
+    shards.finish()
+    _report(counts, options, has_pairs)
+
+
+def _numbered(
+    maker: InstanceMaker, number: int, block: Block
+) -> tuple[int, list[bytes], collections.Counter[str]]:
+    return number, *maker(number, block)
+
+
+def _describe_job(
+    options: RecordOptions, paths: list[str], tokenizer: Tokenizer
+) -> dict[str, object]:
+    names = options.specs().keys() - {"input_file", "output_file", "vocab_file", "num_workers"}
+    files = ((status.length, status.mtime_nsec) for status in map(gfile.stat, paths))
+    return {name: getattr(options, name) for name in sorted(names)} | {
+        "do_lower_case": tokenizer.do_lower_case,
+        "text": fingerprint_of_items(files),
+        "vocabulary": fingerprint_of_items(tokenizer.inv_vocab),
+    }
+
+
+def _report(counts: collections.Counter[str], options: RecordOptions, has_pairs: bool) -> None:
+    if counts["blocks_kept"]:
+        log.info("Kept %d blocks that were already finished.", counts["blocks_kept"])
+    made = (f"{counts[name]:,}" for name in ("records", "documents", "sentences"))
+    log.info(
+        "Wrote %s records to %s, from %s documents and %s sentences.",
+        next(made),
+        options.output_file,
+        *made,
+    )
+    if not counts["records"]:
+        return
+    warn_of_unknown_share(counts["unknown"] / counts["tokens"], options.input_file)
+    if not has_pairs:
+        return
+    share = counts["random_next"] / counts["records"]
+    log.info("The next sentence is random in %.0f%% of them.", 100 * share)
+    if (
+        counts["documents"] <= 3 * counts["blocks"]
+        and counts["sentences"] > 100 * counts["documents"]
+    ) or counts["documents"] == 1:
+        log.warning(
+            "the text is one long document, so a random sentence is from it too.\n%s", _FORMAT
+        )
+    elif share > _TOO_MANY_RANDOM:
+        log.warning("few lines have a next one in their document, or room for it.\n%s", _FORMAT)

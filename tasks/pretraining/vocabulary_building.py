@@ -1,0 +1,123 @@
+"""`bertkit build-vocab`: a new vocabulary, or a domain's words added to a model."""
+
+import dataclasses
+import itertools
+import os
+import re
+
+import numpy as np
+
+from commands.options import VocabularyOptions
+from core.errors import InputError, listing, log
+from core.files import check_output_file, expand_globs, new_folder, write_lines
+from core.text import read_lines
+from data.corpus.documents import read_documents
+from data.tokenization.tokenizer import MAX_WORD_LENGTH, Tokenizer
+from data.tokenization.vocabulary import Vocabulary
+from data.tokenization.wordpiece_learning import Counts, count_words, learn_vocabulary
+from data.tokenization.words import split_words
+from runtime.stored import checkpoints
+from runtime.stored.model_card import WEIGHTS_PREFIX
+from runtime.stored.model_spec import Blueprint, settle
+from runtime.stored.stored_model import WORD_EMBEDDINGS, open_source
+
+_UNUSED = re.compile(r"\[unused\d+\]")
+# The weights with a row for each word.
+_WORD_TABLES = (WORD_EMBEDDINGS, "cls/predictions/output_bias")
+_FEWEST_USES = 2
+
+
+def run(options: VocabularyOptions) -> None:
+    paths = expand_globs(options.input_file, "input_file", True) if options.input_file else []
+    if options.init_checkpoint:
+        with new_folder(options.output_dir or "") as folder:
+            _add_words(options, paths, folder)
+        log.info("The model is in %s. Pre-train it, to teach it the words.", options.output_dir)
+        return
+    path = options.output_file or ""
+    check_output_file(path, paths)
+    counts = _count(paths, options.text_column, options.do_lower_case)
+    tokens = learn_vocabulary(counts, options.vocab_size)
+    write_lines(path, tokens)
+    tokenizer = Tokenizer(Vocabulary(tokens), options.do_lower_case)
+    log.info(
+        "Wrote %s entries to %s: %.3f pieces a word on this text.",
+        *(f"{len(tokens):,}", path, _pieces_a_word(counts, tokenizer)),
+    )
+    if len(tokens) < options.vocab_size:
+        log.warning("the text has too few words to fill --vocab_size=%d.", options.vocab_size)
+
+
+def _count(paths: list[str], text_column: str | None, do_lower_case: bool) -> Counts:
+    documents = (each for path in paths for each in read_documents(path, "line", text_column)[1])
+    counts = count_words(itertools.chain.from_iterable(documents), do_lower_case)
+    if not counts:
+        raise InputError(f"{listing(paths, 3)} holds no text.")
+    log.info("Counted %s words, %s different ones.", f"{counts.total():,}", f"{len(counts):,}")
+    return counts
+
+
+def _pieces_a_word(counts: Counts, tokenizer: Tokenizer) -> float:
+    return sum(len(tokenizer.encode(word)) * n for word, n in counts.items()) / counts.total()
+
+
+def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> None:
+    source = open_source(options.init_checkpoint or "")
+    blueprint = settle(source, do_lower_case=options.typed("do_lower_case"))
+    old = blueprint.tokenizer()
+    if options.words_file:
+        words = _listed_words(options.words_file, old)
+    else:
+        words = _most_split_words(
+            _count(paths, options.text_column, old.do_lower_case), old, options.num_new_words
+        )
+    if not words:
+        raise InputError(f"{source.name} already has these words, so there is nothing to add.")
+
+    tokens = old.inv_vocab[: len(old.vocabulary)]
+    unused = [index for index, token in enumerate(tokens) if _UNUSED.fullmatch(token)]
+    slots = [*unused, *range(len(tokens), len(tokens) + len(words))][: len(words)]
+    tokens += words[len(unused) :]
+    for slot, word in zip(slots, words, strict=True):
+        tokens[slot] = word
+    size = max(blueprint.config.vocab_size, len(tokens))
+
+    weights = {name: source.weights.read(name) for name in source.model_weight_names()}
+    for name in weights.keys() & _WORD_TABLES:
+        table = weights[name]
+        grown = np.concatenate(
+            [table, np.zeros((size - len(table), *table.shape[1:]), table.dtype)]
+        )
+        grown[slots] = [table[old.encode(word)].mean(axis=0) for word in words]
+        weights[name] = grown
+    checkpoints.save(os.path.join(folder, WEIGHTS_PREFIX), weights)
+    config = dataclasses.replace(blueprint.config, vocab_size=size)
+    Blueprint(config, Vocabulary(tokens), old.do_lower_case).write(folder)
+    card = dataclasses.replace(
+        source.card, do_lower_case=old.do_lower_case, run=None, global_step=0
+    )
+    card.write(folder)
+    log.info(
+        "Added %d words, %d of them in unused slots: %s.",
+        *(len(words), min(len(words), len(unused)), listing(words)),
+    )
+
+
+def _is_new(word: str, tokenizer: Tokenizer) -> bool:
+    return word not in tokenizer.vocab and len(word) <= MAX_WORD_LENGTH
+
+
+def _listed_words(path: str, tokenizer: Tokenizer) -> list[str]:
+    """An entry such as "COVID-19" is several words to the tokenizer, so its parts are added."""
+    words = (w for line in read_lines(path) for w in split_words(line, tokenizer.do_lower_case))
+    return [word for word in dict.fromkeys(words) if _is_new(word, tokenizer)]
+
+
+def _most_split_words(counts: Counts, tokenizer: Tokenizer, limit: int) -> list[str]:
+    """The words whose own entries would shorten the text most. An unknown one saves a piece."""
+    savings = {
+        word: count * max(1, len(tokenizer.encode(word)) - 1)
+        for word, count in counts.items()
+        if count >= _FEWEST_USES and not word.isdigit() and _is_new(word, tokenizer)
+    }
+    return sorted(savings, key=lambda word: (-savings[word], word))[:limit]

@@ -1,0 +1,52 @@
+"""Examples for tagging: each word is read once, at its first piece, in a window that fits."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from data.batches.examples import Example, lay_out
+from data.tokenization.tokenizer import Tokenizer
+from data.tokenization.vocabulary import UNK
+
+
+def encode_words(words: Sequence[str], tokenizer: Tokenizer) -> list[list[int]]:
+    # A word of invisible characters has no pieces, and still needs its tag.
+    return [tokenizer.encode(word) or [tokenizer.vocab[UNK]] for word in words]
+
+
+def word_windows(
+    sentences: Sequence[Sequence[Sequence[int]]], tokenizer: Tokenizer, max_seq_length: int
+) -> list[Example]:
+    """Windows over some sentences in a row, each a list of its words' pieces.
+
+    A window reads one sentence, or a part of a long one. The pieces on both sides fill the rest
+    of it. Taken in order, the windows' reads are all the words.
+    """
+    room = max_seq_length - 2
+    words = [word for sentence in sentences for word in sentence]
+    pieces = [piece for word in words for piece in word]
+    starts = [0, *itertools.accumulate(map(len, words))]
+    examples = []
+    for first, last in _read_words(sentences, starts, room):
+        spare = room - (starts[last] - starts[first])
+        begin = max(0, min(starts[first] - max(spare, 0) // 2, len(pieces) - room))
+        reads = np.array(starts[first:last], np.int32) - begin + 1
+        examples.append(Example(*lay_out(tokenizer, pieces[begin : begin + room]), reads))
+    return examples
+
+
+def _read_words(
+    sentences: Sequence[Sequence[Sequence[int]]], starts: list[int], room: int
+) -> Iterator[tuple[int, int]]:
+    """The range of words that each window reads."""
+    first = 0
+    for end in itertools.accumulate(map(len, sentences)):
+        # A part takes half the window, so that the words at its edges have context too.
+        limit = room if starts[end] - starts[first] <= room else room // 2
+        while first < end:
+            last = first + 1
+            while last < end and starts[last + 1] - starts[first] <= limit:
+                last += 1
+            yield first, last
+            first = last
