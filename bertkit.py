@@ -11,27 +11,19 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from core.errors import InputError, log
+from core.late import imported
 
 if TYPE_CHECKING:
-    from commands.public import (
-        Answer,
-        BertConfig,
-        BertModel,
-        Choice,
-        ChoicePicker,
-        Classification,
-        Entity,
-        EntityTagger,
-        MaskFiller,
-        MaskGuess,
-        Predictor,
-        QuestionAnswerer,
-        TextClassifier,
-        Token,
-        Tokenizer,
-        create_optimizer,
-    )
-    from commands.running import Command
+    from data.tokenization.tokenizer import Token, Tokenizer
+    from modeling.bert_model import BertModel
+    from modeling.config import BertConfig
+    from runtime.predictor import Predictor
+    from tasks.classification.predictor import Classification, TextClassifier
+    from tasks.multiple_choice.predictor import Choice, ChoicePicker
+    from tasks.pretraining.predictor import MaskFiller, MaskGuess
+    from tasks.question_answering.predictor import Answer, QuestionAnswerer
+    from tasks.tagging.predictor import Entity, EntityTagger
+    from training.optimizer import create_optimizer
 
 __version__ = "0.1.0"
 
@@ -60,6 +52,20 @@ __all__ = [
     "run",
 ]
 
+# The names that are imported when first used.
+_LATE_NAMES = {
+    "data.tokenization.tokenizer": ("Token", "Tokenizer"),
+    "modeling.bert_model": ("BertModel",),
+    "modeling.config": ("BertConfig",),
+    "runtime.predictor": ("Predictor",),
+    "tasks.classification.predictor": ("Classification", "TextClassifier"),
+    "tasks.multiple_choice.predictor": ("Choice", "ChoicePicker"),
+    "tasks.pretraining.predictor": ("MaskFiller", "MaskGuess"),
+    "tasks.question_answering.predictor": ("Answer", "QuestionAnswerer"),
+    "tasks.tagging.predictor": ("Entity", "EntityTagger"),
+    "training.optimizer": ("create_optimizer",),
+}
+
 _Path = str | os.PathLike[str]
 
 
@@ -78,9 +84,8 @@ def load(
     the model stores; the original's checkpoints store none of them.
     """
     from commands.flags import from_keywords
-    from commands.options import LoadOptions
-    from runtime.trained_model import open_model
-    from tasks.loading import predictor_for
+    from core.shared_options import LoadOptions
+    from tasks.loading import load_backend, predictor_for
 
     keywords = {
         "model": model,
@@ -89,20 +94,22 @@ def load(
         "vocab_file": vocab_file,
         "do_lower_case": do_lower_case,
     }
-    return predictor_for(open_model(from_keywords(LoadOptions, keywords)))
+    backend = load_backend(from_keywords(LoadOptions, keywords))
+    return predictor_for(backend.model, backend)
 
 
 def load_encoder(model: _Path, *, bert_config_file: _Path | None = None) -> "BertModel":
     """A Keras model with the stored encoder's weights, to build your own on."""
-    from tasks.loading import load_bert_model
+    from runtime.backends.weights import load_bert_model
 
+    _register_with_keras()
     config_file = None if bert_config_file is None else os.fspath(bert_config_file)
     return load_bert_model(os.fspath(model), config_file)
 
 
 def load_tokenizer(model: _Path, *, do_lower_case: bool | None = None) -> "Tokenizer":
     """The tokenizer of a model or a vocab.txt, with the casing that it needs."""
-    from runtime.stored.model_spec import tokenizer_for
+    from runtime.stored.stored_model import tokenizer_for
 
     return tokenizer_for(os.fspath(model), do_lower_case)
 
@@ -117,46 +124,29 @@ def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float
     to the logger "bertkit".
     """
     from commands.console import showing_messages
-    from commands.dispatch import find_command
     from commands.flags import from_keywords
+    from commands.running import execute
+    from commands.table import find_command
     from core import stopwatch
 
     stopwatch.start()
-    chosen = find_command(_commands(), command)
+    chosen = find_command(command)
     options = from_keywords(chosen.options_type, flags, arguments)
     with contextlib.nullcontext() if log.hasHandlers() else showing_messages():
-        return chosen.execute(options)
+        return execute(chosen, options)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The `bertkit` command. Returns its exit status."""
     from commands.dispatch import dispatch
 
-    return dispatch(_commands(), sys.argv[1:] if arguments is None else arguments, __version__)
+    return dispatch(sys.argv[1:] if arguments is None else arguments, __version__)
 
 
-def _commands() -> dict[str, "Command"]:
-    from commands.experiments.commands import EXPERIMENTS
-    from commands.table import TOOLS
-    from create_pretraining_data import COMMAND as CREATE_PRETRAINING_DATA
-    from extract_features import COMMAND as EXTRACT_FEATURES
-    from run_classifier import COMMAND as RUN_CLASSIFIER
-    from run_ner import COMMAND as RUN_NER
-    from run_pretraining import COMMAND as RUN_PRETRAINING
-    from run_squad import COMMAND as RUN_SQUAD
-    from run_swag import COMMAND as RUN_SWAG
-
-    return {
-        "run_classifier": RUN_CLASSIFIER,
-        "run_squad": RUN_SQUAD,
-        "run_ner": RUN_NER,
-        "run_swag": RUN_SWAG,
-        "create_pretraining_data": CREATE_PRETRAINING_DATA,
-        "run_pretraining": RUN_PRETRAINING,
-        "extract_features": EXTRACT_FEATURES,
-        **TOOLS,
-        **EXPERIMENTS,
-    }
+def _register_with_keras() -> None:
+    """A saved Keras model may name both the encoder and the optimizer."""
+    imported("modeling.bert_model")
+    imported("training.optimizer")
 
 
 if not TYPE_CHECKING:  # Or a type checker would accept any misspelled name.
@@ -164,9 +154,10 @@ if not TYPE_CHECKING:  # Or a type checker would accept any misspelled name.
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'bertkit' has no attribute {name!r}")
-        from commands import public
-
-        return getattr(public, name)
+        if name in ("BertModel", "create_optimizer"):
+            _register_with_keras()
+        [module] = [module for module, names in _LATE_NAMES.items() if name in names]
+        return imported(f"{module}:{name}")
 
     def __dir__() -> list[str]:
         return __all__

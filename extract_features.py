@@ -1,20 +1,6 @@
-"""Writes BERT's vectors for each line of a text file. " ||| " splits a line into a pair.
+"""The command extract_features. --help describes it, and tasks/embedding/ holds it."""
 
-  python extract_features.py --input_file=input.txt --output_file=features.jsonl \\
-      --init_checkpoint=google-bert/bert-base-uncased --layers=-1,-2
-"""
-
-from commands.running import Command
-from tasks.embedding.options import FeatureOptions
-
-
-def run(options: FeatureOptions) -> None:
-    from tasks.embedding import run as features
-
-    features.run(options)
-
-
-COMMAND = Command(__doc__, FeatureOptions, run)
+from commands.dispatch import run_script
 
 if __name__ == "__main__":
-    raise SystemExit(COMMAND.main())
+    raise SystemExit(run_script("extract_features"))

@@ -1,20 +1,6 @@
-"""Fine-tunes BERT to tag words, from CoNLL column files: named entities or plain tags.
+"""The command run_ner. --help describes it, and tasks/tagging/ holds it."""
 
-  python run_ner.py --data_dir=conll2003 --do_train --do_eval --do_predict \\
-      --init_checkpoint=google-bert/bert-base-cased --output_dir=runs/ner
-"""
-
-from commands.running import Command
-from tasks.common.options import NerOptions
-
-
-def run(options: NerOptions) -> dict[str, float]:
-    from tasks.tagging import run as tagging
-
-    return tagging.run(options)
-
-
-COMMAND = Command(__doc__, NerOptions, run)
+from commands.dispatch import run_script
 
 if __name__ == "__main__":
-    raise SystemExit(COMMAND.main())
+    raise SystemExit(run_script("run_ner"))

@@ -1,10 +1,5 @@
 """Prints an estimate of what the paper's pre-training costs today: python -m benchmarks.cost"""
 
-# ruff: noqa: E402
-from commands.console import import_tensorflow_quietly
-
-import_tensorflow_quietly()
-
 from commands.reports.tables import markdown
 from modeling.config import BertConfig
 from modeling.operations import LEARNING_PASSES, layer_operations, word_prediction_operations

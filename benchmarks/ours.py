@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402
 from commands.console import import_tensorflow_quietly
+from tasks.loading import load_backend
 
 import_tensorflow_quietly()
 
@@ -13,19 +14,17 @@ import tensorflow as tf
 
 import bertkit
 from benchmarks.protocol import BATCH_SIZE, MATRIX_SIZE, Job, in_batches, take_turns
-from commands.options import LoadOptions
+from core.shared_options import LoadOptions
 from data.batches.examples import Example
 from data.batches.order import ShuffledExamples
 from data.batches.packing import fill_batch
 from data.tokenization.vocabulary import Vocabulary
 from modeling.task_models import Classifier, Pretrainer, TaskModel
 from runtime.backends.inference import Inference
+from runtime.backends.weights import load_encoder
 from runtime.devices import Devices
-from runtime.stored.model_spec import settle
-from runtime.stored.stored_model import open_source
-from runtime.trained_model import open_model
+from runtime.stored.stored_model import open_model
 from tasks.common.options import FineTuningOptions
-from tasks.common.output_layer import load_encoder
 from training.feeding import Feeder, stacked
 from training.optimizer import WarmupThenDecay
 from training.step import TrainingStep
@@ -43,9 +42,9 @@ def train(job: Job) -> Play:
     devices = Devices(options)
     model: TaskModel
     if "model" in job:
-        source = open_source(job["model"])
-        model = Classifier(settle(source).config, job["num_labels"], dtype=devices.dtype_policy)
-        load_encoder(model, source, will_train=True)
+        stored = open_model(job["model"])
+        model = Classifier(stored.spec.config, job["num_labels"], dtype=devices.dtype_policy)
+        load_encoder(model, stored, will_train=True)
     else:
         model = Pretrainer(bertkit.BertConfig.from_dict(job["config"]), dtype=devices.dtype_policy)
     stream = ShuffledExamples(_examples(job["sample"] + [e for r in job["rounds"] for e in r]), 0)
@@ -67,7 +66,7 @@ def train(job: Job) -> Play:
 
 def predict(job: Job) -> Play:
     options = FineTuningOptions()
-    inference = Inference(open_model(LoadOptions(model=job["model"])).network, Devices(options))
+    inference = Inference(load_backend(LoadOptions(model=job["model"])).network, Devices(options))
     batch_tokens = options.predict_batch_size * options.max_seq_length
     inference(_examples(job["sample"]), batch_tokens)  # Compiles.
     return lambda examples: inference(_examples(examples), batch_tokens)

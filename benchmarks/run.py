@@ -17,9 +17,9 @@ import tempfile
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
-from commands.running import Command
+from commands.running import run_command
 from core.errors import InputError, log
-from core.options import Options, option, required_path
+from core.options import Command, Options, option, required_path
 
 if TYPE_CHECKING:
     from benchmarks.workloads import Workload
@@ -31,6 +31,8 @@ _OUR_SETTINGS = ("XLA_FLAGS", "TF_ENABLE_ONEDNN_OPTS")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BenchmarkOptions(Options):
+    __doc__ = __doc__
+
     glue_dir: str = required_path("The folder, or a comma list, that holds MRPC, MNLI and SST-2.")
     corpus: str = required_path("A few megabytes of text with a sentence a line.")
     workloads: str | None = option(None, "A comma list, such as mrpc,tokenize. By default, all.")
@@ -99,7 +101,7 @@ def run(options: BenchmarkOptions) -> None:
     from benchmarks import report
     from benchmarks.workloads import WORKLOADS, Inputs
     from core.files import make_folder, write_json, write_lines
-    from core.text import read_json
+    from core.json_text import read_json
 
     names = options.workloads.split(",") if options.workloads else list(WORKLOADS)
     if unknown := set(names) - WORKLOADS.keys():
@@ -122,4 +124,5 @@ def run(options: BenchmarkOptions) -> None:
 
 
 if __name__ == "__main__":
-    raise SystemExit(Command(__doc__, BenchmarkOptions, run).main())
+    command = Command("benchmarks.run", BenchmarkOptions, "benchmarks.run:run")
+    raise SystemExit(run_command(command, sys.argv[1:]))

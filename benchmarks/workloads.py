@@ -14,7 +14,7 @@ import numpy as np
 import bertkit
 from benchmarks.protocol import BATCH_SIZE, MAX_SEQ_LENGTH, in_batches
 from core.files import write_lines
-from core.text import read_lines
+from core.text import TextFile, read_lines
 from data.batches.examples import Example, encode_texts
 from data.records.record_files import RecordIndex
 from tasks.classification.glue_files import glue_task, read_rows
@@ -56,7 +56,7 @@ class Inputs:
         assert task.train is not None
         paths = [task.train.path_in(os.path.join(folder, name), "") for folder in self.glue_dirs]
         path = next(filter(os.path.exists, paths), paths[0])
-        rows = read_rows(path, task.train, task.labels, "", skip_bad_rows=False)
+        rows = read_rows(TextFile(path), task.train, task.labels, "", skip_bad_rows=False)
         tokenizer = bertkit.load_tokenizer(BASE)
         examples = encode_texts((row.texts for row in rows), tokenizer, MAX_SEQ_LENGTH, path)
         for example, row in zip(examples, rows, strict=True):

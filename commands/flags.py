@@ -55,7 +55,9 @@ def parse(options_type: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
             "and quote patterns such as 'shard-*'."
         )
     given = {name: values[name].value for name in options_type.specs() if values[name].present}
-    return options_type.of(**given, **({"arguments": tuple(strays)} if strays else {}))
+    if strays:
+        given["arguments"] = tuple(strays)
+    return options_type.of(**given)
 
 
 def from_keywords(
@@ -80,9 +82,8 @@ def describe(options_type: type[Options]) -> str:
         spec, flag = specs[name], values[name]
         choices = f" One of {', '.join(spec.choices)}." if spec.choices else ""
         default = "" if flag.default is None else f" (default: {flag.default_as_str})"
-        entries.append(
-            f"  --{'[no]' * flag.boolean}{name}:{' (required)' if spec.required else default}"
-        )
+        spelling = f"[no]{name}" if flag.boolean else name
+        entries.append(f"  --{spelling}:{' (required)' if spec.required else default}")
         entries += textwrap.wrap(
             spec.help + choices, 94, initial_indent=" " * 6, subsequent_indent=" " * 6
         )

@@ -6,20 +6,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from commands.options import InfoOptions
+from core import filesystem
 from core.errors import InputError, listing
-from core.files import gfile
 from data.records.record_files import RecordIndex
 from modeling.config import SHAPE_SETTINGS
 from runtime.stored import checkpoints
-from runtime.stored.model_spec import tokenizer_for
-from runtime.stored.stored_model import WORD_EMBEDDINGS, open_source
+from runtime.stored.checkpoints import WORD_EMBEDDINGS
+from runtime.stored.stored_model import open_model, tokenizer_for
+from tasks import heads
 
 Facts = Iterator[tuple[str, object]]
 
 
 def run(options: InfoOptions) -> None:
     for name in filter(None, (options.model, *options.arguments)):
-        is_file = gfile.exists(name) and not gfile.isdir(name) and not checkpoints.as_prefix(name)
+        is_file = filesystem.isfile(name) and not checkpoints.as_prefix(name)
         facts = list(_records(name, options.vocab_file) if is_file else _model(name))
         print(name)
         for fact, value in facts:
@@ -28,20 +29,20 @@ def run(options: InfoOptions) -> None:
 
 
 def _model(name: str) -> Facts:
-    source = open_source(name)
-    card, shapes = source.card, source.weights.shapes
-    yield "head", source.head or "none"
+    model = open_model(name, heads())
+    card, shapes = model.card, model.weights.shapes
+    yield "head", model.head_among(heads()).name or "none"
     yield "task", card.task
     yield "labels", listing(card.labels, 30) if card.labels else None
-    yield "parameters", f"{sum(math.prod(shapes[key]) for key in source.model_weight_names()):,}"
-    settings = source.settings or dict(zip(SHAPE_SETTINGS, shapes[WORD_EMBEDDINGS], strict=False))
+    yield "parameters", f"{sum(math.prod(shapes[key]) for key in model.model_weight_names()):,}"
+    settings = model.settings or dict(zip(SHAPE_SETTINGS, shapes[WORD_EMBEDDINGS], strict=False))
     for setting in (*SHAPE_SETTINGS, "hidden_act", "gelu_form", "direction"):
         yield setting, settings.get(setting)
     yield from card.head_settings.items()
-    vocabulary = source.vocabulary
+    vocabulary = model.vocabulary
     yield "vocabulary", "none" if vocabulary is None else f"{len(vocabulary):,} entries"
     yield "do_lower_case", card.do_lower_case
-    yield "global_step", source.global_step or None
+    yield "global_step", model.global_step or None
     if card.run:
         yield "run", "unfinished" if card.global_step is None else "finished"
         yield "started from", card.run["start"]["name"] if card.run["start"] else "random weights"

@@ -1,85 +1,33 @@
-"""The `bertkit` command's smaller subcommands."""
+"""Every command: the tasks' own, and those that serve all tasks."""
 
-from commands.options import (
-    CorpusOptions,
-    ExportOptions,
-    InfoOptions,
-    PredictOptions,
-    SubmissionOptions,
-    VocabularyOptions,
+import difflib
+
+from commands.experiments.options import AblationOptions, SweepOptions
+from commands.options import ExportOptions, InfoOptions, PredictOptions
+from core.errors import InputError
+from core.options import Command
+from tasks import task_commands
+
+_GENERAL = (
+    Command("predict", PredictOptions, "commands.predict:run"),
+    Command("export", ExportOptions, "commands.export:run"),
+    Command("info", InfoOptions, "commands.info:run"),
+    Command("sweep", SweepOptions, "commands.experiments.sweep:run", needs_tensorflow=False),
+    Command("ablate", AblationOptions, "commands.experiments.ablation:run", needs_tensorflow=False),
 )
-from commands.running import Command
 
 
-def prepare_corpus(options: CorpusOptions) -> None:
-    """Turns raw text into the corpus that create_pretraining_data.py reads.
-
-    bertkit prepare-corpus --input_file=documents/ --output_file=corpus.txt
-    """
-    from tasks.pretraining import corpus_preparation
-
-    corpus_preparation.run(options)
+def all_commands() -> dict[str, Command]:
+    return task_commands() | {command.name: command for command in _GENERAL}
 
 
-def build_vocab(options: VocabularyOptions) -> None:
-    """Learns a WordPiece vocabulary, or adds a domain's words to a model.
-
-    bertkit build-vocab --input_file=corpus.txt --output_file=vocab.txt --vocab_size=30000
-    bertkit build-vocab --input_file=corpus.txt --init_checkpoint=MODEL --output_dir=extended
-    """
-    from tasks.pretraining import vocabulary_building
-
-    vocabulary_building.run(options)
-
-
-def predict(options: PredictOptions) -> None:
-    """Runs a model on texts from the arguments, a file or a pipe, and writes JSON Lines.
-
-    bertkit predict --model=runs/reviews "Arrived broken." "Works well."
-
-    " ||| " separates a pair, a question from its context, or a context from each choice. A line
-    may also be a JSON object: text and text_pair, question and context, or context and choices.
-    """
-    from commands import predict as batch_prediction
-
-    batch_prediction.run(options)
-
-
-def export(options: ExportOptions) -> None:
-    """Writes a model for TensorFlow Serving, transformers or ONNX Runtime, and checks it.
-
-    bertkit export --model=runs/reviews --format=onnx --output_dir=exports/reviews
-    """
-    from commands import export as exports
-
-    exports.run(options)
-
-
-def info(options: InfoOptions) -> None:
-    """Says what models or record files hold.
-
-    bertkit info runs/reviews records/train.tfrecord
-    """
-    from commands import info as description
-
-    description.run(options)
-
-
-def glue_submission(options: SubmissionOptions) -> None:
-    """Gathers runs' predictions into the zip file that the GLUE server takes.
-
-    bertkit glue-submission runs/glue/* --output_file=submission.zip
-    """
-    from tasks.classification import glue_submission
-
-    glue_submission.run(options)
-
-
-TOOLS: dict[str, Command] = {
-    "predict": Command(predict.__doc__, PredictOptions, predict),
-    "export": Command(export.__doc__, ExportOptions, export),
-    "info": Command(info.__doc__, InfoOptions, info),
-    "prepare-corpus": Command(prepare_corpus.__doc__, CorpusOptions, prepare_corpus),
-    "build-vocab": Command(build_vocab.__doc__, VocabularyOptions, build_vocab),
-    "glue-submission": Command(glue_submission.__doc__, SubmissionOptions, glue_submission),
-}
+def find_command(name: str) -> Command:
+    """A hyphen and an underscore are the same, and a script may keep its `.py`."""
+    commands = all_commands()
+    names = {known.replace("-", "_"): known for known in commands}
+    key = name.removesuffix(".py").replace("-", "_")
+    if key in names:
+        return commands[names[key]]
+    close = difflib.get_close_matches(key, names, 1)
+    hint = f"Did you mean {names[close[0]]}?" if close else f"Choose from {', '.join(commands)}."
+    raise InputError(f"{name!r} is not a command. {hint}")

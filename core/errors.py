@@ -10,6 +10,10 @@ class InputError(ValueError):
     """A fault the user can mend. The message names the place, the cause and the way out."""
 
 
+def cause_of(error: OSError) -> str:
+    return error.strerror or str(error)
+
+
 def listing(items: Iterable[object], limit: int = 8) -> str:
     """The items joined by commas, shortened when there are many."""
     names = [str(item) for item in items]

@@ -1,34 +1,34 @@
-"""Finding and writing files. All go through `tf.io.gfile`, so bucket paths work too."""
+"""Finding and writing files. Nothing that is written has its name until it is whole."""
 
 import contextlib
 import hashlib
 import json
 import os
+import pathlib
 import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import tensorflow as tf
-
+from core import filesystem
 from core.comma_lists import split_list
-from core.errors import InputError
+from core.errors import InputError, cause_of
 
-gfile = tf.io.gfile
-
-_CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 20
 
 
 def require_file(path: str) -> str:
-    if not gfile.exists(path):
+    if not filesystem.exists(path):
         raise InputError(f"{path}: no such file.")
-    if gfile.isdir(path):
+    if filesystem.isdir(path):
         raise InputError(f"{path} is a folder, where a file is needed.")
+    if pathlib.Path(path).is_fifo():
+        raise InputError(f"{path} is a pipe, which cannot be read twice. Save it as a file.")
     return path
 
 
 def split_commas(paths: str) -> list[str]:
     """The paths in a comma list. An existing path is one path, whatever its name holds."""
-    if gfile.exists(paths):
+    if filesystem.exists(paths):
         return [paths]
     return list(map(os.path.expanduser, split_list(paths)))
 
@@ -40,15 +40,18 @@ def expand_globs(patterns: str, flag: str, enters_folders: bool = False) -> list
     """
     paths = []
     for pattern in split_commas(patterns) or [patterns]:
-        if gfile.exists(pattern) and not enters_folders:
+        if filesystem.exists(pattern) and not enters_folders:
             require_file(pattern)
         try:
-            matches = [pattern] if gfile.exists(pattern) else sorted(gfile.glob(pattern))
-        except tf.errors.NotFoundError:
+            matches = [pattern] if filesystem.exists(pattern) else sorted(filesystem.glob(pattern))
+        except OSError:  # A bucket's folder that is not there.
             matches = []
         files: list[str] = []
         for path in matches:
-            files += [path] if not gfile.isdir(path) else _files_in(path) if enters_folders else []
+            if not filesystem.isdir(path):
+                files.append(path)
+            elif enters_folders:
+                files += _files_in(path)
         if not files:
             raise InputError(f"--{flag}: no file matches {pattern!r}.")
         paths += files
@@ -56,13 +59,13 @@ def expand_globs(patterns: str, flag: str, enters_folders: bool = False) -> list
 
 
 def _files_in(folder: str) -> list[str]:
-    found = (os.path.join(top, name) for top, _, names in gfile.walk(folder) for name in names)
+    found = (os.path.join(top, name) for top, _, names in filesystem.walk(folder) for name in names)
     return sorted(path for path in found if "/." not in "/" + path.removeprefix(folder))
 
 
 def read_chunks(path: str) -> Iterator[bytes]:
-    with gfile.GFile(require_file(path), "rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
+    with filesystem.opened(require_file(path), "rb") as file:
+        while chunk := file.read(CHUNK_BYTES):
             yield chunk
 
 
@@ -80,17 +83,17 @@ def fingerprint_of_items(items: Iterable[object]) -> str:
 
 
 def make_folder(path: str) -> None:
-    if gfile.exists(path) and not gfile.isdir(path):
+    if filesystem.isfile(path):
         raise InputError(f"{path} is a file, where a folder is needed.")
     try:
-        gfile.makedirs(path)
-    except tf.errors.OpError as error:
-        raise InputError(f"cannot create the folder {path}: {error.message}") from error
+        filesystem.makedirs(path)
+    except OSError as error:
+        raise InputError(f"cannot create the folder {path}: {cause_of(error)}") from error
 
 
 def check_output_file(path: str, inputs: Iterable[str], flag: str = "output_file") -> None:
     """Fails now, not after the work, if `path` cannot or must not be written."""
-    if gfile.isdir(path) or not os.path.basename(path):
+    if filesystem.isdir(path) or not os.path.basename(path):
         raise InputError(f"--{flag}: {path} is a folder. Name a file.")
     if os.path.realpath(path) in map(os.path.realpath, inputs):
         raise InputError(f"--{flag}: {path} is also an input, and would be overwritten.")
@@ -105,54 +108,53 @@ def replacing(path: str) -> Iterator[str]:
     temporary = os.path.join(folder, f".{name}.partial")
     try:
         yield temporary
-        gfile.rename(temporary, path, overwrite=True)
-    except tf.errors.OpError as error:
-        raise InputError(f"cannot write {path}: {error.message}") from error
+        filesystem.rename(temporary, path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {cause_of(error)}") from error
     finally:
-        if gfile.exists(temporary):
-            gfile.remove(temporary)
+        if filesystem.exists(temporary):
+            filesystem.remove(temporary)
 
 
 @contextlib.contextmanager
 def new_folder(path: str) -> Iterator[str]:
     """Yields a local folder, whose files appear under `path` only if the block succeeds."""
-    is_there = gfile.exists(path)
+    is_there = filesystem.exists(path)
     # A folder that is there may be a mount point or a link, so it is filled and not replaced.
     parent, name = (path, "") if is_there else os.path.split(path.rstrip("/"))
     partial = os.path.join(parent, f".{name}.partial")
-    if is_there and (not gfile.isdir(path) or set(gfile.listdir(path)) - {"..partial"}):
+    if is_there and (not filesystem.isdir(path) or set(filesystem.listdir(path)) - {"..partial"}):
         raise InputError(f"--output_dir: {path} is not empty. Name a new folder.")
-    if gfile.exists(partial):
-        gfile.rmtree(partial)
+    if filesystem.exists(partial):
+        filesystem.rmtree(partial)
     make_folder(partial)
     try:
-        if "://" in path:
+        if filesystem.is_remote(path):
             with tempfile.TemporaryDirectory() as local:
                 yield local
                 _copy_folder(local, partial)
         else:
             yield partial
-        for entry in gfile.listdir(partial) if is_there else ():
-            gfile.rename(os.path.join(partial, entry), os.path.join(path, entry))
+        for entry in filesystem.listdir(partial) if is_there else ():
+            filesystem.rename(os.path.join(partial, entry), os.path.join(path, entry))
         if not is_there:
-            gfile.rename(partial, os.path.join(parent, name))
-    except (tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError, OSError) as error:
-        raise InputError(f"cannot write {path}: {error}") from error
+            filesystem.rename(partial, os.path.join(parent, name))
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {cause_of(error)}") from error
     finally:
-        if gfile.exists(partial):
-            gfile.rmtree(partial)
+        if filesystem.exists(partial):
+            filesystem.rmtree(partial)
 
 
 def _copy_folder(source: str, target: str) -> None:
     for folder, _, names in os.walk(source):
-        gfile.makedirs(target + folder.removeprefix(source))
+        filesystem.makedirs(target + folder.removeprefix(source))
         for file in (os.path.join(folder, name) for name in names):
-            gfile.copy(file, target + file.removeprefix(source))
+            filesystem.copy(file, target + file.removeprefix(source))
 
 
 def write_bytes(path: str, chunks: Iterable[bytes]) -> None:
-    with replacing(path) as temporary, gfile.GFile(temporary, "wb") as file:
-        file.write(b"")  # GFile creates the file at the first write.
+    with replacing(path) as temporary, filesystem.opened(temporary, "wb") as file:
         for chunk in chunks:
             file.write(chunk)
 

@@ -1,10 +1,10 @@
-"""Declaring an option, and checking its value."""
+"""Declaring a command and its options. With no TensorFlow here, --help answers at once."""
 
 import dataclasses
 import math
 import os
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from core.errors import InputError
 
@@ -37,6 +37,8 @@ def required_path(help: str) -> Any:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
+    """A command's flags, as fields. The docstring of a command's own class is its --help."""
+
     # A value that the user gave can contradict a model. A default gives way to it.
     given: frozenset[str] = frozenset()
     has_inherited: bool = False
@@ -87,6 +89,14 @@ class TakesArguments(Options):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PassesFlagsOn(TakesArguments):
     """For commands that run others. The flags that they do not know join their arguments."""
+
+
+class Command(NamedTuple):
+    name: str
+    options_type: type[Options]
+    # As "module:function". It takes the options, and returns its scores or None.
+    function: str
+    needs_tensorflow: bool = True
 
 
 def _check_value(name: str, value: Any, spec: Spec) -> None:

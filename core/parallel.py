@@ -1,4 +1,4 @@
-"""Mapping a function over a long stream on several cores, in order and in bounded memory."""
+"""Working through a long stream in bounded memory: in parts, or on several cores in order."""
 
 import collections
 import concurrent.futures
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from core.errors import InputError
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Each worker's function, handed over once and not with every job.
@@ -66,3 +67,10 @@ def _end_with_parent() -> None:
 
 def _run(*job: Any) -> Any:
     return _function(*job)
+
+
+def in_parts(items: Iterable[Item], size: int = 2048) -> Iterator[list[Item]]:
+    """So that a list of any length needs little memory beyond its results."""
+    remaining = iter(items)
+    while part := list(itertools.islice(remaining, size)):
+        yield part

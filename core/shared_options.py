@@ -6,6 +6,7 @@ from core.errors import InputError
 from core.options import NO_EFFECT, Options, option, path, required_path
 
 DEFAULT_SEED = 12345
+POOLINGS = ("mean", "max", "cls")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -13,7 +14,7 @@ class TextOptions(Options):
     """For commands that read the user's text."""
 
     encoding: str | None = option(
-        None, "The encoding of files that are not in UTF-8 or UTF-16, such as gb18030 or cp1251."
+        None, "For files that are not in Unicode, such as gb18030. By default, detected."
     )
 
     def check(self) -> None:
@@ -99,11 +100,6 @@ class TrainingOptions(ModelOptions):
         None, "What this hardware costs, for --dry_run to print the run's price.", minimum=0
     )
 
-    @property
-    def can_join_directions(self) -> bool:
-        """Whether training may start from a left-to-right and a right-to-left model."""
-        return False
-
     def check(self) -> None:
         super().check()
         if self.dry_run and not self.do_train:
@@ -116,3 +112,16 @@ class TrainingOptions(ModelOptions):
                 f"--gradient_accumulation_steps={self.gradient_accumulation_steps} is more than "
                 f"--train_batch_size={self.train_batch_size}, the batch that it splits."
             )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LoadOptions(Options):
+    """A trained model, and what the original's checkpoints do not say about themselves."""
+
+    model: str = required_path("A model folder, a checkpoint, a Hugging Face folder or a hub name.")
+    bert_config_file: str | None = path("A bert_config.json. By default, the model's own.")
+    vocab_file: str | None = path("The WordPiece vocabulary. By default, the model's own.")
+    do_lower_case: bool | None = option(None, "Lower-case the text. By default, as it was trained.")
+    max_seq_length: int | None = option(
+        None, "The most word pieces in a sequence. By default, as it was trained.", minimum=5
+    )

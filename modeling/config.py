@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
-import tensorflow as tf
+from core.json_text import read_json
 
 ACTIVATIONS = ("gelu", "relu", "tanh", "linear")
 GELU_FORMS = ("tanh", "erf")
@@ -107,8 +107,7 @@ class BertConfig:
 
     @classmethod
     def from_json_file(cls, json_file: str | os.PathLike[str]) -> Self:
-        with tf.io.gfile.GFile(os.fspath(json_file), "rb") as file:
-            return cls.from_dict(json.loads(file.read()))
+        return cls.from_dict(read_json(os.fspath(json_file)))
 
     def to_dict(self) -> dict[str, Any]:
         return {**self.extras, **{name: getattr(self, name) for name in self._setting_names()}}

@@ -5,7 +5,7 @@ the head reads in each example, with `read_mask`, and `targets` with their `weig
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import tensorflow as tf
 from keras import ops
@@ -20,12 +20,15 @@ from modeling.operations import LEARNING_PASSES, layer_operations, word_predicti
 from modeling.types import Tensor, Variable
 
 Batch = Mapping[str, Tensor]
+Shapes = Mapping[str, tuple[int, ...]]
 
 
 class TaskModel(Block):
     """What the training loop needs of a model. Calling it gives outputs [N, K, ...]."""
 
     uses_pooler = True
+    # Whether an export has an output for each token, and not one for each row.
+    reads_every_token = True
 
     def __init__(
         self,
@@ -41,6 +44,23 @@ class TaskModel(Block):
         if frozen_layers is not None:
             for layer in (self.encoder.embeddings, *self.encoder.stack[:frozen_layers]):
                 layer.trainable = False
+
+    @classmethod
+    def for_weights(cls, config: BertConfig, shapes: Shapes, scope: str, **settings: Any) -> Self:
+        """The model that stored weights of these shapes fit. Its head's are under `scope`."""
+        return cls(config, dtype="float32")
+
+    def predictions(self, batch: Batch) -> Tensor:
+        """What a predictor gets for each read."""
+        return self(batch)
+
+    def exported_outputs(self, rows: Batch, every_token: Tensor) -> dict[str, Tensor]:
+        """For padded rows, whose tokens have the indices `every_token` [R, L]."""
+        hidden = self.encoder(rows)[-1]
+        return {
+            "sequence_output": tf.gather(hidden, every_token),
+            "pooled_output": self.encoder.pool(rows, hidden),
+        }
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         """The loss of each target, shaped like `batch["targets"]`."""
@@ -85,8 +105,16 @@ class TaskModel(Block):
 class FineTuningModel(TaskModel):
     """The encoder and a `head`, whose weights are stored under `scope`."""
 
-    scope = ""
     head: OutputLayer
+
+    def __init__(self, config: BertConfig, scope: str = "", **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.scope = scope
+
+    @classmethod
+    def for_weights(cls, config: BertConfig, shapes: Shapes, scope: str, **settings: Any) -> Self:
+        [num_outputs] = shapes[f"{scope}output_bias"]
+        return cls(config, num_outputs=num_outputs, scope=scope, dtype="float32", **settings)
 
     def head_weights(self) -> dict[str, Variable]:
         return {self.scope + name: weight for name, weight in self.head.named_weights().items()}
@@ -98,6 +126,8 @@ class Classifier(FineTuningModel):
     With `multi_label` each label is a yes or no of its own. A regression's head learns in units
     of `target_deviation` around `target_mean`, so that prices train as well as ratings do.
     """
+
+    reads_every_token = False
 
     def __init__(
         self,
@@ -128,11 +158,16 @@ class Classifier(FineTuningModel):
             return ops.square((logits[..., 0] - batch["targets"]) / self.target_deviation)
         return cross_entropy(logits, batch["targets"])
 
+    def exported_outputs(self, rows: Batch, every_token: Tensor) -> dict[str, Tensor]:
+        logits = self({**rows, "reads": every_token[:, :1]})[:, 0]
+        if logits.shape[-1] == 1:
+            return {"logits": logits}
+        squash = tf.sigmoid if self.multi_label else tf.nn.softmax
+        return {"logits": logits, "probabilities": squash(logits)}
+
 
 class MultipleChooser(Classifier):
     """A score [N, K, 1] for each choice, from the [CLS] of its own sequence."""
-
-    scope = "cls/multiple_choice/"
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         return loss_of_choosing_a_read(self(batch, key=key), batch)
@@ -151,6 +186,11 @@ class Pretrainer(TaskModel):
         self.next_sentence = NextSentenceHead(config, name="next_sentence")
         self.masked_lm = MaskedLMHead(config, dtype=self.dtype_policy, name="masked_lm")
 
+    @classmethod
+    def for_weights(cls, config: BertConfig, shapes: Shapes, scope: str, **settings: Any) -> Self:
+        needed = {"cls/seq_relationship/output_bias", "bert/pooler/dense/kernel"}
+        return cls(config, next_sentence=needed <= shapes.keys(), dtype="float32")
+
     def call(self, batch: Batch, key: Tensor = None) -> Tensor:
         vectors = _by_example(self.vectors_read(batch, key), batch)
         masked = ops.reshape(vectors[:, 1:], (-1, self.config.hidden_size))
@@ -161,7 +201,7 @@ class Pretrainer(TaskModel):
         sentence_logits = self.next_sentence(self.encoder.pooler(vectors[:, 0]))
         return ops.concatenate([_outcome(sentence_logits, batch["targets"][:, :1]), words], axis=1)
 
-    def word_logits(self, batch: Batch) -> Tensor:
+    def predictions(self, batch: Batch) -> Tensor:
         """Logits [N, K, V] at every read, to fill in a few masks."""
         logits = self.masked_lm(self.vectors_read(batch, None), self.encoder.embeddings.words)
         return _by_example(logits, batch)
@@ -186,7 +226,9 @@ class FeatureExtractor(TaskModel):
 
     uses_pooler = False
 
-    def __init__(self, config: BertConfig, layer_indices: Sequence[int], **kwargs: Any) -> None:
+    def __init__(
+        self, config: BertConfig, layer_indices: Sequence[int] = (-1,), **kwargs: Any
+    ) -> None:
         super().__init__(config, **kwargs)
         self.layer_indices = tuple(layer_indices)
 

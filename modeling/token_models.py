@@ -80,7 +80,6 @@ class TokenModel(FineTuningModel):
 class Tagger(TokenModel):
     """Logits [N, K, tags] at the first piece of each word."""
 
-    scope = "cls/tagging/"
     head_type = ClassificationHead
 
     def call(self, batch: Batch, key: Tensor = None) -> Tensor:
@@ -90,11 +89,13 @@ class Tagger(TokenModel):
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         return cross_entropy(self(batch, key=key), batch["targets"])
 
+    def exported_outputs(self, rows: Batch, every_token: Tensor) -> dict[str, Tensor]:
+        return {"logits": self({**rows, "reads": every_token})}
+
 
 class SpanFinder(TokenModel):
     """Logits [N, K, 2] for each token: that the answer starts there, and that it ends there."""
 
-    scope = "cls/squad/"
     head_type = OutputLayer
 
     def call(self, batch: Batch, key: Tensor = None) -> Tensor:
@@ -102,3 +103,7 @@ class SpanFinder(TokenModel):
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         return loss_of_choosing_a_read(self(batch, key=key), batch)
+
+    def exported_outputs(self, rows: Batch, every_token: Tensor) -> dict[str, Tensor]:
+        logits = self({**rows, "reads": every_token})
+        return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}

@@ -107,7 +107,7 @@ class Devices:
             card = tf.config.get_visible_devices("GPU")[0]
             return str(tf.config.experimental.get_device_details(card).get("device_name", "a GPU"))
         cores = available_cores()
-        return f"the CPU ({cores} core{'s' * (cores > 1)})"
+        return f"the CPU ({cores} {'cores' if cores > 1 else 'core'})"
 
 
 def _warn_of_unused_card() -> None:

@@ -1,1 +1,30 @@
-"""A module for each task: its examples, head, metrics and output files."""
+"""A folder a task: its options, readers, metrics, run and predictor. This table lists them."""
+
+from core.options import Command
+from runtime.head import Head
+from tasks import (
+    classification,
+    embedding,
+    multiple_choice,
+    pretraining,
+    question_answering,
+    tagging,
+)
+
+# Where a model's weights fit several heads, the first counts.
+TASKS = (
+    classification.TASK,
+    question_answering.TASK,
+    tagging.TASK,
+    multiple_choice.TASK,
+    pretraining.TASK,
+    embedding.TASK,
+)
+
+
+def heads() -> list[Head]:
+    return [task.head for task in TASKS if task.head]
+
+
+def task_commands() -> dict[str, Command]:
+    return {command.name: command for task in TASKS for command in task.commands}

@@ -1,37 +1,28 @@
-"""From a model's name to the object that suits it."""
+"""From a model's name to the predictor that suits it."""
 
-from core.errors import log
-from modeling.bert_model import BertModel
+from typing import TYPE_CHECKING
+
+from core.late import imported
+from core.shared_options import LoadOptions
+from runtime.backends import Backend
 from runtime.predictor import Predictor
-from runtime.stored.model_spec import settle
-from runtime.stored.stored_model import open_source
+from runtime.stored.model_spec import Overrides
+from runtime.stored.stored_model import open_model
 from runtime.trained_model import TrainedModel
-from tasks.classification.predictor import TextClassifier
-from tasks.multiple_choice.predictor import ChoicePicker
-from tasks.pretraining.predictor import MaskFiller
-from tasks.question_answering.predictor import QuestionAnswerer
-from tasks.tagging.predictor import EntityTagger
+from tasks import heads
 
-_PREDICTORS: dict[str | None, type[Predictor]] = {
-    "classification": TextClassifier,
-    "question_answering": QuestionAnswerer,
-    "tagging": EntityTagger,
-    "multiple_choice": ChoicePicker,
-    "pretraining": MaskFiller,
-    None: Predictor,
-}
+if TYPE_CHECKING:
+    from runtime.backends.tensorflow_backend import TensorFlowBackend
 
 
-def predictor_for(model: TrainedModel) -> Predictor:
-    return _PREDICTORS[model.card.head](model)
+def load_backend(options: LoadOptions, xla: str = "off") -> "TensorFlowBackend":
+    """Without XLA one graph serves every length, so no call waits for a compiler."""
+    from runtime.backends.tensorflow_backend import TensorFlowBackend
+
+    stored = open_model(options.model, heads(), Overrides.of(options))
+    model = TrainedModel.of(stored, stored.head_among(heads()), options.max_seq_length)
+    return TensorFlowBackend(model, xla)
 
 
-def load_bert_model(name: str, bert_config_file: str | None) -> BertModel:
-    source = open_source(name)
-    model = BertModel(settle(source, bert_config_file).config)
-    weights = model.named_weights()
-    if not source.has_pooler:
-        log.warning("%s has no pooler, so pooled_output is random until it is trained.", name)
-        weights = {key: weight for key, weight in weights.items() if "/pooler/" not in key}
-    source.load(weights)
-    return model
+def predictor_for(model: TrainedModel, backend: Backend) -> Predictor:
+    return imported(model.head.predictor)(model, backend)

@@ -11,8 +11,8 @@ import pytest
 
 import bertkit
 from commands.console import users_environment
-from commands.dispatch import find_command
 from commands.flags import define_flags
+from commands.table import find_command
 from runtime.results import read_results
 from tests.support import ROOT, python, write
 

@@ -9,13 +9,15 @@ import dataclasses
 import os
 from typing import Any
 
+from core import filesystem
 from core.errors import InputError, listing, log
-from core.files import gfile
 from core.shared_options import TrainingOptions
 from modeling.config import SHAPE_SETTINGS
+from runtime.head import Head
 from runtime.stored.model_card import CONFIG_FILE, VOCAB_FILE, ModelCard
-from runtime.stored.model_spec import Blueprint
-from runtime.stored.stored_model import Source, open_source, stored_beside
+from runtime.stored.model_spec import ModelSpec
+from runtime.stored.stored_model import StoredModel, open_model, stored_beside
+from training.plan import Plan
 from training.run_folder import RunFolder
 
 # A finished run cannot take these up, and whoever changed one wants a second run.
@@ -25,7 +27,7 @@ _WAY_OUT = "Choose another --output_dir, or delete this one."
 
 
 def describe_run(
-    source: Source | None, data: str | None, options: TrainingOptions, **settings: Any
+    source: StoredModel | None, data: str | None, options: TrainingOptions, **settings: Any
 ) -> dict[str, Any]:
     start = source and {"name": source.name, "fingerprint": source.weights.fingerprint()}
     for name in (*_TRAINING_FLAGS, "max_seq_length"):
@@ -33,24 +35,23 @@ def describe_run(
     return {"start": start, "data": data, "settings": settings}
 
 
-def started_from(card: ModelCard, source: Source) -> bool:
+def started_from(card: ModelCard, source: StoredModel) -> bool:
     start = (card.run or {}).get("start")
     return start is not None and start["fingerprint"] == source.weights.fingerprint()
 
 
-def continued_card(
-    folder: RunFolder, card: ModelCard, blueprint: Blueprint, source: Source | None
-) -> ModelCard:
+def continued_card(folder: RunFolder, plan: Plan, head: Head) -> ModelCard:
     """The card to train under. It has a `global_step` if this very run is already finished."""
+    card, source = plan.card, plan.start
     if not folder.holds_model():
-        _check_nothing_is_overwritten(folder, blueprint)
+        _check_nothing_is_overwritten(folder, plan.spec)
         return card
     stored = ModelCard.read(folder.path)
     if stored is None or stored.run is None:
-        _check_is_run_of_the_original(folder, card)
+        _check_is_run_of_the_original(folder, head)
         return card
     assert card.run is not None
-    if differences := _differences(folder, stored, card, blueprint, source):
+    if differences := _differences(folder, stored, plan):
         raise InputError(f"{folder.path} holds another run: {'; '.join(differences)}.\n{_WAY_OUT}")
 
     before, now = stored.run["settings"], card.run["settings"]
@@ -69,8 +70,7 @@ def continued_card(
             f"{now['num_steps']}.\n{_WAY_OUT}"
         )
     is_done = is_finished and now["num_steps"] == reached
-    # Pre-training may go on to a second phase with another batch size.
-    if is_done or (is_finished and card.head != "pretraining"):
+    if is_done or (is_finished and not plan.has_phases):
         names = (*_RECIPE, "num_warmup_steps") if is_done else _RECIPE
         if recipe := [changes[name] for name in names if name in changes]:
             raise InputError(
@@ -86,7 +86,7 @@ def continued_card(
         source
         and is_in(folder, source)
         and source.global_step < max(folder.saved_steps(), default=0)
-        and not gfile.isdir(source.name)
+        and not filesystem.isdir(source.name)
     ):
         raise InputError(
             f"{source.name} is not the newest checkpoint of {folder.path}, which would resume. "
@@ -102,28 +102,26 @@ def continued_card(
     return dataclasses.replace(card, run={**card.run, "start": stored.run["start"]})
 
 
-def _check_nothing_is_overwritten(folder: RunFolder, blueprint: Blueprint) -> None:
+def _check_nothing_is_overwritten(folder: RunFolder, spec: ModelSpec) -> None:
     if ModelCard.read(folder.path):  # A run that stopped before its first checkpoint.
         return
     settings, vocabulary = stored_beside(folder.path)
-    ours = blueprint.config.to_dict()
-    if vocabulary is not None and not (
-        blueprint.vocabulary and vocabulary.same_as(blueprint.vocabulary)
-    ):
+    ours = spec.config.to_dict()
+    if vocabulary is not None and not (spec.vocabulary and vocabulary.same_as(spec.vocabulary)):
         raise InputError(f"{folder.path} holds another {VOCAB_FILE}. Choose another --output_dir.")
     if settings is not None and ours | settings != ours:
         raise InputError(f"{folder.path} holds another {CONFIG_FILE}. Choose another --output_dir.")
 
 
-def _check_is_run_of_the_original(folder: RunFolder, card: ModelCard) -> None:
+def _check_is_run_of_the_original(folder: RunFolder, head: Head) -> None:
     steps = folder.saved_steps()
-    newest = open_source(folder.prefix(steps[-1])) if steps else None
+    newest = open_model(folder.prefix(steps[-1])) if steps else None
     if newest is None or not any(name.endswith("/adam_m") for name in newest.weights.shapes):
         raise InputError(
             f"{folder.path} holds a model that training would overwrite. To start from it, name "
             "it as --init_checkpoint, with a new --output_dir."
         )
-    if card.head and not newest.has_head(card.head):
+    if not newest.has_head(head):
         raise InputError(f"{folder.path} holds a run for another kind of task.\n{_WAY_OUT}")
     log.warning(
         "%s holds a run of the original, which does not record its task or data. Continuing it.",
@@ -131,13 +129,8 @@ def _check_is_run_of_the_original(folder: RunFolder, card: ModelCard) -> None:
     )
 
 
-def _differences(
-    folder: RunFolder,
-    stored: ModelCard,
-    card: ModelCard,
-    blueprint: Blueprint,
-    source: Source | None,
-) -> list[str]:
+def _differences(folder: RunFolder, stored: ModelCard, plan: Plan) -> list[str]:
+    card, spec, source = plan.card, plan.spec, plan.start
     assert stored.run is not None and card.run is not None
     if (stored.head, stored.task) != (card.head, card.task):
         return [f"its task is {stored.task}, not {card.task}"]
@@ -157,17 +150,17 @@ def _differences(
         differences.append(f"it started from {start}, {now}")
     settings, vocabulary = stored_beside(folder.path)
     for name in SHAPE_SETTINGS:
-        if settings and settings.get(name) != getattr(blueprint.config, name):
+        if settings and settings.get(name) != getattr(spec.config, name):
             differences.append(
-                f"its {name} is {settings.get(name)}, not {getattr(blueprint.config, name)}"
+                f"its {name} is {settings.get(name)}, not {getattr(spec.config, name)}"
             )
-    if vocabulary and blueprint.vocabulary and not vocabulary.same_as(blueprint.vocabulary):
+    if vocabulary and spec.vocabulary and not vocabulary.same_as(spec.vocabulary):
         differences.append("its vocabulary is another")
     if {stored.do_lower_case, card.do_lower_case} == {True, False}:
         differences.append(f"its do_lower_case is {stored.do_lower_case}")
     return differences
 
 
-def is_in(folder: RunFolder, source: Source) -> bool:
+def is_in(folder: RunFolder, source: StoredModel) -> bool:
     """Whether the source is the folder's own model, or one of its checkpoints."""
     return os.path.realpath(source.folder) == os.path.realpath(folder.path)

@@ -15,9 +15,10 @@ from data.batches.examples import Example
 from data.batches.packing import Batch
 from modeling.task_models import TaskModel
 from runtime.devices import Devices
+from runtime.evaluation import Evaluation, Split
 from training.feeding import Feeder
-from training.loop import Plan
 from training.memory import peak_memory
+from training.plan import Plan
 from training.run_folder import RunFolder
 from training.step import TrainingStep
 
@@ -43,8 +44,7 @@ def estimate(
     devices: Devices,
     options: TrainingOptions,
     plan: Plan,
-    dev: Sequence[Example],
-    test: Sequence[Example] = (),
+    evaluation: Evaluation,
 ) -> dict[str, float]:
     """Prints and returns the figures for what is left of the run. The weights are spoiled."""
     done = max(RunFolder(options.output_dir).saved_steps(), default=0)
@@ -62,8 +62,8 @@ def estimate(
     sample = plan.stream.take(range(min(num_examples, _SAMPLED_EXAMPLES)))
     tokens = num_examples * statistics.fmean(map(len, sample))
     operations = num_examples * statistics.fmean(_operations(model, each) for each in sample)
-    scorings = 1 + (sum(map(plan.validation.steps, steps[1:])) if plan.validation else 0)
-    scored_tokens = scorings * sum(map(len, dev)) + sum(map(len, test))
+    scorings = 1 + (sum(map(plan.validation.is_due, steps[1:])) if plan.validation else 0)
+    scored_tokens = scorings * _tokens(evaluation.dev) + _tokens(evaluation.test_only)
     forward_share = model.config.num_hidden_layers / model.layer_passes
     scoring = scored_tokens * timing.seconds_a_token + timing.first_seconds * bool(scored_tokens)
     parts = {
@@ -84,6 +84,10 @@ def estimate(
     if devices.is_chief:
         print(*_report(figures, parts), sep="\n")
     return figures
+
+
+def _tokens(splits: Sequence[Split]) -> int:
+    return sum(len(example) for split in splits for example in split.examples)
 
 
 def _time_steps(step: TrainingStep, feeder: Feeder, devices: Devices, steps: range) -> _Timing:

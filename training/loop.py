@@ -1,60 +1,39 @@
 """The training loop, for every task."""
 
-import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 from core.errors import InputError, log
 from core.interrupts import Interrupted, deferred_signals
 from core.progress import Progress
 from core.shared_options import TrainingOptions
-from data.batches.order import ExampleStream
 from data.batches.packing import Batch
 from modeling.task_models import TaskModel
 from runtime.devices import Devices
-from runtime.stored.checkpoints import Checkpoint
-from runtime.stored.model_card import ModelCard
-from runtime.stored.model_spec import Blueprint
-from runtime.stored.stored_model import load_weights
+from runtime.results import Scores
+from runtime.stored.checkpoints import Checkpoint, load_weights
 from training.feeding import Feeder
 from training.meter import Meter
 from training.metrics_log import MetricsLog
-from training.optimizer import WarmupThenDecay
+from training.plan import Plan
 from training.run_folder import RunFolder
 from training.run_state import RunState
 from training.step import StepResult, TrainingStep
-
-
-@dataclasses.dataclass(frozen=True)
-class Validation:
-    """Scoring held-out data during training. A higher `metric` is better."""
-
-    score: Callable[[], Mapping[str, float]]
-    steps: Callable[[int], bool]
-    metric: str | None = None
-    keep_best: bool = False
-    patience: int = 0
-
-
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    """What a run learns from and for how long, and how its model is described on disk."""
-
-    stream: ExampleStream
-    num_steps: int
-    schedule: WarmupThenDecay
-    blueprint: Blueprint
-    card: ModelCard
-    validation: Validation | None = None
 
 
 class Trainer:
     """With several workers, each runs one of these, and only the chief's writes."""
 
     def __init__(
-        self, model: TaskModel, devices: Devices, options: TrainingOptions, plan: Plan
+        self,
+        model: TaskModel,
+        devices: Devices,
+        options: TrainingOptions,
+        plan: Plan,
+        score_dev: Callable[[], Scores],
     ) -> None:
+        self._score_dev = score_dev
         self._model = model
         self._devices = devices
         self._options = options
@@ -73,7 +52,8 @@ class Trainer:
                 "--output_dir must be one folder that all of them can read."
             )
         if devices.is_chief:
-            self._folder.begin(plan.blueprint, plan.card)
+            self._folder.begin(plan.spec, plan.card)
+            plan.write_files()
         self.metrics = MetricsLog(options.output_dir, self._state.step, devices.is_chief)
 
     def train(self) -> int:
@@ -131,7 +111,7 @@ class Trainer:
         start = self._state.step
         for end in range(start + 1, self._plan.num_steps + 1):
             is_due = end % options.save_checkpoints_steps == 0 or end == self._plan.num_steps
-            if is_due or end - start == most or (validation and validation.steps(end)):
+            if is_due or end - start == most or (validation and validation.is_due(end)):
                 yield range(start, end)
                 start = end
 
@@ -160,9 +140,10 @@ class Trainer:
             return
         # The caller scores the finished model, so the last step's score matters only as a rival.
         is_last = state.step == self._plan.num_steps
-        if not (self._keep_best if is_last else validation.steps(state.step)):
+        if not (self._keep_best if is_last else validation.is_due(state.step)):
             return
-        scores = validation.score()
+        scores = self._score_dev()
+        scores.pop("loss", None)  # In the log, that is the training loss.
         self.metrics.write(state.step, scores)
         shown = ", ".join(f"{name} {value:.4g}" for name, value in sorted(scores.items()))
         log.info("Step %d: %s", state.step, shown)

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from core.errors import InputError
-from core.files import gfile, read_chunks, write_bytes
+from core import filesystem
+from core.errors import InputError, cause_of
+from core.files import read_chunks, write_bytes
 
 METRICS_FILE = "metrics.jsonl"
 
@@ -20,7 +21,7 @@ class MetricsLog:
         self._is_written = is_written
         if not is_written:
             return
-        is_kept = first_step and gfile.exists(self._path)
+        is_kept = first_step and filesystem.exists(self._path)
         earlier = b"".join(read_chunks(self._path) if is_kept else ()).splitlines()
         write_bytes(self._path, (line + b"\n" for line in earlier if _step_of(line) <= first_step))
         self._events = tf.summary.create_file_writer(folder)
@@ -30,14 +31,14 @@ class MetricsLog:
             return
         finite = {name: float(value) for name, value in figures.items() if math.isfinite(value)}
         try:
-            with gfile.GFile(self._path, "a") as file:
-                file.write(json.dumps({"step": step, **finite}) + "\n")
-            with self._events.as_default(step):
+            with filesystem.opened(self._path, "ab") as file:
+                file.write(json.dumps({"step": step, **finite}).encode() + b"\n")
+            with filesystem.tensorflow_files(), self._events.as_default(step):
                 for name, value in finite.items():
                     tf.summary.scalar(name, value)
-            self._events.flush()
-        except tf.errors.OpError as error:
-            raise InputError(f"cannot write {self._path}: {error.message}") from error
+                self._events.flush()
+        except OSError as error:
+            raise InputError(f"cannot write {self._path}: {cause_of(error)}") from error
 
     def write_results(self, results: Mapping[str, float]) -> None:
         """Logs the lines of eval_results.txt, but for `loss`: here that is the training loss."""

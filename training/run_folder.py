@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from core import filesystem
 from core.errors import InputError, log
-from core.files import gfile, make_folder
+from core.files import make_folder
 from modeling.types import Variable
 from runtime.stored import checkpoints
-from runtime.stored.checkpoints import Checkpoint
+from runtime.stored.checkpoints import Checkpoint, load_weights
 from runtime.stored.model_card import WEIGHTS_PREFIX, ModelCard
-from runtime.stored.model_spec import Blueprint
-from runtime.stored.stored_model import load_weights
+from runtime.stored.model_spec import ModelSpec
 from training.run_state import RunState
 
 _CHECKPOINTS_KEPT = 5
@@ -40,7 +40,7 @@ class RunFolder:
         if is_chief:
             make_folder(self.path)
         # Neither buckets nor Windows have flock.
-        if not is_chief or "://" in self.path or sys.platform == "win32":
+        if not is_chief or filesystem.is_remote(self.path) or sys.platform == "win32":
             yield
             return
         import fcntl
@@ -61,11 +61,11 @@ class RunFolder:
         finally:
             os.close(descriptor)
 
-    def begin(self, blueprint: Blueprint, card: ModelCard) -> None:
+    def begin(self, spec: ModelSpec, card: ModelCard) -> None:
         """Describes the run, so that each of its checkpoints names itself."""
         checkpoints.remove_partial_files(self.path)
         card.write(self.path)
-        blueprint.write(self.path)
+        spec.write(self.path)
 
     def restore(self, weights: Mapping[str, Variable], slots: Mapping[str, Variable]) -> RunState:
         """Loads the newest checkpoint that is whole. With none, the run is at step 0."""
@@ -102,9 +102,9 @@ class RunFolder:
         """Leaves the finished model alone. The run can then not be continued."""
         for step in self.saved_steps():
             checkpoints.remove(self.prefix(step))
-        if gfile.exists(state_file := os.path.join(self.path, checkpoints.STATE_FILE)):
-            gfile.remove(state_file)
+        if filesystem.exists(state_file := os.path.join(self.path, checkpoints.STATE_FILE)):
+            filesystem.remove(state_file)
 
     def holds_model(self) -> bool:
-        has_safetensors = gfile.exists(os.path.join(self.path, "model.safetensors"))
+        has_safetensors = filesystem.exists(os.path.join(self.path, "model.safetensors"))
         return has_safetensors or bool(checkpoints.prefixes_in(self.path))

@@ -7,10 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from core.shared_options import TrainingOptions
-from data.batches.packing import BATCH_DTYPES, Batch
+from data.batches.packing import Batch
 from modeling.dropout import subkey
 from modeling.task_models import TaskModel
 from modeling.types import Tensor, Variable
+from runtime.backends.inference import batch_spec
 from runtime.devices import Devices
 from training.memory import release_freed_memory
 from training.optimizer import CLIP_NORM, OPTIMIZERS, WarmupThenDecay
@@ -22,11 +23,6 @@ class StepResult(NamedTuple):
     learning_rate: float
     # Above 0 if a worker has received a signal. It travels with the step, so all stop at one.
     signals: float
-
-
-def batch_spec(sizes: Sequence[int | None]) -> dict[str, Any]:
-    """With free sizes, one trace serves every shape. XLA still compiles for each."""
-    return {name: tf.TensorSpec(sizes, dtype) for name, dtype in BATCH_DTYPES.items()}
 
 
 def _zeros_on_each_replica(like: Variable) -> Variable:

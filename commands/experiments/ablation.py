@@ -8,12 +8,13 @@ from commands.experiments.ablation_report import Cell
 from commands.experiments.options import AblationOptions
 from commands.experiments.runs import Run
 from commands.experiments.variants import pretraining_flags, size_settings, variant_named
+from core import filesystem
 from core.comma_lists import join_list, split_list
 from core.errors import InputError, log
-from core.files import gfile, make_folder, new_folder, require_file, write_json
+from core.files import make_folder, new_folder, require_file, write_json
 from modeling.config import BertConfig
 from runtime.stored.model_card import CARD_FILE, CONFIG_FILE, VOCAB_FILE, WEIGHTS_PREFIX, ModelCard
-from runtime.stored.model_spec import settle
+from runtime.stored.model_spec import Overrides, resolve
 from tasks.common.options import FineTuningOptions
 from tasks.pretraining.options import PretrainingOptions
 from training.run_folder import RunFolder
@@ -54,7 +55,7 @@ class _Ablation:
         if not budget.vocab_file:
             raise InputError("--vocab_file is required: fine-tuning needs the records' vocabulary.")
         self._budget = budget
-        config = settle(None, budget.bert_config_file, budget.vocab_file).config
+        config = resolve(None, Overrides(budget.bert_config_file, budget.vocab_file)).config
         models = (model for variant in self.variants.values() for model in variant.models)
         self._configs = {model: _resized(config, model) for model in models}
         self._tasks: dict[str, tuple[str, str]] = {}
@@ -102,7 +103,7 @@ class _Ablation:
         for cell, runs in cells.items():
             for model in self.variants[cell.variant].models:
                 source, kept = self._path("pretraining", model), self._model(model, cell.steps)
-                is_kept = gfile.exists(kept)
+                is_kept = filesystem.exists(kept)
                 if not is_kept and max(RunFolder(source).saved_steps(), default=0) > cell.steps:
                     raise InputError(
                         f"{kept} was not kept, and {source} has gone past that step. "
@@ -129,15 +130,15 @@ class _Ablation:
     def keep(self, model: str, steps: int) -> None:
         """Copies the model of this step, which further pre-training overwrites."""
         source, target = self._path("pretraining", model), self._model(model, steps)
-        if gfile.exists(target):
+        if filesystem.exists(target):
             return
         card = ModelCard.read(source)
         if card is None or card.global_step != steps:
             raise InputError(f"{target} is missing, and {source} is no longer at that step.")
         with new_folder(target) as folder:
-            for name in gfile.listdir(source):
+            for name in filesystem.listdir(source):
                 if name.startswith(_MODEL_FILES):
-                    gfile.copy(os.path.join(source, name), os.path.join(folder, name))
+                    filesystem.copy(os.path.join(source, name), os.path.join(folder, name))
 
     def _pretraining(self, **flags: object) -> Run:
         # Fresh masks, so that one set of records serves every variant.

@@ -5,8 +5,14 @@ import dataclasses
 from core.comma_lists import split_list
 from core.errors import InputError
 from core.options import PassesFlagsOn, option, path, required_path
+from tasks import task_commands
+from tasks.common.options import FineTuningOptions
 
-FINE_TUNING_SCRIPTS = ("run_classifier", "run_squad", "run_ner", "run_swag")
+FINE_TUNING_SCRIPTS = tuple(
+    name
+    for name, each in task_commands().items()
+    if issubclass(each.options_type, FineTuningOptions)
+)
 # The flags that a sweep takes lists for, and their names in its folders and tables.
 GRID_FLAGS = {"learning_rate": "rate", "train_batch_size": "batch", "num_train_epochs": "epochs"}
 
@@ -18,6 +24,14 @@ def script_named(name: str) -> str | None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SweepOptions(PassesFlagsOn):
+    """Runs a fine-tuning script over a grid, picks on dev, and prints it beside the paper.
+
+    bertkit sweep run_ner --flagfile=recipes/conll.flags --data_dir=conll2003 \\
+        --learning_rate=3e-5,5e-5 --random_seed=1,2,3,4,5 --output_dir=runs/sweep
+
+    Other flags go to the script. The same command continues where it stopped.
+    """
+
     output_dir: str = required_path("The folder for the runs and the tables.")
     learning_rate: str | None = option(None, "The rates to try, as a comma list.")
     train_batch_size: str | None = option(None, "The batch sizes to try.")
@@ -41,6 +55,14 @@ class SweepOptions(PassesFlagsOn):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AblationOptions(PassesFlagsOn):
+    """Pre-trains the paper's ablations on one budget, fine-tunes each, and compares them.
+
+    bertkit ablate --input_file=train.tfrecord --vocab_file=vocab.txt --bert_config_file=tiny \\
+        --num_train_steps=20000 --tasks=run_ner:conll.flags --output_dir=runs/ablation
+
+    Other flags go to run_pretraining.py. The same command continues where it stopped.
+    """
+
     output_dir: str = required_path("The folder for the runs, the table and the plots.")
     tasks: str = option(
         "",

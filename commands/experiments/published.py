@@ -56,5 +56,6 @@ def published(row: str, size: tuple[int, ...]) -> str:
     own = [name for shape, name in SIZES.items() if shape == size]
     for model in (*own, "Base", "Large"):
         if found := [f"{by[model]:.1f} {split}" for split, by in splits.items() if model in by]:
-            return f"{', '.join(found)} ({model}{' on CoNLL-2003' * (row == 'tagging')})"
+            data = " on CoNLL-2003" if row == "tagging" else ""
+            return f"{', '.join(found)} ({model}{data})"
     return ""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import pathlib
 import signal
 import subprocess
 import sys
@@ -11,28 +12,18 @@ from typing import Any, Self
 
 from commands.console import users_environment
 from commands.flags import parse
-from commands.running import Command
+from core import filesystem
 from core.errors import InputError, log
-from core.files import gfile, make_folder, write_json
+from core.files import make_folder, write_json
 from core.interrupts import Interrupted, deferred_signals
+from core.json_text import read_json
+from core.late import PACKAGE_PREFIX
 from core.shared_options import TrainingOptions
-from core.text import read_json
-from run_classifier import COMMAND as RUN_CLASSIFIER
-from run_ner import COMMAND as RUN_NER
-from run_pretraining import COMMAND as RUN_PRETRAINING
-from run_squad import COMMAND as RUN_SQUAD
-from run_swag import COMMAND as RUN_SWAG
 from runtime.results import RESULTS_FILE, TEST_SCORES_FILE, read_results
 from runtime.stored.model_card import CONFIG_FILE, ModelCard
+from tasks import task_commands
 from training.run_folder import RunFolder
 
-_COMMANDS: dict[str, Command] = {
-    "run_classifier": RUN_CLASSIFIER,
-    "run_ner": RUN_NER,
-    "run_pretraining": RUN_PRETRAINING,
-    "run_squad": RUN_SQUAD,
-    "run_swag": RUN_SWAG,
-}
 # These say where and how to compute, not what, so an experiment may go on with other values.
 _HARMLESS_FLAGS = {
     *("output_dir", "xla", "distribution_strategy", "use_tpu", "tpu_name", "tpu_zone", "master"),
@@ -77,7 +68,8 @@ class Run:
     def of(cls, script: str, arguments: Sequence[str], **flags: object) -> Self:
         """A training run. The keywords win over the arguments, and None unsets a flag."""
         typed = [f"--{name}={'' if value is None else value}" for name, value in flags.items()]
-        options = parse(_COMMANDS[script].options_type, [*arguments, "--do_train", *typed])
+        options = parse(task_commands()[script].options_type, [*arguments, "--do_train", *typed])
+        assert isinstance(options, TrainingOptions)
         if options.dry_run:
             raise InputError(f"--dry_run estimates one run. Pass it to {script} itself.")
         return cls(script, options)
@@ -98,7 +90,7 @@ class Run:
                     f"{_as_typed(name, now)}. Choose another --output_dir."
                 )
         path = self._outcome_file
-        return Outcome(**read_json(path)) if gfile.exists(path) else None
+        return Outcome(**read_json(path)) if filesystem.exists(path) else None
 
     def finish(self) -> Outcome:
         """Makes or resumes the run, unless it is finished."""
@@ -107,7 +99,7 @@ class Run:
         folder, seconds = self.options.output_dir, self._attempt()
         scores: dict[str, float] = {}
         for name in (RESULTS_FILE, TEST_SCORES_FILE):
-            if gfile.exists(path := os.path.join(folder, name)):
+            if filesystem.exists(path := os.path.join(folder, name)):
                 scores |= read_results(path)
         card, config = ModelCard.read(folder), read_json(os.path.join(folder, CONFIG_FILE))
         assert card and card.task and card.run
@@ -124,7 +116,7 @@ class Run:
 
     def _launch(self, *more: str) -> None:
         typed = [f"--{name}={value}" for name, value in self.flags.items()]
-        launch(_COMMANDS[self.script], [*typed, *more])
+        launch(self.script, [*typed, *more])
 
     def _attempt(self) -> float:
         """Returns the seconds of this attempt and of those before it."""
@@ -145,8 +137,8 @@ class Run:
         """Those that left nothing do not count, so that a mistaken flag can be put right."""
         folder = self.options.output_dir
         path = os.path.join(folder, _ATTEMPTS_FILE)
-        counts = gfile.exists(path) and (
-            gfile.exists(self._outcome_file) or RunFolder(folder).holds_model()
+        counts = filesystem.exists(path) and (
+            filesystem.exists(self._outcome_file) or RunFolder(folder).holds_model()
         )
         return dict(read_json(path)) if counts else None
 
@@ -160,15 +152,16 @@ def _as_typed(name: str, flags: dict[str, Any]) -> str:
     return f"with --{name}={flags[name]}" if name in flags else f"without --{name}"
 
 
-def launch(command: Command, arguments: Sequence[str]) -> None:
+def launch(script: str, arguments: Sequence[str]) -> None:
     """In a new process, since TensorFlow keeps all that it has compiled until its own ends."""
-    module = sys.modules[command.run.__module__]
-    root = os.path.abspath(module.__file__ or "")
-    for _ in module.__name__.split("."):
-        root = os.path.dirname(root)
+    depth = __name__.count(".")
+    root = pathlib.Path(__file__).absolute().parents[depth]
+    start = (
+        f"import sys; sys.path.insert(0, {str(root)!r}); "
+        f"from {PACKAGE_PREFIX}commands.dispatch import run_script; "
+        f"sys.exit(run_script({script!r}))"
+    )
     # -P keeps a user's own data.py from hiding ours.
-    start = f"import sys, runpy; sys.path.insert(0, {root!r}); "
-    start += f"runpy.run_module({module.__name__!r}, run_name='__main__')"
     line = [sys.executable, "-P", "-c", start, *arguments]
     with deferred_signals() as signals, subprocess.Popen(line, env=users_environment()) as process:
         while process.poll() is None and not signals:

@@ -7,9 +7,10 @@ from commands.experiments import sweep_report
 from commands.experiments.options import GRID_FLAGS, SweepOptions
 from commands.experiments.published import TRAINING_SIZES
 from commands.experiments.runs import Run
+from core import filesystem
 from core.comma_lists import split_list
 from core.errors import InputError
-from core.files import gfile, split_commas
+from core.files import split_commas
 from tasks.classification.glue_files import glue_task
 
 
@@ -34,8 +35,10 @@ def _tasks(options: SweepOptions) -> dict[str, dict[str, str]]:
     tasks = {}
     for name in names:
         roots = split_commas(options.data_dir)
-        folders = [os.path.join(root, name) for root in roots] + roots * (len(names) == 1)
-        if not (folder := next(filter(gfile.isdir, folders), None)):
+        folders = [os.path.join(root, name) for root in roots]
+        if len(names) == 1:
+            folders += roots
+        if not (folder := next(filter(filesystem.isdir, folders), None)):
             raise InputError(f"--data_dir: {options.data_dir} holds no folder {name}.")
         tasks[name] = {"task_name": name, "data_dir": folder}
     return tasks

@@ -44,7 +44,7 @@ def write(tasks: Sequence[Sequence[Restarts]], folder: str) -> dict[str, float]:
         by_row[GLUE_AVERAGE] = list(np.mean([by_row[row] for row in GLUE_COLUMNS], axis=0))
         average = mean_and_spread(by_row[GLUE_AVERAGE])
         beside = published(GLUE_AVERAGE, tuple(first.size))
-        parts = "some on a part" * any(_is_part(grid[0][0]) for grid in tasks)
+        parts = "some on a part" if any(_is_part(grid[0][0]) for grid in tasks) else ""
         rows.append([GLUE_AVERAGE, "without WNLI", average, "", beside, "", "", "", parts])
     every_run = markdown(["Task", *_SETTINGS, "Seed", "Dev", "Minutes"], details)
     models = ["", "The best run of each best setting:", "", *(f"- `{each}`" for each in chosen)]
@@ -78,7 +78,8 @@ def _is_part(outcome: Outcome) -> bool:
 
 
 def _examples(outcome: Outcome) -> str:
-    return f"{outcome.settings['epoch_size']:,}{' (a part)' * _is_part(outcome)}"
+    count = f"{outcome.settings['epoch_size']:,}"
+    return f"{count} (a part)" if _is_part(outcome) else count
 
 
 def _detail(outcome: Outcome) -> list[str]:

@@ -72,7 +72,8 @@ class TextEncoder:
         self._num_texts = self._num_long = 0
 
     def __call__(self, texts: Sequence[str]) -> list[Example]:
-        first, second = [*map(self._tokenizer.encode, texts), []][:2]
+        first = self._tokenizer.encode(texts[0])
+        second = self._tokenizer.encode(texts[1]) if len(texts) > 1 else []
         room = self._max_seq_length - (3 if second else 2)
         sides = [[first], [second]]
         self._num_texts += 1
@@ -81,9 +82,9 @@ class TextEncoder:
             lengths = fitted_lengths(len(first), len(second), room)
             sides = list(map(self._parts, (first, second), lengths))
         # The side with fewer windows goes round again, so that every window of both is read.
-        pairs = itertools.islice(
-            zip(*map(itertools.cycle, sides), strict=True), max(map(len, sides))
-        )
+        firsts, seconds = sides
+        count = max(len(firsts), len(seconds))
+        pairs = ((firsts[n % len(firsts)], seconds[n % len(seconds)]) for n in range(count))
         return [Example(*lay_out(self._tokenizer, a, b or None), FIRST_TOKEN) for a, b in pairs]
 
     def summarize(self, source: str) -> None:

@@ -146,7 +146,8 @@ def _cheap_set(
     chosen = min(([grid] for grid in offers), key=total)
     while True:
         kept = [chosen[:index] + chosen[index + 1 :] for index in range(len(chosen))]
-        kept += [chosen] * (len(chosen) < most)
+        if len(chosen) < most:
+            kept.append(chosen)
         best = min(([*others, grid] for others in kept for grid in offers), key=total)
         if total(best) >= total(chosen):
             return chosen

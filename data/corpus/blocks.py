@@ -11,7 +11,7 @@ Block = list[list[str]]
 _LINE_OVERHEAD = 16
 
 
-def read_blocks(paths: Sequence[str], block_size: int) -> Iterator[Block]:
+def read_blocks(paths: Sequence[str], encoding: str | None, block_size: int) -> Iterator[Block]:
     """Blocks of about `block_size` characters.
 
     The last takes up a small remainder, which alone might lack other documents to pair with.
@@ -19,7 +19,7 @@ def read_blocks(paths: Sequence[str], block_size: int) -> Iterator[Block]:
     full: Block = []
     filling: Block = []
     size = 0
-    for document, document_size in _documents(paths, block_size // 2):
+    for document, document_size in _documents(paths, encoding, block_size // 2):
         filling.append(document)
         size += document_size
         if full and size >= block_size // 4:
@@ -31,12 +31,14 @@ def read_blocks(paths: Sequence[str], block_size: int) -> Iterator[Block]:
         yield full + filling
 
 
-def _documents(paths: Sequence[str], largest: int) -> Iterator[tuple[list[str], int]]:
+def _documents(
+    paths: Sequence[str], encoding: str | None, largest: int
+) -> Iterator[tuple[list[str], int]]:
     """A blank line or a file's end ends a document. One too large for a block is divided."""
     for path in paths:
         lines: list[str] = []
         size = 0
-        for line in map(str.strip, read_lines(path)):
+        for line in map(str.strip, read_lines(path, encoding)):
             if line:
                 lines.append(line)
                 size += len(line) + _LINE_OVERHEAD

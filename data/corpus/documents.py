@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from core.errors import BadRows, InputError
-from core.text import read_lines
+from core.text import TextFile
 from data.tables.table import is_json, open_table
 from data.tables.text_columns import USUAL_TEXT_NAMES
 
@@ -30,24 +30,27 @@ def is_table_name(path: str) -> bool:
 
 
 def read_documents(
-    path: str, document_per: str, text_column: str | None, skip_bad_rows: bool | None = None
+    file: TextFile, document_per: str, text_column: str | None, skip_bad_rows: bool | None = None
 ) -> tuple[str, Iterator[Document]]:
     """How the file was understood, in words, and its documents. Some may be empty."""
-    sample = [line.strip() for line in itertools.islice(read_lines(path), _LINES_SAMPLED)]
+    sample = [line.strip() for line in itertools.islice(file.lines(), _LINES_SAMPLED)]
     first = next(filter(None, sample), "")
     if _WIKI_START.match(first):
-        return "WikiExtractor's documents", _wiki_documents(read_lines(path))
-    if first and (is_table_name(path) or is_json(path, first)):
-        return "a document a row", _rows(path, text_column, BadRows(path, skip_bad_rows))
+        return "WikiExtractor's documents", _wiki_documents(file.lines())
+    if first and (is_table_name(file.path) or is_json(file.path, first)):
+        return "a document a row", _rows(file, text_column, BadRows(file.path, skip_bad_rows))
     if first.lower().startswith(("<!doctype html", "<html", "<?xml")):
-        raise InputError(f"{path} is HTML or XML. Extract its text first.")
+        raise InputError(f"{file} is HTML or XML. Extract its text first.")
     is_wrapped = _is_hard_wrapped(sample)
     if document_per == "auto":
         has_breaks = "\n\n" in "\n".join(sample).strip()
-        document_per = "blank_line" if has_breaks else "file" if is_wrapped else "line"
+        without_breaks = "file" if is_wrapped else "line"
+        document_per = "blank_line" if has_breaks else without_breaks
     joins_lines = is_wrapped and document_per != "line"
-    reading = f"plain text, --document_per={document_per}" + ", lines unwrapped" * joins_lines
-    return reading, _plain_documents(read_lines(path), document_per, joins_lines)
+    reading = f"plain text, --document_per={document_per}"
+    if joins_lines:
+        reading += ", lines unwrapped"
+    return reading, _plain_documents(file.lines(), document_per, joins_lines)
 
 
 def _is_hard_wrapped(lines: list[str]) -> bool:
@@ -103,9 +106,9 @@ def _article(title: str, lines: list[str]) -> Document:
     return lines[1:] if lines[:1] == [html.unescape(title).strip()] else lines
 
 
-def _rows(path: str, text_column: str | None, bad_rows: BadRows) -> Iterator[Document]:
+def _rows(file: TextFile, text_column: str | None, bad_rows: BadRows) -> Iterator[Document]:
     names = [text_column] if text_column else USUAL_TEXT_NAMES
-    table = open_table(path, names)
+    table = open_table(file, names)
     if (column := table.find(names)) is None:
         what = repr(text_column) if text_column else "of texts"
         raise table.missing(what, "Name it with --text_column.")

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from core.errors import InputError
-from core.files import gfile, write_json
-from core.text import read_json
+from core import filesystem
+from core.errors import InputError, cause_of
+from core.files import write_json
+from core.json_text import read_json
 from data.batches.examples import Example
 from data.records.record_format import RecordFormat
 
@@ -59,7 +60,7 @@ class RecordIndex:
     def __init__(self, path: str | None = None) -> None:
         self._path = path
         self._entries: dict[str, Any] = {}
-        if path and gfile.exists(path):
+        if path and filesystem.exists(path):
             try:
                 self._entries = read_json(path)
             except InputError:
@@ -67,8 +68,7 @@ class RecordIndex:
 
     def open(self, path: str) -> RecordFile | None:
         """None for a file without records, as a small corpus leaves among many shards."""
-        status = gfile.stat(path)
-        stamp = [status.length, status.mtime_nsec, RECORDS_IN_A_BLOCK]
+        stamp = [*filesystem.size_and_time(path), RECORDS_IN_A_BLOCK]
         if self._entries.get(path, {}).get("stamp") != stamp:
             self._entries[path] = {"stamp": stamp, **_scan(path)}
         count, offsets = self._entries[path]["count"], self._entries[path]["offsets"]
@@ -103,18 +103,18 @@ def _scan(path: str) -> dict[str, Any]:
             f"{path} is cut short, damaged or not an uncompressed TFRecord file ({cause}).\n"
             "Make it with create_pretraining_data.py."
         ) from error
-    if position != gfile.stat(path).length:
+    if position != filesystem.size(path):
         raise InputError(f"{path} is cut short after record {count:,}. Make it again.")
     return {"count": count, "offsets": [*offsets, position]}
 
 
 def _read(path: str, start: int, end: int) -> list[bytes]:
     try:
-        with gfile.GFile(path, "rb") as file:
+        with filesystem.opened(path, "rb") as file:
             file.seek(start)
             data = file.read(end - start)
-    except tf.errors.OpError as error:
-        raise InputError(f"{path} can no longer be read: {error.message}") from error
+    except OSError as error:
+        raise InputError(f"{path} can no longer be read: {cause_of(error)}") from error
     records = []
     position = 0
     while position + _HEADER_BYTES <= len(data):

@@ -33,8 +33,8 @@ class RecordFormat:
                 f"{path} holds no pre-training records: they lack {missing[0]}. "
                 "Make them with create_pretraining_data.py."
             )
-        lengths = (len(features[name].int64_list.value) for name in ("input_ids", "masked_lm_ids"))
-        return cls(next(lengths), next(lengths), _NEXT_SENTENCE in features)
+        tokens, masks = features["input_ids"].int64_list, features["masked_lm_ids"].int64_list
+        return cls(len(tokens.value), len(masks.value), _NEXT_SENTENCE in features)
 
     def serialize(
         self,
@@ -79,19 +79,15 @@ class RecordFormat:
         zeros = np.zeros((len(records), 1), np.int64)
         reads = np.hstack([zeros, parsed["masked_lm_positions"]]).astype(np.int32)
         targets = np.hstack([parsed.get(_NEXT_SENTENCE, zeros), parsed["masked_lm_ids"]])
-        weights = np.hstack([zeros + self.has_pairs, parsed["masked_lm_weights"]]).astype(
-            np.float32
-        )
+        weights = np.hstack([zeros + self.has_pairs, parsed["masked_lm_weights"]], dtype=np.float32)
         num_tokens = parsed["input_mask"].sum(axis=1)
         is_padded_at_end = parsed["input_mask"] == (
             np.arange(self.max_seq_length) < num_tokens[:, None]
         )
         if not is_padded_at_end.all() or ((reads < 0) | (reads >= num_tokens[:, None])).any():
             raise InputError(f"{path} holds a record whose input_mask does not cover its tokens.")
-        token_ids, segment_ids = (
-            parsed["input_ids"].astype(np.int32),
-            parsed["segment_ids"].astype(np.int8),
-        )
+        token_ids = parsed["input_ids"].astype(np.int32)
+        segment_ids = parsed["segment_ids"].astype(np.int8)
         return [
             Example(
                 token_ids[row, :end], segment_ids[row, :end], reads[row], targets[row], weights[row]

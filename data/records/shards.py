@@ -8,9 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from core import filesystem
 from core.errors import InputError
-from core.files import check_output_file, gfile, replacing, split_commas, write_json
-from core.text import read_json
+from core.files import check_output_file, replacing, split_commas, write_json
+from core.json_text import read_json
 from data.records.record_files import read_records
 
 
@@ -18,6 +19,7 @@ def write_records(paths: Sequence[str], records: Iterable[bytes]) -> None:
     """Deals the records over the files in turn. None has its name until all are whole."""
     with contextlib.ExitStack() as renames, contextlib.ExitStack() as files:
         temporaries = [renames.enter_context(replacing(path)) for path in paths]
+        files.enter_context(filesystem.tensorflow_files())
         writers = [files.enter_context(tf.io.TFRecordWriter(path)) for path in temporaries]
         for record, writer in zip(records, itertools.cycle(writers)):
             writer.write(record)
@@ -46,7 +48,7 @@ class Shards:
     def claim(self, number: int) -> bool:
         """Counts the block as this job's. Returns whether it is still to be written."""
         self._numbers.append(number)
-        return not gfile.exists(self._shard(number))
+        return not filesystem.exists(self._shard(number))
 
     def write(self, number: int, records: Iterable[bytes]) -> None:
         write_records([self._shard(number)], records)
@@ -59,18 +61,18 @@ class Shards:
 
     def discard(self) -> None:
         for path in [*map(self._shard, self._numbers), self._job_file]:
-            if gfile.exists(path):
-                gfile.remove(path)
+            if filesystem.exists(path):
+                filesystem.remove(path)
 
     def _shard(self, number: int) -> str:
         return self._pattern.replace("*", f"{number:05d}")
 
     def _begin(self, job: dict[str, Any], machine: int) -> None:
-        if gfile.exists(self._job_file) and read_json(self._job_file) == job:
+        if filesystem.exists(self._job_file) and read_json(self._job_file) == job:
             return
         before, after = os.path.basename(self._pattern).split("*")
         folder = os.path.dirname(self._pattern)
-        for name in gfile.listdir(folder or "."):
+        for name in filesystem.listdir(folder or "."):
             number = name.removeprefix(before).removesuffix(after)
             is_shard = number.isdecimal() and name == os.path.basename(self._shard(int(number)))
             if not is_shard or (not self._outputs and int(number) % job["num_shards"] != machine):
@@ -80,5 +82,5 @@ class Shards:
                     f"{os.path.join(folder, name)} was made from other text or with other flags. "
                     "Delete the old shards, or choose another --output_file."
                 )
-            gfile.remove(os.path.join(folder, name))
+            filesystem.remove(os.path.join(folder, name))
         write_json(self._job_file, job)

@@ -9,7 +9,7 @@ SEPARATORS = "\t,;|"
 NO_SEPARATOR = "\x1f"
 
 # A file's first lines that are not blank, each with its number.
-Head = Sequence[tuple[int, str]]
+FirstLines = Sequence[tuple[int, str]]
 
 
 class Header(NamedTuple):
@@ -24,7 +24,7 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold()) or name.strip()
 
 
-def find_header(head: Head, expected: Collection[str], names: Sequence[str] = ()) -> Header:
+def find_header(head: FirstLines, expected: Collection[str], names: Sequence[str] = ()) -> Header:
     """The row with the most `expected` names, among those that only a title precedes.
 
     A file without a header needs its columns' `names`.
@@ -54,7 +54,7 @@ def find_header(head: Head, expected: Collection[str], names: Sequence[str] = ()
     return header._replace(columns=header.columns[: max(map(_width, [header, *below]))])
 
 
-def _records(head: Head, separator: str) -> Iterator[Header]:
+def _records(head: FirstLines, separator: str) -> Iterator[Header]:
     texts = (text.replace("\r", " ") + "\n" for _, text in head)
     reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
     start = 0

@@ -2,12 +2,11 @@
 
 import codecs
 import csv
-import io
-import itertools
 import re
 from collections.abc import Iterable, Sequence
 
-from core.files import write_bytes
+from core import filesystem
+from core.files import replacing
 
 _FORMULA_START = re.compile(r"\s*[-=+@＝＋－＠]|[\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][-+]?\d+)?%?")
@@ -20,12 +19,10 @@ def as_text(cell: str) -> str:
 
 
 def write_csv(path: str, rows: Iterable[Sequence[str]], separator: str = ",") -> None:
-    def encoded(row: Sequence[str]) -> bytes:
-        line = io.StringIO()
+    with replacing(path) as temporary, filesystem.opened(temporary, "wb") as file:
+        # Without the byte-order mark, Excel reads the file in a legacy encoding.
+        stream = codecs.getwriter("utf-8-sig")(file, "replace")
         # All in quotes, since a spreadsheet that splits at the other separator would otherwise
         # find the start of a formula inside a text.
-        csv.writer(line, delimiter=separator, quoting=csv.QUOTE_ALL).writerow(map(as_text, row))
-        return line.getvalue().encode(errors="replace")
-
-    # Without the mark, Excel reads the file in a legacy encoding.
-    write_bytes(path, itertools.chain([codecs.BOM_UTF8], map(encoded, rows)))
+        writer = csv.writer(stream, delimiter=separator, quoting=csv.QUOTE_ALL)
+        writer.writerows(map(as_text, row) for row in rows)

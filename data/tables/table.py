@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from core.errors import BadRows, InputError, listing, log
-from core.text import MAX_LINE_LENGTH, parse_json, read_lines
+from core.json_text import parse_json
+from core.text import MAX_LINE_LENGTH, TextFile
 from data.tables.header import NO_SEPARATOR, column_key, find_header
 
 _LINES_SEARCHED_FOR_HEADER = 30
@@ -66,21 +67,22 @@ def is_json(path: str, first_line: str) -> bool:
     return bool(is_json_name(path) or _JSON_START.match(first_line))
 
 
-def open_table(path: str, expected: Collection[str], names: Sequence[str] = ()) -> Table:
+def open_table(file: TextFile, expected: Collection[str], names: Sequence[str] = ()) -> Table:
     """`expected` names help to find the header. A file without one needs its columns' `names`."""
-    filled = filter(_is_filled, enumerate(read_lines(path), 1))
+    path = file.path
+    filled = filter(_is_filled, enumerate(file.lines(), 1))
     head = list(itertools.islice(filled, _LINES_SEARCHED_FOR_HEADER))
     if not head:
         raise InputError(f"{path} is empty.")
     if is_json(path, head[0][1]):
-        return _open_json(path, is_array=head[0][1].lstrip().startswith("["))
+        return _open_json(file, is_array=head[0][1].lstrip().startswith("["))
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
     first_line, last_line, separator, columns = find_header(head, expected, names)
     if first_line > head[0][0]:
         log.info(
             "%s: the header is on line %d, and what is above it is left out.", path, first_line
         )
-    return Table(path, columns, separator, _row_reader(path, last_line, separator, len(columns)))
+    return Table(path, columns, separator, _row_reader(file, last_line, separator, len(columns)))
 
 
 def _is_filled(numbered_line: tuple[int, str]) -> bool:
@@ -88,16 +90,16 @@ def _is_filled(numbered_line: tuple[int, str]) -> bool:
 
 
 def _row_reader(
-    path: str, header_line: int, separator: str, width: int
+    file: TextFile, header_line: int, separator: str, width: int
 ) -> Callable[[], Iterator[Row]]:
     def lines() -> Iterator[tuple[int, str]]:
-        return itertools.islice(enumerate(read_lines(path), 1), header_line, None)
+        return itertools.islice(enumerate(file.lines(), 1), header_line, None)
 
     def plain_rows() -> Iterator[Row]:
         return ((line, text.split(separator)) for line, text in filter(_is_filled, lines()))
 
     def quoted_rows() -> Iterator[Row]:
-        return _quoted_rows(path, lines(), separator)
+        return _quoted_rows(file.path, lines(), separator)
 
     def fits(cells: list[str]) -> bool:
         return len(cells) >= width and not any(map(str.strip, cells[width:]))
@@ -116,7 +118,7 @@ def _row_reader(
         return plain_rows
     if open_quotes and width == 1:  # Any line is a whole row, so both readings are possible.
         log.warning(
-            "%s: a quoted text runs over several lines from line %s.", path, listing(open_quotes)
+            "%s: a quoted text runs over several lines from line %s.", file, listing(open_quotes)
         )
     return quoted_rows
 
@@ -150,13 +152,15 @@ def _quoted_rows(path: str, lines: Iterator[tuple[int, str]], separator: str) ->
         ) from error
 
 
-def _open_json(path: str, is_array: bool) -> Table:
+def _open_json(file: TextFile, is_array: bool) -> Table:
+    path = file.path
+
     def objects() -> Iterator[tuple[int, dict[str, Any]]]:
         values: Iterable[tuple[int, Any]]
         if is_array:  # Its entries have no lines of their own, so they are counted instead.
-            values = enumerate(parse_json("\n".join(read_lines(path)), path), 1)
+            values = enumerate(parse_json("\n".join(file.lines()), path), 1)
         else:
-            lines = filter(_is_filled, enumerate(read_lines(path), 1))
+            lines = filter(_is_filled, enumerate(file.lines(), 1))
             values = ((line, parse_json(text, path, line)) for line, text in lines)
         for line, value in values:
             if not isinstance(value, dict):

@@ -7,6 +7,7 @@ from typing import Self
 
 from core.comma_lists import join_list, split_list
 from core.errors import InputError, listing, log
+from core.text import TextFile
 from data.tables.table import Table, open_table
 
 # A first text's usual names, each with those of its second.
@@ -50,7 +51,7 @@ class TextTable:
     label_columns: list[int]
 
     @classmethod
-    def open(cls, path: str, typed: ColumnNames, learned: ColumnNames | None = None) -> Self:
+    def open(cls, file: TextFile, typed: ColumnNames, learned: ColumnNames | None = None) -> Self:
         """Typed names must be there. `learned`, those of the training file, come next."""
         known = learned or ColumnNames()
         given = [
@@ -58,22 +59,22 @@ class TextTable:
         ]
         expected = [part for name in given if name for part in (name, *split_list(name))]
         expected += [*_PAIRS, *_PAIRS.values(), *_SINGLES, *itertools.chain(*_LABELS)]
-        table = open_table(path, expected, split_list(typed.header or ""))
+        table = open_table(file, expected, split_list(typed.header or ""))
         labels = _label_columns(table, typed.label or known.label, is_typed=bool(typed.label))
         texts = _text_columns(table, typed, learned, labels)
         if len({*texts, *labels}) < len(texts) + len(labels):
-            raise InputError(f"{path}: the texts and the labels each need a column of their own.")
+            raise InputError(f"{file}: the texts and the labels each need a column of their own.")
         found = cls(table, texts, labels)
         named = " and ".join(map(repr, found._named(texts)))
         log.info(
             "%s: texts in %s, labels in %s.",
-            path,
+            file,
             named,
             listing(map(repr, found.label_names)) or "no column",
         )
         if known.text and not typed.text and table.find([known.text]) is None:
             log.warning(
-                "%s has no column %r, so %s is read. See --text_column.", path, known.text, named
+                "%s has no column %r, so %s is read. See --text_column.", file, known.text, named
             )
         return found
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
 
 from core.errors import InputError
+from core.parallel import in_parts
 from data.tokenization.vocabulary import CLS, MASK, SEP, UNK
 from data.tokenization.words import split_words
 
@@ -26,8 +27,7 @@ _CLOSE_ENOUGH = 1.05
 def count_words(lines: Iterable[str], do_lower_case: bool) -> Counts:
     """The words as the tokenizer splits them. Of very many, the rarest are forgotten."""
     counts: Counts = collections.Counter()
-    remaining = iter(lines)
-    while part := list(itertools.islice(remaining, _LINES_AT_ONCE)):
+    for part in in_parts(lines, _LINES_AT_ONCE):
         for chunk, count in collections.Counter(" ".join(part).split(" ")).items():
             for word in split_words(chunk, do_lower_case):
                 counts[word] += count

@@ -4,24 +4,22 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from core.parallel import in_parts
 from core.progress import Progress
 from data.batches.examples import Example
 from data.batches.layout import row_lengths
-from data.batches.packing import Batch, BatchShape, Extent, fill_batch, pack
+from data.batches.packing import BATCH_DTYPES, Batch, BatchShape, Extent, fill_batch, pack
 from modeling.operations import attention_cost
 from modeling.task_models import TaskModel
 from modeling.types import Tensor
+from runtime.backends import Outputs
 from runtime.devices import Devices
-from training.step import batch_spec
-
-# For each example, an array with a row for each of its reads.
-Outputs = list[np.ndarray]
 
 # Batches of rows of indices.
 Batches = list[list[list[int]]]
@@ -29,6 +27,12 @@ Batches = list[list[list[int]]]
 # Short texts fill a row of this length well, and attention over it still costs little.
 _SHORTEST_ROW = 64
 _SAMPLED_EXAMPLES = 512
+_WHOLE_EXAMPLES_AT_ONCE = 256
+
+
+def batch_spec(sizes: Sequence[int | None]) -> dict[str, Any]:
+    """With free sizes, one trace serves every shape. XLA still compiles for each."""
+    return {name: tf.TensorSpec(sizes, dtype) for name, dtype in BATCH_DTYPES.items()}
 
 
 class Inference:
@@ -71,6 +75,16 @@ class Inference:
                         outputs[index] = output[: len(examples[index].reads)].copy()
                 progress.update(len(outputs))
         return [outputs[index] for index in range(len(examples))]
+
+    def at_every_token(
+        self, examples: Sequence[Example], batch_tokens: int
+    ) -> Iterator[np.ndarray]:
+        """The outputs for all of each example's tokens, whatever it reads."""
+        for part in in_parts(examples, _WHOLE_EXAMPLES_AT_ONCE):
+            whole = [
+                Example(each.token_ids, each.segment_ids, np.arange(len(each))) for each in part
+            ]
+            yield from self(whole, batch_tokens)
 
     def _plan(
         self, examples: Sequence[Example], batch_tokens: int, compiles: bool

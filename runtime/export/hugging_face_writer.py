@@ -10,50 +10,69 @@ from safetensors import numpy as safetensors_numpy
 
 from core.errors import InputError
 from core.files import write_json, write_lines
+from runtime.backends.tensorflow_backend import TensorFlowBackend
+from runtime.export.padded_model import ExportCheck
+from runtime.head import NO_HEAD, Head
 from runtime.stored import hugging_face
-from runtime.stored.model_card import HEAD_SCOPES, VOCAB_FILE, ModelCard
-from runtime.stored.model_spec import Blueprint
+from runtime.stored.model_card import VOCAB_FILE, ModelCard
+from runtime.stored.stored_model import open_model
+from runtime.trained_model import TrainedModel
 
 # Applied in order, before slashes become dots.
 _RENAMES = (
     (r"/layer_(\d+)/", r"/layer/\1/"),
     (r"_embeddings$", "_embeddings/weight"),
-    (r"^cls/squad/", "qa_outputs/"),
-    (r"^(cls/tagging/|cls/multiple_choice/|(?=output_))", "classifier/"),
     (r"/(kernel|gamma|output_weights)$", "/weight"),
     (r"/(beta|output_bias)$", "/bias"),
 )
 
 
-def write_folder(
-    folder: str,
-    weights: Mapping[str, np.ndarray],
-    blueprint: Blueprint,
-    card: ModelCard,
-    max_seq_length: int,
-) -> None:
-    """`weights` has the original's names."""
-    config = _config(blueprint, card, weights)
+def export(backend: TensorFlowBackend, folder: str, check: ExportCheck) -> float:
+    """Returns the largest difference from the model."""
+    model = backend.model
+    has_more_layers = {"bilstm_layers", "feature_layers"} & model.card.head_settings.keys()
+    if has_more_layers or model.spec.config.direction != "both" or not model.head.architecture:
+        raise InputError(
+            f"{model.stored.name} reads in one direction, or has a BiLSTM or another head that "
+            "transformers' BERT lacks. Choose another --format."
+        )
+    _write_folder(backend, folder)
+    reloaded = TrainedModel.of(open_model(folder, [model.head]), model.head)
+    return check.require_same(check.packed_outputs(TensorFlowBackend(reloaded)))
+
+
+def _write_folder(backend: TensorFlowBackend, folder: str) -> None:
+    model = backend.model
+    weights = {
+        name: weight.numpy()
+        for name, weight in backend.network.named_weights().items()
+        if name in model.stored.weights.shapes
+    }
+    config = _config(model, weights)
     tensors = {}
-    for name, array in _in_target_units(weights, card).items():
-        tensor = np.ascontiguousarray(array.T if name.endswith("/kernel") else array)
-        tensors[_their_name(name).removeprefix("" if card.head else "bert.")] = tensor
+    for name, array in _in_target_units(weights, model.card).items():
+        tensor = array.T if name.endswith("/kernel") else array
+        tensors[_their_name(name, model.head)] = np.ascontiguousarray(tensor)
     path = os.path.join(folder, hugging_face.WEIGHTS_FILE)
     safetensors_numpy.save_file(tensors, path, metadata={"format": "pt"})
     write_json(os.path.join(folder, hugging_face.CONFIG_FILE), config)
     os.chmod(path, os.stat(os.path.join(folder, hugging_face.CONFIG_FILE)).st_mode)
 
-    tokenizer = blueprint.tokenizer()
+    tokenizer = model.spec.tokenizer
     write_lines(os.path.join(folder, VOCAB_FILE), tokenizer.inv_vocab[: len(tokenizer.vocabulary)])
     tokenizer_config = {
         "tokenizer_class": "BertTokenizer",
         "do_lower_case": tokenizer.do_lower_case,
-        "model_max_length": max_seq_length,
+        "model_max_length": model.max_seq_length,
     }
     write_json(os.path.join(folder, hugging_face.TOKENIZER_CONFIG_FILE), tokenizer_config)
 
 
-def _their_name(name: str) -> str:
+def _their_name(name: str, head: Head) -> str:
+    if head is NO_HEAD:
+        name = name.removeprefix("bert/")
+    elif head.their_layer and name.startswith(f"{head.scope}output_"):
+        name = f"{head.their_layer}/{name.removeprefix(head.scope)}"
     for pattern, replacement in _RENAMES:
         name = re.sub(pattern, replacement, name)
     return name.replace("/", ".")
@@ -71,31 +90,24 @@ def _in_target_units(weights: Mapping[str, np.ndarray], card: ModelCard) -> dict
     }
 
 
-def _config(
-    blueprint: Blueprint, card: ModelCard, weights: Mapping[str, np.ndarray]
-) -> dict[str, Any]:
-    ours = blueprint.config
-    architectures: dict[str | None, str] = {
-        head: name for name, head in hugging_face.HEADS_BY_ARCHITECTURE.items()
-    }
+def _config(model: TrainedModel, weights: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    ours, card, head = model.spec.config, model.card, model.head
     has_next_sentence = "cls/seq_relationship/output_bias" in weights
-    architectures["pretraining"] = "BertForPreTraining" if has_next_sentence else "BertForMaskedLM"
     is_tanh_gelu = (ours.activation, ours.gelu_form) == ("gelu", "tanh")
-    if "[PAD]" not in blueprint.tokenizer().vocab:
+    if "[PAD]" not in model.spec.tokenizer.vocab:
         raise InputError("the vocabulary has no [PAD], which transformers needs.")
     config = {name: getattr(ours, name) for name in hugging_face.SHARED_SETTINGS} | {
         "model_type": "bert",
-        "architectures": [architectures.get(card.head, "BertModel")],
+        "architectures": ["BertForPreTraining" if has_next_sentence else head.architecture],
         "hidden_act": "gelu_pytorch_tanh" if is_tanh_gelu else ours.activation,
-        "pad_token_id": blueprint.tokenizer().vocab["[PAD]"],
+        "pad_token_id": model.spec.tokenizer.vocab["[PAD]"],
     }
-    if card.head in ("classification", "tagging"):
-        size = len(weights[f"{HEAD_SCOPES[card.head]}output_bias"])
-        labels = card.labels or [f"LABEL_{index}" for index in range(size)]
+    if head.has_labels:
+        labels = card.labels or ["LABEL_0"]
         config["id2label"] = dict(enumerate(labels))
         config["label2id"] = {label: index for index, label in enumerate(labels)}
     if card.head_settings.get("multi_label"):
         config["problem_type"] = hugging_face.MULTI_LABEL_PROBLEM
-    elif card.head == "classification" and not card.labels:
+    elif head.has_labels and not card.labels:
         config["problem_type"] = "regression"
     return config

@@ -15,6 +15,7 @@ import tensorflow as tf
 from core.errors import InputError
 from core.files import write_json
 from modeling.types import Tensor
+from runtime.backends.tensorflow_backend import TensorFlowBackend
 from runtime.export.padded_model import (
     INPUT_NAMES,
     INPUT_SPECS,
@@ -22,7 +23,6 @@ from runtime.export.padded_model import (
     padded_outputs,
     settings_of,
 )
-from runtime.trained_model import TrainedModel
 
 _MODEL_FILE = "model.onnx"
 _OPSET = 17
@@ -35,20 +35,20 @@ def require_libraries() -> None:
         raise InputError("--format=onnx needs two more libraries: pip install tf2onnx onnxruntime")
 
 
-def export(model: TrainedModel, folder: str, check: ExportCheck, quantizes: bool) -> float:
+def export(backend: TensorFlowBackend, folder: str, check: ExportCheck, quantizes: bool) -> float:
     """Returns the largest difference from the model."""
     import onnx
 
-    graph = _convert(model)
+    graph = _convert(backend)
     for value in graph.graph.input:
         batch, length = value.type.tensor_type.shape.dim
         batch.dim_param, length.dim_param = "batch", "length"
-    settings = settings_of(model)
+    settings = settings_of(backend.model)
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in settings.items()})
     path = os.path.join(folder, _MODEL_FILE)
     onnx.save(graph, path)
     del graph
-    model.blueprint.write(folder)
+    backend.model.spec.write(folder)
     write_json(os.path.join(folder, "export.json"), settings)
 
     exact = _outputs(path, check)
@@ -66,18 +66,18 @@ def export(model: TrainedModel, folder: str, check: ExportCheck, quantizes: bool
     return check.difference(rounded)
 
 
-def _convert(model: TrainedModel) -> Any:
+def _convert(backend: TensorFlowBackend) -> Any:
     """The weights go through tf2onnx as inputs. As constants it would copy them dozens of times."""
     import onnx
     import tf2onnx
 
-    weights = {f"weight_{index}": weight for index, weight in enumerate(model.network.weights)}
+    weights = {f"weight_{index}": weight for index, weight in enumerate(backend.network.weights)}
     specs = INPUT_SPECS + [tf.TensorSpec(w.shape, w.dtype, name) for name, w in weights.items()]
 
     def from_ids(*arrays: Tensor) -> dict[str, Tensor]:
         stand_ins = zip(weights.values(), arrays[len(INPUT_NAMES) :], strict=True)
         with keras.StatelessScope(list(stand_ins)):
-            return padded_outputs(model, dict(zip(INPUT_NAMES, arrays, strict=False)))
+            return padded_outputs(backend, *arrays[: len(INPUT_NAMES)])
 
     with _warnings_hidden():
         function = tf.function(from_ids, specs, autograph=False)

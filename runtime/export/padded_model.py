@@ -9,11 +9,10 @@ import tensorflow as tf
 from core.errors import InputError
 from data.batches.examples import FIRST_TOKEN, Example
 from modeling.bert_model import padded_rows
+from modeling.task_models import FineTuningModel
 from modeling.types import Tensor
-from runtime.backends.inference import Inference
+from runtime.backends.tensorflow_backend import TensorFlowBackend
 from runtime.trained_model import TrainedModel
-from tasks.classification.labels import MULTI_LABEL, REGRESSION
-from tasks.classification.own_data import stored_label_set
 
 INPUT_NAMES = ("input_ids", "input_mask", "segment_ids")
 INPUT_SPECS = [tf.TensorSpec([None, None], tf.int32, name) for name in INPUT_NAMES]
@@ -23,58 +22,43 @@ TOLERANCE = 1e-4
 Arrays = dict[str, np.ndarray]
 
 
-def padded_outputs(model: TrainedModel, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    rows, network, head = padded_rows(inputs), model.network, model.card.head
+def padded_outputs(backend: TensorFlowBackend, *arrays: Tensor) -> dict[str, Tensor]:
+    """For the arrays of INPUT_NAMES."""
+    rows = padded_rows(dict(zip(INPUT_NAMES, arrays, strict=True)))
     shape = tf.shape(rows["token_ids"])
     every_token = tf.reshape(tf.range(shape[0] * shape[1]), shape)
-    if head in (None, "pretraining"):
-        hidden = network.encoder(rows)[-1]
-        pooled = {"pooled_output": network.encoder.pool(rows, hidden)}
-        by_row = {"sequence_output": tf.gather(hidden, every_token)}
-        return by_row | (pooled if model.source.has_pooler else {})
-    if head in ("tagging", "question_answering"):
-        logits = network({**rows, "reads": every_token})
-        if head == "tagging":
-            return {"logits": logits}
-        return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
-    logits = network({**rows, "reads": every_token[:, :1]})[:, 0]
-    problem_type = stored_label_set(model.card).problem_type
-    if head == "multiple_choice" or problem_type == REGRESSION:
-        return {"logits": logits}
-    squash = tf.sigmoid if problem_type == MULTI_LABEL else tf.nn.softmax
-    return {"logits": logits, "probabilities": squash(logits)}
+    outputs = backend.network.exported_outputs(rows, every_token)
+    if not backend.model.stored.has_pooler:
+        outputs.pop("pooled_output", None)
+    return outputs
 
 
 def settings_of(model: TrainedModel) -> dict[str, Any]:
     """What a user of an export must know to feed it and to read its outputs."""
-    settings = {
-        "head": model.card.head,
+    return {
+        "head": model.head.name,
         "labels": model.card.labels,
-        "do_lower_case": model.tokenizer.do_lower_case,
+        "do_lower_case": model.spec.tokenizer.do_lower_case,
         "max_seq_length": model.max_seq_length,
+        **model.head.export_settings(model.card),
     }
-    if model.card.head == "classification":
-        settings["problem_type"] = stored_label_set(model.card).problem_type
-    return settings
 
 
 class ExportCheck:
     """Sample batches of two shapes, and what the packed source model says about them."""
 
-    def __init__(self, model: TrainedModel) -> None:
-        self._model = model
-        self._reads_every_token = model.card.head not in ("classification", "multiple_choice")
+    def __init__(self, backend: TensorFlowBackend) -> None:
+        self._model = backend.model
+        self._reads_every_token = backend.network.reads_every_token
         random = np.random.default_rng(0)
-        longest = min(model.max_seq_length, 40)
+        longest = min(self._model.max_seq_length, 40)
         self.batches = [self._batch(lengths, random) for lengths in ([longest, 5, 3], [4])]
-        self._expected = self.packed_outputs(model)
+        self._expected = self.packed_outputs(backend)
 
-    def packed_outputs(self, model: TrainedModel) -> list[list[np.ndarray]]:
+    def packed_outputs(self, backend: TensorFlowBackend) -> list[list[np.ndarray]]:
         """What is compared for each row of each batch, computed as in training."""
-        has_task = model.card.head not in (None, "pretraining")
-        forward = model.network if has_task else model.network.last_layer
-        inference = Inference(model.network, model.devices, forward)
-        return [inference(self._examples(batch), batch_tokens=1024) for batch in self.batches]
+        run = backend.outputs if isinstance(backend.network, FineTuningModel) else backend.vectors
+        return [list(run(self._examples(batch))) for batch in self.batches]
 
     def rows_of(self, outputs: Mapping[str, Tensor], batch: Arrays) -> list[np.ndarray]:
         """An export's outputs in the form of `packed_outputs`."""
@@ -116,8 +100,8 @@ class ExportCheck:
     def _batch(self, lengths: list[int], random: np.random.Generator) -> Arrays:
         positions, ends = np.arange(max(lengths)), np.array(lengths)[:, None]
         mask = positions < ends
-        ids = random.integers(len(self._model.tokenizer.vocabulary), size=mask.shape)
-        ids[:, 0] = self._model.tokenizer.vocab["[CLS]"]
-        has_segments = self._model.blueprint.config.type_vocab_size > 1
+        ids = random.integers(len(self._model.spec.tokenizer.vocabulary), size=mask.shape)
+        ids[:, 0] = self._model.spec.tokenizer.vocab["[CLS]"]
+        has_segments = self._model.spec.config.type_vocab_size > 1
         arrays = ids * mask, mask, (positions > ends // 2) * mask * has_segments
         return {name: a.astype(np.int32) for name, a in zip(INPUT_NAMES, arrays, strict=True)}

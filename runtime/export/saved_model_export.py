@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from core import filesystem
 from core.errors import InputError, log
 from core.files import make_folder, write_json
 from data.batches.examples import TextEncoder
+from modeling.token_models import TokenModel
 from modeling.types import Tensor
+from runtime.backends.tensorflow_backend import TensorFlowBackend
 from runtime.export.padded_model import (
     INPUT_NAMES,
     INPUT_SPECS,
@@ -24,27 +27,26 @@ _TEXT, _TEXT_PAIR = (tf.TensorSpec([None], tf.string, name) for name in ("text",
 _SAMPLE_TEXTS = ("Straße… naïve co\xadop, ﬁne² 中文!", "", "A long text goes on. " * 130, "It is.")
 
 
-def export(model: TrainedModel, folder: str, check: ExportCheck, takes_text: bool) -> float:
+def export(backend: TensorFlowBackend, folder: str, check: ExportCheck, takes_text: bool) -> float:
     """Returns the largest difference from the model."""
+    model = backend.model
     module = tf.Module()
-    module.weights = [weight.value for weight in model.network.weights]
+    module.weights = [weight.value for weight in backend.network.weights]
 
     def from_ids(input_ids: Tensor, input_mask: Tensor, segment_ids: Tensor) -> dict[str, Tensor]:
-        arrays = (input_ids, input_mask, segment_ids)
-        return _with_labels(
-            model, padded_outputs(model, dict(zip(INPUT_NAMES, arrays, strict=True)))
-        )
+        return _with_labels(model, padded_outputs(backend, input_ids, input_mask, segment_ids))
 
     module.from_ids = tf.function(from_ids, INPUT_SPECS, autograph=False)
     signatures = {"serving_default": module.from_ids, "ids": module.from_ids}
     if model.card.labels:
         signatures["labels"] = tf.function(lambda: {"labels": tf.constant(model.card.labels)}, [])
     if takes_text:
-        signatures |= _text_signatures(model, module)
+        signatures |= _text_signatures(backend, module)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, folder, signatures, options)
+    with filesystem.tensorflow_files():
+        tf.saved_model.save(module, folder, signatures, options)
     make_folder(extras := os.path.join(folder, "assets.extra"))
-    model.blueprint.write(extras)
+    model.spec.write(extras)
     write_json(os.path.join(extras, "export.json"), settings_of(model))
 
     loaded = _load(folder)
@@ -74,16 +76,17 @@ def _with_labels(model: TrainedModel, outputs: dict[str, Tensor]) -> dict[str, T
     return outputs | {"label": tf.gather(model.card.labels, tf.argmax(outputs["logits"], -1))}
 
 
-def _text_signatures(model: TrainedModel, module: Any) -> dict[str, Any]:
+def _text_signatures(backend: TensorFlowBackend, module: Any) -> dict[str, Any]:
     from runtime.export.graph_tokenizer import (
         GraphTokenizer,  # It loads tensorflow-text's operations.
     )
 
+    model = backend.model
     long_text = model.setting("long_text", "head")
-    if long_text == "windows" or model.card.head in ("tagging", "question_answering"):
+    if long_text == "windows" or isinstance(backend.network, TokenModel):
         log.warning("the export has no windows: it cuts texts to %d pieces.", model.max_seq_length)
     module.tokenizer = GraphTokenizer(
-        model.tokenizer, model.max_seq_length, keeps_tail=long_text == "head_tail"
+        model.spec.tokenizer, model.max_seq_length, keeps_tail=long_text == "head_tail"
     )
 
     def from_pair(text: Tensor, text_pair: Tensor | None) -> dict[str, Tensor]:
@@ -98,15 +101,15 @@ def _text_signatures(model: TrainedModel, module: Any) -> dict[str, Any]:
         "text": tf.function(lambda text: from_pair(text, None), [_TEXT], autograph=False),
         "tokenize": tf.function(tokenize, [_TEXT], autograph=False),
     }
-    if model.blueprint.config.type_vocab_size > 1:
+    if model.spec.config.type_vocab_size > 1:
         signatures["pair"] = tf.function(from_pair, [_TEXT, _TEXT_PAIR], autograph=False)
-    default = "pair" if model.was_trained_on_pairs else "text"
+    default = "pair" if model.reads_pairs else "text"
     return signatures | {"serving_default": signatures[default]}
 
 
 def _check_tokenizer(model: TrainedModel, signatures: Any) -> None:
     long_text = model.setting("long_text", "head").replace("windows", "head")
-    encode = TextEncoder(model.tokenizer, model.max_seq_length, long_text)
+    encode = TextEncoder(model.spec.tokenizer, model.max_seq_length, long_text)
     cases = {"text": [_SAMPLE_TEXTS], "pair": [_SAMPLE_TEXTS, _SAMPLE_TEXTS[::-1]]}
     for name in cases.keys() & signatures.keys():
         columns = cases[name]

@@ -1,19 +1,21 @@
 """The original's checkpoints: TensorFlow bundles of named tensors."""
 
+import contextlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
-import tensorflow as tf
 
-from core.errors import InputError
-from core.files import fingerprint, gfile, read_chunks, write_lines
+from core import filesystem
+from core.errors import InputError, cause_of, listing
+from core.files import fingerprint, read_chunks, write_lines
 from core.text import read_lines
-from modeling.types import Tensor
+from modeling.types import Tensor, Variable
 
 STATE_FILE = "checkpoint"
+WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
 
 _FILE_SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 _STATE_LINE = re.compile(r'model_checkpoint_path:\s*"(.*)"')
@@ -36,37 +38,41 @@ class DamagedCheckpointError(InputError):
 
 class Checkpoint:
     def __init__(self, prefix: str) -> None:
+        import tensorflow as tf
+
         self.prefix = prefix
-        try:
+        with self._naming_damage():
             self._reader = tf.compat.v1.train.NewCheckpointReader(prefix)
-        except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
-            raise self._damaged(error) from error
         self.shapes: Mapping[str, tuple[int, ...]] = {
             name: tuple(shape) for name, shape in self._reader.get_variable_to_shape_map().items()
         }
 
     def read(self, name: str) -> np.ndarray:
-        try:
+        with self._naming_damage():
             return np.asarray(self._reader.get_tensor(name))
-        except (tf.errors.OpError, RuntimeError, IndexError) as error:
-            raise self._damaged(error) from error
 
     def fingerprint(self) -> str:
         return fingerprint(read_chunks(f"{self.prefix}.index"))  # It holds every tensor's checksum.
 
-    def _damaged(self, error: Exception) -> InputError:
-        cause = str(error).strip().splitlines()[0]
-        return DamagedCheckpointError(f"the checkpoint {self.prefix} is damaged: {cause}")
+    @contextlib.contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            with filesystem.tensorflow_files():
+                yield
+        except (OSError, RuntimeError, ValueError, IndexError) as error:
+            cause = str(error).strip().splitlines()[0]
+            message = f"the checkpoint {self.prefix} is damaged: {cause}"
+            raise DamagedCheckpointError(message) from error
 
 
 def as_prefix(path: str) -> str | None:
     """The checkpoint that `path` names, be it the prefix or one of its files."""
     prefixes = (path, _FILE_SUFFIX.sub("", path))
-    return next((prefix for prefix in prefixes if gfile.exists(f"{prefix}.index")), None)
+    return next((prefix for prefix in prefixes if filesystem.exists(f"{prefix}.index")), None)
 
 
 def prefixes_in(folder: str) -> list[str]:
-    names = gfile.listdir(folder) if gfile.isdir(folder) else []
+    names = filesystem.listdir(folder) if filesystem.isdir(folder) else []
     return sorted(
         os.path.join(folder, name.removesuffix(".index"))
         for name in names
@@ -77,7 +83,7 @@ def prefixes_in(folder: str) -> list[str]:
 def newest_in(folder: str) -> str | None:
     """The checkpoint that the folder's `checkpoint` file points to."""
     state_file = os.path.join(folder, STATE_FILE)
-    if not gfile.exists(state_file) or gfile.isdir(state_file):
+    if not filesystem.isfile(state_file):
         return None
     for line in read_lines(state_file):
         if match := _STATE_LINE.match(line):
@@ -96,10 +102,12 @@ def write_state(folder: str, prefixes: list[str]) -> None:
 
 def save(prefix: str, tensors: Mapping[str, Tensor]) -> None:
     """Writes a checkpoint. Its index appears last, so one that has an index is whole."""
+    import tensorflow as tf
+
     folder, name = os.path.split(prefix)
     temporary = os.path.join(folder, f".{name}.partial")
     try:
-        with tf.device("CPU:0"):
+        with filesystem.tensorflow_files(), tf.device("CPU:0"):
             tf.raw_ops.SaveV2(
                 prefix=temporary,
                 tensor_names=list(tensors),
@@ -108,9 +116,9 @@ def save(prefix: str, tensors: Mapping[str, Tensor]) -> None:
             )
         remove(prefix)
         for suffix in (".data-00000-of-00001", ".index"):
-            gfile.rename(temporary + suffix, prefix + suffix, overwrite=True)
-    except tf.errors.OpError as error:
-        cause = error.message.split("}} ")[-1].split(" [Op:")[0]
+            filesystem.rename(temporary + suffix, prefix + suffix)
+    except OSError as error:
+        cause = cause_of(error).split("}} ")[-1].split(" [Op:")[0]
         raise InputError(f"cannot write the checkpoint {prefix}: {cause}") from error
     finally:
         remove_partial_files(folder)
@@ -118,13 +126,29 @@ def save(prefix: str, tensors: Mapping[str, Tensor]) -> None:
 
 def remove(prefix: str) -> None:
     folder, name = os.path.split(prefix)
-    files = [file for file in gfile.listdir(folder or ".") if _FILE_SUFFIX.sub("", file) == name]
+    files = [
+        file for file in filesystem.listdir(folder or ".") if _FILE_SUFFIX.sub("", file) == name
+    ]
     for file in sorted(files, key=lambda file: not file.endswith(".index")):
-        gfile.remove(os.path.join(folder, file))
+        filesystem.remove(os.path.join(folder, file))
 
 
 def remove_partial_files(folder: str) -> None:
     """Clears what a failed or killed save left behind."""
-    for file in gfile.listdir(folder or "."):
+    for file in filesystem.listdir(folder or "."):
         if re.match(r"\..+\.partial\.(index|data-)", file):
-            gfile.remove(os.path.join(folder, file))
+            filesystem.remove(os.path.join(folder, file))
+
+
+def load_weights(weights: Weights, variables: Mapping[str, Variable], place: str) -> None:
+    """Sets every one of the variables. A missing or misshapen weight fails before any is set."""
+    if missing := [name for name in variables if name not in weights.shapes]:
+        raise InputError(f"{place} lacks weights that the model needs: {listing(missing, 4)}.")
+    for name, variable in variables.items():
+        if weights.shapes[name] != tuple(variable.shape):
+            raise InputError(
+                f"{place} holds {name} with shape {list(weights.shapes[name])}, but this model's "
+                f"is {list(variable.shape)}. Check --bert_config_file."
+            )
+    for name, variable in variables.items():
+        variable.assign(weights.read(name))

@@ -1,18 +1,21 @@
 """Hugging Face BERT folders and hub names, presented under the original's names."""
 
+import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16, which some weights are stored in.
 import numpy as np
 import safetensors
 
+from core import filesystem
 from core.errors import InputError, log
-from core.files import fingerprint, gfile
-from core.text import read_json
-from runtime.stored.model_card import HEAD_SCOPES, VOCAB_FILE, ModelCard
+from core.files import fingerprint
+from core.json_text import read_json
+from runtime.head import Head
+from runtime.stored.model_card import VOCAB_FILE, ModelCard
 
 CONFIG_FILE = "config.json"
 MULTI_LABEL_PROBLEM = "multi_label_classification"
@@ -23,13 +26,6 @@ TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
 _TOKENIZER_FILE = "tokenizer.json"
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-
-HEADS_BY_ARCHITECTURE = {
-    "BertForSequenceClassification": "classification",
-    "BertForQuestionAnswering": "question_answering",
-    "BertForTokenClassification": "tagging",
-    "BertForMultipleChoice": "multiple_choice",
-}
 
 # Each of their activations as our hidden_act and gelu_form.
 _ACTIVATIONS = {
@@ -62,16 +58,14 @@ _RENAMES = (
     (r"LayerNorm/weight$", "LayerNorm/gamma"),
     (r"LayerNorm/bias$", "LayerNorm/beta"),
     (r"^cls/predictions/(decoder/)?bias$", "cls/predictions/output_bias"),
-    (r"^qa_outputs/", "cls/squad/"),
-    (r"^(cls/seq_relationship|cls/squad|classifier)/weight$", r"\1/output_weights"),
-    (r"^(cls/seq_relationship|cls/squad|classifier)/bias$", r"\1/output_bias"),
     (r"/weight$", "/kernel"),
 )
+_OUTPUT_WEIGHTS = {"weight": "output_weights", "bias": "output_bias"}
 
 
 def is_hub_name(name: str) -> bool:
     """Whether `name` could be a model on the hub, rather than a mistyped path."""
-    looks_like_a_path = ".ckpt" in name or ("/" in name and gfile.isdir(name.split("/")[0]))
+    looks_like_a_path = ".ckpt" in name or ("/" in name and filesystem.isdir(name.split("/")[0]))
     return bool(_HUB_NAME.fullmatch(name)) and not looks_like_a_path
 
 
@@ -81,7 +75,7 @@ def download(name: str) -> str:
 
     try:
         # The config comes alone first, so that a wrong model costs no large download.
-        read_settings(os.path.dirname(huggingface_hub.hf_hub_download(name, CONFIG_FILE)), name)
+        _settings_of(read_json(huggingface_hub.hf_hub_download(name, CONFIG_FILE)), name)
         wanted = [CONFIG_FILE, VOCAB_FILE, TOKENIZER_CONFIG_FILE, _TOKENIZER_FILE]
         wanted += [WEIGHTS_FILE, _SHARD_INDEX_FILE, "model-*-of-*.safetensors"]
         return huggingface_hub.snapshot_download(name, allow_patterns=wanted)
@@ -95,9 +89,26 @@ def download(name: str) -> str:
         ) from error
 
 
-def read_settings(folder: str, name: str) -> dict[str, Any]:
-    """The model's config.json as the contents of a bert_config.json."""
+def read_folder(
+    folder: str, name: str, heads: Sequence[Head]
+) -> tuple["SafetensorsWeights", ModelCard, dict[str, Any]]:
+    """The weights, and what our own folders have in bertkit.json and bert_config.json."""
     theirs = read_json(os.path.join(folder, CONFIG_FILE))
+    settings = _settings_of(theirs, name)
+    architecture = (theirs.get("architectures") or [""])[0]
+    named = [head for head in heads if head.their_layer and head.architecture == architecture]
+    scopes = {"cls/seq_relationship": "cls/seq_relationship/"}
+    for head in [*named, *heads]:  # Several heads call their layer "classifier" there.
+        if head.their_layer:
+            scopes.setdefault(head.their_layer, head.scope)
+    card = _card_of(theirs, folder, named[0].name if named else None)
+    weights = SafetensorsWeights(folder, name, scopes)
+    if theirs.get("problem_type") == MULTI_LABEL_PROBLEM and "output_bias" in weights.shapes:
+        card = dataclasses.replace(card, head_settings={"multi_label": True})
+    return weights, card, settings
+
+
+def _settings_of(theirs: Mapping[str, Any], name: str) -> dict[str, Any]:
     model_type = theirs.get("model_type", "bert")
     if model_type != "bert":
         raise InputError(
@@ -115,9 +126,7 @@ def read_settings(folder: str, name: str) -> dict[str, Any]:
     return settings | {"hidden_act": hidden_act, "gelu_form": gelu_form}
 
 
-def read_card(folder: str) -> ModelCard:
-    theirs = read_json(os.path.join(folder, CONFIG_FILE))
-    architecture = (theirs.get("architectures") or [""])[0]
+def _card_of(theirs: Mapping[str, Any], folder: str, head: str | None) -> ModelCard:
     try:
         names = {int(index): str(label) for index, label in (theirs.get("id2label") or {}).items()}
     except (AttributeError, ValueError) as error:
@@ -125,14 +134,12 @@ def read_card(folder: str) -> ModelCard:
     labels = tuple(names[index] for index in sorted(names))
     is_named = any(not re.fullmatch(r"LABEL_\d+", label) for label in labels)
     tokenizer_config = os.path.join(folder, TOKENIZER_CONFIG_FILE)
-    tokenizer = read_json(tokenizer_config) if gfile.exists(tokenizer_config) else {}
+    tokenizer = read_json(tokenizer_config) if filesystem.exists(tokenizer_config) else {}
     _warn_of_other_rules(tokenizer, tokenizer_config)
-    is_multi_label = theirs.get("problem_type") == MULTI_LABEL_PROBLEM
     return ModelCard(
         do_lower_case=tokenizer.get("do_lower_case"),
-        head=HEADS_BY_ARCHITECTURE.get(architecture),
+        head=head,
         labels=labels if is_named and len(labels) > 1 else None,
-        head_settings={"multi_label": True} if is_multi_label else {},
     )
 
 
@@ -154,7 +161,7 @@ def _warn_of_other_rules(tokenizer: Mapping[str, Any], path: str) -> None:
 def read_tokens(folder: str) -> list[str] | None:
     """The vocabulary in tokenizer.json. Since version 5, transformers saves no vocab.txt."""
     path = os.path.join(folder, _TOKENIZER_FILE)
-    if not gfile.exists(path):
+    if not filesystem.exists(path):
         return None
     tokenizer = read_json(path)
     model = tokenizer.get("model") or {}
@@ -165,14 +172,14 @@ def read_tokens(folder: str) -> list[str] | None:
 
 
 class SafetensorsWeights:
-    def __init__(self, folder: str, name: str, head: str | None) -> None:
+    def __init__(self, folder: str, name: str, scopes: Mapping[str, str]) -> None:
         self._places: dict[str, tuple[str, str]] = {}
         shapes = {}
         for path in _weight_files(folder, name):
             try:
                 with safetensors.safe_open(path, "numpy") as file:
                     for theirs in file.keys():  # noqa: SIM118  It is not a dict.
-                        ours = _original_name(theirs, head)
+                        ours = _original_name(theirs, scopes)
                         shape = tuple(file.get_slice(theirs).get_shape())
                         shapes[ours] = shape[::-1] if ours.endswith("/kernel") else shape
                         self._places[ours] = (path, theirs)
@@ -194,9 +201,9 @@ class SafetensorsWeights:
 
 
 def _weight_files(folder: str, name: str) -> list[str]:
-    if gfile.exists(single := os.path.join(folder, WEIGHTS_FILE)):
+    if filesystem.exists(single := os.path.join(folder, WEIGHTS_FILE)):
         return [single]
-    if gfile.exists(index := os.path.join(folder, _SHARD_INDEX_FILE)):
+    if filesystem.exists(index := os.path.join(folder, _SHARD_INDEX_FILE)):
         shards = set(read_json(index).get("weight_map", {}).values())
         return [os.path.join(folder, shard) for shard in sorted(shards)]
     raise InputError(
@@ -206,8 +213,12 @@ def _weight_files(folder: str, name: str) -> list[str]:
     )
 
 
-def _original_name(theirs: str, head: str | None) -> str:
+def _original_name(theirs: str, scopes: Mapping[str, str]) -> str:
+    """`scopes` has ours for each of their output layers."""
     name = theirs.replace(".", "/")
+    layer, _, kind = name.rpartition("/")
+    if layer in scopes and kind in _OUTPUT_WEIGHTS:
+        return scopes[layer] + _OUTPUT_WEIGHTS[kind]
     for pattern, replacement in _RENAMES:
         name = re.sub(pattern, replacement, name)
-    return re.sub(r"^classifier/", HEAD_SCOPES[head or "classification"], name)
+    return name

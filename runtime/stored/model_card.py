@@ -4,9 +4,10 @@ import dataclasses
 import os
 from typing import Any, Self
 
+from core import filesystem
 from core.errors import InputError
-from core.files import gfile, write_json
-from core.text import read_json
+from core.files import write_json
+from core.json_text import read_json
 
 CARD_FILE = "bertkit.json"
 CONFIG_FILE = "bert_config.json"
@@ -14,15 +15,6 @@ VOCAB_FILE = "vocab.txt"
 WEIGHTS_PREFIX = "bert_model.ckpt"
 
 FORMAT_VERSION = 1
-
-# Each kind of head, and the scope of its weights in a checkpoint.
-HEAD_SCOPES = {
-    "pretraining": "cls/predictions/",
-    "classification": "",
-    "question_answering": "cls/squad/",
-    "tagging": "cls/tagging/",
-    "multiple_choice": "cls/multiple_choice/",
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +38,7 @@ class ModelCard:
     @classmethod
     def read(cls, folder: str) -> Self | None:
         path = os.path.join(folder, CARD_FILE)
-        if not gfile.exists(path):
+        if not filesystem.exists(path):
             return None
         stored = read_json(path)
         version = stored.pop("format_version", None)

@@ -1,29 +1,49 @@
-"""Settling a model's config, vocabulary and casing from what it stores and what was typed."""
+"""A model's config, vocabulary and casing, from what it stores and what was typed."""
 
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple, Self
 
+from core import filesystem
 from core.errors import InputError, log
-from core.files import gfile, read_chunks, write_bytes, write_lines
-from core.text import read_json
+from core.files import read_chunks, write_bytes, write_lines
+from core.json_text import read_json
+from core.options import Options
 from data.batches.examples import Example
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import CLS, SEP, Vocabulary
 from modeling.config import SHAPE_SETTINGS, SIZE_NAMES, BertConfig
+from runtime.stored.checkpoints import WORD_EMBEDDINGS
 from runtime.stored.model_card import CONFIG_FILE, VOCAB_FILE
-from runtime.stored.stored_model import WORD_EMBEDDINGS, Source, open_source
+
+if TYPE_CHECKING:
+    from runtime.stored.stored_model import StoredModel
+
+
+class Overrides(NamedTuple):
+    """What the user says of a model. The original's checkpoints store none of it."""
+
+    bert_config_file: str | None = None
+    vocab_file: str | None = None
+    do_lower_case: bool | None = None
+
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        return cls(*map(options.typed, cls._fields))
 
 
 @dataclasses.dataclass(frozen=True)
-class Blueprint:
+class ModelSpec:
     """All that describes a model but its weights. Pre-training can do without a vocabulary."""
 
     config: BertConfig
     vocabulary: Vocabulary | None
     do_lower_case: bool | None
 
+    @functools.cached_property
     def tokenizer(self) -> Tokenizer:
         if self.vocabulary is None:
             raise InputError("the model has no vocab.txt beside it. Name one with --vocab_file.")
@@ -47,45 +67,31 @@ class Blueprint:
         if self.vocabulary is None:
             return
         path = os.path.join(folder, VOCAB_FILE)
-        if gfile.exists(self.vocabulary.name):
+        if filesystem.exists(self.vocabulary.name):
             write_bytes(path, read_chunks(self.vocabulary.name))
         else:
             write_lines(path, self.vocabulary.tokens)
 
 
-def settle(
-    source: Source | None,
-    config_file: str | None = None,
-    vocab_file: str | None = None,
-    do_lower_case: bool | None = None,
-) -> Blueprint:
+def resolve(model: "StoredModel | None", typed: Overrides) -> ModelSpec:
     """Typed values win, unless they contradict the stored shapes, vocabulary or casing."""
-    vocabulary = _settle_vocabulary(source, vocab_file)
-    config = _settle_config(source, config_file, vocabulary)
+    vocabulary = _resolve_vocabulary(model, typed.vocab_file)
+    config = _resolve_config(model, typed.bert_config_file, vocabulary)
     if vocabulary is not None and len(vocabulary) > config.vocab_size:
         raise InputError(
             f"{vocabulary.name} has {len(vocabulary)} entries, but the model's vocab_size is "
             f"{config.vocab_size}. Use the vocabulary that belongs to this model."
         )
-    return Blueprint(config, vocabulary, settle_casing(vocabulary, do_lower_case, source))
+    return ModelSpec(config, vocabulary, resolve_casing(vocabulary, typed.do_lower_case, model))
 
 
-def tokenizer_for(vocab_file: str, do_lower_case: bool | None) -> Tokenizer:
-    """The tokenizer of a vocab.txt, or of a model."""
-    is_file = gfile.exists(vocab_file) and not gfile.isdir(vocab_file)
-    if is_file or vocab_file.endswith(".txt"):
-        vocabulary = Vocabulary.from_file(vocab_file)
-        return Tokenizer(vocabulary, bool(settle_casing(vocabulary, do_lower_case)))
-    return settle(open_source(vocab_file), do_lower_case=do_lower_case).tokenizer()
-
-
-def _settle_vocabulary(source: Source | None, vocab_file: str | None) -> Vocabulary | None:
+def _resolve_vocabulary(model: "StoredModel | None", vocab_file: str | None) -> Vocabulary | None:
     if vocab_file is None:
-        return source.vocabulary if source else None
+        return model.vocabulary if model else None
     typed = Vocabulary.from_file(vocab_file)
-    if source and source.vocabulary is not None and not _same_ids(typed, source.vocabulary):
+    if model and model.vocabulary is not None and not _same_ids(typed, model.vocabulary):
         raise InputError(
-            f"--vocab_file={vocab_file} is not the vocabulary of {source.name}. "
+            f"--vocab_file={vocab_file} is not the vocabulary of {model.name}. "
             "Leave the flag out to use the model's own."
         )
     return typed
@@ -99,23 +105,23 @@ def _same_ids(typed: Vocabulary, stored: Vocabulary) -> bool:
     )
 
 
-def _settle_config(
-    source: Source | None, config_file: str | None, vocabulary: Vocabulary | None
+def _resolve_config(
+    model: "StoredModel | None", config_file: str | None, vocabulary: Vocabulary | None
 ) -> BertConfig:
-    stored = source.settings if source else None
+    stored = model.settings if model else None
     if config_file is None:
-        if source is None or stored is None:
+        if model is None or stored is None:
             raise InputError(
                 "--bert_config_file is needed, since "
-                + (f"{source.name} has no {CONFIG_FILE}." if source else "no model is named.")
+                + (f"{model.name} has no {CONFIG_FILE}." if model else "no model is named.")
             )
-        return _checked(_parse(stored, f"the config of {source.name}"), source)
+        return _checked(_parse(stored, f"the config of {model.name}"), model)
 
     if config_file.lower() in SIZE_NAMES and not os.path.isfile(config_file):
         config = BertConfig.named(config_file)
-        if source:
+        if model:
             config = dataclasses.replace(
-                config, vocab_size=source.weights.shapes[WORD_EMBEDDINGS][0]
+                config, vocab_size=model.weights.shapes[WORD_EMBEDDINGS][0]
             )
         elif vocabulary is not None:
             config = dataclasses.replace(config, vocab_size=len(vocabulary))
@@ -124,15 +130,15 @@ def _settle_config(
         typed = read_json(config_file)
     # What the typed file leaves out, above all the form of GELU, stays as the model has it.
     config = _parse({**(stored or {}), **typed}, config_file)
-    if source is None:
+    if model is None:
         return config
     for name in (*SHAPE_SETTINGS, "direction"):
         if stored and stored.get(name, getattr(config, name)) != getattr(config, name):
             raise InputError(
                 f"--bert_config_file={config_file} has {name} {getattr(config, name)}, but "
-                f"{source.name} has {stored[name]}. Leave the flag out to use the model's own."
+                f"{model.name} has {stored[name]}. Leave the flag out to use the model's own."
             )
-    return _checked(config, source)
+    return _checked(config, model)
 
 
 def _parse(settings: dict[str, object], place: str) -> BertConfig:
@@ -142,23 +148,23 @@ def _parse(settings: dict[str, object], place: str) -> BertConfig:
         raise InputError(f"{place}: {error}.") from error
 
 
-def _checked(config: BertConfig, source: Source) -> BertConfig:
+def _checked(config: BertConfig, model: "StoredModel") -> BertConfig:
     """Loading finds missing and misshapen weights, but would pass over layers left unused."""
-    layers = (re.match(r"bert/encoder/layer_(\d+)/", name) for name in source.weights.shapes)
+    layers = (re.match(r"bert/encoder/layer_(\d+)/", name) for name in model.weights.shapes)
     depth = max((int(match[1]) + 1 for match in layers if match), default=0)
     if depth > config.num_hidden_layers:
         raise InputError(
-            f"{source.name} has {depth} layers, but the config's num_hidden_layers is "
+            f"{model.name} has {depth} layers, but the config's num_hidden_layers is "
             f"{config.num_hidden_layers}. Check --bert_config_file."
         )
     return config
 
 
-def settle_casing(
-    vocabulary: Vocabulary | None, typed: bool | None, source: Source | None = None
+def resolve_casing(
+    vocabulary: Vocabulary | None, typed: bool | None, model: "StoredModel | None" = None
 ) -> bool | None:
     """Whether to lower-case: as typed, else as stored, else as the vocabulary shows."""
-    stored = source.card.do_lower_case if source else None
+    stored = model.card.do_lower_case if model else None
     if vocabulary is None:
         return stored if typed is None else typed
     shown = not vocabulary.is_cased
@@ -174,9 +180,9 @@ def settle_casing(
             "Pass --do_lower_case=False, or leave the flag out."
         )
     # Our own record is certain. A Hugging Face folder's is a default, and sometimes wrong.
-    if source and (typed != shown or (stored is not None and source.card.run is not None)):
+    if model and (typed != shown or (stored is not None and model.card.run is not None)):
         raise InputError(
-            f"--do_lower_case={typed}, but {source.name} was trained on "
+            f"--do_lower_case={typed}, but {model.name} was trained on "
             f"{'cased' if typed else 'lower-cased'} text. Leave the flag out."
         )
     if typed != shown:

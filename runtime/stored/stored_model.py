@@ -1,51 +1,61 @@
-"""A model names itself: from one path or hub name to its weights, config and vocabulary."""
+"""The one place where a model's files are found and read: `open_model`."""
 
 import dataclasses
+import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from core import filesystem
 from core.errors import InputError, listing
-from core.files import gfile
-from core.text import read_json
+from core.json_text import read_json
+from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
 from modeling.types import Variable
+from runtime.head import NO_HEAD, Head
 from runtime.stored import checkpoints, hugging_face
-from runtime.stored.checkpoints import Checkpoint, Weights
-from runtime.stored.model_card import (
-    CONFIG_FILE,
-    HEAD_SCOPES,
-    VOCAB_FILE,
-    WEIGHTS_PREFIX,
-    ModelCard,
-)
-
-WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
+from runtime.stored.checkpoints import WORD_EMBEDDINGS, Checkpoint, Weights, load_weights
+from runtime.stored.model_card import CARD_FILE, CONFIG_FILE, VOCAB_FILE, WEIGHTS_PREFIX, ModelCard
+from runtime.stored.model_spec import ModelSpec, Overrides, resolve, resolve_casing
 
 # The last two are a constant and a copy that some Hugging Face files hold.
 _NOT_A_WEIGHT = re.compile(r"/adam_[mv]$|^global_step$|^run_state/|/position_ids$|/decoder/")
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class StoredModel:
     """Stored weights, and whatever is stored beside them."""
 
     name: str
     folder: str
     weights: Weights
+    card: ModelCard
+    # The contents of its bert_config.json and vocab.txt, where it has them.
     settings: dict[str, Any] | None
     vocabulary: Vocabulary | None
-    card: ModelCard
+    overrides: Overrides
 
-    def has_head(self, head: str) -> bool:
-        return f"{HEAD_SCOPES[head]}output_bias" in self.weights.shapes
+    @functools.cached_property
+    def spec(self) -> ModelSpec:
+        """Checked against the weights and the flags. A model that is only described needs none."""
+        return resolve(self, self.overrides)
 
-    @property
-    def head(self) -> str | None:
-        """The kind of output layer that it has. One for a task counts before pre-training's."""
-        kinds = (self.card.head, *reversed(HEAD_SCOPES))
-        return next((kind for kind in kinds if kind and self.has_head(kind)), None)
+    def has_head(self, head: Head) -> bool:
+        return f"{head.scope}output_bias" in self.weights.shapes
+
+    def head_among(self, heads: Sequence[Head]) -> Head:
+        """The one that its card names, else the first that it has the weights of."""
+        named = [head for head in heads if head.name == self.card.head]
+        if self.card.head and not named:
+            raise InputError(
+                f"{self.name} has the head {self.card.head!r}, which is not one of "
+                f"{listing(head.name for head in heads)}. Upgrade bertkit, or mend {CARD_FILE}."
+            )
+        return next(filter(self.has_head, [*named, *heads]), NO_HEAD)
+
+    def num_outputs(self, head: Head) -> int:
+        return self.weights.shapes[f"{head.scope}output_bias"][0]
 
     @property
     def has_pooler(self) -> bool:
@@ -55,13 +65,12 @@ class Source:
         """Without the state of the optimizer and of the run."""
         return [name for name in self.weights.shapes if not _NOT_A_WEIGHT.search(name)]
 
-    def card_for(self, head: str) -> ModelCard:
+    def card_for(self, head: Head) -> ModelCard:
         """The card, where a head that names no labels has its outputs' numbers for them."""
-        if head not in ("classification", "tagging") or self.card.labels:
-            return self.card
-        [size] = self.weights.shapes[f"{HEAD_SCOPES[head]}output_bias"]
-        labels = tuple(map(str, range(size))) if size > 1 else None
-        return dataclasses.replace(self.card, labels=labels)
+        labels = self.card.labels
+        if head.has_labels and not labels and (size := self.num_outputs(head)) > 1:
+            labels = tuple(map(str, range(size)))
+        return dataclasses.replace(self.card, head=head.name, labels=labels)
 
     @property
     def global_step(self) -> int:
@@ -73,85 +82,75 @@ class Source:
         load_weights(self.weights, variables, self.name)
 
 
-def load_weights(weights: Weights, variables: Mapping[str, Variable], place: str) -> None:
-    """Sets every one of the variables. A missing or misshapen weight fails before any is set."""
-    if missing := [name for name in variables if name not in weights.shapes]:
-        raise InputError(f"{place} lacks weights that the model needs: {listing(missing, 4)}.")
-    for name, variable in variables.items():
-        if weights.shapes[name] != tuple(variable.shape):
-            raise InputError(
-                f"{place} holds {name} with shape {list(weights.shapes[name])}, but this model's "
-                f"is {list(variable.shape)}. Check --bert_config_file."
-            )
-    for name, variable in variables.items():
-        variable.assign(weights.read(name))
+def open_model(
+    name: str, heads: Sequence[Head] = (), overrides: Overrides | None = None
+) -> StoredModel:
+    """Opens a checkpoint, a model folder, a Hugging Face folder or a hub name.
 
-
-def open_source(name: str) -> Source:
-    """Opens a checkpoint, a model folder, a Hugging Face folder or a hub name."""
-    source = _open(os.path.expanduser(name))
-    if WORD_EMBEDDINGS not in source.weights.shapes:
+    Hugging Face's output layers get the names that the `heads` have for them.
+    """
+    name = os.path.expanduser(name)
+    folder, prefix = _locate(name)
+    weights: Weights
+    settings, vocabulary = stored_beside(folder)
+    if prefix:
+        weights, card = Checkpoint(prefix), ModelCard.read(folder) or ModelCard()
+    else:
+        weights, card, settings = hugging_face.read_folder(folder, name, heads)
+        if vocabulary is None and (tokens := hugging_face.read_tokens(folder)):
+            vocabulary = Vocabulary(tokens, f"the vocabulary of {name}")
+    if WORD_EMBEDDINGS not in weights.shapes:
         raise InputError(
             f"{name} does not hold a BERT under the original's or Hugging Face's names. "
-            f"Its weights are {listing(sorted(source.weights.shapes), 3)}."
+            f"Its weights are {listing(sorted(weights.shapes), 3)}."
         )
-    return source
+    return StoredModel(name, folder, weights, card, settings, vocabulary, overrides or Overrides())
 
 
-def _open(name: str) -> Source:
-    if prefix := checkpoints.as_prefix(name):
-        return _open_checkpoint(prefix, name)
-    if gfile.isdir(name):
-        if prefix := checkpoint_in(name):
-            return _open_checkpoint(prefix, name)
-        if gfile.exists(os.path.join(name, hugging_face.CONFIG_FILE)):
-            return _open_hugging_face(name, name)
+def tokenizer_for(name: str, do_lower_case: bool | None) -> Tokenizer:
+    """The tokenizer of a vocab.txt, or of a model."""
+    if filesystem.isfile(name) or name.endswith(".txt"):
+        vocabulary = Vocabulary.from_file(name)
+        return Tokenizer(vocabulary, bool(resolve_casing(vocabulary, do_lower_case)))
+    return open_model(name, overrides=Overrides(do_lower_case=do_lower_case)).spec.tokenizer
+
+
+def _locate(name: str) -> tuple[str, str | None]:
+    """The model's folder, and its checkpoint unless it is Hugging Face's."""
+    if prefix := checkpoints.as_prefix(name) or checkpoint_in(name):
+        return os.path.dirname(prefix), prefix
+    if filesystem.isdir(name):
+        if filesystem.exists(os.path.join(name, hugging_face.CONFIG_FILE)):
+            return name, None
         if others := checkpoints.prefixes_in(name):
             raise InputError(f"{name} holds several checkpoints. Name one: {listing(others, 5)}.")
         raise InputError(f"{name} holds neither a checkpoint nor a Hugging Face model.")
-    if gfile.exists(name):
-        folder = os.path.dirname(name) or "."
-        raise InputError(f"{name} is not a checkpoint. To use the model beside it, name {folder}.")
+    parent = os.path.dirname(name) or "."
+    if filesystem.exists(name):
+        raise InputError(f"{name} is not a checkpoint. To use the model beside it, name {parent}.")
     if hugging_face.is_hub_name(name):
-        return _open_hugging_face(hugging_face.download(name), name)
-    nearby = checkpoints.prefixes_in(os.path.dirname(name) or ".")
+        return hugging_face.download(name), None
+    nearby = checkpoints.prefixes_in(parent)
     hint = f" That folder holds {listing(nearby, 5)}." if nearby else ""
     raise InputError(f"{name}: no such checkpoint or model folder.{hint}")
 
 
 def checkpoint_in(folder: str) -> str | None:
     """A folder's model: the finished one, else its run's newest checkpoint, else its only one."""
-    card = ModelCard.read(folder)
+    if not filesystem.isdir(folder):
+        return None
     finished = checkpoints.as_prefix(os.path.join(folder, WEIGHTS_PREFIX))
     newest = checkpoints.newest_in(folder)
-    is_finished = card is not None and card.global_step is not None
-    prefix = (finished or newest) if is_finished else (newest or finished)
+    if finished and newest:
+        card = ModelCard.read(folder)
+        return finished if card and card.global_step is not None else newest
     others = checkpoints.prefixes_in(folder)
-    return prefix or (others[0] if len(others) == 1 else None)
+    return finished or newest or (others[0] if len(others) == 1 else None)
 
 
 def stored_beside(folder: str) -> tuple[dict[str, Any] | None, Vocabulary | None]:
     """The contents of a folder's bert_config.json and vocab.txt, where it has them."""
-    config_file = os.path.join(folder, CONFIG_FILE)
-    return read_json(config_file) if gfile.exists(config_file) else None, _vocabulary_in(folder)
-
-
-def _open_checkpoint(prefix: str, name: str) -> Source:
-    folder = os.path.dirname(prefix)
-    card = ModelCard.read(folder) or ModelCard()
-    return Source(name, folder, Checkpoint(prefix), *stored_beside(folder), card)
-
-
-def _open_hugging_face(folder: str, name: str) -> Source:
-    settings = hugging_face.read_settings(folder, name)
-    card = hugging_face.read_card(folder)
-    vocabulary = _vocabulary_in(folder)
-    if vocabulary is None and (tokens := hugging_face.read_tokens(folder)):
-        vocabulary = Vocabulary(tokens, f"the vocabulary of {name}")
-    weights = hugging_face.SafetensorsWeights(folder, name, card.head)
-    return Source(name, folder, weights, settings, vocabulary, card)
-
-
-def _vocabulary_in(folder: str) -> Vocabulary | None:
-    path = os.path.join(folder, VOCAB_FILE)
-    return Vocabulary.from_file(path) if gfile.exists(path) else None
+    config_file, vocab_file = os.path.join(folder, CONFIG_FILE), os.path.join(folder, VOCAB_FILE)
+    settings = read_json(config_file) if filesystem.exists(config_file) else None
+    vocabulary = Vocabulary.from_file(vocab_file) if filesystem.exists(vocab_file) else None
+    return settings, vocabulary

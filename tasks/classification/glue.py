@@ -6,36 +6,36 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from core.errors import InputError, log
-from core.files import fingerprint_of_items, gfile, write_lines
+from core import filesystem
+from core.errors import log
+from core.files import fingerprint_of_items, write_lines
+from core.text import TextFile
 from data.batches.examples import Example, encode_texts
 from data.tokenization.tokenizer import Tokenizer
-from modeling.task_models import Classifier
-from runtime.backends.inference import Outputs
+from runtime.backends import Outputs
+from runtime.evaluation import Split
+from runtime.results import Scores
 from runtime.stored.model_card import ModelCard
 from tasks.classification.glue_files import GlueFile, GlueTask, Row, glue_task, read_rows
 from tasks.classification.labels import REGRESSION, SINGLE_LABEL
 from tasks.classification.metrics import label_scores
 from tasks.classification.options import ClassifierOptions
-from tasks.common.fine_tuning import fine_tune
-from tasks.common.task_data import Scores, Split, Task, TrainingSet, probabilities
+from tasks.common.logits import probabilities
+from tasks.common.task_data import TaskData, TrainingSet
 
 
-def run(options: ClassifierOptions) -> Scores:
-    glue = glue_task(options.task_name or "")
-    if glue.train is None and (options.do_train or options.do_eval):
-        raise InputError(f"{glue.name} is a test set alone. Use --do_predict with an MNLI model.")
-    if not gfile.isdir(options.data_dir or ""):
-        raise InputError(f"--data_dir: {options.data_dir} is not a folder.")
-    return fine_tune(options, "classification", read_task)
-
-
-def read_task(options: ClassifierOptions, tokenizer: Tokenizer, _: ModelCard) -> Task:
+def read_task(options: ClassifierOptions, tokenizer: Tokenizer, _: ModelCard) -> TaskData:
     glue = glue_task(options.task_name or "")
 
     def read(file: GlueFile) -> tuple[str, list[Row], list[Example]]:
         path = file.path_in(options.data_dir or "", options.xnli_language)
-        rows = read_rows(path, file, glue.labels, options.xnli_language, options.skip_bad_rows)
+        rows = read_rows(
+            TextFile(path, options.encoding),
+            file,
+            glue.labels,
+            options.xnli_language,
+            options.skip_bad_rows,
+        )
         texts = (row.texts for row in rows)
         examples = encode_texts(texts, tokenizer, options.max_seq_length, path)
         return path, rows, examples
@@ -53,9 +53,8 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, _: ModelCard) ->
         for example, row in zip(examples, rows, strict=True):
             example.targets = (row.target or 0,)
         train = TrainingSet(examples, fingerprint_of_items(rows), len(examples))
-    return Task(
+    return TaskData(
         name=glue.name,
-        model_type=Classifier,
         num_outputs=len(glue.labels) or 1,
         labels=glue.labels or None,
         main_metric=f"eval_{glue.metrics[0]}",
@@ -72,7 +71,7 @@ def _present(files: Mapping[str, GlueFile], options: ClassifierOptions) -> dict[
     present = {}
     for suffix, file in files.items():
         path = file.path_in(options.data_dir or "", options.xnli_language)
-        if suffix and not gfile.exists(path):
+        if suffix and not filesystem.exists(path):
             log.info("There is no %s, so it is left out.", path)
         else:
             present[suffix] = file

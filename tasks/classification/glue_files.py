@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from core.errors import BadRows, InputError, listing
-from core.text import read_lines
+from core.text import TextFile
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,13 +126,13 @@ def glue_task(name: str) -> GlueTask:
 
 
 def read_rows(
-    path: str, layout: GlueFile, labels: tuple[str, ...], language: str, skip_bad_rows: bool
+    file: TextFile, layout: GlueFile, labels: tuple[str, ...], language: str, skip_bad_rows: bool
 ) -> list[Row]:
     rows = []
     # A test row cannot be skipped: predictions are matched to rows by their order.
-    bad_rows = BadRows(path, None if layout.label_column is None else skip_bad_rows)
-    layout = _as_headed(path, layout)
-    for number, fields, width in _records(path, layout, labels):
+    bad_rows = BadRows(file.path, None if layout.label_column is None else skip_bad_rows)
+    layout = _as_headed(file, layout)
+    for number, fields, width in _records(file, layout, labels):
         if layout.by_language and fields[0].strip() != language:
             continue
         try:
@@ -142,13 +142,13 @@ def read_rows(
     bad_rows.summarize()
     if not rows:
         in_language = f" in the language {language!r}" if layout.by_language else ""
-        raise InputError(f"{path} holds no examples{in_language}.")
+        raise InputError(f"{file} holds no examples{in_language}.")
     return rows
 
 
-def _as_headed(path: str, layout: GlueFile) -> GlueFile:
+def _as_headed(file: TextFile, layout: GlueFile) -> GlueFile:
     """Where the header has the official names, they count, wherever their columns stand."""
-    first_line = next(filter(str.strip, read_lines(path)), "")
+    first_line = next(filter(str.strip, file.lines()), "")
     header = [name.strip().lower() for name in first_line.split("\t")]
     texts = next((names for names in _TEXT_NAMES if set(names) <= set(header)), ())
     label = next((header.index(name) for name in _LABEL_NAMES if name in header), None)
@@ -164,11 +164,11 @@ def _as_headed(path: str, layout: GlueFile) -> GlueFile:
 
 
 def _records(
-    path: str, layout: GlueFile, labels: tuple[str, ...]
+    file: TextFile, layout: GlueFile, labels: tuple[str, ...]
 ) -> Iterator[tuple[int, list[str], int]]:
     """Each data line's number and fields, and how many fields the first line has."""
     width = 0
-    for number, line in enumerate(read_lines(path), start=1):
+    for number, line in enumerate(file.lines(), start=1):
         if not line.strip():
             continue
         fields = line.split("\t")
@@ -179,7 +179,7 @@ def _records(
             needed = max(needed, (layout.label_column or 0) + 1)
             if width < needed:
                 raise InputError(
-                    f"{path}, line {number}: this task needs at least {needed} tab-separated "
+                    f"{file}, line {number}: this task needs at least {needed} tab-separated "
                     f"columns, and the line has {width}. Check --task_name and the file."
                 )
         if not (is_first and layout.has_header and _is_header(fields, width, layout, labels)):

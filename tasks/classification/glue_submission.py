@@ -4,11 +4,12 @@ import io
 import os
 import zipfile
 
-from commands.options import SubmissionOptions
+from core import filesystem
 from core.errors import InputError, listing, log
-from core.files import check_output_file, gfile, split_commas, write_bytes
+from core.files import check_output_file, split_commas, write_bytes
 from core.text import read_lines
 from tasks.classification.glue_files import GLUE_TASKS, GlueTask, parse_target
+from tasks.classification.options import SubmissionOptions
 
 _HEADER = "index\tprediction"
 _HIGHEST_SIMILARITY = 5.0
@@ -53,9 +54,9 @@ def run(options: SubmissionOptions) -> None:
 def _find_predictions(folders: list[str]) -> dict[str, str]:
     paths: dict[str, str] = {}
     for folder in dict.fromkeys(folders):
-        if not gfile.isdir(folder):
+        if not filesystem.isdir(folder):
             raise InputError(f"{folder} is not a run's output folder.")
-        names = [name for name in _TEST_SIZES if gfile.exists(os.path.join(folder, name))]
+        names = [name for name in _TEST_SIZES if filesystem.exists(os.path.join(folder, name))]
         if not names:
             log.warning("%s holds no GLUE predictions.", folder)
         for name in names:

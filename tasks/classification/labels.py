@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from core.errors import InputError, listing
 from data.tables.numbers import parse_number
+from runtime.stored.model_card import ModelCard
 
 SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label", "multi_label", "regression"
 SEPARATORS = "|;,"
@@ -96,3 +97,12 @@ def _is_yes(column: str, cell: str) -> bool:
     if answer is None:
         raise InputError(f"the column {column!r} holds {cell!r}, where 0 or 1 is needed.")
     return bool(answer)
+
+
+def stored_label_set(card: ModelCard) -> LabelSet:
+    """The labels of a trained classifier."""
+    if not card.labels:
+        return LabelSet(REGRESSION)
+    if card.head_settings.get("multi_label"):
+        return LabelSet(MULTI_LABEL, card.labels, card.input_settings.get("label_separator") or "|")
+    return LabelSet(SINGLE_LABEL, card.labels)

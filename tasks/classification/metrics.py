@@ -9,9 +9,10 @@ import numpy as np
 from scipy import special, stats
 from sklearn import metrics
 
+from runtime.results import Scores
 from tasks.classification.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
-from tasks.common.task_data import Scores, mean_cross_entropy, probabilities
-from tasks.tagging.metrics import Tally
+from tasks.common.logits import mean_cross_entropy, probabilities
+from tasks.common.tally import Tally
 
 _METRICS: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
     "accuracy": metrics.accuracy_score,

@@ -3,7 +3,7 @@
 import dataclasses
 
 from core.errors import InputError
-from core.options import option, path
+from core.options import TakesArguments, option, path
 from tasks.common.options import SKIP_BAD_ROWS, SplitFileOptions
 
 _FOR_OWN_DATA = (
@@ -15,6 +15,15 @@ _FOR_OWN_DATA = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassifierOptions(SplitFileOptions):
+    """Fine-tunes BERT to classify or score texts: your own table, a GLUE task or XNLI.
+
+    python run_classifier.py --train_file=reviews.csv --do_train \\
+        --init_checkpoint=google-bert/bert-base-uncased --output_dir=runs/reviews
+
+    python run_classifier.py --task_name=MRPC --data_dir=glue/MRPC --do_train --do_eval \\
+        --init_checkpoint=google-bert/bert-base-uncased --learning_rate=2e-5 --output_dir=runs/mrpc
+    """
+
     task_name: str | None = option(
         None,
         "CoLA, SST-2, MRPC, STS-B, QQP, MNLI, QNLI, RTE, WNLI, AX or XNLI, in any case. "
@@ -78,3 +87,18 @@ class ClassifierOptions(SplitFileOptions):
         return [
             name for name in super().needed_files() if not (name == "eval_file" and can_hold_out)
         ]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SubmissionOptions(TakesArguments):
+    """Gathers runs' predictions into the zip file that the GLUE server takes.
+
+    bertkit glue-submission runs/glue/* --output_file=submission.zip
+    """
+
+    run_dirs: str | None = path("The runs' output folders, as a comma list instead of arguments.")
+    output_file: str = option("submission.zip", "The zip file to write.", is_path=True)
+
+    def check(self) -> None:
+        if not (self.arguments or self.run_dirs):
+            raise InputError("name the output folders of the runs that made the predictions.")

@@ -12,29 +12,31 @@ import numpy as np
 from core.comma_lists import split_list
 from core.errors import BadRows, InputError, listing, log
 from core.files import fingerprint_of_items
+from core.text import TextFile
 from data.batches.examples import Example, TextEncoder
 from data.tables.text_columns import ColumnNames, TextTable
 from data.tokenization.tokenizer import Tokenizer
-from modeling.task_models import Classifier
+from runtime.evaluation import Split
 from runtime.stored.model_card import ModelCard
 from tasks.classification.class_weights import target_weights
 from tasks.classification.label_inference import infer_label_set
 from tasks.classification.labelled_rows import LabelledRow, hold_out, read_rows, with_targets
-from tasks.classification.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL, LabelSet
+from tasks.classification.labels import (
+    MULTI_LABEL,
+    REGRESSION,
+    SINGLE_LABEL,
+    LabelSet,
+    stored_label_set,
+)
 from tasks.classification.options import ClassifierOptions
 from tasks.classification.own_data_outputs import METRICS, PREDICTIONS_FILE, RowOutputs
-from tasks.common.fine_tuning import fine_tune
 from tasks.common.split_files import TABLE_NAMES, find_file, find_files, optional_files
-from tasks.common.task_data import Scores, Split, Task, TrainingSet
+from tasks.common.task_data import TaskData, TrainingSet
 
 Rows = list[LabelledRow]
 
 
-def run(options: ClassifierOptions) -> Scores:
-    return fine_tune(options, "classification", read_task)
-
-
-def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard) -> Task:
+def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard) -> TaskData:
     reader = _Reader(options, tokenizer, card)
     eval_files = optional_files(options, "eval_file", TABLE_NAMES)
     train: Rows = []
@@ -55,9 +57,8 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard)
         test.append(reader.to_predict(find_file(options, "predict_file", TABLE_NAMES)))
 
     label_set = reader.label_set
-    return Task(
+    return TaskData(
         name=label_set.problem_type,
-        model_type=Classifier,
         num_outputs=len(label_set.labels) or 1,
         labels=label_set.labels or None,
         main_metric=f"eval_{METRICS[label_set.problem_type][0]}",
@@ -75,15 +76,6 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard)
         softmax_axis=-1 if label_set.problem_type == SINGLE_LABEL else None,
         head_settings=_head_settings(label_set, train) if options.do_train else {},
     )
-
-
-def stored_label_set(card: ModelCard) -> LabelSet:
-    """The labels of a trained classifier."""
-    if not card.labels:
-        return LabelSet(REGRESSION)
-    if card.head_settings.get("multi_label"):
-        return LabelSet(MULTI_LABEL, card.labels, card.input_settings.get("label_separator") or "|")
-    return LabelSet(SINGLE_LABEL, card.labels)
 
 
 class _Reader:
@@ -113,7 +105,7 @@ class _Reader:
     def labelled(self, paths: Sequence[str]) -> Rows:
         files = []
         for path in paths:
-            source = TextTable.open(path, self._typed, self.learned)
+            source = self._open(path)
             source.require_labels(self._typed)
             self.learned = self.learned or source.names
             bad_rows = BadRows(path, self._options.skip_bad_rows)
@@ -130,7 +122,7 @@ class _Reader:
         written = os.path.join(self._options.output_dir, PREDICTIONS_FILE)
         if os.path.realpath(path) == os.path.realpath(written):
             raise InputError(f"--predict_file={path} would be overwritten. Rename it.")
-        source = TextTable.open(path, self._typed, self.learned)
+        source = self._open(path)
         rows = read_rows(source, self._encoder, BadRows(path, None), needs_text=False)
         if empty := [row.line for row in rows if not row.examples]:
             log.warning("%s: no text, so no prediction, on lines %s.", path, listing(empty))
@@ -138,6 +130,9 @@ class _Reader:
         outputs = RowOutputs(rows, self.label_set, "test")
         write = functools.partial(outputs.write_predictions, source.table)
         return Split(path, _examples(rows), outputs.score if is_scored else None, write)
+
+    def _open(self, path: str) -> TextTable:
+        return TextTable.open(TextFile(path, self._options.encoding), self._typed, self.learned)
 
     def _aim_where_labelled(self, source: TextTable, rows: Rows) -> bool:
         """A file to predict may have labels, blanks or placeholders in its label column."""

@@ -12,12 +12,12 @@ from core.files import write_lines
 from data.tables.header import column_key
 from data.tables.spreadsheet import write_csv
 from data.tables.table import Table
-from runtime.backends.inference import Outputs
+from runtime.backends import Outputs
+from runtime.results import Scores
 from tasks.classification.labelled_rows import LabelledRow
 from tasks.classification.labels import MULTI_LABEL, REGRESSION, SEPARATORS, SINGLE_LABEL, LabelSet
 from tasks.classification.metrics import guesses_of, label_scores, tally_by_label, values_of
-from tasks.common.task_data import Scores
-from tasks.tagging.metrics import table
+from tasks.common.tally import table
 
 PREDICTIONS_FILE = "predictions.csv"
 
@@ -94,9 +94,8 @@ class RowOutputs:
     def _answer(self, values: np.ndarray, mark: str) -> tuple[str, str]:
         labels = self.label_set.labels
         if self.label_set.problem_type == REGRESSION:
-            return np.format_float_positional(values[0], 6, fractional=False, trim="-").replace(
-                ".", mark
-            ), ""
+            value = np.format_float_positional(values[0], 6, fractional=False, trim="-")
+            return value.replace(".", mark), ""
         if self.label_set.problem_type == SINGLE_LABEL:
             label, confidence = labels[values.argmax()], values.max()
         else:  # A set of labels is as sure as its least sure yes or no.

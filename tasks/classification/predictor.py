@@ -8,11 +8,13 @@ from typing import overload
 import numpy as np
 
 from core.errors import InputError
+from core.parallel import in_parts
 from data.batches.examples import TextEncoder
-from runtime.predictor import Predictor, Text, as_texts, in_parts, side_by_side
-from tasks.classification.labels import MULTI_LABEL, REGRESSION
+from runtime.arguments import Text, as_texts, side_by_side
+from runtime.json_form import Fields, JsonForm
+from runtime.predictor import Predictor
+from tasks.classification.labels import MULTI_LABEL, REGRESSION, stored_label_set
 from tasks.classification.metrics import values_of
-from tasks.classification.own_data import stored_label_set
 from tasks.classification.own_data_outputs import pool_windows
 
 
@@ -56,7 +58,7 @@ class TextClassifier(Predictor):
             inputs = as_texts(texts)
         else:
             inputs = side_by_side(texts, text_pairs, ("texts", "text_pairs"))  # type: ignore[arg-type]
-        if self._model.was_trained_on_pairs and any(len(each) < 2 for each in inputs):
+        if self._model.reads_pairs and any(len(each) < 2 for each in inputs):
             raise InputError(
                 "this model reads pairs of texts. Pass predict(first, second), or a list of pairs."
             )
@@ -81,3 +83,10 @@ class TextClassifier(Predictor):
         applying = itertools.compress(self.labels, values > 0.5)
         labels = tuple(applying) if problem_type == MULTI_LABEL else (best,)
         return Classification(best, scores[best], scores, labels)
+
+
+class ClassificationForm(JsonForm):
+    def readable(self, result: Fields) -> list[str]:
+        if result["label"] is None:
+            return [f"{result['score']:.4g}"]
+        return [f"{result['scores'][label]:.3f}  {label}" for label in result["labels"]]

@@ -1,244 +1,205 @@
-"""Running any fine-tuning task: train, score and predict, as the options ask."""
+"""Any fine-tuning task as a job. All input is checked before any long work."""
 
 import dataclasses
-import gc
+import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from core.errors import InputError, listing, log
+from core.late import imported
 from data.batches.order import ShuffledExamples
 from data.tokenization.tokenizer import Tokenizer, warn_if_mostly_unknown
-from modeling.token_models import TokenModel
-from runtime.backends.inference import Inference, Outputs
-from runtime.devices import Devices
-from runtime.results import report, scores_of
+from modeling.task_models import FineTuningModel
+from runtime.backends.weights import load_encoder
+from runtime.evaluation import Evaluation
+from runtime.head import Head
+from runtime.results import Scores
 from runtime.stored.model_card import ModelCard
-from runtime.stored.model_spec import Blueprint, settle
-from runtime.stored.stored_model import Source, open_source
-from tasks.common.ensemble import average, check_members
+from runtime.stored.model_spec import ModelSpec, Overrides, resolve
+from runtime.stored.stored_model import StoredModel
+from tasks.common.choosing_models import choose_models
 from tasks.common.options import FineTuningOptions
-from tasks.common.output_layer import (
-    choose_sources,
-    creating_weights,
-    load_encoder,
-    load_head,
-    output_order,
-)
-from tasks.common.task_data import Scores, Split, Task
-from tasks.common.two_directions import holds_both, in_reading_order, load_rtl_encoder
-from training.continuation import continued_card, describe_run
-from training.dry_run import estimate
-from training.loop import Plan, Trainer, Validation
+from tasks.common.output_layer import load_output_layer, output_order, reuse_output_layer
+from tasks.common.task_data import TaskData
+from tasks.common.two_directions import load_rtl_encoder, starting_models
+from training.continuation import describe_run
+from training.job import Job, run_job
 from training.optimizer import WarmupThenDecay
-from training.run_folder import RunFolder
+from training.plan import Plan, Validation
 
 OptionsT = TypeVar("OptionsT", bound=FineTuningOptions)
 
 # Reads a task's files. The card is that of the model to run, and empty when training.
-TaskReader = Callable[[OptionsT, Tokenizer, ModelCard], Task]
+TaskReader = Callable[[OptionsT, Tokenizer, ModelCard], TaskData]
 
 
-def fine_tune(options: OptionsT, head: str, read_task: TaskReader[OptionsT]) -> Scores:
-    """Returns the scores. All input is checked before any long work."""
-    devices = Devices(options)
-    sources = choose_sources(options, head)
-    card = ModelCard() if options.do_train else sources[0].card_for(head)
+def fine_tune(options: OptionsT, head: Head, read_task: TaskReader[OptionsT]) -> Scores:
+    return run_job(options, lambda: _prepare(options, head, read_task))
+
+
+def _prepare(options: OptionsT, head: Head, read_task: TaskReader[OptionsT]) -> Job:
+    most_to_train = 2 if options.can_join_directions else 1
+    models = choose_models(options, head, most_to_train if options.do_train else None)
+    card = ModelCard() if options.do_train else models[0].card_for(head)
     options = options.inheriting(card.input_settings)
-    blueprints = [_blueprint(options, source) for source in sources] or [_blueprint(options, None)]
-    tokenizer = blueprints[0].tokenizer()
-    check_members(sources, blueprints)
-    task = read_task(options, tokenizer, card)
-    _check_input(task, tokenizer, blueprints[0])
-    folder = RunFolder(options.output_dir)
+    spec = models[0].spec if models else resolve(None, Overrides.of(options))
+    _check_spec(spec, options)
+    for model in models[1:]:
+        _check_spec(model.spec, options)
+        _check_same_tokenizer(model, models[0])
+    task = read_task(options, spec.tokenizer, card)
+    _check_examples(task, spec)
+
+    plan, start, rtl_start = None, None, None
     if options.do_train:
-        start, blueprint, rtl_start = next(iter(sources), None), blueprints[0], None
-        if len(sources) > 1:
-            start, blueprint, rtl_start = in_reading_order(sources, blueprints)
-        elif holds_both(start) and options.can_join_directions:
-            rtl_start = start
-        elif holds_both(start):
-            log.warning("without --feature_layers, the right-to-left model is left behind.")
-        task = _as_flags_ask(task, options, blueprint, joins_directions=bool(rtl_start))
-        with folder.claimed(devices.is_chief and not options.dry_run), devices.at_work():
-            member = _Member(options, head, task, blueprint, devices)
-            return member.train_and_report(start, rtl_start)
+        start, rtl_start = starting_models(models, options.can_join_directions)
+        spec = start.spec if start else spec
+        task = _as_flags_ask(task, options, spec, joins_directions=bool(rtl_start))
+        plan = _plan(options, head, task, spec, start, rtl_start)
+    else:
+        for model in models:
+            _check_outputs(model, head, task)
 
-    for source in sources:
-        output_order(source, task)
-        if task.labels and set(source.card.labels or ()) != set(task.labels):
-            log.info("The outputs of %s are read as %s.", source.name, listing(task.labels))
-        if source.card.task not in (None, task.name):
-            log.info("%s was trained on %s.", source.name, source.card.task)
-
-    def outputs_of(source: Source, blueprint: Blueprint) -> dict[Split, Outputs]:
-        as_trained = dataclasses.replace(task, head_settings=source.card.head_settings)
-        return _Member(options, head, as_trained, blueprint, devices).load(source).run_splits()
-
-    with folder.claimed(devices.is_chief), devices.at_work():
-        members = map(outputs_of, sources, blueprints)
-        outputs = average(members, task.softmax_axis) if len(sources) > 1 else next(members)
-        reports_to = folder.path if devices.is_chief else None
-        return report(task, outputs, sources[0].global_step, reports_to)
-
-
-class _Member:
-    """One model, alone or in an ensemble. Its memory is freed when it goes."""
-
-    def __init__(
-        self,
-        options: FineTuningOptions,
-        head: str,
-        task: Task,
-        blueprint: Blueprint,
-        devices: Devices,
-    ) -> None:
-        self._options, self._head, self._task = options, head, task
-        self._blueprint, self._devices = blueprint, devices
-        gc.collect()  # Keras layers hold cycles, so the member before this one may linger.
-        with creating_weights(devices, options.random_seed):
-            self._model = task.model_type(
-                blueprint.config,
-                task.num_outputs,
-                recompute_activations=options.recompute_activations and options.do_train,
-                frozen_layers=options.freeze_layers,
-                dtype=devices.dtype_policy,
-                **task.head_settings,
-            )
-        self._inference = Inference(self._model, devices)
-
-    def load(self, source: Source, will_train: bool = False) -> "_Member":
-        load_encoder(self._model, source, will_train)
-        load_head(self._model, source, self._head, self._task, will_train)
-        return self
-
-    def run_splits(self) -> dict[Split, Outputs]:
-        return {
-            split: self._run(split) for split in dict.fromkeys([*self._task.dev, *self._task.test])
-        }
-
-    def train_and_report(self, source: Source | None, rtl_source: Source | None) -> Scores:
-        folder = self._options.output_dir
-        reports_to = folder if self._devices.is_chief else None
-        plan = self._plan(source, rtl_source)
-        if plan.card.global_step is not None and not self._options.dry_run:
-            log.info("The run in %s is finished, so there is nothing to train.", folder)
-            self.load(open_source(folder))
-            return report(self._task, self.run_splits(), plan.card.global_step, reports_to)
-        if source is None:
+    def load_start(network: Any) -> None:
+        if start is None:
             log.warning("no --init_checkpoint, so the model starts from random weights.")
-        else:
-            self.load(source, will_train=True)
-        if rtl_source:
-            assert isinstance(self._model, TokenModel)
-            load_rtl_encoder(self._model, rtl_source)
-        if self._options.dry_run:
-            dev = [example for split in self._task.dev for example in split.examples]
-            others = (split for split in self._task.test if split not in self._task.dev)
-            test = [example for split in others for example in split.examples]
-            return estimate(self._model, self._devices, self._options, plan, dev, test)
-        trainer = Trainer(self._model, self._devices, self._options, plan)
-        step = trainer.train()
-        scores = report(self._task, self.run_splits(), step, reports_to)
-        if self._task.dev and not self._options.keep_best:
-            trainer.metrics.write_results(scores)
-        return scores
+            return
+        load_encoder(network, start, will_train=True)
+        reuse_output_layer(network, start, head, task)
+        if rtl_start:
+            load_rtl_encoder(network, rtl_start)
 
-    def _run(self, split: Split) -> Outputs:
-        options = self._options
-        is_test = split in self._task.test
-        batch_size = options.predict_batch_size if is_test else options.eval_batch_size
-        return self._inference(split.examples, batch_size * options.max_seq_length, split.name)
+    def load(network: FineTuningModel, model: StoredModel) -> None:
+        load_encoder(network, model, will_train=False)
+        load_output_layer(network, model, output_order(model, head, task))
 
-    def _plan(self, source: Source | None, rtl_source: Source | None) -> Plan:
-        options, task = self._options, self._task
-        assert task.train is not None
-        steps_an_epoch = task.train.epoch_size / options.train_batch_size
-        num_steps = int(steps_an_epoch * options.num_train_epochs)
-        if num_steps < 1:
-            raise InputError(
-                f"{task.train.epoch_size} examples for --num_train_epochs="
-                f"{options.num_train_epochs} do not fill one step. Raise it, or lower "
-                f"--train_batch_size={options.train_batch_size}."
-            )
-        num_warmup_steps = int(num_steps * options.warmup_proportion)
-        run = describe_run(
-            source,
-            task.train.fingerprint,
-            options,
-            num_steps=num_steps,
-            num_warmup_steps=num_warmup_steps,
-            keep_best=options.keep_best,
-            patience=options.early_stopping_patience,
-            freeze_layers=options.freeze_layers,
-            class_weights=task.train.class_weights,
-            epoch_size=task.train.epoch_size,
-            is_part=task.train.is_part,
-            main_metric=task.main_metric,
-            **task.input_settings,
-        )
-        if rtl_source:
-            run["rtl_start"] = rtl_source.weights.fingerprint()
-        card = ModelCard(
-            self._blueprint.do_lower_case,
-            self._head,
-            task.name,
-            task.labels,
-            task.input_settings,
-            task.head_settings,
-            run=run,
-        )
-        return Plan(
-            ShuffledExamples(task.train.examples, options.random_seed),
-            num_steps,
-            WarmupThenDecay(options.learning_rate, num_steps, num_warmup_steps),
-            self._blueprint,
-            continued_card(RunFolder(options.output_dir), card, self._blueprint, source),
-            self._validation(steps_an_epoch),
-        )
-
-    def _validation(self, steps_an_epoch: float) -> Validation | None:
-        options, task = self._options, self._task
-        interval = steps_an_epoch if options.eval_every_steps is None else options.eval_every_steps
-        if not task.dev or not interval:
-            return None
-        return Validation(
-            lambda: scores_of(task.dev, {split: self._run(split) for split in task.dev}),
-            lambda step: step // interval > (step - 1) // interval,
-            task.main_metric,
-            options.keep_best,
-            options.early_stopping_patience,
-        )
-
-
-def _blueprint(options: FineTuningOptions, source: Source | None) -> Blueprint:
-    blueprint = settle(
-        source, options.bert_config_file, options.vocab_file, options.typed("do_lower_case")
+    build = functools.partial(
+        imported(head.network),
+        num_outputs=task.num_outputs,
+        scope=head.scope,
+        frozen_layers=options.freeze_layers,
     )
-    blueprint.check_length(options.max_seq_length)
-    if (options.freeze_layers or 0) > blueprint.config.num_hidden_layers:
+    evaluation = Evaluation(
+        task.dev,
+        task.test,
+        options.eval_batch_size * options.max_seq_length,
+        options.predict_batch_size * options.max_seq_length,
+        task.softmax_axis,
+    )
+    return Job(head, build, load_start, load, evaluation, plan, models)
+
+
+def _plan(
+    options: FineTuningOptions,
+    head: Head,
+    task: TaskData,
+    spec: ModelSpec,
+    start: StoredModel | None,
+    rtl_start: StoredModel | None,
+) -> Plan:
+    assert task.train is not None
+    steps_an_epoch = task.train.epoch_size / options.train_batch_size
+    num_steps = int(steps_an_epoch * options.num_train_epochs)
+    if num_steps < 1:
         raise InputError(
-            f"--freeze_layers={options.freeze_layers}, but the model has only "
-            f"{blueprint.config.num_hidden_layers} layers."
+            f"{task.train.epoch_size} examples for --num_train_epochs="
+            f"{options.num_train_epochs} do not fill one step. Raise it, or lower "
+            f"--train_batch_size={options.train_batch_size}."
         )
-    return blueprint
+    num_warmup_steps = int(num_steps * options.warmup_proportion)
+    run = describe_run(
+        start,
+        task.train.fingerprint,
+        options,
+        num_steps=num_steps,
+        num_warmup_steps=num_warmup_steps,
+        keep_best=options.keep_best,
+        patience=options.early_stopping_patience,
+        freeze_layers=options.freeze_layers,
+        class_weights=task.train.class_weights,
+        epoch_size=task.train.epoch_size,
+        is_part=task.train.is_part,
+        main_metric=task.main_metric,
+        **task.input_settings,
+    )
+    if rtl_start:
+        run["rtl_start"] = rtl_start.weights.fingerprint()
+    card = ModelCard(
+        spec.do_lower_case,
+        head.name,
+        task.name,
+        task.labels,
+        task.input_settings,
+        task.head_settings,
+        run=run,
+    )
+    return Plan(
+        ShuffledExamples(task.train.examples, options.random_seed),
+        num_steps,
+        WarmupThenDecay(options.learning_rate, num_steps, num_warmup_steps),
+        spec,
+        card,
+        start,
+        _validation(options, task, steps_an_epoch),
+    )
+
+
+def _validation(
+    options: FineTuningOptions, task: TaskData, steps_an_epoch: float
+) -> Validation | None:
+    interval = steps_an_epoch if options.eval_every_steps is None else options.eval_every_steps
+    if not task.dev or not interval:
+        return None
+    return Validation(
+        lambda step: step // interval > (step - 1) // interval,
+        task.main_metric,
+        options.keep_best,
+        options.early_stopping_patience,
+    )
 
 
 def _as_flags_ask(
-    task: Task, options: FineTuningOptions, blueprint: Blueprint, joins_directions: bool
-) -> Task:
+    task: TaskData, options: FineTuningOptions, spec: ModelSpec, joins_directions: bool
+) -> TaskData:
     """The task with the head, and the part of its training set, that the flags ask for."""
     assert task.train is not None
-    settings = task.head_settings | options.head_settings(blueprint.config.num_hidden_layers)
+    settings = task.head_settings | options.head_settings(spec.config.num_hidden_layers)
     if joins_directions:
         settings["has_rtl_encoder"] = True
     train = task.train.part(options.max_train_examples)
     return dataclasses.replace(task, train=train, head_settings=settings)
 
 
-def _check_input(task: Task, tokenizer: Tokenizer, blueprint: Blueprint) -> None:
+def _check_spec(spec: ModelSpec, options: FineTuningOptions) -> None:
+    spec.check_length(options.max_seq_length)
+    if (options.freeze_layers or 0) > spec.config.num_hidden_layers:
+        raise InputError(
+            f"--freeze_layers={options.freeze_layers}, but the model has only "
+            f"{spec.config.num_hidden_layers} layers."
+        )
+
+
+def _check_same_tokenizer(model: StoredModel, first: StoredModel) -> None:
+    ours, theirs = model.spec.tokenizer, first.spec.tokenizer
+    if ours.do_lower_case != theirs.do_lower_case or not ours.vocabulary.same_as(theirs.vocabulary):
+        raise InputError(
+            f"{model.name} and {first.name} differ in vocabulary or casing. "
+            "Models that work together must share both."
+        )
+
+
+def _check_examples(task: TaskData, spec: ModelSpec) -> None:
     parts = {split.name: split.examples for split in [*task.dev, *task.test]}
     if task.train:
         parts["the training data"] = task.train.examples
     for name, examples in parts.items():
-        warn_if_mostly_unknown((example.token_ids for example in examples), tokenizer, name)
-        blueprint.check_segments(examples)
+        warn_if_mostly_unknown((example.token_ids for example in examples), spec.tokenizer, name)
+        spec.check_segments(examples)
+
+
+def _check_outputs(model: StoredModel, head: Head, task: TaskData) -> None:
+    output_order(model, head, task)
+    if task.labels and set(model.card.labels or ()) != set(task.labels):
+        log.info("The outputs of %s are read as %s.", model.name, listing(task.labels))
+    if model.card.task not in (None, task.name):
+        log.info("%s was trained on %s.", model.name, model.card.task)

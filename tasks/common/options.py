@@ -1,12 +1,11 @@
-"""The options of fine-tuning, and of run_squad.py, run_ner.py and run_swag.py."""
+"""The options that the fine-tuning scripts share."""
 
 import dataclasses
 from typing import Any
 
 from core.errors import InputError
-from core.options import option, path
+from core.options import Options, option, path
 from core.shared_options import TrainingOptions
-from tasks.tagging.options import BiLSTMOptions, FeatureHeadOptions
 
 SKIP_BAD_ROWS = "Skip and count training and dev rows that are malformed, instead of stopping."
 
@@ -48,6 +47,11 @@ class FineTuningOptions(TrainingOptions):
         return {}
 
     @property
+    def can_join_directions(self) -> bool:
+        """Whether training may start from a left-to-right and a right-to-left model."""
+        return False
+
+    @property
     def needs_dev(self) -> bool:
         watches = self.keep_best or self.early_stopping_patience or self.eval_every_steps
         return self.do_eval or (self.do_train and bool(watches))
@@ -58,46 +62,6 @@ class FineTuningOptions(TrainingOptions):
             raise InputError(
                 "--keep_best and --early_stopping_patience need dev scores, and "
                 "--eval_every_steps=0 turns them off."
-            )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SquadOptions(BiLSTMOptions, FineTuningOptions):
-    train_file: str | None = path("SQuAD JSON to train on: a comma list of files or patterns.")
-    predict_file: str | None = path("SQuAD JSON to answer. It is scored if it holds answers.")
-    do_eval: bool = option(False, "Like --do_predict, but --predict_file must hold answers.")
-    do_predict: bool = option(False, "Answer the questions in --predict_file.")
-    max_seq_length: int = option(
-        384, "The most word pieces in a window, the question's included.", minimum=5
-    )
-    doc_stride: int = option(128, "Word pieces from one window's start to the next.", minimum=1)
-    max_query_length: int = option(64, "Questions are cut to this many word pieces.", minimum=1)
-    n_best_size: int = option(20, "Candidates for each of nbest_predictions.json.", minimum=1)
-    max_answer_length: int = option(30, "The most word pieces in an answer.", minimum=1)
-    version_2_with_negative: bool = option(False, "Some questions have no answer (SQuAD 2.0).")
-    null_score_diff_threshold: float = option(
-        0.0, "Abstain when the score of no answer beats the best span's by more than this."
-    )
-    verbose_logging: bool = option(False, "List every repaired or skipped question, not a few.")
-
-    def check(self) -> None:
-        super().check()
-        if self.do_train and not self.train_file:
-            raise InputError("--do_train needs --train_file.")
-        if (self.do_predict or self.needs_dev) and not self.predict_file:
-            raise InputError("--predict_file is needed, to answer questions or to score them.")
-        # Unless it trains, the model's own lengths may yet take the place of the defaults.
-        is_settled = self.do_train or self.has_inherited or "max_query_length" in self.given
-        if is_settled and self.max_seq_length <= self.max_query_length + 3:
-            raise InputError(
-                f"--max_seq_length={self.max_seq_length} leaves no room for the context after "
-                f"--max_query_length={self.max_query_length} and three special tokens."
-            )
-        # The original's usual 128 and 128 must work; a shorter window then steps by its length.
-        if self.doc_stride > self.max_seq_length and "doc_stride" in self.given:
-            raise InputError(
-                f"--doc_stride={self.doc_stride} is longer than the window, "
-                f"--max_seq_length={self.max_seq_length}. Lower it."
             )
 
 
@@ -121,21 +85,31 @@ class SplitFileOptions(FineTuningOptions):
         return super().needs_dev or (self.do_train and bool(self.eval_file))
 
     def needed_files(self) -> list[str]:
-        uses = {"train_file": self.do_train, "eval_file": self.needs_dev}
-        return [name for name, used in {**uses, "predict_file": self.do_predict}.items() if used]
+        is_used = {
+            "train_file": self.do_train,
+            "eval_file": self.needs_dev,
+            "predict_file": self.do_predict,
+        }
+        return [name for name in is_used if is_used[name]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class NerOptions(FeatureHeadOptions, SplitFileOptions):
-    document_context: bool = option(
-        False, "Surround each sentence with as much of its document as fits."
-    )
-    word_column: int = option(1, "The column of the words, counted from 1.", minimum=1)
-    tag_column: int | None = option(
-        None, "The column of the tags, counted from 1. By default, the last.", minimum=1
+class BiLSTMOptions(Options):
+    bilstm_layers: int = option(0, "Layers of a new BiLSTM on top of the encoder.", minimum=0)
+    bilstm_size: int | None = option(
+        None, "Its units in each direction. By default, the encoder's hidden size.", minimum=1
     )
 
+    def check(self) -> None:
+        super().check()
+        if self.bilstm_size and not self.num_bilstm_layers:
+            raise InputError("--bilstm_size needs --bilstm_layers.")
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SwagOptions(SplitFileOptions):
-    skip_bad_rows: bool = option(False, SKIP_BAD_ROWS)
+    @property
+    def num_bilstm_layers(self) -> int:
+        return self.bilstm_layers
+
+    def head_settings(self, depth: int) -> dict[str, Any]:
+        if not self.num_bilstm_layers:
+            return {}
+        return {"bilstm_layers": self.num_bilstm_layers, "bilstm_size": self.bilstm_size}

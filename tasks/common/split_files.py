@@ -3,8 +3,9 @@
 import os
 from collections.abc import Sequence
 
+from core import filesystem
 from core.errors import InputError, listing
-from core.files import expand_globs, gfile
+from core.files import expand_globs
 from tasks.common.options import SplitFileOptions
 
 TABLE_NAMES = ("{}.csv", "{}.tsv", "{}.jsonl")
@@ -29,11 +30,11 @@ def optional_files(options: SplitFileOptions, flag: str, patterns: Sequence[str]
         return expand_globs(named, flag)
     if not options.data_dir:
         return []
-    if not gfile.isdir(options.data_dir):
+    if not filesystem.isdir(options.data_dir):
         raise InputError(f"--data_dir: {options.data_dir} is not a folder.")
     names = [name + suffix for suffix in ("", ".gz") for name in _names(flag, patterns)]
     paths = [os.path.join(options.data_dir, name) for name in names]
-    return [path for path in paths if gfile.exists(path) and not gfile.isdir(path)][:1]
+    return [path for path in paths if filesystem.isfile(path)][:1]
 
 
 def _names(flag: str, patterns: Sequence[str]) -> list[str]:

@@ -1,31 +1,12 @@
-"""What a fine-tuning task gives to the code that runs it."""
+"""What a fine-tuning task makes of its files, for the code that runs it."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
-
-import numpy as np
-from scipy import special
 
 from data.batches.examples import Example
 from data.batches.order import shuffled
-from modeling.task_models import Classifier
-from modeling.token_models import TokenModel
-from runtime.backends.inference import Outputs
-
-Scores = dict[str, float]
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Split:
-    """Examples to run the model on, and what becomes of its outputs."""
-
-    name: str
-    examples: Sequence[Example]
-    # Absent when the right answers are not known.
-    score: Callable[[Outputs], Scores] | None = None
-    # Writes files into the folder that it is given.
-    write: Callable[[Outputs, str], None] | None = None
+from runtime.evaluation import Split
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,9 +33,8 @@ class TrainingSet:
 
 
 @dataclasses.dataclass(frozen=True)
-class Task:
+class TaskData:
     name: str
-    model_type: type[Classifier] | type[TokenModel]
     num_outputs: int
     labels: tuple[str, ...] | None
     # The score that --keep_best and early stopping follow.
@@ -67,15 +47,5 @@ class Task:
     # An ensemble averages probabilities over this axis of an example's outputs. With None, it
     # averages the outputs as they are.
     softmax_axis: int | None = -1
-    # Arguments of `model_type` that are stored with the model.
+    # Arguments of the head's network that are stored with the model.
     head_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
-
-
-def mean_cross_entropy(logits: Sequence[np.ndarray], targets: Sequence[int]) -> float:
-    """For a vector of logits each, which may differ in length."""
-    pairs = zip(logits, targets, strict=True)
-    return float(np.mean([np.logaddexp.reduce(row) - row[target] for row, target in pairs]))
-
-
-def probabilities(logits: np.ndarray) -> np.ndarray:
-    return np.asarray(special.softmax(logits, axis=-1), np.float32)

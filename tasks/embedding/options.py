@@ -4,13 +4,17 @@ import dataclasses
 
 from core.errors import InputError
 from core.options import NO_EFFECT, option, required_path
-from core.shared_options import ModelOptions
-
-POOLINGS = ("mean", "max", "cls")
+from core.shared_options import POOLINGS, ModelOptions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FeatureOptions(ModelOptions):
+    """Writes BERT's vectors for each line of a text file. " ||| " splits a line into a pair.
+
+    python extract_features.py --input_file=input.txt --output_file=features.jsonl \\
+        --init_checkpoint=google-bert/bert-base-uncased --layers=-1,-2
+    """
+
     input_file: str = required_path("The text, one example a line.")
     output_file: str = required_path(
         "JSON Lines with every token's vectors or, if it ends in .npy, one vector a line."

@@ -5,9 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import overload
 
 from core.errors import InputError
+from core.parallel import in_parts
 from data.batches.examples import encode_choices
-from runtime.predictor import Predictor, as_strings, in_parts
-from tasks.common.task_data import probabilities
+from runtime.arguments import as_strings
+from runtime.json_form import Fields, JsonForm
+from runtime.predictor import Predictor
+from tasks.common.logits import probabilities
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,3 +51,15 @@ class ChoicePicker(Predictor):
                 best = int(logits.argmax())
                 results.append(Choice(best, texts[best], scores[best], scores))
         return results[0] if isinstance(context, str) else results
+
+
+class ChoiceForm(JsonForm):
+    fields = ("context", "choices")
+    takes_list = True
+
+    def results(self, inputs: list[list[str]]) -> list[Fields]:
+        contexts, choices = [texts[0] for texts in inputs], [texts[1:] for texts in inputs]
+        return list(map(dataclasses.asdict, self.predictor.predict(contexts, choices)))
+
+    def readable(self, result: Fields) -> list[str]:
+        return [f"{result['score']:.3f}  {result['text']}"]

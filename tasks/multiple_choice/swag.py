@@ -1,9 +1,9 @@
 """SWAG's layout: a sentence, the start of the next, and the endings to choose from."""
 
-import itertools
 from typing import NamedTuple
 
 from core.errors import BadRows, InputError
+from core.text import TextFile
 from data.tables.table import open_table
 
 _LAYOUT = "SWAG's layout has sent1, sent2, ending0, ending1 and so on, and label, counted from 0."
@@ -16,26 +16,24 @@ class ChoiceRow(NamedTuple):
     label: int | None
 
 
-def read_choices(path: str, needs_labels: bool, skip_bad_rows: bool) -> list[ChoiceRow]:
-    table = open_table(path, _EXPECTED)
+def read_choices(file: TextFile, needs_labels: bool, skip_bad_rows: bool) -> list[ChoiceRow]:
+    table = open_table(file, _EXPECTED)
     context = table.find(["sent1", "startphrase"])
     # startphrase already ends with sent2.
     opening = table.find(["sent2"]) if context == table.find(["sent1"]) else None
-    found = (table.find([f"ending{number}"]) for number in itertools.count())
-    endings = [
-        column
-        for column in itertools.takewhile(lambda c: c is not None, found)
-        if column is not None
-    ]
+    endings: list[int] = []
+    while (column := table.find([f"ending{len(endings)}"])) is not None:
+        endings.append(column)
     label = table.find(["label"])
-    if context is None or len(endings) < 2 or (needs_labels and label is None):
-        lacking = (
-            "sent1" if context is None else "label" if len(endings) > 1 else f"ending{len(endings)}"
-        )
-        raise table.missing(repr(lacking), _LAYOUT)
+    if context is None:
+        raise table.missing("'sent1'", _LAYOUT)
+    if len(endings) < 2:
+        raise table.missing(f"'ending{len(endings)}'", _LAYOUT)
+    if needs_labels and label is None:
+        raise table.missing("'label'", _LAYOUT)
 
     rows = []
-    bad_rows = BadRows(path, skip_bad_rows if needs_labels else None)
+    bad_rows = BadRows(file.path, skip_bad_rows if needs_labels else None)
     for line, cells in table.rows(bad_rows):
         texts = [cells[column].strip() for column in endings]
         while texts and not texts[-1]:  # A row may have fewer endings than the file has columns.
@@ -52,5 +50,5 @@ def read_choices(path: str, needs_labels: bool, skip_bad_rows: bool) -> list[Cho
             rows.append(ChoiceRow(cells[context].strip(), choices, answer))
     bad_rows.summarize()
     if not rows:
-        raise InputError(f"{path} holds no examples.")
+        raise InputError(f"{file} holds no examples.")
     return rows

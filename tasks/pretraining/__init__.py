@@ -1,1 +1,29 @@
 """From raw text to a pre-trained model, which fills masks."""
+
+from core.options import Command
+from runtime.head import Head
+from tasks.common.task import Task
+from tasks.pretraining.options import PretrainingOptions, RecordOptions
+from tasks.pretraining.text_options import CorpusOptions, VocabularyOptions
+
+HEAD = Head(
+    name="pretraining",
+    scope="cls/predictions/",
+    network="modeling.task_models:Pretrainer",
+    predictor="tasks.pretraining.predictor:MaskFiller",
+    json_form="tasks.pretraining.predictor:GuessForm",
+    architecture="BertForMaskedLM",
+    needs_both_directions=True,  # A one-way model predicts the next word, and has seen no mask.
+)
+_COMMANDS = (
+    Command(
+        "prepare-corpus",
+        CorpusOptions,
+        "tasks.pretraining.corpus_preparation:run",
+        needs_tensorflow=False,
+    ),
+    Command("build-vocab", VocabularyOptions, "tasks.pretraining.vocabulary_building:run"),
+    Command("create_pretraining_data", RecordOptions, "tasks.pretraining.record_making:run"),
+    Command("run_pretraining", PretrainingOptions, "tasks.pretraining.run:run"),
+)
+TASK = Task(_COMMANDS, HEAD)

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 
 import sentencex
 
-from commands.options import CorpusOptions
+from core import filesystem
 from core.errors import InputError, log
-from core.files import check_output_file, expand_globs, gfile, replacing
+from core.files import check_output_file, expand_globs, replacing
 from core.progress import Progress
+from core.text import TextFile
 from data.corpus.documents import Document, read_documents
+from tasks.pretraining.text_options import CorpusOptions
 
 # Among several files, a smaller one is taken for one document and a larger for a collection.
 _LARGEST_SINGLE_DOCUMENT = 2_000_000
@@ -29,7 +31,7 @@ def run(options: CorpusOptions) -> None:
     written = [collections.Counter[str]() for _ in outputs]
     with contextlib.ExitStack() as renames, contextlib.ExitStack() as opened:
         temporaries = [renames.enter_context(replacing(path)) for path in outputs]
-        files = [opened.enter_context(gfile.GFile(path, "wb")) for path in temporaries]
+        files = [opened.enter_context(filesystem.opened(path, "wb")) for path in temporaries]
         for number, sentences in enumerate(_distinct_documents(paths, options, counts)):
             side = int(len(files) > 1 and _is_held_out(number, options.held_out_fraction))
             files[side].write("\n".join([*sentences, "\n"]).encode(errors="ignore"))
@@ -81,17 +83,20 @@ def _documents(paths: list[str], options: CorpusOptions) -> Iterator[Document]:
     with Progress("Reading", len(paths), "files") as progress:
         for path in progress.counting(paths):
             per = options.document_per
-            is_small = gfile.stat(path).length <= _LARGEST_SINGLE_DOCUMENT
+            is_small = filesystem.size(path) <= _LARGEST_SINGLE_DOCUMENT
             if per == "auto" and len(paths) > 1 and is_small:
                 per = "file"
             try:
                 reading, documents = read_documents(
-                    path, per, options.text_column, options.skip_bad_rows
+                    TextFile(path, options.encoding),
+                    per,
+                    options.text_column,
+                    options.skip_bad_rows,
                 )
             except InputError as error:
                 if not options.skip_bad_rows:
-                    way_out = "\nTo pass over such files, add --skip_bad_rows." * (len(paths) > 1)
-                    raise InputError(f"{error}{way_out}") from error
+                    way_out = "\nTo pass over such files, add --skip_bad_rows."
+                    raise InputError(f"{error}{way_out if len(paths) > 1 else ''}") from error
                 log.warning("skipped a file: %s", str(error).split("\n")[0])
                 continue
             readings[reading] += 1

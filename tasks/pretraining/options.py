@@ -39,6 +39,14 @@ class MaskShareOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RecordOptions(MaskShareOptions, TextOptions):
+    """Turns text into TFRecords for run_pretraining.py.
+
+    The text has one sentence a line, and a blank line between documents.
+
+    python create_pretraining_data.py --input_file=corpus.txt --vocab_file=vocab.txt \\
+        --output_file=records/train.tfrecord
+    """
+
     input_file: str = required_path("The text: a comma list of files or patterns.")
     output_file: str = required_path(
         "A comma list of files to deal the records over. Or one name with a *, such as "
@@ -84,6 +92,12 @@ class RecordOptions(MaskShareOptions, TextOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainingOptions(MaskShareOptions, TrainingOptions):
+    """Pre-trains BERT on the records of create_pretraining_data.py: masked LM and next sentence.
+
+    python run_pretraining.py --input_file='records/train-*' --do_train --do_eval \\
+        --bert_config_file=base --vocab_file=vocab.txt --output_dir=runs/pretrained
+    """
+
     input_file: str | None = path("The records to train on: a comma list of files or patterns.")
     eval_file: str | None = path("Held-out records to score. By default, --input_file's.")
     do_eval: bool = option(False, "Score the model.")

@@ -1,18 +1,19 @@
 """Guessing the words behind [MASK]."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import overload
 
 import numpy as np
 
 from core.errors import InputError
+from core.parallel import in_parts
 from data.batches.examples import Example, lay_out
-from data.batches.packing import Batch
 from data.tokenization.vocabulary import MASK
-from modeling.types import Tensor
-from runtime.predictor import Predictor, as_strings, in_parts
-from tasks.common.task_data import probabilities
+from runtime.arguments import as_strings
+from runtime.json_form import Fields, JsonForm
+from runtime.predictor import Predictor
+from tasks.common.logits import probabilities
 
 # Each mask has a logit for every word of the vocabulary.
 _TEXTS_AT_ONCE = 64
@@ -49,10 +50,6 @@ class MaskFiller(Predictor):
             results += (self._guesses(np.concatenate(logits), top_k) for logits in outputs)
         return results[0] if isinstance(texts, str) else results
 
-    def _forward(self) -> Callable[[Batch], Tensor]:
-        forward: Callable[[Batch], Tensor] = self._model.network.word_logits
-        return forward
-
     def _windows(self, text: str) -> list[Example]:
         """One example or, for a text too long, a window around each mask."""
         first, *others = map(self.tokenizer.encode, text.split(MASK))
@@ -76,4 +73,25 @@ class MaskFiller(Predictor):
             MaskGuess(tokens[index], float(scores[index]), mask)
             for mask, scores in enumerate(probabilities(logits))
             for index in np.argsort(-scores[: len(self.tokenizer.vocabulary)])[:top_k]
+        ]
+
+
+class GuessForm(JsonForm):
+    fields = ("text",)
+
+    def check(self, texts: list[str]) -> None:
+        if MASK not in texts[0]:
+            raise InputError(
+                f"there is no {MASK} to fill, and the model is not fine-tuned for a task. "
+                "For a vector, pass --embed=mean."
+            )
+
+    def results(self, inputs: list[list[str]]) -> list[Fields]:
+        found = self.predictor.fill_mask([text for [text] in inputs], self.top_k)
+        return [{"guesses": list(map(dataclasses.asdict, guesses))} for guesses in found]
+
+    def readable(self, result: Fields) -> list[str]:
+        guesses = result["guesses"]
+        return [
+            f"{each['score']:.3f}  {each['token']}  (mask {each['mask'] + 1})" for each in guesses
         ]

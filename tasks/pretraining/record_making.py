@@ -5,8 +5,9 @@ import functools
 import math
 from collections.abc import Iterator
 
+from core import filesystem
 from core.errors import InputError, log
-from core.files import expand_globs, fingerprint_of_items, gfile
+from core.files import expand_globs, fingerprint_of_items
 from core.parallel import parallel_map
 from core.progress import Progress
 from data.corpus.blocks import Block, read_blocks
@@ -15,7 +16,7 @@ from data.records.masking import Masker
 from data.records.record_format import RecordFormat
 from data.records.shards import Shards
 from data.tokenization.tokenizer import Tokenizer, warn_of_unknown_share
-from runtime.stored.model_spec import tokenizer_for
+from runtime.stored.stored_model import tokenizer_for
 from tasks.pretraining.options import RecordOptions
 
 # In characters. A block's records are all in memory at once, so long jobs take smaller blocks.
@@ -50,7 +51,7 @@ def run(options: RecordOptions) -> None:
     counts: collections.Counter[str] = collections.Counter()
 
     def jobs() -> Iterator[tuple[int, Block]]:
-        for number, block in enumerate(read_blocks(paths, block_size)):
+        for number, block in enumerate(read_blocks(paths, options.encoding, block_size)):
             if number % options.num_shards != options.shard_index:
                 counts["blocks_of_others"] += 1
             elif shards.claim(number):
@@ -58,7 +59,7 @@ def run(options: RecordOptions) -> None:
             else:
                 counts["blocks_kept"] += 1
 
-    size = sum(gfile.stat(path).length for path in paths)
+    size = sum(map(filesystem.size, paths))
     results = parallel_map(functools.partial(_numbered, maker), jobs(), options.num_workers)
     with Progress(
         "Making records", math.ceil(size / block_size / options.num_shards), "blocks"
@@ -86,10 +87,9 @@ def _describe_job(
     options: RecordOptions, paths: list[str], tokenizer: Tokenizer
 ) -> dict[str, object]:
     names = options.specs().keys() - {"input_file", "output_file", "vocab_file", "num_workers"}
-    files = ((status.length, status.mtime_nsec) for status in map(gfile.stat, paths))
     return {name: getattr(options, name) for name in sorted(names)} | {
         "do_lower_case": tokenizer.do_lower_case,
-        "text": fingerprint_of_items(files),
+        "text": fingerprint_of_items(map(filesystem.size_and_time, paths)),
         "vocabulary": fingerprint_of_items(tokenizer.inv_vocab),
     }
 
@@ -97,12 +97,9 @@ def _describe_job(
 def _report(counts: collections.Counter[str], options: RecordOptions, has_pairs: bool) -> None:
     if counts["blocks_kept"]:
         log.info("Kept %d blocks that were already finished.", counts["blocks_kept"])
-    made = (f"{counts[name]:,}" for name in ("records", "documents", "sentences"))
+    text = f"{counts['documents']:,} documents and {counts['sentences']:,} sentences"
     log.info(
-        "Wrote %s records to %s, from %s documents and %s sentences.",
-        next(made),
-        options.output_file,
-        *made,
+        "Wrote %s records to %s, from %s.", f"{counts['records']:,}", options.output_file, text
     )
     if not counts["records"]:
         return
@@ -111,10 +108,9 @@ def _report(counts: collections.Counter[str], options: RecordOptions, has_pairs:
         return
     share = counts["random_next"] / counts["records"]
     log.info("The next sentence is random in %.0f%% of them.", 100 * share)
-    if (
-        counts["documents"] <= 3 * counts["blocks"]
-        and counts["sentences"] > 100 * counts["documents"]
-    ) or counts["documents"] == 1:
+    are_few = counts["documents"] <= 3 * counts["blocks"]
+    are_long = counts["sentences"] > 100 * counts["documents"]
+    if (are_few and are_long) or counts["documents"] == 1:
         log.warning(
             "the text is one long document, so a random sentence is from it too.\n%s", _FORMAT
         )

@@ -4,22 +4,25 @@ import dataclasses
 import itertools
 import os
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
-from commands.options import VocabularyOptions
 from core.errors import InputError, listing, log
 from core.files import check_output_file, expand_globs, new_folder, write_lines
-from core.text import read_lines
+from core.text import TextFile
 from data.corpus.documents import read_documents
 from data.tokenization.tokenizer import MAX_WORD_LENGTH, Tokenizer
 from data.tokenization.vocabulary import Vocabulary
 from data.tokenization.wordpiece_learning import Counts, count_words, learn_vocabulary
 from data.tokenization.words import split_words
 from runtime.stored import checkpoints
+from runtime.stored.checkpoints import WORD_EMBEDDINGS
 from runtime.stored.model_card import WEIGHTS_PREFIX
-from runtime.stored.model_spec import Blueprint, settle
-from runtime.stored.stored_model import WORD_EMBEDDINGS, open_source
+from runtime.stored.model_spec import ModelSpec, Overrides
+from runtime.stored.stored_model import open_model
+from tasks import heads
+from tasks.pretraining.text_options import VocabularyOptions
 
 _UNUSED = re.compile(r"\[unused\d+\]")
 # The weights with a row for each word.
@@ -36,7 +39,7 @@ def run(options: VocabularyOptions) -> None:
         return
     path = options.output_file or ""
     check_output_file(path, paths)
-    counts = _count(paths, options.text_column, options.do_lower_case)
+    counts = _count(paths, options, options.do_lower_case)
     tokens = learn_vocabulary(counts, options.vocab_size)
     write_lines(path, tokens)
     tokenizer = Tokenizer(Vocabulary(tokens), options.do_lower_case)
@@ -48,9 +51,14 @@ def run(options: VocabularyOptions) -> None:
         log.warning("the text has too few words to fill --vocab_size=%d.", options.vocab_size)
 
 
-def _count(paths: list[str], text_column: str | None, do_lower_case: bool) -> Counts:
-    documents = (each for path in paths for each in read_documents(path, "line", text_column)[1])
-    counts = count_words(itertools.chain.from_iterable(documents), do_lower_case)
+def _count(paths: list[str], options: VocabularyOptions, do_lower_case: bool) -> Counts:
+    def paragraphs() -> Iterator[str]:
+        for path in paths:
+            file = TextFile(path, options.encoding)
+            _, documents = read_documents(file, "line", options.text_column)
+            yield from itertools.chain.from_iterable(documents)
+
+    counts = count_words(paragraphs(), do_lower_case)
     if not counts:
         raise InputError(f"{listing(paths, 3)} holds no text.")
     log.info("Counted %s words, %s different ones.", f"{counts.total():,}", f"{len(counts):,}")
@@ -62,17 +70,16 @@ def _pieces_a_word(counts: Counts, tokenizer: Tokenizer) -> float:
 
 
 def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> None:
-    source = open_source(options.init_checkpoint or "")
-    blueprint = settle(source, do_lower_case=options.typed("do_lower_case"))
-    old = blueprint.tokenizer()
+    model = open_model(options.init_checkpoint or "", heads(), Overrides.of(options))
+    old = model.spec.tokenizer
     if options.words_file:
-        words = _listed_words(options.words_file, old)
+        words = _listed_words(TextFile(options.words_file, options.encoding), old)
     else:
         words = _most_split_words(
-            _count(paths, options.text_column, old.do_lower_case), old, options.num_new_words
+            _count(paths, options, old.do_lower_case), old, options.num_new_words
         )
     if not words:
-        raise InputError(f"{source.name} already has these words, so there is nothing to add.")
+        raise InputError(f"{model.name} already has these words, so there is nothing to add.")
 
     tokens = old.inv_vocab[: len(old.vocabulary)]
     unused = [index for index, token in enumerate(tokens) if _UNUSED.fullmatch(token)]
@@ -80,9 +87,9 @@ def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> Non
     tokens += words[len(unused) :]
     for slot, word in zip(slots, words, strict=True):
         tokens[slot] = word
-    size = max(blueprint.config.vocab_size, len(tokens))
+    size = max(model.spec.config.vocab_size, len(tokens))
 
-    weights = {name: source.weights.read(name) for name in source.model_weight_names()}
+    weights = {name: model.weights.read(name) for name in model.model_weight_names()}
     for name in weights.keys() & _WORD_TABLES:
         table = weights[name]
         grown = np.concatenate(
@@ -91,11 +98,9 @@ def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> Non
         grown[slots] = [table[old.encode(word)].mean(axis=0) for word in words]
         weights[name] = grown
     checkpoints.save(os.path.join(folder, WEIGHTS_PREFIX), weights)
-    config = dataclasses.replace(blueprint.config, vocab_size=size)
-    Blueprint(config, Vocabulary(tokens), old.do_lower_case).write(folder)
-    card = dataclasses.replace(
-        source.card, do_lower_case=old.do_lower_case, run=None, global_step=0
-    )
+    config = dataclasses.replace(model.spec.config, vocab_size=size)
+    ModelSpec(config, Vocabulary(tokens), old.do_lower_case).write(folder)
+    card = dataclasses.replace(model.card, do_lower_case=old.do_lower_case, run=None, global_step=0)
     card.write(folder)
     log.info(
         "Added %d words, %d of them in unused slots: %s.",
@@ -107,9 +112,9 @@ def _is_new(word: str, tokenizer: Tokenizer) -> bool:
     return word not in tokenizer.vocab and len(word) <= MAX_WORD_LENGTH
 
 
-def _listed_words(path: str, tokenizer: Tokenizer) -> list[str]:
+def _listed_words(file: TextFile, tokenizer: Tokenizer) -> list[str]:
     """An entry such as "COVID-19" is several words to the tokenizer, so its parts are added."""
-    words = (w for line in read_lines(path) for w in split_words(line, tokenizer.do_lower_case))
+    words = (w for line in file.lines() for w in split_words(line, tokenizer.do_lower_case))
     return [word for word in dict.fromkeys(words) if _is_new(word, tokenizer)]
 
 

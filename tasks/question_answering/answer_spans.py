@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tasks.common.task_data import probabilities
+from tasks.common.logits import probabilities
 from tasks.question_answering.context_windows import Windows
 
 # The null odds of a question without any span: above every threshold, and still valid JSON.

@@ -4,11 +4,14 @@ import dataclasses
 from collections.abc import Iterable
 from typing import overload
 
-from runtime.backends.inference import Outputs
-from runtime.predictor import Predictor, in_parts, side_by_side
-from tasks.common.options import SquadOptions
+from core.parallel import in_parts
+from runtime.arguments import side_by_side
+from runtime.backends import Outputs
+from runtime.json_form import Fields, JsonForm
+from runtime.predictor import Predictor
 from tasks.question_answering.answer_spans import rank_answers
 from tasks.question_answering.context_windows import WindowMaker, Windows
+from tasks.question_answering.options import SquadOptions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,3 +82,14 @@ def _best_answer(
     index = ranking.choice(threshold or 0.0)
     best = ranking.candidates[index]
     return Answer(best.text, best.start, best.end, ranking.probabilities()[index])
+
+
+class AnswerForm(JsonForm):
+    fields = ("question", "context")
+
+    def results(self, inputs: list[list[str]]) -> list[Fields]:
+        questions, contexts = [texts[0] for texts in inputs], [texts[1] for texts in inputs]
+        return list(map(dataclasses.asdict, self.predictor.predict(questions, contexts)))
+
+    def readable(self, result: Fields) -> list[str]:
+        return [f"{result['score']:.3f}  {result['text'] or '(no answer)'}"]

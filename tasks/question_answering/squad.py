@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from core.errors import InputError, listing, log
-from core.text import read_json
+from core.json_text import read_json
 
 Value = TypeVar("Value")
 
@@ -21,8 +21,10 @@ class Question:
     answer_start: int | None = None
 
 
-def read_questions(path: str, allow_impossible: bool) -> list[Question]:
-    questions = list(_questions(read_json(path), path))
+def read_questions(
+    path: str, allow_impossible: bool, encoding: str | None = None
+) -> list[Question]:
+    questions = list(_questions(read_json(path, encoding), path))
     if not questions:
         raise InputError(f"{path} holds no questions.")
     if not any(question.answers for question in questions):

@@ -1,1 +1,18 @@
 """Tagging each word: named entities, or plain tags such as parts of speech."""
+
+from core.options import Command
+from runtime.head import Head
+from tasks.common.task import Task
+from tasks.tagging.options import NerOptions
+
+HEAD = Head(
+    name="tagging",
+    scope="cls/tagging/",
+    network="modeling.token_models:Tagger",
+    predictor="tasks.tagging.predictor:EntityTagger",
+    json_form="tasks.tagging.predictor:EntityForm",
+    architecture="BertForTokenClassification",
+    their_layer="classifier",
+    has_labels=True,
+)
+TASK = Task((Command("run_ner", NerOptions, "tasks.tagging.run:run"),), HEAD)

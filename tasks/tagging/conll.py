@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from core.errors import InputError
-from core.text import read_lines
+from core.text import TextFile
 
 _DOCUMENT_START = "-DOCSTART-"
 _BLANKS = re.compile(r"[ \t]+")
@@ -43,9 +43,10 @@ class ConllFile:
             yield line if tag is None else line + ("\t" if is_tabbed else " ") + tag
 
 
-def read_conll(path: str, word_column: int = 1, tag_column: int | None = None) -> ConllFile:
+def read_conll(file: TextFile, word_column: int = 1, tag_column: int | None = None) -> ConllFile:
     """Columns count from 1. The tags are in the last, unless that holds the words."""
-    lines = [line.strip(" \t") for line in read_lines(path)]
+    path = file.path
+    lines = [line.strip(" \t") for line in file.lines()]
     blocks = list(_blocks(lines))
     if not blocks:
         raise InputError(f"{path} holds no words.")

@@ -1,35 +1,14 @@
-"""The options for what stands between the encoder and an output for each token."""
+"""The options of run_ner.py."""
 
 import dataclasses
 from typing import Any
 
 from core.comma_lists import split_list
 from core.errors import InputError
-from core.options import Options, option
+from core.options import option
+from tasks.common.options import BiLSTMOptions, SplitFileOptions
 
 _PAPERS_FEATURE_BILSTM_LAYERS = 2
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class BiLSTMOptions(Options):
-    bilstm_layers: int = option(0, "Layers of a new BiLSTM on top of the encoder.", minimum=0)
-    bilstm_size: int | None = option(
-        None, "Its units in each direction. By default, the encoder's hidden size.", minimum=1
-    )
-
-    def check(self) -> None:
-        super().check()
-        if self.bilstm_size and not self.num_bilstm_layers:
-            raise InputError("--bilstm_size needs --bilstm_layers.")
-
-    @property
-    def num_bilstm_layers(self) -> int:
-        return self.bilstm_layers
-
-    def head_settings(self, depth: int) -> dict[str, Any]:
-        if not self.num_bilstm_layers:
-            return {}
-        return {"bilstm_layers": self.num_bilstm_layers, "bilstm_size": self.bilstm_size}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,3 +58,20 @@ class FeatureHeadOptions(BiLSTMOptions):
             "feature_layers": [layer % (depth + 1) for layer in layers],
             "feature_mix": self.feature_mix,
         }
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NerOptions(FeatureHeadOptions, SplitFileOptions):
+    """Fine-tunes BERT to tag words, from CoNLL column files: named entities or plain tags.
+
+    python run_ner.py --data_dir=conll2003 --do_train --do_eval --do_predict \\
+        --init_checkpoint=google-bert/bert-base-cased --output_dir=runs/ner
+    """
+
+    document_context: bool = option(
+        False, "Surround each sentence with as much of its document as fits."
+    )
+    word_column: int = option(1, "The column of the words, counted from 1.", minimum=1)
+    tag_column: int | None = option(
+        None, "The column of the tags, counted from 1. By default, the last.", minimum=1
+    )

@@ -7,10 +7,13 @@ from typing import overload
 
 import numpy as np
 
+from core.parallel import in_parts
 from data.tokenization.tokenizer import Token
-from runtime.backends.inference import Outputs
-from runtime.predictor import Predictor, as_strings, in_parts
-from tasks.common.task_data import probabilities
+from runtime.arguments import as_strings
+from runtime.backends import Outputs
+from runtime.json_form import Fields, JsonForm
+from runtime.predictor import Predictor
+from tasks.common.logits import probabilities
 from tasks.tagging.chunks import Chunk, find_chunks, mark_chunks
 from tasks.tagging.word_windows import word_windows
 
@@ -75,3 +78,14 @@ class EntityTagger(Predictor):
             score = float(scores[first:after].max(axis=1).mean())
             entities.append(Entity(label, text[start:end], start, end, score))
         return entities
+
+
+class EntityForm(JsonForm):
+    fields = ("text",)
+
+    def results(self, inputs: list[list[str]]) -> list[Fields]:
+        found = self.predictor.predict([text for [text] in inputs])
+        return [{"entities": list(map(dataclasses.asdict, entities))} for entities in found]
+
+    def readable(self, result: Fields) -> list[str]:
+        return ["{score:.3f}  {label}  {text}".format(**entity) for entity in result["entities"]]

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from core import text
 from core.errors import InputError
-from core.text import read_json, read_lines, read_pipe, stating_encoding
+from core.json_text import read_json
+from core.text import read_lines, read_pipe, stating_encoding
 from tests.support import write
 
 LINES = ["The café’s menu is short", "", "and “quoted” in\ttwo places"]

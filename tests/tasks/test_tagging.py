@@ -6,7 +6,8 @@ import pytest
 
 import bertkit
 from runtime.results import read_results
-from tasks.tagging.metrics import tally_by_type, total
+from tasks.common.tally import total
+from tasks.tagging.metrics import tally_by_type
 from tests.support import python, refusal, tagged, write
 
 

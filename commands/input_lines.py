@@ -1,0 +1,85 @@
+"""The lines that `bertkit predict` reads: JSON objects, or texts with " ||| " between them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from core.errors import InputError
+from core.json_text import parse_json
+from data.batches.examples import PART_SEPARATOR
+from data.tables.header import column_key
+from data.tables.table import is_json_name
+from runtime.json_form import Fields, JsonForm
+
+
+class Input(NamedTuple):
+    # What the line said, to be repeated beside its result.
+    fields: Fields
+    texts: list[str]
+
+
+class LineParser:
+    """Is called with each line in turn."""
+
+    def __init__(
+        self, form: JsonForm, source: str, needs_pairs: bool, columns: Mapping[str, str | None]
+    ) -> None:
+        """`columns` has the training file's name for each field, which a line may use too."""
+        self._form = form
+        self._source = source
+        self._needs_pairs = needs_pairs
+        self._columns = columns
+        self._number = 0
+
+    def __call__(self, line: str) -> Input:
+        self._number += 1
+        if not line.strip():
+            return Input({}, [])
+        fields = self._as_json(line) or self._as_parts(line)
+        try:
+            texts = self._texts(fields)
+            self._form.check(texts)
+        except InputError as error:
+            raise InputError(f"{self._source}, line {self._number}: {error}") from error
+        return Input(fields, texts)
+
+    def _as_json(self, line: str) -> Fields | None:
+        if self._number == 1 and re.match(r'\s*\[\s*(\{\s*"|\{?$)', line):
+            raise InputError(
+                f"{self._source} is a JSON array. Write one object a line, as JSON Lines."
+            )
+        if not re.match(r'\s*\{\s*"', line):
+            return None
+        try:
+            return parse_json(line, self._source, self._number)
+        except InputError:
+            if is_json_name(self._source):
+                raise
+            return None  # Outside a JSON file, it may be a text that starts so.
+
+    def _as_parts(self, line: str) -> Fields:
+        names = self._form.fields
+        if self._form.takes_list:
+            first, *others = line.split(PART_SEPARATOR)
+            return dict(zip(names, (first, others), strict=True))
+        return dict(zip(names, line.split(PART_SEPARATOR, len(names) - 1), strict=False))
+
+    def _texts(self, fields: Fields) -> list[str]:
+        names = self._form.fields
+        by_key = {column_key(name): value for name, value in fields.items()}
+        texts: list[Any] = []
+        for name in names:
+            column = column_key(self._columns.get(name) or name)
+            value = by_key.get(column, by_key.get(column_key(name)))
+            if texts and self._form.takes_list and isinstance(value, list):
+                texts += value
+            elif value is not None or not texts:
+                texts.append(value)
+        fewest = 1 + self._needs_pairs + self._form.takes_list
+        if len(texts) < fewest or not all(isinstance(text, str) for text in texts):
+            needed = names if self._needs_pairs else names[:1]
+            raise InputError(
+                f"this model needs {' and '.join(needed)}, in a JSON object or as plain text "
+                f"with{PART_SEPARATOR}between the parts."
+            )
+        return texts

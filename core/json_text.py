@@ -1,0 +1,43 @@
+"""Reading JSON, with errors that name the line."""
+
+import json
+from typing import Any
+
+from core.errors import InputError
+from core.text import TextFile
+
+MAX_JSON_DEPTH = 100
+
+
+def parse_json(text: str, path: str, first_line: int = 1) -> Any:
+    try:
+        value = json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        line = first_line + error.lineno - 1
+        raise InputError(f"{path}, line {line}: not valid JSON ({error.msg}).") from error
+    except ValueError as error:  # A number of thousands of digits.
+        raise InputError(f"{path}, from line {first_line}: not valid JSON ({error}).") from error
+    except RecursionError:
+        pass
+    else:
+        if text.count("[") + text.count("{") <= MAX_JSON_DEPTH or not _is_too_deep(value):
+            return value
+    raise InputError(
+        f"{path}, from line {first_line}: the JSON is nested more than {MAX_JSON_DEPTH} deep."
+    )
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_JSON_DEPTH):
+        children = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [child for group in children for child in group if isinstance(child, dict | list)]
+    return bool(level)
+
+
+def read_json(path: str, encoding: str | None = None) -> dict[str, Any]:
+    """The JSON object that the file holds."""
+    value = parse_json(TextFile(path, encoding).text(), path)
+    if not isinstance(value, dict):
+        raise InputError(f"{path}: expected a JSON object, starting with '{{'.")
+    return value

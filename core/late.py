@@ -1,0 +1,12 @@
+"""Importing our own code by its name, so that tables can list it without loading TensorFlow."""
+
+import pkgutil
+from typing import Any
+
+# Empty in a clone, and "bertkit." once installed.
+PACKAGE_PREFIX = __name__.removesuffix("core.late")
+
+
+def imported(name: str) -> Any:
+    """What a name such as "package.module:function" stands for."""
+    return pkgutil.resolve_name(PACKAGE_PREFIX + name)

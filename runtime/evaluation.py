@@ -1,0 +1,86 @@
+"""The examples that a job scores and predicts, and what becomes of a model's outputs for them."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from scipy import special
+
+from data.batches.examples import Example
+from runtime.backends import Outputs
+from runtime.results import RESULTS_FILE, TEST_SCORES_FILE, Scores, write_results
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Split:
+    """Examples to run the model on, and what becomes of its outputs."""
+
+    name: str
+    examples: Sequence[Example]
+    # Absent when the right answers are not known.
+    score: Callable[[Outputs], Scores] | None = None
+    # Writes files into the folder that it is given.
+    write: Callable[[Outputs, str], None] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    # A split may be in both.
+    dev: Sequence[Split]
+    test: Sequence[Split]
+    dev_batch_tokens: int
+    test_batch_tokens: int = 0
+    # An ensemble averages probabilities over this axis of an example's outputs. With None, it
+    # averages the outputs as they are.
+    softmax_axis: int | None = None
+
+    @property
+    def test_only(self) -> list[Split]:
+        return [split for split in self.test if split not in self.dev]
+
+    def outputs(
+        self, inference: Callable[..., Outputs], dev_only: bool = False
+    ) -> dict[Split, Outputs]:
+        outputs = {}
+        for split in self.dev if dev_only else [*self.dev, *self.test_only]:
+            batch_tokens = self.test_batch_tokens if split in self.test else self.dev_batch_tokens
+            outputs[split] = inference(split.examples, batch_tokens, split.name)
+        return outputs
+
+    def average(self, members: Sequence[dict[Split, Outputs]]) -> dict[Split, Outputs]:
+        """An ensemble's outputs, from those of its members."""
+        if len(members) == 1:
+            return members[0]
+        return {
+            split: list(map(self._mean, *(member[split] for member in members)))
+            for split in members[0]
+        }
+
+    def report(self, outputs: Mapping[Split, Outputs], step: int, folder: str | None) -> Scores:
+        """All the scores. They and the predictions are written if there is a `folder`."""
+        scores = scores_of(self.dev, outputs)
+        if "eval_loss" in scores:
+            scores["loss"] = scores["eval_loss"]
+        test_scores = scores_of(self.test_only, outputs)
+        if folder is not None:
+            for split, split_outputs in outputs.items():
+                if split.write:
+                    split.write(split_outputs, folder)
+            for name, each in ((RESULTS_FILE, scores), (TEST_SCORES_FILE, test_scores)):
+                if each:
+                    write_results(folder, each | {"global_step": step}, name)
+        return scores | test_scores | {"global_step": step}
+
+    def _mean(self, *arrays: np.ndarray) -> np.ndarray:
+        if self.softmax_axis is None:
+            return np.mean(arrays, axis=0)
+        logarithms = [special.log_softmax(array, axis=self.softmax_axis) for array in arrays]
+        return np.asarray(np.logaddexp.reduce(logarithms) - np.log(len(arrays)), np.float32)
+
+
+def scores_of(splits: Sequence[Split], outputs: Mapping[Split, Outputs]) -> Scores:
+    scores: Scores = {}
+    for split in splits:
+        if split.score:
+            scores |= split.score(outputs[split])
+    return scores

@@ -1,0 +1,39 @@
+"""All that the layers below `tasks/` know of a task: the description of its output layer."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from runtime.stored.model_card import ModelCard
+
+
+class Head(NamedTuple):
+    """Classes are named as "module:Class", and imported when they are needed."""
+
+    # As bertkit.json has it.
+    name: str | None
+    # What its weights' names start with in a checkpoint.
+    scope: str
+    network: str
+    predictor: str
+    json_form: str = "runtime.json_form:JsonForm"
+    # Its class in transformers, and the output layer's name there. Without one, no such export.
+    architecture: str | None = None
+    their_layer: str | None = None
+    # Whether its outputs stand for labels. A single one is then a regression's value.
+    has_labels: bool = False
+    # For a model that stores no length. By default, all the positions that it has.
+    usual_length: int | None = None
+    needs_both_directions: bool = False
+    reads_pairs: Callable[[ModelCard], bool] = lambda card: False
+    # What an export's user must know to read its outputs, besides the labels.
+    export_settings: Callable[[ModelCard], dict[str, Any]] = lambda card: {}
+
+
+NO_HEAD = Head(
+    name=None,
+    scope="bert/",
+    network="modeling.task_models:FeatureExtractor",
+    predictor="runtime.predictor:Predictor",
+    json_form="runtime.json_form:VectorForm",
+    architecture="BertModel",
+)

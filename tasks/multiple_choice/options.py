@@ -1,0 +1,17 @@
+"""The options of run_swag.py."""
+
+import dataclasses
+
+from core.options import option
+from tasks.common.options import SKIP_BAD_ROWS, SplitFileOptions
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SwagOptions(SplitFileOptions):
+    """Fine-tunes BERT to choose among endings: SWAG, or any file in its layout.
+
+    python run_swag.py --data_dir=swag --do_train --do_eval --train_batch_size=16 \\
+        --init_checkpoint=google-bert/bert-base-uncased --learning_rate=2e-5 --output_dir=runs/swag
+    """
+
+    skip_bad_rows: bool = option(False, SKIP_BAD_ROWS)

@@ -1,0 +1,29 @@
+"""From the scores of each row's choices to accuracy, and to files of predictions."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from core.errors import log
+from core.files import write_lines
+from runtime.backends import Outputs
+from runtime.results import Scores
+from tasks.common.logits import mean_cross_entropy, probabilities
+from tasks.multiple_choice.swag import ChoiceRow
+
+
+def score_choices(part: str, rows: Sequence[ChoiceRow], outputs: Outputs) -> Scores:
+    logits, labels = [output[:, 0] for output in outputs], [row.label or 0 for row in rows]
+    return {
+        f"{part}_accuracy": float(np.mean(np.equal([each.argmax() for each in logits], labels))),
+        f"{part}_loss": mean_cross_entropy(logits, labels),
+    }
+
+
+def write_choices(outputs: Outputs, folder: str) -> None:
+    results, choices = (os.path.join(folder, name) for name in ("test_results.tsv", "SWAG.tsv"))
+    write_lines(results, ("\t".join(map(str, probabilities(each[:, 0]))) for each in outputs))
+    rows = (f"{index}\t{each.argmax()}" for index, each in enumerate(outputs))
+    write_lines(choices, ["index\tprediction", *rows])
+    log.info("Wrote %s and %s.", results, choices)

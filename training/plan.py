@@ -1,0 +1,36 @@
+"""What a run learns from and for how long, and how its model is described on disk."""
+
+import dataclasses
+from collections.abc import Callable
+
+from data.batches.order import ExampleStream
+from runtime.stored.model_card import ModelCard
+from runtime.stored.model_spec import ModelSpec
+from runtime.stored.stored_model import StoredModel
+from training.optimizer import WarmupThenDecay
+
+
+@dataclasses.dataclass(frozen=True)
+class Validation:
+    """Scoring the dev set during training. A higher `metric` is better."""
+
+    is_due: Callable[[int], bool]
+    metric: str | None = None
+    keep_best: bool = False
+    patience: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    stream: ExampleStream
+    num_steps: int
+    schedule: WarmupThenDecay
+    spec: ModelSpec
+    card: ModelCard
+    # None for random weights.
+    start: StoredModel | None
+    validation: Validation | None = None
+    # Whether a finished run may go on with other settings, as pre-training's second phase does.
+    has_phases: bool = False
+    # Writes the job's own files into the run's folder, before the first step.
+    write_files: Callable[[], None] = lambda: None
