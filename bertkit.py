@@ -124,8 +124,8 @@ def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float
     to the logger "bertkit".
     """
     from commands.console import showing_messages
+    from commands.dispatch import execute
     from commands.flags import from_keywords
-    from commands.running import execute
     from commands.table import find_command
     from core import stopwatch
 

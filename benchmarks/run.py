@@ -7,7 +7,6 @@ Use a quiet Linux machine with 20 GB of memory. Results add up in --output_dir o
 """
 
 import contextlib
-import dataclasses
 import json
 import operator
 import os
@@ -17,7 +16,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
-from commands.running import run_command
+from commands.dispatch import run_command
 from core.errors import InputError, log
 from core.options import Command, Options, option, required_path
 
@@ -29,7 +28,6 @@ _PEERS_PYTHON = os.path.join(_ROOT, ".venv-peers", "bin", "python")
 _OUR_SETTINGS = ("XLA_FLAGS", "TF_ENABLE_ONEDNN_OPTS")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class BenchmarkOptions(Options):
     __doc__ = __doc__
 

@@ -1,12 +1,26 @@
-"""The `bertkit` command and the scripts: from a command line to the command that it names."""
+"""The `bertkit` command and the scripts: flags in, and an exit status out."""
 
+import inspect
+import os
 import sys
 from collections.abc import Sequence
 
-from commands.flags import HELP_FLAGS
-from commands.running import run_command, show
+from commands.console import import_tensorflow_quietly, showing_messages
+from commands.flags import HELP_FLAGS, describe, parse
 from commands.table import all_commands, find_command
-from core.errors import InputError
+from core import filesystem, stopwatch
+from core.errors import InputError, cause_of, log
+from core.late import imported
+from core.options import Command, Options
+
+_MEMORY_FLAGS = {
+    "gradient_accumulation_steps": "raise",
+    "recompute_activations": "pass",
+    "eval_batch_size": "lower",
+    "predict_batch_size": "lower",
+    "batch_size": "lower",
+    "max_seq_length": "lower",
+}
 
 
 def run_script(name: str) -> int:
@@ -19,12 +33,71 @@ def dispatch(arguments: Sequence[str], version: str) -> int:
         for name, command in all_commands().items():
             summary, _, _ = (command.options_type.__doc__ or "").partition("\n")
             lines.append(f"  {name:<24}{summary}")
-        return show("\n".join([*lines, "", "`bertkit COMMAND --help` lists its flags."]))
+        return _show("\n".join([*lines, "", "`bertkit COMMAND --help` lists its flags."]))
     if arguments[0] == "--version":
-        return show(f"bertkit {version}")
+        return _show(f"bertkit {version}")
     try:
         command = find_command(arguments[0])
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     return run_command(command, arguments[1:])
+
+
+def run_command(command: Command, arguments: Sequence[str]) -> int:
+    """Returns the exit status."""
+    stopwatch.start()
+    if HELP_FLAGS.intersection(arguments):
+        description = inspect.getdoc(command.options_type)
+        return _show(f"{description}\n\nFlags:\n{describe(command.options_type)}")
+    with showing_messages():
+        try:
+            options = parse(command.options_type, arguments)
+            if command.needs_tensorflow or any(map(filesystem.is_remote, arguments)):
+                import_tensorflow_quietly()
+            execute(command, options)
+        except InputError as error:
+            log.error("%s", error)
+            return 1
+        except KeyboardInterrupt as interrupt:
+            log.info("%s", str(interrupt) or "Stopped.")
+            return getattr(interrupt, "exit_status", 130)
+        except BrokenPipeError:
+            return _stop_writing()
+    return 0
+
+
+def execute(command: Command, options: Options) -> dict[str, float]:
+    """Does the work, and returns the scores if there are any."""
+    try:
+        return imported(command.function)(options) or {}
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise InputError(f"{place}{cause_of(error)}") from error
+    except Exception as error:
+        kind = type(error).__name__  # By name, since TensorFlow may not be loaded.
+        if isinstance(error, MemoryError) or kind == "ResourceExhaustedError":
+            raise InputError(f"out of memory.{_ways_to_need_less(options)}") from error
+        raise
+
+
+def _show(text: str) -> int:
+    """Prints the text, and returns the exit status."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        return _stop_writing()
+    return 0
+
+
+def _stop_writing() -> int:
+    """Whoever read the output has had enough, as `head` does."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 141
+
+
+def _ways_to_need_less(options: Options) -> str:
+    ways = [f"{verb} --{name}" for name, verb in _MEMORY_FLAGS.items() if hasattr(options, name)]
+    return f" To need less, {', or '.join(ways)}." if ways else ""

@@ -1,13 +1,10 @@
 """The options of `predict`, `export` and `info`."""
 
-import dataclasses
-
 from core.errors import InputError
 from core.options import TakesArguments, option, path, required_path
 from core.shared_options import POOLINGS, LoadOptions, TextOptions
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class PredictOptions(LoadOptions, TextOptions, TakesArguments):
     """Runs a model on texts from the arguments, a file or a pipe, and writes JSON Lines.
 
@@ -29,7 +26,6 @@ class PredictOptions(LoadOptions, TextOptions, TakesArguments):
             raise InputError(f"{self.arguments[0]!r} is a text, and so is --input_file. Pass one.")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportOptions(LoadOptions):
     """Writes a model for TensorFlow Serving, transformers or ONNX Runtime, and checks it.
 
@@ -50,7 +46,6 @@ class ExportOptions(LoadOptions):
             raise InputError("--quantize needs --format=onnx.")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class InfoOptions(TakesArguments):
     """Says what models or record files hold.
 

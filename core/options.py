@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, dataclass_transform
 
 from core.errors import InputError
 
@@ -35,8 +35,15 @@ def required_path(help: str) -> Any:
     return option("", help, is_path=True, required=True)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
+@dataclass_transform(kw_only_default=True)
+class _Fields:
+    """Every subclass is a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, frozen=True, kw_only=True)
+
+
+class Options(_Fields):
     """A command's flags, as fields. The docstring of a command's own class is its --help."""
 
     # A value that the user gave can contradict a model. A default gives way to it.
@@ -79,14 +86,12 @@ class Options:
         return options
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class TakesArguments(Options):
     """For commands that take arguments besides their flags."""
 
     arguments: tuple[str, ...] = ()
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class PassesFlagsOn(TakesArguments):
     """For commands that run others. The flags that they do not know join their arguments."""
 

@@ -1,7 +1,5 @@
 """The options that commands share."""
 
-import dataclasses
-
 from core.errors import InputError
 from core.options import NO_EFFECT, Options, option, path, required_path
 
@@ -9,7 +7,6 @@ DEFAULT_SEED = 12345
 POOLINGS = ("mean", "max", "cls")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class TextOptions(Options):
     """For commands that read the user's text."""
 
@@ -25,7 +22,6 @@ class TextOptions(Options):
             raise InputError(f"--encoding={self.encoding} is not a text encoding.") from error
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelOptions(TextOptions):
     """Which model to run, and on what."""
 
@@ -68,7 +64,6 @@ class ModelOptions(TextOptions):
     num_tpu_cores: int = option(8, f"{NO_EFFECT} All cores are used.")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingOptions(ModelOptions):
     """What pre-training and fine-tuning have in common."""
 
@@ -114,7 +109,6 @@ class TrainingOptions(ModelOptions):
             )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class LoadOptions(Options):
     """A trained model, and what the original's checkpoints do not say about themselves."""
 

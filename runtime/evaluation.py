@@ -1,14 +1,22 @@
 """The examples that a job scores and predicts, and what becomes of a model's outputs for them."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from scipy import special
 
+from core.errors import log
+from core.files import write_lines
+from core.text import read_lines
 from data.batches.examples import Example
 from runtime.backends import Outputs
-from runtime.results import RESULTS_FILE, TEST_SCORES_FILE, Scores, write_results
+
+RESULTS_FILE = "eval_results.txt"
+TEST_SCORES_FILE = "test_scores.txt"
+
+Scores = dict[str, float]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -84,3 +92,19 @@ def scores_of(splits: Sequence[Split], outputs: Mapping[Split, Outputs]) -> Scor
         if split.score:
             scores |= split.score(outputs[split])
     return scores
+
+
+def write_results(folder: str, scores: Mapping[str, float], name: str = RESULTS_FILE) -> None:
+    """In the format of the original's eval_results.txt."""
+    lines = [
+        f"{key} = {value if isinstance(value, int) else np.float32(value)!s}"
+        for key, value in sorted(scores.items())
+    ]
+    path = os.path.join(folder, name)
+    write_lines(path, lines)
+    log.info("%s:\n  %s", path, "\n  ".join(lines))
+
+
+def read_results(path: str | os.PathLike[str]) -> Scores:
+    pairs = (line.split(" = ") for line in read_lines(os.fspath(path)))
+    return {name: float(value) for name, value in pairs}

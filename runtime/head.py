@@ -1,8 +1,9 @@
-"""All that the layers below `tasks/` know of a task: the description of its output layer."""
+"""How a task describes itself. Its Head is all that the layers below `tasks/` know of it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from core.options import Command
 from runtime.stored.model_card import ModelCard
 
 
@@ -27,6 +28,13 @@ class Head(NamedTuple):
     reads_pairs: Callable[[ModelCard], bool] = lambda card: False
     # What an export's user must know to read its outputs, besides the labels.
     export_settings: Callable[[ModelCard], dict[str, Any]] = lambda card: {}
+
+
+class Task(NamedTuple):
+    """A row of the table in tasks/__init__.py."""
+
+    commands: tuple[Command, ...]
+    head: Head | None = None
 
 
 NO_HEAD = Head(

@@ -13,7 +13,7 @@ import bertkit
 from commands.console import users_environment
 from commands.flags import define_flags
 from commands.table import find_command
-from runtime.results import read_results
+from runtime.evaluation import read_results
 from tests.support import ROOT, python, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -12,9 +12,8 @@ from runtime.backends import Outputs
 from runtime.backends.inference import Inference
 from runtime.backends.weights import creating_weights
 from runtime.devices import Devices
-from runtime.evaluation import Evaluation, Split, scores_of
+from runtime.evaluation import Evaluation, Scores, Split, scores_of
 from runtime.head import Head
-from runtime.results import Scores
 from runtime.stored.stored_model import StoredModel, open_model
 from training.continuation import continued_card
 from training.dry_run import estimate

@@ -11,7 +11,7 @@ from core.shared_options import TrainingOptions
 from data.batches.packing import Batch
 from modeling.task_models import TaskModel
 from runtime.devices import Devices
-from runtime.results import Scores
+from runtime.evaluation import Scores
 from runtime.stored.checkpoints import Checkpoint, load_weights
 from training.feeding import Feeder
 from training.meter import Meter

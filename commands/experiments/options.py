@@ -1,7 +1,5 @@
 """The options of `bertkit sweep` and `bertkit ablate`."""
 
-import dataclasses
-
 from core.comma_lists import split_list
 from core.errors import InputError
 from core.options import PassesFlagsOn, option, path, required_path
@@ -22,7 +20,6 @@ def script_named(name: str) -> str | None:
     return script if script in FINE_TUNING_SCRIPTS else None
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class SweepOptions(PassesFlagsOn):
     """Runs a fine-tuning script over a grid, picks on dev, and prints it beside the paper.
 
@@ -53,7 +50,6 @@ class SweepOptions(PassesFlagsOn):
         self.script_and_flags()
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class AblationOptions(PassesFlagsOn):
     """Pre-trains the paper's ablations on one budget, fine-tunes each, and compares them.
 

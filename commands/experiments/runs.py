@@ -19,7 +19,7 @@ from core.interrupts import Interrupted, deferred_signals
 from core.json_text import read_json
 from core.late import PACKAGE_PREFIX
 from core.shared_options import TrainingOptions
-from runtime.results import RESULTS_FILE, TEST_SCORES_FILE, read_results
+from runtime.evaluation import RESULTS_FILE, TEST_SCORES_FILE, read_results
 from runtime.stored.model_card import CONFIG_FILE, ModelCard
 from tasks import task_commands
 from training.run_folder import RunFolder

@@ -1,12 +1,11 @@
 """Labels or a number for a text or a pair: your own table, GLUE and XNLI."""
 
 from core.options import Command
-from runtime.head import Head
+from runtime.head import Head, Task
 from runtime.stored.model_card import ModelCard
 from tasks.classification import glue_files
 from tasks.classification.labels import stored_label_set
 from tasks.classification.options import ClassifierOptions, SubmissionOptions
-from tasks.common.task import Task
 
 
 def _reads_pairs(card: ModelCard) -> bool:

@@ -13,8 +13,7 @@ from core.text import TextFile
 from data.batches.examples import Example, encode_texts
 from data.tokenization.tokenizer import Tokenizer
 from runtime.backends import Outputs
-from runtime.evaluation import Split
-from runtime.results import Scores
+from runtime.evaluation import Scores, Split
 from runtime.stored.model_card import ModelCard
 from tasks.classification.glue_files import GlueFile, GlueTask, Row, glue_task, read_rows
 from tasks.classification.labels import REGRESSION, SINGLE_LABEL

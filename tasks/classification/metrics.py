@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special, stats
 from sklearn import metrics
 
-from runtime.results import Scores
+from runtime.evaluation import Scores
 from tasks.classification.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from tasks.common.logits import mean_cross_entropy, probabilities
 from tasks.common.tally import Tally

@@ -1,7 +1,5 @@
 """The options of run_classifier.py."""
 
-import dataclasses
-
 from core.errors import InputError
 from core.options import TakesArguments, option, path
 from tasks.common.options import SKIP_BAD_ROWS, SplitFileOptions
@@ -13,7 +11,6 @@ _FOR_OWN_DATA = (
 )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassifierOptions(SplitFileOptions):
     """Fine-tunes BERT to classify or score texts: your own table, a GLUE task or XNLI.
 
@@ -89,7 +86,6 @@ class ClassifierOptions(SplitFileOptions):
         ]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class SubmissionOptions(TakesArguments):
     """Gathers runs' predictions into the zip file that the GLUE server takes.
 

@@ -13,7 +13,7 @@ from data.tables.header import column_key
 from data.tables.spreadsheet import write_csv
 from data.tables.table import Table
 from runtime.backends import Outputs
-from runtime.results import Scores
+from runtime.evaluation import Scores
 from tasks.classification.labelled_rows import LabelledRow
 from tasks.classification.labels import MULTI_LABEL, REGRESSION, SEPARATORS, SINGLE_LABEL, LabelSet
 from tasks.classification.metrics import guesses_of, label_scores, tally_by_label, values_of

@@ -2,7 +2,7 @@
 
 from core import filesystem
 from core.errors import InputError
-from runtime.results import Scores
+from runtime.evaluation import Scores
 from tasks.classification import HEAD, glue, own_data
 from tasks.classification.glue_files import glue_task
 from tasks.classification.options import ClassifierOptions

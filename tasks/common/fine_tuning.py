@@ -11,9 +11,8 @@ from data.batches.order import ShuffledExamples
 from data.tokenization.tokenizer import Tokenizer, warn_if_mostly_unknown
 from modeling.task_models import FineTuningModel
 from runtime.backends.weights import load_encoder
-from runtime.evaluation import Evaluation
+from runtime.evaluation import Evaluation, Scores
 from runtime.head import Head
-from runtime.results import Scores
 from runtime.stored.model_card import ModelCard
 from runtime.stored.model_spec import ModelSpec, Overrides, resolve
 from runtime.stored.stored_model import StoredModel

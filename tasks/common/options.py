@@ -1,6 +1,5 @@
 """The options that the fine-tuning scripts share."""
 
-import dataclasses
 from typing import Any
 
 from core.errors import InputError
@@ -10,7 +9,6 @@ from core.shared_options import TrainingOptions
 SKIP_BAD_ROWS = "Skip and count training and dev rows that are malformed, instead of stopping."
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class FineTuningOptions(TrainingOptions):
     init_checkpoint: str | None = path(
         "The starting weights: a checkpoint, a model folder, a Hugging Face folder or a hub "
@@ -65,7 +63,6 @@ class FineTuningOptions(TrainingOptions):
             )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class SplitFileOptions(FineTuningOptions):
     """For tasks whose three files are named one by one, or found in a folder."""
 
@@ -93,7 +90,6 @@ class SplitFileOptions(FineTuningOptions):
         return [name for name in is_used if is_used[name]]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class BiLSTMOptions(Options):
     bilstm_layers: int = option(0, "Layers of a new BiLSTM on top of the encoder.", minimum=0)
     bilstm_size: int | None = option(

@@ -1,13 +1,10 @@
 """The options of extract_features.py."""
 
-import dataclasses
-
 from core.errors import InputError
 from core.options import NO_EFFECT, option, required_path
 from core.shared_options import POOLINGS, ModelOptions
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class FeatureOptions(ModelOptions):
     """Writes BERT's vectors for each line of a text file. " ||| " splits a line into a pair.
 

@@ -1,8 +1,7 @@
 """Choosing how a text goes on: SWAG."""
 
 from core.options import Command
-from runtime.head import Head
-from tasks.common.task import Task
+from runtime.head import Head, Task
 from tasks.multiple_choice.options import SwagOptions
 
 HEAD = Head(

@@ -1,12 +1,9 @@
 """The options of run_swag.py."""
 
-import dataclasses
-
 from core.options import option
 from tasks.common.options import SKIP_BAD_ROWS, SplitFileOptions
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class SwagOptions(SplitFileOptions):
     """Fine-tunes BERT to choose among endings: SWAG, or any file in its layout.
 

@@ -8,7 +8,7 @@ import numpy as np
 from core.errors import log
 from core.files import write_lines
 from runtime.backends import Outputs
-from runtime.results import Scores
+from runtime.evaluation import Scores
 from tasks.common.logits import mean_cross_entropy, probabilities
 from tasks.multiple_choice.swag import ChoiceRow
 

@@ -6,8 +6,7 @@ from core.files import fingerprint_of_items
 from core.text import TextFile
 from data.batches.examples import Example, encode_choices
 from data.tokenization.tokenizer import Tokenizer
-from runtime.evaluation import Split
-from runtime.results import Scores
+from runtime.evaluation import Scores, Split
 from runtime.stored.model_card import ModelCard
 from tasks.common.fine_tuning import fine_tune
 from tasks.common.split_files import TABLE_NAMES, find_file, find_files

@@ -1,8 +1,7 @@
 """From raw text to a pre-trained model, which fills masks."""
 
 from core.options import Command
-from runtime.head import Head
-from tasks.common.task import Task
+from runtime.head import Head, Task
 from tasks.pretraining.options import PretrainingOptions, RecordOptions
 from tasks.pretraining.text_options import CorpusOptions, VocabularyOptions
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from data.batches.examples import Example
 from runtime.backends import Outputs
-from runtime.results import Scores
+from runtime.evaluation import Scores
 from tasks.pretraining.options import ONE_WAY_OBJECTIVES
 
 

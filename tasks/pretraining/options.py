@@ -1,6 +1,5 @@
 """The options of create_pretraining_data.py and run_pretraining.py."""
 
-import dataclasses
 import math
 import re
 
@@ -13,7 +12,6 @@ _MASKED_OBJECTIVES = ("mlm_nsp", "mlm")
 ONE_WAY_OBJECTIVES = ("ltr", "rtl")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class MaskShareOptions(Options):
     mask_shares: str = option(
         "80,10,10",
@@ -37,7 +35,6 @@ class MaskShareOptions(Options):
         self.shares()
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class RecordOptions(MaskShareOptions, TextOptions):
     """Turns text into TFRecords for run_pretraining.py.
 
@@ -90,7 +87,6 @@ class RecordOptions(MaskShareOptions, TextOptions):
             raise InputError("--output_file takes one name with one *, or a list without any.")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainingOptions(MaskShareOptions, TrainingOptions):
     """Pre-trains BERT on the records of create_pretraining_data.py: masked LM and next sentence.
 

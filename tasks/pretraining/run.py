@@ -14,8 +14,7 @@ from data.records.record_stream import ShuffledRecords
 from modeling.config import BertConfig
 from modeling.task_models import Pretrainer
 from runtime.backends.weights import load_encoder
-from runtime.evaluation import Evaluation, Split
-from runtime.results import Scores
+from runtime.evaluation import Evaluation, Scores, Split
 from runtime.stored.model_card import ModelCard
 from runtime.stored.model_spec import ModelSpec, Overrides, resolve
 from runtime.stored.stored_model import StoredModel

@@ -1,7 +1,5 @@
 """The options of `bertkit prepare-corpus` and `bertkit build-vocab`."""
 
-import dataclasses
-
 from core.errors import InputError
 from core.options import option, path, required_path
 from core.shared_options import TextOptions
@@ -10,7 +8,6 @@ _TEXT_COLUMN = "The field of the text in JSON Lines or CSV. By default, text or 
 _RAW_TEXT = "Plain text, JSON Lines, CSV or WikiExtractor's output: files, patterns or folders."
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class CorpusOptions(TextOptions):
     """Turns raw text into the corpus that create_pretraining_data.py reads.
 
@@ -39,7 +36,6 @@ class CorpusOptions(TextOptions):
             raise InputError("--held_out_fraction needs --held_out_file.")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class VocabularyOptions(TextOptions):
     """Learns a WordPiece vocabulary, or adds a domain's words to a model.
 

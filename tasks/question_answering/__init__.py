@@ -1,8 +1,7 @@
 """Finding a question's answer in its context: SQuAD 1.1 and 2.0."""
 
 from core.options import Command
-from runtime.head import Head
-from tasks.common.task import Task
+from runtime.head import Head, Task
 from tasks.question_answering.options import SquadOptions
 
 HEAD = Head(

@@ -1,13 +1,10 @@
 """The options of run_squad.py."""
 
-import dataclasses
-
 from core.errors import InputError
 from core.options import option, path
 from tasks.common.options import BiLSTMOptions, FineTuningOptions
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class SquadOptions(BiLSTMOptions, FineTuningOptions):
     """Fine-tunes BERT to find answers in a context: SQuAD 1.1 and 2.0.
 

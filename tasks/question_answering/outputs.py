@@ -7,8 +7,7 @@ import os
 from core.errors import InputError, listing, log
 from core.files import write_json
 from runtime.backends import Outputs
-from runtime.evaluation import Split
-from runtime.results import Scores
+from runtime.evaluation import Scores, Split
 from tasks.question_answering.answer_spans import Ranking, rank_answers
 from tasks.question_answering.context_windows import WindowMaker
 from tasks.question_answering.metrics import score_version_1, score_version_2

@@ -2,7 +2,7 @@
 
 from core.files import expand_globs, fingerprint_of_items
 from data.tokenization.tokenizer import Tokenizer
-from runtime.results import Scores
+from runtime.evaluation import Scores
 from runtime.stored.model_card import ModelCard
 from tasks.common.fine_tuning import fine_tune
 from tasks.common.task_data import TaskData, TrainingSet

@@ -1,8 +1,7 @@
 """Tagging each word: named entities, or plain tags such as parts of speech."""
 
 from core.options import Command
-from runtime.head import Head
-from tasks.common.task import Task
+from runtime.head import Head, Task
 from tasks.tagging.options import NerOptions
 
 HEAD = Head(

@@ -1,6 +1,5 @@
 """The options of run_ner.py."""
 
-import dataclasses
 from typing import Any
 
 from core.comma_lists import split_list
@@ -11,7 +10,6 @@ from tasks.common.options import BiLSTMOptions, SplitFileOptions
 _PAPERS_FEATURE_BILSTM_LAYERS = 2
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class FeatureHeadOptions(BiLSTMOptions):
     feature_layers: str | None = option(
         None,
@@ -60,7 +58,6 @@ class FeatureHeadOptions(BiLSTMOptions):
         }
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class NerOptions(FeatureHeadOptions, SplitFileOptions):
     """Fine-tunes BERT to tag words, from CoNLL column files: named entities or plain tags.
 

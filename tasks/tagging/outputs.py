@@ -10,8 +10,7 @@ from core.errors import log
 from core.files import write_lines
 from data.batches.examples import Example
 from runtime.backends import Outputs
-from runtime.evaluation import Split
-from runtime.results import Scores
+from runtime.evaluation import Scores, Split
 from tasks.common.logits import mean_cross_entropy
 from tasks.common.tally import table, total
 from tasks.tagging.chunks import retag, scheme_of

@@ -8,7 +8,7 @@ from core.files import fingerprint_of_items
 from core.text import TextFile
 from data.batches.examples import Example
 from data.tokenization.tokenizer import Tokenizer
-from runtime.results import Scores
+from runtime.evaluation import Scores
 from runtime.stored.model_card import ModelCard
 from tasks.common.fine_tuning import fine_tune
 from tasks.common.split_files import find_file, find_files

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import bertkit
-from runtime.results import read_results
+from runtime.evaluation import read_results
 from tests.support import as_flags, read_weights, refusal, write
 
 

@@ -9,7 +9,7 @@ from commands.experiments.options import SweepOptions
 from commands.experiments.published import TRAINING_SIZES
 from commands.experiments.runs import Outcome
 from commands.flags import parse
-from runtime.results import read_results
+from runtime.evaluation import read_results
 from tests.support import ROOT, finish, refusal, start, write
 
 

@@ -9,7 +9,7 @@ import bertkit
 from data.batches.examples import Example
 from data.records.masking import Masker
 from data.records.objectives import next_words
-from runtime.results import read_results
+from runtime.evaluation import read_results
 from tests.support import TOKENS, read_features, read_weights, refusal, write_config
 
 SENTENCE = "the anna saw new york"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bertkit
-from runtime.results import read_results
+from runtime.evaluation import read_results
 from tasks.classification.glue_files import GLUE_TASKS, glue_task, read_rows
 from tasks.classification.metrics import label_scores
 from tests.support import QUICK, refusal, reviews, write

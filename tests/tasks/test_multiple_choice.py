@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bertkit import InputError
-from runtime.results import read_results
+from runtime.evaluation import read_results
 from tasks.multiple_choice.swag import read_choices
 from tests.support import write
 

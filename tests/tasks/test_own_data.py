@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import bertkit
-from runtime.results import read_results
+from runtime.evaluation import read_results
 from tasks.classification.class_weights import target_weights
 from tasks.classification.labels import LabelSet
 from tests.support import QUICK, read_weights, refusal, reviews, write, write_table

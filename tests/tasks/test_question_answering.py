@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bertkit
-from runtime.results import read_results
+from runtime.evaluation import read_results
 from tasks.question_answering.answer_spans import rank_answers
 from tasks.question_answering.context_windows import WindowMaker
 from tasks.question_answering.metrics import score_version_1, score_version_2

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import bertkit
-from runtime.results import read_results
+from runtime.evaluation import read_results
 from tasks.common.tally import total
 from tasks.tagging.metrics import tally_by_type
 from tests.support import python, refusal, tagged, write

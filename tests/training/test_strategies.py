@@ -6,7 +6,7 @@ import tensorflow as tf
 import bertkit
 from core.shared_options import ModelOptions
 from runtime import devices, strategies
-from runtime.results import read_results
+from runtime.evaluation import read_results
 from tests.support import as_flags, finish, largest_difference, read_weights, start, write
 from tests.workers import worker_environments
 from training import step
