@@ -1,20 +1,22 @@
+import contextlib
+import gc
+import io
 import logging
 import os
+import shutil
 from pathlib import Path
 
+import filelock
 import hypothesis
 import pytest
 
-from commands.console import import_tensorflow_quietly
-
-import_tensorflow_quietly()
-
-from model_io import hugging_face  # noqa: E402
-
-import bertkit  # noqa: E402
-from data.tokenization.vocabulary import Vocabulary  # noqa: E402
-from tests import support  # noqa: E402
-from tests.support import QUICK, ROOT, write, write_table  # noqa: E402
+import bertkit
+from commands.process_settings import tune_process
+from core.parallel import available_cores
+from data.tokenization.vocabulary import Vocabulary
+from runtime.stored import hugging_face
+from tests import processes, support
+from tests.support import QUICK, ROOT, write, write_table
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -31,6 +33,20 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tests")
 
 
+def pytest_configure():
+    """Whichever test imports TensorFlow gets it as the command does: tuned and quiet."""
+    tune_process()
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
+    if num_workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+        share = max(1, available_cores() // int(num_workers))
+        for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"):
+            os.environ.setdefault(name, str(share))
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         slow = [item for item in items if "slow" in item.keywords]
@@ -41,6 +57,60 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def _messages(caplog):
     caplog.set_level(logging.INFO, "bertkit")
+
+
+@pytest.fixture(autouse=True)
+def _tidy():
+    yield
+    processes.kill_leftovers()
+    # TensorFlow keeps the graphs of every run, and each full collection would go through them.
+    gc.collect()
+    gc.freeze()
+
+
+@contextlib.contextmanager
+def _unheard():
+    """What a test captures must not depend on whether it is the first to need a fixture."""
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory):
+    """`made_once(name, make)` is a folder that `make(folder)` has filled, once for all workers.
+
+    The folder exists and is empty when `make` gets it. Tests must not write in it.
+    """
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "made_once"
+
+    def folder_of(name, make):
+        folder, done = root / name, root / ".done" / name
+        with filelock.FileLock(root / ".locks" / f"{name}.lock"):
+            if not (done / "done").exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir(parents=True)
+                with _unheard():
+                    make(folder)
+                write(done / "done", "")
+        return folder
+
+    return folder_of
+
+
+@pytest.fixture(scope="session")
+def run_once(made_once):
+    """`run_once(name, command, **flags)` is that run's output folder, shared like `made_once`."""
+
+    def folder_of(name, command, **flags):
+        return made_once(name, lambda folder: bertkit.run(command, **flags, output_dir=folder))
+
+    return folder_of
 
 
 @pytest.fixture(scope="session")
@@ -82,12 +152,10 @@ def tokenizer():
     return bertkit.Tokenizer(Vocabulary(support.TOKENS))
 
 
-@pytest.fixture(scope="session")
-def toys(tmp_path_factory):
-    """A folder with a small file of every kind that the commands read."""
-    folder = tmp_path_factory.mktemp("toys")
+def _write_toys(folder):
     write(folder / "vocab.txt", "\n".join(support.TOKENS) + "\n")
     support.write_config(folder / "config.json")
+    support.write_config(folder / "deep_config.json", **support.DEEP_CONFIG)
     write(folder / "corpus.txt", support.corpus(40))
     for part, count, seed in (("train", 320, 0), ("dev", 41, 1)):
         write_table(folder / f"{part}.csv", [("text", "label"), *support.reviews(count, seed)])
@@ -103,7 +171,12 @@ def toys(tmp_path_factory):
         max_predictions_per_seq=5,
         dupe_factor=3,
     )
-    return folder
+
+
+@pytest.fixture(scope="session")
+def toys(made_once):
+    """A folder with a small file of every kind that the commands read."""
+    return made_once("toys", _write_toys)
 
 
 @pytest.fixture(scope="session")
@@ -121,20 +194,24 @@ def pretraining_flags(toys):
 
 
 @pytest.fixture(scope="session")
-def pretrained(toys, pretraining_flags):
-    bertkit.run("run_pretraining", **pretraining_flags, output_dir=toys / "pretrained")
-    return toys / "pretrained"
+def pretrained(run_once, pretraining_flags):
+    return run_once("toys/pretrained", "run_pretraining", **pretraining_flags)
 
 
 @pytest.fixture(scope="session")
-def one_way(toys, pretraining_flags):
+def pretrained_deep(run_once, toys, pretraining_flags):
+    """Like `pretrained`, with two layers."""
+    flags = pretraining_flags | {"bert_config_file": toys / "deep_config.json"}
+    return run_once("toys/pretrained_deep", "run_pretraining", **flags)
+
+
+@pytest.fixture(scope="session")
+def one_way(run_once, pretraining_flags):
     """The folder of a language model that reads in a direction."""
 
     def folder_of(direction):
-        if not (toys / direction).exists():
-            flags = pretraining_flags | {"objective": direction, "do_eval": True}
-            bertkit.run("run_pretraining", **flags, max_eval_steps=2, output_dir=toys / direction)
-        return toys / direction
+        flags = pretraining_flags | {"objective": direction, "do_eval": True, "max_eval_steps": 2}
+        return run_once(f"toys/{direction}", "run_pretraining", **flags)
 
     return folder_of
 
@@ -159,13 +236,12 @@ def task_flags(toys, pretrained):
 
 
 @pytest.fixture(scope="session")
-def trained(toys, task_flags, pretrained):
+def trained(run_once, task_flags, pretrained):
     """The output folder of a script's run on the toys. Tests must not write in it."""
 
     def folder_of(script):
-        folder = pretrained if script == "run_pretraining" else toys / script
-        if not folder.exists():
-            bertkit.run(script, **task_flags[script], output_dir=folder)
-        return folder
+        if script == "run_pretraining":
+            return pretrained
+        return run_once(f"toys/{script}", script, **task_flags[script])
 
     return folder_of

@@ -9,12 +9,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 import bertkit
-from commands.console import users_environment
-
-ROOT = Path(__file__).parent.parent
+from tests.processes import ROOT, start_program
 
 NOUNS = ["cat", "dog", "fox", "bird", "film", "book", "song", "meal"]
 FILLERS = ["the", "a", "is", "was", "very", "and", "in", "saw", "who", "where", "lives"]
@@ -33,7 +30,7 @@ TOKENS = [
 CONFIG = {
     "vocab_size": len(TOKENS),
     "hidden_size": 32,
-    "num_hidden_layers": 2,
+    "num_hidden_layers": 1,
     "num_attention_heads": 2,
     "intermediate_size": 48,
     "max_position_embeddings": 128,
@@ -42,6 +39,8 @@ CONFIG = {
     "attention_probs_dropout_prob": 0.0,
     "initializer_range": 0.1,
 }
+# Where depth matters. A second layer makes every run a third slower.
+DEEP_CONFIG = CONFIG | {"num_hidden_layers": 2}
 QUICK = {
     "do_train": True,
     "learning_rate": 1e-3,
@@ -128,27 +127,14 @@ def as_flags(flags):
     return [f"--{name}={value}" for name, value in flags.items()]
 
 
-def start(command, *arguments, env=None, prelude="", **flags):
+def start(command, *arguments, env=None, prelude="", fresh=False, **flags):
     """The command in a process of its own. `prelude` is Python to run first, given `tf`."""
     program = "import bertkit\n"
     if prelude:
         program += "from commands.console import import_tensorflow_quietly as quietly\n"
         program += f"quietly()\nimport tensorflow as tf\n{prelude}\n"
-    return subprocess.Popen(
-        [
-            sys.executable,
-            "-c",
-            program + "raise SystemExit(bertkit.main())",
-            command,
-            *arguments,
-            *as_flags(flags),
-        ],
-        cwd=ROOT,
-        env=users_environment() | (env or {}),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
+    program += "raise SystemExit(bertkit.main())"
+    return start_program(program, command, *arguments, *as_flags(flags), env=env, fresh=fresh)
 
 
 def finish(process, status=0):
@@ -179,6 +165,8 @@ def refusal(command, *arguments, **flags):
 
 
 def read_weights(folder, name="bert_model.ckpt"):
+    import tensorflow as tf
+
     reader = tf.train.load_checkpoint(str(Path(folder) / name))
     return {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map()}
 
@@ -191,6 +179,8 @@ def largest_difference(first, second):
 
 def read_features(path):
     """Each record of a TFRecord file, as a dict of lists."""
+    import tensorflow as tf
+
     examples = (tf.train.Example.FromString(r.numpy()) for r in tf.data.TFRecordDataset(str(path)))
     return [
         {
