@@ -7,7 +7,7 @@ import numpy as np
 
 from commands.options import InfoOptions
 from core import filesystem
-from core.errors import InputError, listing
+from core.errors import InputError, escaped, listing
 from data.records.record_files import RecordIndex
 from modeling.config import SHAPE_SETTINGS
 from runtime.stored import checkpoints
@@ -22,10 +22,10 @@ def run(options: InfoOptions) -> None:
     for name in filter(None, (options.model, *options.arguments)):
         is_file = filesystem.isfile(name) and not checkpoints.as_prefix(name)
         facts = list(_records(name, options.vocab_file) if is_file else _model(name))
-        print(name)
+        print(escaped(name))
         for fact, value in facts:
             if value is not None:
-                print(f"  {fact:<25}{value}")
+                print(escaped(f"  {fact:<25}{value}"))
 
 
 def _model(name: str) -> Facts:

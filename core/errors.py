@@ -1,13 +1,37 @@
 """How the library speaks to its user: one kind of error, and one log."""
 
 import logging
+import re
 from collections.abc import Iterable
 
+# They steer a terminal, end a line or reorder it. A lone surrogate cannot be written at all.
+CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def escaped(text: object, keep: str = "") -> str:
+    """The text with its control characters spelled out, as in `\\x1b`, but for those to `keep`."""
+    return CONTROL_CHARACTER.sub(
+        lambda found: found[0] if found[0] in keep else ascii(found[0]).strip("'"), str(text)
+    )
+
+
+def _escape_message(record: logging.LogRecord) -> bool:
+    message = record.getMessage()
+    if (safe := escaped(message, keep="\n")) != message:
+        record.msg, record.args = safe, ()
+    return True
+
+
 log = logging.getLogger("bertkit")
+# On the logger and not on our handler, so that a program's own handlers are safe too.
+log.addFilter(_escape_message)
 
 
 class InputError(ValueError):
     """A fault the user can mend. The message names the place, the cause and the way out."""
+
+    def __str__(self) -> str:
+        return escaped(super().__str__(), keep="\n")
 
 
 def cause_of(error: OSError) -> str:
@@ -16,7 +40,7 @@ def cause_of(error: OSError) -> str:
 
 def listing(items: Iterable[object], limit: int = 8) -> str:
     """The items joined by commas, shortened when there are many."""
-    names = [str(item) for item in items]
+    names = [escaped(item) for item in items]
     if len(names) <= limit:
         return ", ".join(names)
     return f"{', '.join(names[:limit])} and {len(names) - limit:,} more"

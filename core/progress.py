@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Self, TypeVar
 
+import escaped
 from tqdm import tqdm
 
-from core.errors import log
+from core.errors import escaped, log
 
 Item = TypeVar("Item")
 
@@ -27,7 +28,7 @@ class Progress:
         # The time and the count at the first update, and at each line.
         self._marks: list[tuple[float, int]] = []
         self._bar = tqdm(
-            desc=activity,
+            desc=activity and escaped(activity),
             total=total,
             initial=done,
             unit=f" {unit}",

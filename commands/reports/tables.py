@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from core.errors import log
+from core.errors import escaped, log
 from core.files import write_lines
 
 
@@ -28,5 +28,5 @@ def publish(folder: str, summary: Sequence[str], details: Sequence[str]) -> None
     """Prints the summary, and writes it with the details below it."""
     path = os.path.join(folder, "results.md")
     write_lines(path, [*summary, "", *details])
-    print(*summary, sep="\n")
+    print(*map(escaped, summary), sep="\n")
     log.info("\nEvery run is listed in %s.", path)
