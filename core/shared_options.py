@@ -2,6 +2,7 @@
 
 from core.errors import InputError
 from core.options import NO_EFFECT, Options, option, path, required_path
+from core.text import TextFile
 
 DEFAULT_SEED = 12345
 POOLINGS = ("mean", "max", "cls")
@@ -13,6 +14,13 @@ class TextOptions(Options):
     encoding: str | None = option(
         None, "For files that are not in Unicode, such as gb18030. By default, detected."
     )
+    sheet: str | None = option(
+        None, "A workbook's sheet, by name or from 1. By default, the one that holds the table."
+    )
+
+    def text_file(self, path: str) -> TextFile:
+        """The file, to be read as these flags say."""
+        return TextFile(path, self.encoding, self.sheet)
 
     def check(self) -> None:
         super().check()

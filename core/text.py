@@ -16,9 +16,9 @@ from core.files import CHUNK_BYTES, require_file
 MAX_LINE_LENGTH = 50_000_000
 
 _GZIP_MAGIC = b"\x1f\x8b"
-# PDF, zip (and so .xlsx and .docx), .xls, bzip2, xz and zstd.
+# PDF, zip (and so .xlsx and .docx), .xls, Parquet, bzip2, xz and zstd.
 _OTHER_ARCHIVES = re.compile(
-    rb"%PDF-|PK\x03\x04|\xd0\xcf\x11\xe0|BZh[1-9]1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd"
+    rb"%PDF-|PK\x03\x04|\xd0\xcf\x11\xe0|PAR1\x15|BZh[1-9]1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd"
 )
 _ASCII = bytes(range(128))
 _PASSAGE = re.compile(rb"[^\n]{1,400}\S*")
@@ -30,9 +30,10 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 class TextFile:
     """A file that can be read again and again, in constant memory. It warns only once."""
 
-    def __init__(self, path: str, encoding: str | None = None) -> None:
-        """`encoding` is the user's, for a file that is not in one of Unicode's."""
+    def __init__(self, path: str, encoding: str | None = None, sheet: str | None = None) -> None:
+        """The user's `encoding` is for a file not in Unicode, and `sheet` is for `open_table`."""
         self.path = path
+        self.sheet = sheet
         self._stated_encoding = encoding
         self._has_warned = False
 
@@ -69,8 +70,8 @@ class TextFile:
     def _is_gzip(self, start: bytes) -> bool:
         if _OTHER_ARCHIVES.match(start):
             raise InputError(
-                f"{self} is a PDF, a workbook or an archive. Save it as text or CSV, or unpack it. "
-                "Only gzip is read as it is."
+                f"{self} is a PDF, a workbook, Parquet or an archive, where text is needed. "
+                "Save it as text or CSV, or unpack it. Only gzip is read as it is."
             )
         return start.startswith(_GZIP_MAGIC)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from core.errors import BadRows, InputError
 from core.text import TextFile
-from data.tables.table import is_json, open_table
+from data.tables.table import is_json, is_table, open_table
 from data.tables.text_columns import USUAL_TEXT_NAMES
 
 # A document is a list of its paragraphs.
@@ -33,12 +33,15 @@ def read_documents(
     file: TextFile, document_per: str, text_column: str | None, skip_bad_rows: bool | None = None
 ) -> tuple[str, Iterator[Document]]:
     """How the file was understood, in words, and its documents. Some may be empty."""
+    rows = _rows(file, text_column, BadRows(file.path, skip_bad_rows))
+    if is_table(file.path) and not is_table_name(file.path):
+        return "a document a row", rows
     sample = [line.strip() for line in itertools.islice(file.lines(), _LINES_SAMPLED)]
     first = next(filter(None, sample), "")
     if _WIKI_START.match(first):
         return "WikiExtractor's documents", _wiki_documents(file.lines())
     if first and (is_table_name(file.path) or is_json(file.path, first)):
-        return "a document a row", _rows(file, text_column, BadRows(file.path, skip_bad_rows))
+        return "a document a row", rows
     if first.lower().startswith(("<!doctype html", "<html", "<?xml")):
         raise InputError(f"{file} is HTML or XML. Extract its text first.")
     is_wrapped = _is_hard_wrapped(sample)

@@ -29,8 +29,15 @@ def find_header(head: FirstLines, expected: Collection[str], names: Sequence[str
 
     A file without a header needs its columns' `names`.
     """
-    keys = set(map(column_key, expected))
     readings = [list(_records(head, separator)) for separator in SEPARATORS]
+    return choose_header(readings, expected, names)
+
+
+def choose_header(
+    readings: Sequence[list[Header]], expected: Collection[str], names: Sequence[str]
+) -> Header:
+    """As `find_header`, from the first rows as each possible separator divides them."""
+    keys = set(map(column_key, expected))
     own_keys = keys.intersection(map(column_key, names))
     if names and not any(_num_known(records[0], own_keys) for records in readings):
         best = max(readings, key=lambda rows: sum(len(row.columns) == len(names) for row in rows))

@@ -1,19 +1,28 @@
-"""Tables as people save them: CSV with any separator, TSV, and JSON Lines."""
+"""Tables as people save them: CSV with any separator, TSV, JSON Lines, workbooks and Parquet."""
 
 import csv
 import dataclasses
 import itertools
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from core import filesystem
 from core.errors import BadRows, InputError, listing, log
+from core.files import require_file
 from core.json_text import parse_json
 from core.text import MAX_LINE_LENGTH, TextFile
-from data.tables.header import NO_SEPARATOR, column_key, find_header
+from data.tables.header import NO_SEPARATOR, Header, choose_header, column_key, find_header
+from data.tables.workbook import Sheet, read_sheets
+
+# In place of a label, as SNLI and MNLI mark a row that has none.
+UNLABELLED = "-"
 
 _LINES_SEARCHED_FOR_HEADER = 30
+_TABLE_NAME = re.compile(r"\.[ct]sv(\.gz)?$", re.IGNORECASE)
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_PARQUET_START = b"PAR1\x15"
 _JSON_NAME = re.compile(r"\.(nd)?jsonl?(\.gz)?$", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|$))')
 _WHOLLY_QUOTED = re.compile(r' *"((?:[^"]|"")*)" *')
@@ -26,9 +35,11 @@ Row = tuple[int, list[str]]
 class Table:
     path: str
     columns: list[str]
-    # None for JSON Lines.
+    # None for JSON, workbooks and Parquet.
     separator: str | None
     _read: Callable[[], Iterator[Row]]
+    # By column, the labels that the file lists, in order. Its cells hold these, not their numbers.
+    stored_labels: Mapping[int, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     def find(self, names: Iterable[str]) -> int | None:
         """The index of the first of these names that is a column."""
@@ -59,6 +70,17 @@ class Table:
                 yield line, cells[:width]
 
 
+def is_table(path: str) -> bool:
+    """Whether the file is named as CSV or TSV, or is a workbook or Parquet. See also `is_json`."""
+    is_binary = _first_bytes(path).startswith((*_WORKBOOK_STARTS, _PARQUET_START))
+    return is_binary or bool(_TABLE_NAME.search(path))
+
+
+def _first_bytes(path: str) -> bytes:
+    with filesystem.opened(require_file(path), "rb") as file:
+        return bytes(file.read(8))
+
+
 def is_json_name(path: str) -> bool:
     return bool(_JSON_NAME.search(path))
 
@@ -70,6 +92,11 @@ def is_json(path: str, first_line: str) -> bool:
 def open_table(file: TextFile, expected: Collection[str], names: Sequence[str] = ()) -> Table:
     """`expected` names help to find the header. A file without one needs its columns' `names`."""
     path = file.path
+    start = _first_bytes(path)
+    if start.startswith(_WORKBOOK_STARTS):
+        return _open_workbook(file, expected, names)
+    if start.startswith(_PARQUET_START):
+        return _open_parquet(path)
     filled = filter(_is_filled, enumerate(file.lines(), 1))
     head = list(itertools.islice(filled, _LINES_SEARCHED_FOR_HEADER))
     if not head:
@@ -83,6 +110,53 @@ def open_table(file: TextFile, expected: Collection[str], names: Sequence[str] =
             "%s: the header is on line %d, and what is above it is left out.", path, first_line
         )
     return Table(path, columns, separator, _row_reader(file, last_line, separator, len(columns)))
+
+
+def _open_workbook(file: TextFile, expected: Collection[str], names: Sequence[str]) -> Table:
+    sheets = read_sheets(file.path, file.sheet)
+    tables = {name: _sheet_table(file, rows, expected, names) for name, rows in sheets.items()}
+    keys = set(map(column_key, expected))
+    fitting = [name for name in tables if keys.intersection(map(column_key, tables[name].columns))]
+    name, *rivals = fitting or tables
+    if rivals:
+        raise InputError(
+            f"{file}: the sheets {listing(map(repr, [name, *rivals]))} could each be the table.\n"
+            "Name one with --sheet."
+        )
+    if len(tables) > 1:
+        log.info("%s: reading the sheet %r. See --sheet.", file, name)
+    return tables[name]
+
+
+def _sheet_table(
+    file: TextFile, rows: Sheet, expected: Collection[str], names: Sequence[str]
+) -> Table:
+    head = [Header(line, line, "", cells) for line, cells in rows[:_LINES_SEARCHED_FOR_HEADER]]
+    header = choose_header([head], expected, names)
+    below = [row for row in rows if row[0] > header.last_line]
+    return Table(file.path, header.columns, None, lambda: iter(below))
+
+
+def _open_parquet(path: str) -> Table:
+    from data.tables import parquet  # Arrow is slow to import.
+
+    columns = parquet.read_columns(path)
+
+    def rows() -> Iterator[Row]:
+        for number, record in enumerate(parquet.read_records(path), 1):
+            yield number, [_cell(_named(record[name], columns[name])) for name in columns]
+
+    stored = {index: labels for index, labels in enumerate(columns.values()) if labels}
+    return Table(path, list(columns), None, rows, stored)
+
+
+def _named(value: Any, labels: tuple[str, ...]) -> Any:
+    """The names of numbered labels. Hugging Face has -1 for none."""
+    if labels and isinstance(value, list):
+        return [_named(item, labels) for item in value]
+    if labels and isinstance(value, int) and value < len(labels):
+        return labels[value] if value >= 0 else UNLABELLED
+    return value
 
 
 def _is_filled(numbered_line: tuple[int, str]) -> bool:
@@ -180,4 +254,8 @@ def _open_json(file: TextFile, is_array: bool) -> Table:
 def _cell(value: Any) -> str:
     if value is None:
         return ""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, list | dict | int | float):
+        return json.dumps(value, ensure_ascii=False, default=_cell)
+    return str(value)

@@ -12,7 +12,6 @@ import numpy as np
 from core.comma_lists import split_list
 from core.errors import BadRows, InputError, listing, log
 from core.files import fingerprint_of_items
-from core.text import TextFile
 from data.batches.examples import Example, TextEncoder
 from data.tables.text_columns import ColumnNames, TextTable
 from data.tokenization.tokenizer import Tokenizer
@@ -132,7 +131,7 @@ class _Reader:
         return Split(path, _examples(rows), outputs.score if is_scored else None, write)
 
     def _open(self, path: str) -> TextTable:
-        return TextTable.open(TextFile(path, self._options.encoding), self._typed, self.learned)
+        return TextTable.open(self._options.text_file(path), self._typed, self.learned)
 
     def _aim_where_labelled(self, source: TextTable, rows: Rows) -> bool:
         """A file to predict may have labels, blanks or placeholders in its label column."""

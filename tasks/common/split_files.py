@@ -8,7 +8,7 @@ from core.errors import InputError, listing
 from core.files import expand_globs
 from tasks.common.options import SplitFileOptions
 
-TABLE_NAMES = ("{}.csv", "{}.tsv", "{}.jsonl")
+TABLE_NAMES = ("{}.csv", "{}.tsv", "{}.jsonl", "{}.parquet", "{}.xlsx", "{}.xls", "{}.ods")
 
 _STEMS = {
     "train_file": ("train",),

@@ -3,7 +3,6 @@
 import functools
 
 from core.files import fingerprint_of_items
-from core.text import TextFile
 from data.batches.examples import Example, encode_choices
 from data.tokenization.tokenizer import Tokenizer
 from runtime.evaluation import Scores, Split
@@ -23,7 +22,7 @@ def run(options: SwagOptions) -> Scores:
 
 def read_task(options: SwagOptions, tokenizer: Tokenizer, _: ModelCard) -> TaskData:
     def read(path: str, needs_labels: bool) -> tuple[list[ChoiceRow], list[Example]]:
-        rows = read_choices(TextFile(path, options.encoding), needs_labels, options.skip_bad_rows)
+        rows = read_choices(options.text_file(path), needs_labels, options.skip_bad_rows)
         questions = [(row.context, row.choices) for row in rows]
         return rows, encode_choices(questions, tokenizer, options.max_seq_length, path)
 

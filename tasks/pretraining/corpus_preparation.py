@@ -11,7 +11,6 @@ from core import filesystem
 from core.errors import InputError, log
 from core.files import check_output_file, expand_globs, replacing
 from core.progress import Progress
-from core.text import TextFile
 from data.corpus.documents import Document, read_documents
 from tasks.pretraining.text_options import CorpusOptions
 
@@ -88,7 +87,7 @@ def _documents(paths: list[str], options: CorpusOptions) -> Iterator[Document]:
                 per = "file"
             try:
                 reading, documents = read_documents(
-                    TextFile(path, options.encoding),
+                    options.text_file(path),
                     per,
                     options.text_column,
                     options.skip_bad_rows,

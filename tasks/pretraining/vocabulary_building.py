@@ -54,7 +54,7 @@ def run(options: VocabularyOptions) -> None:
 def _count(paths: list[str], options: VocabularyOptions, do_lower_case: bool) -> Counts:
     def paragraphs() -> Iterator[str]:
         for path in paths:
-            file = TextFile(path, options.encoding)
+            file = options.text_file(path)
             _, documents = read_documents(file, "line", options.text_column)
             yield from itertools.chain.from_iterable(documents)
 

@@ -1,0 +1,79 @@
+"""Parquet files, and the names that Hugging Face stores in them for numbered labels."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow
+from pyarrow import parquet
+
+from core import filesystem
+from core.errors import InputError
+from core.expansion import TRIAL_BYTES, check_expansion
+
+# Few, since a long value that is stored once may stand in every row.
+_ROWS_A_BATCH = 16
+_BYTES_A_ROW = 32
+
+
+def read_columns(path: str) -> dict[str, tuple[str, ...]]:
+    """Each column, with the names of its labels if the file has them."""
+    with _opened(path) as file:
+        check_expansion(path, filesystem.size(path), _stated_size(file.metadata))
+        for size, _ in _batches(path, file):
+            if size > TRIAL_BYTES:
+                break
+        schema = file.schema_arrow
+    if len(set(schema.names)) < len(schema.names):
+        raise InputError(f"{path} has several columns of one name. Rename them.")
+    try:
+        features = dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
+    except (KeyError, TypeError, ValueError):
+        features = {}
+    return {name: _label_names(features.get(name)) for name in schema.names}
+
+
+def read_records(path: str) -> Iterator[dict[str, Any]]:
+    with _opened(path) as file:
+        for _, batch in _batches(path, file):
+            yield from batch.to_pylist()
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[Any]:
+    try:
+        with filesystem.opened(path, "rb") as file:
+            # Arrow asks a file whether it is closed, which TensorFlow's cannot say.
+            if not hasattr(file, "closed"):
+                file.closed = False
+            yield parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError, OverflowError) as error:
+        raise InputError(f"{path} is a Parquet file, damaged or cut short: {error}") from error
+
+
+def _stated_size(metadata: Any) -> int:
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    parts = (group.column(index) for group in groups for index in range(group.num_columns))
+    stored = sum(part.total_uncompressed_size + part.num_values for part in parts)
+    return int(stored + _BYTES_A_ROW * metadata.num_rows)
+
+
+def _batches(path: str, file: Any) -> Iterator[tuple[int, Any]]:
+    """Each batch, after the bytes that have been unpacked so far."""
+    packed, size = filesystem.size(path), 0
+    for batch in file.iter_batches(_ROWS_A_BATCH, use_threads=False):
+        size += batch.get_total_buffer_size()
+        check_expansion(path, packed, size)
+        yield size, batch
+
+
+def _label_names(feature: Any) -> tuple[str, ...]:
+    """A list of labels is described as [label], or as {"feature": label}."""
+    if isinstance(feature, list) and feature:
+        return _label_names(feature[0])
+    if not isinstance(feature, dict):
+        return ()
+    if feature.get("_type") == "ClassLabel":
+        return tuple(map(str, feature.get("names") or ()))
+    return _label_names(feature.get("feature"))
