@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Self, TypeVar
 
-import escaped
 from tqdm import tqdm
 
 from core.errors import escaped, log
