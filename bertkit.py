@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from core.argument_types import as_path, as_switch
 from core.errors import InputError, log
 from core.late import imported
 
@@ -103,15 +104,18 @@ def load_encoder(model: _Path, *, bert_config_file: _Path | None = None) -> "Ber
     from runtime.backends.weights import load_bert_model
 
     _register_with_keras()
-    config_file = None if bert_config_file is None else os.fspath(bert_config_file)
-    return load_bert_model(os.fspath(model), config_file)
+    config_file = (
+        None if bert_config_file is None else as_path(bert_config_file, "bert_config_file")
+    )
+    return load_bert_model(as_path(model, "model"), config_file)
 
 
 def load_tokenizer(model: _Path, *, do_lower_case: bool | None = None) -> "Tokenizer":
     """The tokenizer of a model or a vocab.txt, with the casing that it needs."""
     from runtime.stored.stored_model import tokenizer_for
 
-    return tokenizer_for(os.fspath(model), do_lower_case)
+    casing = None if do_lower_case is None else as_switch(do_lower_case, "do_lower_case")
+    return tokenizer_for(as_path(model, "model"), casing)
 
 
 def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float]:
@@ -130,7 +134,7 @@ def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float
     from core import stopwatch
 
     stopwatch.start()
-    chosen = find_command(command)
+    chosen = find_command(str(command))
     options = from_keywords(chosen.options_type, flags, arguments)
     with contextlib.nullcontext() if log.hasHandlers() else showing_messages():
         return execute(chosen, options)

@@ -5,6 +5,7 @@ from core.options import NO_EFFECT, Options, option, path, required_path
 from core.text import TextFile
 
 DEFAULT_SEED = 12345
+DEFAULT_TOP_K = 5
 POOLINGS = ("mean", "max", "cls")
 
 

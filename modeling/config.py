@@ -6,6 +6,8 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
+from core.argument_types import as_path
+from core.errors import InputError
 from core.json_text import read_json
 
 ACTIVATIONS = ("gelu", "relu", "tanh", "linear")
@@ -58,7 +60,7 @@ class BertConfig:
         for name in SHAPE_SETTINGS:
             value = getattr(self, name)
             if type(value) is not int or value < 1:
-                raise ValueError(f"{name} must be a positive whole number, not {value!r}")
+                raise InputError(f"{name} must be a positive whole number, not {value!r}")
         for name in (
             "hidden_dropout_prob",
             "attention_probs_dropout_prob",
@@ -67,20 +69,20 @@ class BertConfig:
         ):
             value = getattr(self, name)
             if not isinstance(value, int | float) or not 0 <= value < 1:
-                raise ValueError(f"{name} must be at least 0 and below 1, not {value!r}")
+                raise InputError(f"{name} must be at least 0 and below 1, not {value!r}")
         if self.hidden_size % self.num_attention_heads:
-            raise ValueError(
+            raise InputError(
                 f"hidden_size {self.hidden_size} is not a multiple of "
                 f"num_attention_heads {self.num_attention_heads}"
             )
         if self.activation not in ACTIVATIONS:
-            raise ValueError(
+            raise InputError(
                 f"hidden_act must be one of {', '.join(ACTIVATIONS)}, not {self.hidden_act!r}"
             )
         if self.gelu_form not in GELU_FORMS:
-            raise ValueError(f"gelu_form must be tanh or erf, not {self.gelu_form!r}")
+            raise InputError(f"gelu_form must be tanh or erf, not {self.gelu_form!r}")
         if self.direction not in DIRECTIONS:
-            raise ValueError(f"direction must be both, ltr or rtl, not {self.direction!r}")
+            raise InputError(f"direction must be both, ltr or rtl, not {self.direction!r}")
 
     @property
     def activation(self) -> str:
@@ -90,15 +92,15 @@ class BertConfig:
     @classmethod
     def named(cls, size: str, vocab_size: int = 30522) -> Self:
         """The paper's "base" or "large", or the two-layer "tiny"."""
-        if size.lower() not in _NAMED_SIZES:
-            raise ValueError(f"size must be one of {', '.join(SIZE_NAMES)}, not {size!r}")
+        if str(size).lower() not in _NAMED_SIZES:
+            raise InputError(f"size must be one of {', '.join(SIZE_NAMES)}, not {size!r}")
         layers, hidden, heads = _NAMED_SIZES[size.lower()]
         return cls(vocab_size, hidden, layers, heads, 4 * hidden, type_vocab_size=2)
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> Self:
         if "vocab_size" not in settings:
-            raise ValueError("vocab_size is missing")
+            raise InputError("vocab_size is missing")
         known = cls._setting_names()
         return cls(
             **{key: value for key, value in settings.items() if key in known},
@@ -107,7 +109,7 @@ class BertConfig:
 
     @classmethod
     def from_json_file(cls, json_file: str | os.PathLike[str]) -> Self:
-        return cls.from_dict(read_json(os.fspath(json_file)))
+        return cls.from_dict(read_json(as_path(json_file, "json_file")))
 
     def to_dict(self) -> dict[str, Any]:
         return {**self.extras, **{name: getattr(self, name) for name in self._setting_names()}}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from core.argument_types import wrong_argument
 from core.errors import InputError
 
 # A text, or a pair of texts.
@@ -11,16 +12,16 @@ Text = str | Sequence[str]
 
 def as_strings(texts: str | Iterable[str], name: str) -> list[str]:
     """One string is a list of one."""
-    strings = _as_list(texts, name)
+    strings = as_list(texts, name)
     for index, text in enumerate(strings):
         if not isinstance(text, str):
-            raise InputError(f"{name}[{index}] must be a string, not {text!r:.60}.")
+            raise wrong_argument(f"{name}[{index}]", "a string", text)
     return strings
 
 
 def as_texts(texts: str | Iterable[Text]) -> list[list[str]]:
     """Each text, or pair of texts, as a list."""
-    items = _as_list(texts, "texts")
+    items = as_list(texts, "texts")
     parts = [as_strings(item, f"texts[{index}]") for index, item in enumerate(items)]
     for index, each in enumerate(parts):
         if len(each) not in (1, 2):
@@ -42,12 +43,12 @@ def side_by_side(
     return list(zip(left, right, strict=True))
 
 
-def _as_list(texts: object, name: str) -> list[Any]:
+def as_list(texts: object, name: str) -> list[Any]:
     if isinstance(texts, str):
         return [texts]
     # Iterating over a dict or a data frame would give its keys, and over bytes, numbers.
     if not isinstance(texts, Iterable) or isinstance(texts, bytes | dict) or _is_frame(texts):
-        raise InputError(f"{name} must be a string or a list, not {texts!r:.60}.")
+        raise wrong_argument(name, "a string or a list", texts)
     return list(texts)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from core.argument_types import wrong_argument
 from core.errors import InputError
 from core.parallel import in_parts
 from core.shared_options import POOLINGS
@@ -44,8 +45,8 @@ class Predictor:
 
         `pooling` is the "mean" or "max" over all tokens, or the vector of "cls" alone.
         """
-        if pooling not in POOLINGS:
-            raise InputError(f"pooling must be one of {', '.join(POOLINGS)}, not {pooling!r}.")
+        if not isinstance(pooling, str) or pooling not in POOLINGS:
+            raise wrong_argument("pooling", f"one of {', '.join(POOLINGS)}", pooling)
         encode = TextEncoder(self.tokenizer, self.max_seq_length)
         rows = []
         for part in in_parts(as_texts(texts)):

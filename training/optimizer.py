@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from core.argument_types import as_number
 from modeling.types import Tensor, Variable
 
 CLIP_NORM = 1.0
@@ -107,5 +108,9 @@ OPTIMIZERS = {"bert_adam": BertAdam, "adamw": AdamW, "lamb": Lamb}
 
 def create_optimizer(init_lr: float, num_train_steps: int, num_warmup_steps: int) -> BertAdam:
     """The original's optimizer, schedule and clipping, for Keras's `compile` and `fit`."""
-    schedule = WarmupThenDecay(init_lr, num_train_steps, num_warmup_steps)
+    schedule = WarmupThenDecay(
+        as_number(init_lr, "init_lr"),
+        as_number(num_train_steps, "num_train_steps"),
+        as_number(num_warmup_steps, "num_warmup_steps"),
+    )
     return BertAdam(schedule, global_clipnorm=CLIP_NORM)

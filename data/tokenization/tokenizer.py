@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from core.argument_types import as_path, as_switch, wrong_argument
 from core.errors import log
 from data.tokenization.vocabulary import UNK, Vocabulary
 from data.tokenization.words import Span, character_sources, split_words
@@ -50,10 +51,10 @@ class Tokenizer:
         self, vocab_file: str | os.PathLike[str] | Vocabulary, do_lower_case: bool = True
     ) -> None:
         if not isinstance(vocab_file, Vocabulary):
-            vocab_file = Vocabulary.from_file(os.fspath(vocab_file))
+            vocab_file = Vocabulary.from_file(as_path(vocab_file, "vocab_file"))
         self.vocabulary = vocab_file
         self.vocabulary.require(UNK)
-        self.do_lower_case = do_lower_case
+        self.do_lower_case = as_switch(do_lower_case or False, "do_lower_case")
         self.vocab = self.vocabulary.ids
         self._unknown = (self.vocab[UNK],)
         self._continuations = {
@@ -72,14 +73,14 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """The ids of the text's pieces, without [CLS] or [SEP]."""
-        chunks = map(self._chunk_ids.__getitem__, text.split(" "))
+        chunks = map(self._chunk_ids.__getitem__, _chunks(text))
         return list(itertools.chain.from_iterable(chunks))
 
     def encode_with_offsets(self, text: str) -> list[Token]:
         """The text's pieces, each with the characters of `text` that it came from."""
         tokens = []
         offset = 0
-        for chunk in text.split(" "):
+        for chunk in _chunks(text):
             for token_id, start, end in self._chunk_tokens[chunk]:
                 tokens.append(Token(token_id, offset + start, offset + end))
             offset += len(chunk) + 1
@@ -131,6 +132,12 @@ class Tokenizer:
                 aligned.append((token_id, sources[position][0], sources[position + length - 1][1]))
                 position += length
         return tuple(aligned)
+
+
+def _chunks(text: str) -> list[str]:
+    if not isinstance(text, str):
+        raise wrong_argument("text", "a string", text)
+    return text.split(" ")
 
 
 def warn_if_mostly_unknown(
