@@ -81,7 +81,9 @@ def continued_card(folder: RunFolder, plan: Plan, head: Head) -> ModelCard:
             log.warning(
                 "with no steps left, nothing is learned anew: %s.", listing(changes.values())
             )
-        return stored
+        # What is no part of the run, such as the longest answer, follows the latest command.
+        free = {name: value for name, value in card.input_settings.items() if name not in now}
+        return dataclasses.replace(stored, input_settings=stored.input_settings | free)
     if (
         source
         and is_in(folder, source)

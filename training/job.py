@@ -14,6 +14,7 @@ from runtime.backends.weights import creating_weights
 from runtime.devices import Devices
 from runtime.evaluation import Evaluation, Scores, Split, scores_of
 from runtime.head import Head
+from runtime.stored.model_card import ModelCard
 from runtime.stored.stored_model import StoredModel, open_model
 from training.continuation import continued_card
 from training.dry_run import estimate
@@ -52,6 +53,8 @@ def run_job(options: TrainingOptions, prepare: Callable[[], Job]) -> Scores:
         plan = dataclasses.replace(job.plan, card=continued_card(folder, job.plan, job.head))
         if plan.card.global_step is not None and not options.dry_run:
             log.info("The run in %s is finished, so there is nothing to train.", folder.path)
+            if devices.is_chief and plan.card != ModelCard.read(folder.path):
+                plan.card.write(folder.path)
             return _run_models(job, [open_model(folder.path)], devices, reports_to)
 
         with creating_weights(devices, options.random_seed):

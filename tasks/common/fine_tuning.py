@@ -128,7 +128,7 @@ def _plan(
         head.name,
         task.name,
         task.labels,
-        task.input_settings,
+        task.input_settings | task.output_settings,
         task.head_settings,
         run=run,
     )

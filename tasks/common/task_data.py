@@ -49,3 +49,5 @@ class TaskData:
     softmax_axis: int | None = -1
     # Arguments of the head's network that are stored with the model.
     head_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # Stored beside the input settings. Training does not depend on them, so a run may change them.
+    output_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
