@@ -1,21 +1,43 @@
-"""SQuAD's official scores, in percent."""
+"""SQuAD's official scores, in percent. Chinese and Japanese are counted in characters."""
 
 import collections
 import re
 import statistics
 import string
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+
+from data.tokenization.words import CJK_RANGES
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
+_KANA = (0x3040, 0x30FF)
+_UNSPACED_CHARACTER = re.compile(
+    "[" + "".join(f"{chr(low)}-{chr(high)}" for low, high in (_KANA, *CJK_RANGES)) + "]"
+)
+# English data quotes a Chinese name now and then, and must keep its official scores.
+_UNSPACED_SHARE = 0.05
 
 # By question id.
 Answers = Mapping[str, Sequence[str]]
 Predictions = Mapping[str, str]
 
 
-def _words(text: str) -> list[str]:
+def normalized_words(text: str) -> list[str]:
     return _ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
+
+
+def _characters_and_words(text: str) -> list[str]:
+    words = " ".join(normalized_words(text))
+    bare = "".join(char for char in words if not unicodedata.category(char).startswith("P"))
+    return _UNSPACED_CHARACTER.sub(r" \g<0> ", bare).split()
+
+
+def _splitter_for(answers: Answers) -> Callable[[str], list[str]]:
+    firsts = [texts[0] for texts in answers.values() if texts]
+    num_unspaced = sum(bool(_UNSPACED_CHARACTER.search(text)) for text in firsts)
+    is_unspaced = num_unspaced > _UNSPACED_SHARE * len(firsts)
+    return _characters_and_words if is_unspaced else normalized_words
 
 
 def _overlap_f1(guess: list[str], gold: list[str]) -> float:
@@ -24,9 +46,10 @@ def _overlap_f1(guess: list[str], gold: list[str]) -> float:
 
 
 def score_version_1(answers: Answers, predictions: Predictions) -> dict[str, float]:
+    split = _splitter_for(answers)
     exact, f1 = [], []
     for question, texts in answers.items():
-        guess, golds = _words(predictions[question]), [_words(text) for text in texts]
+        guess, golds = split(predictions[question]), [split(text) for text in texts]
         exact.append(guess in golds)
         f1.append(max(_overlap_f1(guess, gold) for gold in golds))
     return {"exact_match": 100 * statistics.fmean(exact), "f1": 100 * statistics.fmean(f1)}
@@ -35,9 +58,10 @@ def score_version_1(answers: Answers, predictions: Predictions) -> dict[str, flo
 def score_version_2(
     answers: Answers, predictions: Predictions, null_odds: Mapping[str, float]
 ) -> dict[str, float]:
+    split = _splitter_for(answers)
     by_metric: dict[str, dict[str, float]] = {"exact": {}, "f1": {}}
     for question, texts in answers.items():
-        guess, golds = _words(predictions[question]), list(filter(None, map(_words, texts))) or [[]]
+        guess, golds = split(predictions[question]), list(filter(None, map(split, texts))) or [[]]
         by_metric["exact"][question] = float(guess in golds)
         by_metric["f1"][question] = max(_overlap_f1(guess, g) if g else not guess for g in golds)
 
