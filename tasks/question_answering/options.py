@@ -12,8 +12,11 @@ class SquadOptions(BiLSTMOptions, FineTuningOptions):
         --do_predict --init_checkpoint=google-bert/bert-base-uncased --output_dir=runs/squad
     """
 
-    train_file: str | None = path("SQuAD JSON to train on: a comma list of files or patterns.")
-    predict_file: str | None = path("SQuAD JSON to answer. It is scored if it holds answers.")
+    train_file: str | None = path(
+        "Questions to train on, as SQuAD's, MRQA's or CMRC's JSON or a table of question, "
+        "context and answer: a comma list of files or patterns."
+    )
+    predict_file: str | None = path("Questions to answer. They are scored if they have answers.")
     do_eval: bool = option(False, "Like --do_predict, but --predict_file must hold answers.")
     do_predict: bool = option(False, "Answer the questions in --predict_file.")
     max_seq_length: int = option(
@@ -21,7 +24,7 @@ class SquadOptions(BiLSTMOptions, FineTuningOptions):
     )
     doc_stride: int = option(128, "Word pieces from one window's start to the next.", minimum=1)
     max_query_length: int = option(64, "Questions are cut to this many word pieces.", minimum=1)
-    n_best_size: int = option(20, "Candidates for each of nbest_predictions.json.", minimum=1)
+    n_best_size: int = option(20, "Candidates for each answer.", minimum=1)
     max_answer_length: int = option(30, "The most word pieces in an answer.", minimum=1)
     version_2_with_negative: bool = option(False, "Some questions have no answer (SQuAD 2.0).")
     null_score_diff_threshold: float = option(

@@ -21,7 +21,7 @@ class QuestionFile:
     def __init__(self, path: str, make_windows: WindowMaker, options: SquadOptions) -> None:
         self._path = path
         self._options = options
-        self._questions = read_questions(path, options.version_2_with_negative, options.encoding)
+        self._questions = read_questions(options.text_file(path), options.version_2_with_negative)
         self._windows = [make_windows(q.text, q.context) for q in self._questions]
         self._answers = {q.id: q.answers for q in self._questions if q.answers is not None}
         counts = collections.Counter(question.id for question in self._questions)

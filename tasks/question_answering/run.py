@@ -7,12 +7,14 @@ from runtime.stored.model_card import ModelCard
 from tasks.common.fine_tuning import fine_tune
 from tasks.common.task_data import TaskData, TrainingSet
 from tasks.question_answering import HEAD
+from tasks.question_answering.answer_places import locate_answers
 from tasks.question_answering.context_windows import WindowMaker
 from tasks.question_answering.options import SquadOptions
 from tasks.question_answering.outputs import QuestionFile
-from tasks.question_answering.squad import locate_answers, read_questions
+from tasks.question_answering.squad import read_questions
 
 _INPUT_SETTINGS = ("max_seq_length", "doc_stride", "max_query_length", "version_2_with_negative")
+_OUTPUT_SETTINGS = ("n_best_size", "max_answer_length", "null_score_diff_threshold")
 
 
 def run(options: SquadOptions) -> Scores:
@@ -32,6 +34,7 @@ def read_task(options: SquadOptions, tokenizer: Tokenizer, _: ModelCard) -> Task
         labels=None,
         main_metric="f1",
         input_settings={name: getattr(options, name) for name in _INPUT_SETTINGS},
+        output_settings={name: getattr(options, name) for name in _OUTPUT_SETTINGS},
         train=training_set(make_windows, options) if options.do_train else None,
         dev=[split for split in splits if split.score],
         test=splits,
@@ -42,7 +45,7 @@ def read_task(options: SquadOptions, tokenizer: Tokenizer, _: ModelCard) -> Task
 def training_set(make_windows: WindowMaker, options: SquadOptions) -> TrainingSet:
     located = []
     for path in expand_globs(options.train_file or "", "train_file"):
-        questions = read_questions(path, options.version_2_with_negative, options.encoding)
+        questions = read_questions(options.text_file(path), options.version_2_with_negative)
         located += locate_answers(questions, path, options.verbose_logging)
     examples = []
     for question, answer in located:

@@ -1,13 +1,40 @@
-"""SQuAD's JSON: questions about a context, and where their answers stand in it."""
+"""Questions about a context: in SQuAD's JSON, MRQA's and CMRC's, or one to a row of a table."""
 
+import ast
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+import functools
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
 
-from core.errors import InputError, listing, log
-from core.json_text import read_json
+from core.errors import BadRows, InputError, listing, log
+from core.json_text import parse_json
+from core.text import TextFile
+from data.tables.header import column_key
+from data.tables.table import is_json, is_table, open_table
+from tasks.question_answering.metrics import normalized_words
 
-Value = TypeVar("Value")
+# A start that should be there, and is missing or no number.
+WRONG_START = -1
+
+# Each field's names in the layouts that are read, the surest first.
+FIELD_NAMES = {
+    "question": ("question", "query_text", "query", "question_text"),
+    "context": ("context", "context_text", "passage", "paragraph"),
+    "answers": ("answers", "answer", "answer_text", "answers.text"),
+    "answer_start": ("answer_start", "answers.answer_start"),
+    "id": ("id", "qid", "query_id", "question_id"),
+}
+_LAYOUTS = (
+    "This command reads the JSON of SQuAD, MRQA and CMRC, and tables or JSON Lines with a "
+    "question, a context and an answer in each row."
+)
+# As pandas writes Hugging Face's answers in a cell: array([28], dtype=int32).
+_ARRAY_WRAPPING = re.compile(r"array\((?=\[)|(?<=\]),\s*dtype=\w+\)|(?<=\d\])\)")
+
+_key = functools.lru_cache(1024)(column_key)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -17,104 +44,166 @@ class Question:
     context: str
     # Empty when there is no answer, and None when the file does not say.
     answers: tuple[str, ...] | None = None
-    # Where the file says that the first answer starts.
+    # Where the file says that the first answer starts. None in a layout without starts.
     answer_start: int | None = None
+    # Only MRQA gives ends. Its span may hold any of the answers, spelled another way.
+    answer_end: int | None = None
 
 
-def read_questions(
-    path: str, allow_impossible: bool, encoding: str | None = None
-) -> list[Question]:
-    questions = list(_questions(read_json(path, encoding), path))
+class _Entry:
+    """A JSON object or a table's row, and its place in the file."""
+
+    def __init__(self, value: Any, place: str) -> None:
+        if not isinstance(value, dict):
+            raise InputError(f"{place}: expected a JSON object, not {value!r:.40}.\n{_LAYOUTS}")
+        self.place = place
+        self._fields = {_key(str(name)): field for name, field in value.items()}
+
+    def get(self, field: str) -> Any:
+        values = (self._fields.get(_key(name)) for name in FIELD_NAMES.get(field, [field]))
+        return next((value for value in values if value is not None), None)
+
+    def text(self, field: str) -> str:
+        if type(value := self.get(field)) not in (str, int, float):
+            raise InputError(f'{self.place}: "{field}" must be there and hold a text.\n{_LAYOUTS}')
+        return str(value)
+
+    def children(self, field: str) -> Iterator["_Entry"]:
+        if not isinstance(values := self.get(field), list):
+            raise InputError(f'{self.place}: "{field}" must hold a list.\n{_LAYOUTS}')
+        for index, value in enumerate(values):
+            yield _Entry(value, f"{self.place}, {field}[{index}]")
+
+
+def read_questions(file: TextFile, allow_impossible: bool) -> list[Question]:
+    """Those without an id are numbered from 1."""
+    found = itertools.chain.from_iterable(map(_questions_in, _entries(file)))
+    questions, first_impossible = [], ""
+    for number, (entry, context) in enumerate(found, 1):
+        questions.append(_question(entry, context, number))
+        if questions[-1].answers == ():
+            first_impossible = first_impossible or entry.place
     if not questions:
-        raise InputError(f"{path} holds no questions.")
+        raise InputError(f"{file} holds no questions.")
     if not any(question.answers for question in questions):
         # A test set often gives every question an empty list.
         return [dataclasses.replace(question, answers=None) for question in questions]
     if not allow_impossible and (impossible := [q.id for q in questions if q.answers == ()]):
         raise InputError(
-            f"{path}: {len(impossible)} questions have no answer ({listing(impossible, 3)}), as "
-            "in SQuAD 2.0. Pass --version_2_with_negative."
+            f"{first_impossible}: {len(impossible)} questions have no answer "
+            f"({listing(impossible, 3)}), as in SQuAD 2.0. Pass --version_2_with_negative."
         )
     return questions
 
 
-def _questions(document: dict[str, Any], path: str) -> Iterator[Question]:
-    for a, article in enumerate(_field(document, "data", list, path)):
-        for p, paragraph in enumerate(_field(article, "paragraphs", list, f"{path}, data[{a}]")):
-            place = f"{path}, data[{a}].paragraphs[{p}]"
-            context = _field(paragraph, "context", str, place)
-            for q, entry in enumerate(_field(paragraph, "qas", list, place)):
-                yield _question(entry, context, f"{place}.qas[{q}]")
+def _entries(file: TextFile) -> Iterator[_Entry]:
+    try:
+        lines = ((number, line) for number, line in enumerate(file.lines(), 1) if line.strip())
+        head = list(itertools.islice(lines, 2))
+    except InputError:  # It is not text, or is one JSON object and too long for a line.
+        head = []
+    holds_json = is_json(file.path, head[0][1]) if head else not is_table(file.path)
+    if not holds_json:
+        yield from _rows(file)
+    elif len(head) == 2 and _is_object(head[0][1]):
+        for number, line in itertools.chain(head, lines):
+            yield _Entry(parse_json(line, file.path, number), f"{file}, line {number}")
+    elif isinstance(document := parse_json(file.text(), file.path), list):
+        yield from (_Entry(each, f"{file}, entry {n}") for n, each in enumerate(document, 1))
+    else:
+        yield _Entry(document, file.path)
 
 
-def _question(entry: Any, context: str, place: str) -> Question:
-    text = _field(entry, "question", str, place)
-    identifier = (
-        str(entry["id"]) if type(entry.get("id")) is int else _field(entry, "id", str, place)
-    )
+def _is_object(line: str) -> bool:
+    try:
+        return isinstance(parse_json(line, ""), dict)
+    except InputError:
+        return False
+
+
+def _rows(file: TextFile) -> Iterator[_Entry]:
+    table = open_table(file, list(itertools.chain(*FIELD_NAMES.values())))
+    found = {field: table.find(names) for field, names in FIELD_NAMES.items()}
+    columns = {field: column for field, column in found.items() if column is not None}
+    for field in ("question", "context"):
+        if field not in columns:
+            raise table.missing(repr(field), _LAYOUTS)
+    log.info("%s: reading %s.", file, listing(repr(table.columns[c]) for c in columns.values()))
+    if (column := table.find(["is_impossible"])) is not None:
+        columns["is_impossible"] = column
+    for line, cells in table.rows(BadRows(file.path, None)):
+        row = {field: cells[column] for field, column in columns.items()}
+        filled = {field: cell for field, cell in row.items() if cell.strip() or field == "answers"}
+        yield _Entry(filled, f"{file}, line {line}")
+
+
+def _questions_in(entry: _Entry) -> Iterator[tuple[_Entry, str]]:
+    """The questions at any depth of SQuAD's nesting, each with its context."""
+    if entry.get("qas") is not None:
+        context = entry.text("context")
+        yield from ((each, context) for each in entry.children("qas"))
+    elif entry.get("question") is not None or entry.get("answers") is not None:
+        yield entry, entry.text("context")
+    elif nested := [field for field in ("data", "paragraphs") if entry.get(field) is not None]:
+        for child in entry.children(nested[0]):
+            yield from _questions_in(child)
+    elif entry.get("header") is None:  # MRQA's first line.
+        raise InputError(f"{entry.place} holds no question.\n{_LAYOUTS}")
+
+
+def _question(entry: _Entry, context: str, number: int) -> Question:
+    identifier = str(number) if entry.get("id") is None else entry.text("id")
+    question = functools.partial(Question, identifier, entry.text("question"), context)
     if str(entry.get("is_impossible")).lower() in ("true", "1"):
-        return Question(identifier, text, context, ())
+        return question(())
     if entry.get("answers") is None:
-        return Question(identifier, text, context)
-    answers = _field(entry, "answers", list, place)
-    texts = tuple(_field(answer, "text", str, f"{place}.answers") for answer in answers)
-    start = str(answers[0].get("answer_start")).removesuffix(".0") if answers else ""
-    return Question(identifier, text, context, texts, int(start) if start.isdecimal() else None)
+        return question()
+    texts, start = _answers(entry, context)
+    return question(texts, *(_detected_span(entry, context, texts) or [start]))
 
 
-def _field(entry: Any, name: str, kind: type[Value], place: str) -> Value:
-    value = entry.get(name) if isinstance(entry, dict) else None
-    if not isinstance(value, kind):
-        wanted = "a list" if kind is list else "a string"
+def _answers(entry: _Entry, context: str) -> tuple[tuple[str, ...], int | None]:
+    """Their texts, and the start of the first."""
+    answers, starts = entry.get("answers"), entry.get("answer_start")
+    if isinstance(answers, str) and not answers.strip():
+        return (), None
+    if isinstance(answers, str) and answers.startswith(("[", "{")) and answers not in context:
+        answers = _parse_cell(answers)
+    if isinstance(answers, dict):  # Hugging Face's: a list of texts beside a list of starts.
+        answers, starts = answers.get("text"), answers.get("answer_start")
+    if not isinstance(answers, list):
+        answers = [answers]
+    if answers and all(isinstance(answer, dict) for answer in answers):  # SQuAD's.
+        starts = str(answers[0].get("answer_start"))
+        answers = [answer.get("text") for answer in answers]
+    if not all(type(answer) in (str, int, float) for answer in answers):
         raise InputError(
-            f'{place}: "{name}" must be there and hold {wanted}, as in SQuAD\'s files.'
+            f'{entry.place}: an answer must be a text from the context, or hold one as "text".'
+            f"\n{_LAYOUTS}"
         )
-    return value
+    texts = tuple(map(str, answers))
+    if starts is None or starts == []:
+        return texts, None
+    # A number, or the first of a list of them, which a table's cell holds as text.
+    start = re.match(r"\[?\s*(\d{1,18})(\.0)?\s*([],]|$)", str(starts))
+    return texts, int(start[1]) if start else WRONG_START
 
 
-def locate_answers(
-    questions: Sequence[Question], path: str, verbose: bool
-) -> list[tuple[Question, tuple[int, int] | None]]:
-    """The questions to train on, each with its first answer's characters if it has one."""
-    located: list[tuple[Question, tuple[int, int] | None]] = []
-    repaired, skipped = [], []
-    for question in questions:
-        if question.answers == ():
-            located.append((question, None))
+def _parse_cell(cell: str) -> Any:
+    """A list or an object, as JSON or Python writes it. Anything else is a text."""
+    for parse in (json.loads, lambda text: ast.literal_eval(_ARRAY_WRAPPING.sub("", text))):
+        try:
+            return parse(cell)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
-        answer = question.answers[0] if question.answers else ""
-        start = _true_start(question.context, answer, question.answer_start)
-        if start is None:
-            skipped.append(question.id)
-            continue
-        if start not in (question.answer_start, (question.answer_start or 0) + _indent(answer)):
-            repaired.append(question.id)
-        located.append((question, (start, start + len(answer.strip()))))
-    if not located:
-        raise InputError(f"{path} holds no answers that can be found in their contexts.")
-    shown = len(questions) if verbose else 5
-    if repaired:
-        log.warning(
-            "%s: repaired %d wrong answer_start: %s.", path, len(repaired), listing(repaired, shown)
-        )
-    if skipped:
-        log.warning(
-            "%s: skipped %d questions whose answer has no one place in the context: %s.",
-            *(path, len(skipped), listing(skipped, shown)),
-        )
-    return located
+    return cell
 
 
-def _indent(text: str) -> int:
-    return len(text) - len(text.lstrip())
-
-
-def _true_start(context: str, answer: str, stated: int | None) -> int | None:
-    """Where the stated start is wrong, the answer's only occurrence."""
-    text = answer.strip()
-    if not text:
-        return None
-    if stated is not None and context.startswith(text, stated + _indent(answer)):
-        return stated + _indent(answer)
-    start = context.find(text)
-    return start if start >= 0 and start == context.rfind(text) else None
+def _detected_span(entry: _Entry, context: str, texts: tuple[str, ...]) -> tuple[int, int] | None:
+    """The first of MRQA's spans, whose ends are inclusive, if it does hold an answer."""
+    match entry.get("detected_answers"):
+        case [{"char_spans": [[int(first), int(last)], *_]}, *_] if 0 <= first <= last:
+            words = normalized_words(context[first : last + 1])
+            if words and words in map(normalized_words, texts):
+                return first, last + 1
+    return None
