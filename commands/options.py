@@ -2,7 +2,7 @@
 
 from core.errors import InputError
 from core.options import TakesArguments, option, path, required_path
-from core.shared_options import POOLINGS, LoadOptions, TextOptions
+from core.shared_options import DEFAULT_TOP_K, POOLINGS, LoadOptions, TextOptions
 
 
 class PredictOptions(LoadOptions, TextOptions, TakesArguments):
@@ -18,7 +18,11 @@ class PredictOptions(LoadOptions, TextOptions, TakesArguments):
     output_file: str | None = path("Where to write the JSON Lines. By default, standard output.")
     json: bool = option(False, "Write JSON Lines on a terminal too.")
     embed: str | None = option(None, "Write a vector for each text, pooled so.", choices=POOLINGS)
-    top_k: int = option(5, "Guesses for each [MASK].", minimum=1)
+    top_k: int = option(
+        DEFAULT_TOP_K,
+        "Guesses for each [MASK]. If given, also how many labels, answers or choices to list.",
+        minimum=1,
+    )
 
     def check(self) -> None:
         super().check()

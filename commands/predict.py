@@ -36,7 +36,7 @@ def run(options: PredictOptions) -> None:
     backend = load_backend(options, xla="auto" if options.input_file else "off")
     model = backend.model
     form_type = VectorForm if options.embed else imported(model.head.json_form)
-    form = form_type(predictor_for(model, backend), options.top_k, options.embed or "mean")
+    form = form_type(predictor_for(model, backend), options.typed("top_k"), options.embed or "mean")
     source, groups = _line_groups(options)
     columns = model.setting("columns", {})
     parse = LineParser(form, source, model.reads_pairs and not options.embed, columns)

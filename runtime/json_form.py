@@ -13,12 +13,15 @@ class JsonForm:
     """For a predictor whose `predict` takes texts or pairs, and gives a dataclass for each."""
 
     predictor: Any
-    top_k: int = 5
+    # How many of the best to list, if the user said.
+    top_k: int | None = None
     pooling: str = "mean"
 
     # The fields that hold an input's texts. The second may hold a list of them.
     fields: ClassVar[tuple[str, ...]] = ("text", "text_pair")
     takes_list: ClassVar[bool] = False
+    # Whether it has a use for `top_k`.
+    ranks: ClassVar[bool] = False
 
     def check(self, texts: list[str]) -> None:
         """Raises InputError for an input that `results` could not answer."""

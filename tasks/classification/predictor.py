@@ -1,5 +1,6 @@
 """Predicting labels or values for texts."""
 
+import collections
 import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
@@ -86,7 +87,19 @@ class TextClassifier(Predictor):
 
 
 class ClassificationForm(JsonForm):
+    ranks = True
+
+    def results(self, inputs: list[list[str]]) -> list[Fields]:
+        # Not `asdict`, which would copy the score of every label.
+        results = [dict(vars(each)) for each in self.predictor.predict(inputs)]
+        if self.top_k:
+            for result in results:
+                best = collections.Counter(result["scores"]).most_common(self.top_k)
+                result["scores"] = dict(best)
+        return results
+
     def readable(self, result: Fields) -> list[str]:
         if result["label"] is None:
             return [f"{result['score']:.4g}"]
-        return [f"{result['scores'][label]:.3f}  {label}" for label in result["labels"]]
+        shown = result["scores"] if self.top_k else result["labels"]
+        return [f"{result['scores'][label]:.3f}  {label}" for label in shown]

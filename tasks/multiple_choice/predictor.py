@@ -7,7 +7,7 @@ from typing import overload
 from core.errors import InputError
 from core.parallel import in_parts
 from data.batches.examples import encode_choices
-from runtime.arguments import as_strings
+from runtime.arguments import as_list, as_strings
 from runtime.json_form import Fields, JsonForm
 from runtime.predictor import Predictor
 from tasks.common.logits import probabilities
@@ -39,7 +39,7 @@ class ChoicePicker(Predictor):
     ) -> Choice | list[Choice]:
         """A result for one context and its choices, or a list for a list of each."""
         contexts = as_strings(context, "context")
-        groups: Iterable = [choices] if isinstance(context, str) else choices
+        groups = [choices] if isinstance(context, str) else as_list(choices, "choices")
         lists = [as_strings(each, "choices") for each in groups]
         if len(lists) != len(contexts) or any(len(each) < 2 for each in lists):
             raise InputError("each context needs its own list of at least two choices.")
@@ -56,10 +56,21 @@ class ChoicePicker(Predictor):
 class ChoiceForm(JsonForm):
     fields = ("context", "choices")
     takes_list = True
+    ranks = True
 
     def results(self, inputs: list[list[str]]) -> list[Fields]:
         contexts, choices = [texts[0] for texts in inputs], [texts[1:] for texts in inputs]
-        return list(map(dataclasses.asdict, self.predictor.predict(contexts, choices)))
+        results = list(map(dataclasses.asdict, self.predictor.predict(contexts, choices)))
+        if self.top_k:
+            for result, texts in zip(results, choices, strict=True):
+                ranked = sorted(enumerate(result["scores"]), key=lambda each: -each[1])
+                result["candidates"] = [
+                    {"index": index, "text": texts[index], "score": score}
+                    for index, score in ranked[: self.top_k]
+                ]
+        return results
 
     def readable(self, result: Fields) -> list[str]:
-        return [f"{result['score']:.3f}  {result['text']}"]
+        return [
+            f"{each['score']:.3f}  {each['text']}" for each in result.get("candidates", [result])
+        ]

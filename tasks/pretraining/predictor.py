@@ -6,8 +6,10 @@ from typing import overload
 
 import numpy as np
 
+from core.argument_types import as_count
 from core.errors import InputError
 from core.parallel import in_parts
+from core.shared_options import DEFAULT_TOP_K
 from data.batches.examples import Example, lay_out
 from data.tokenization.vocabulary import MASK
 from runtime.arguments import as_strings
@@ -32,17 +34,18 @@ class MaskFiller(Predictor):
     """A pre-trained model, with its masked-LM head."""
 
     @overload
-    def fill_mask(self, texts: str, top_k: int = 5) -> list[MaskGuess]: ...  # type: ignore[overload-overlap]
+    def fill_mask(self, texts: str, top_k: int = DEFAULT_TOP_K) -> list[MaskGuess]: ...  # type: ignore[overload-overlap]
 
     @overload
-    def fill_mask(self, texts: Iterable[str], top_k: int = 5) -> list[list[MaskGuess]]: ...
+    def fill_mask(
+        self, texts: Iterable[str], top_k: int = DEFAULT_TOP_K
+    ) -> list[list[MaskGuess]]: ...
 
     def fill_mask(
-        self, texts: str | Iterable[str], top_k: int = 5
+        self, texts: str | Iterable[str], top_k: int = DEFAULT_TOP_K
     ) -> list[MaskGuess] | list[list[MaskGuess]]:
         """The `top_k` guesses for each [MASK] of a string, the best first. A list gives lists."""
-        if top_k < 1:
-            raise InputError(f"top_k must be at least 1, not {top_k}.")
+        top_k = as_count(top_k, "top_k")
         self.tokenizer.vocabulary.require(MASK)
         results: list[list[MaskGuess]] = []
         for part in in_parts(as_strings(texts, "texts"), _TEXTS_AT_ONCE):
@@ -78,6 +81,7 @@ class MaskFiller(Predictor):
 
 class GuessForm(JsonForm):
     fields = ("text",)
+    ranks = True
 
     def check(self, texts: list[str]) -> None:
         if MASK not in texts[0]:
@@ -87,7 +91,7 @@ class GuessForm(JsonForm):
             )
 
     def results(self, inputs: list[list[str]]) -> list[Fields]:
-        found = self.predictor.fill_mask([text for [text] in inputs], self.top_k)
+        found = self.predictor.fill_mask([text for [text] in inputs], self.top_k or DEFAULT_TOP_K)
         return [{"guesses": list(map(dataclasses.asdict, guesses))} for guesses in found]
 
     def readable(self, result: Fields) -> list[str]:

@@ -1,16 +1,16 @@
 """Answering questions from a context."""
 
 import dataclasses
-from collections.abc import Iterable
-from typing import overload
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, overload
 
+from core.argument_types import as_number
 from core.parallel import in_parts
 from runtime.arguments import side_by_side
-from runtime.backends import Outputs
 from runtime.json_form import Fields, JsonForm
 from runtime.predictor import Predictor
-from tasks.question_answering.answer_spans import rank_answers
-from tasks.question_answering.context_windows import WindowMaker, Windows
+from tasks.question_answering.answer_spans import Ranking, rank_answers
+from tasks.question_answering.context_windows import WindowMaker
 from tasks.question_answering.options import SquadOptions
 
 
@@ -18,7 +18,7 @@ from tasks.question_answering.options import SquadOptions
 class Answer:
     """`text` is `context[start:end]`, and empty when there is no answer.
 
-    `score` is its probability among the twenty best answers.
+    `score` is its probability among the `n_best_size` best answers.
     """
 
     text: str
@@ -54,42 +54,59 @@ class QuestionAnswerer(Predictor):
         """An answer for two strings, or a list if either is a list.
 
         The model abstains when no answer outscores the best span by more than `null_threshold`.
-        By default that is 0 for a model that we trained on SQuAD 2.0, and others never abstain.
+        By default that is the run's for a model that we trained on SQuAD 2.0, and others never
+        abstain. The run's `max_answer_length` and `n_best_size` hold here too.
         """
-        if null_threshold is None and self._model.setting("version_2_with_negative", False):
-            null_threshold = 0.0
-        query_length = self._model.setting("max_query_length", SquadOptions.max_query_length)
+        pairs = side_by_side(question, context, ("question", "context"))
+        answers = [best for [best] in self._best_answers(pairs, 1, null_threshold)]
+        return answers[0] if isinstance(question, str) and isinstance(context, str) else answers
+
+    def _best_answers(
+        self, pairs: Iterable[Sequence[str]], top_k: int, threshold: float | None = None
+    ) -> Iterator[list[Answer]]:
+        if threshold is not None:
+            threshold = as_number(threshold, "null_threshold")
+        elif self._setting("version_2_with_negative"):
+            threshold = self._setting("null_score_diff_threshold")
+        query_length = self._setting("max_query_length")
         make_windows = WindowMaker(
             self.tokenizer,
             self.max_seq_length,
-            self._model.setting("doc_stride", SquadOptions.doc_stride),
+            self._setting("doc_stride"),
             query_length if query_length + 3 < self.max_seq_length else self.max_seq_length // 4,
         )
-        answers = []
-        for part in in_parts(side_by_side(question, context, ("question", "context"))):
+        limits = max(top_k, self._setting("n_best_size")), self._setting("max_answer_length")
+        for part in in_parts(pairs):
             windows = [make_windows(*pair) for pair in part]
             outputs = self._run_groups([each.examples for each in windows])
-            for (_, text), each, logits in zip(part, windows, outputs, strict=True):
-                answers.append(_best_answer(text, each, logits, null_threshold))
-        return answers[0] if isinstance(question, str) and isinstance(context, str) else answers
+            for (_, context), each, logits in zip(part, windows, outputs, strict=True):
+                ranking = rank_answers(context, each, logits, *limits, threshold is not None)
+                yield _chosen_first(ranking, threshold or 0.0)[:top_k]
+
+    def _setting(self, name: str) -> Any:
+        return self._model.setting(name, getattr(SquadOptions, name))
 
 
-def _best_answer(
-    context: str, windows: Windows, logits: Outputs, threshold: float | None
-) -> Answer:
-    limits = SquadOptions.n_best_size, SquadOptions.max_answer_length
-    ranking = rank_answers(context, windows, logits, *limits, allow_null=threshold is not None)
-    index = ranking.choice(threshold or 0.0)
-    best = ranking.candidates[index]
-    return Answer(best.text, best.start, best.end, ranking.probabilities()[index])
+def _chosen_first(ranking: Ranking, threshold: float) -> list[Answer]:
+    answers = [
+        Answer(each.text, each.start, each.end, score)
+        for each, score in zip(ranking.candidates, ranking.probabilities(), strict=True)
+    ]
+    chosen = answers.pop(ranking.choice(threshold))
+    return [chosen, *answers]
 
 
 class AnswerForm(JsonForm):
     fields = ("question", "context")
+    ranks = True
 
     def results(self, inputs: list[list[str]]) -> list[Fields]:
-        questions, contexts = [texts[0] for texts in inputs], [texts[1] for texts in inputs]
-        return list(map(dataclasses.asdict, self.predictor.predict(questions, contexts)))
+        results = []
+        for answers in self.predictor._best_answers(inputs, self.top_k or 1):
+            candidates = list(map(dataclasses.asdict, answers))
+            results.append(candidates[0] | ({"candidates": candidates} if self.top_k else {}))
+        return results
 
     def readable(self, result: Fields) -> list[str]:
-        return [f"{result['score']:.3f}  {result['text'] or '(no answer)'}"]
+        shown = result.get("candidates", [result])
+        return [f"{each['score']:.3f}  {each['text'] or '(no answer)'}" for each in shown]
