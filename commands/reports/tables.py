@@ -17,7 +17,7 @@ def mean_and_spread(scores: Sequence[float]) -> str:
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     """Padded, so that it reads on a terminal too. A column without entries is left out."""
-    cells = [[cell.replace("|", r"\|") for cell in row] for row in (header, *rows)]
+    cells = [[escaped(cell).replace("|", r"\|") for cell in row] for row in (header, *rows)]
     columns = [column for column in zip(*cells, strict=True) if any(column[1:])]
     widths = [max(map(len, column)) for column in columns]
     lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in zip(*columns, strict=True)]
@@ -27,6 +27,6 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
 def publish(folder: str, summary: Sequence[str], details: Sequence[str]) -> None:
     """Prints the summary, and writes it with the details below it."""
     path = os.path.join(folder, "results.md")
-    write_lines(path, [*summary, "", *details])
+    write_lines(path, map(escaped, [*summary, "", *details]))
     print(*map(escaped, summary), sep="\n")
     log.info("\nEvery run is listed in %s.", path)

@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Iterable
 
+from core.errors import escaped
+
 
 @dataclasses.dataclass
 class Tally:
@@ -24,9 +26,10 @@ def total(tallies: Iterable[Tally]) -> Tally:
 
 def table(tallies: dict[str, Tally], heading: str) -> list[str]:
     """A line for each type, and one for all of them."""
-    width = max(map(len, [heading, *tallies]))
+    rows = [(escaped(name), tally) for name, tally in tallies.items()]
+    width = max([len(heading), *(len(name) for name, _ in rows)])
     lines = [f"{heading:<{width}}  precision  recall      f1   count"]
-    for name, tally in [*tallies.items(), ("all", total(tallies.values()))]:
+    for name, tally in [*rows, ("all", total(tallies.values()))]:
         precision, recall, f1 = tally.scores().values()
         lines.append(f"{name:<{width}}  {precision:9.4f}  {recall:6.4f}  {f1:6.4f}  {tally.gold:6}")
     return lines
