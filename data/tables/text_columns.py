@@ -61,7 +61,7 @@ class TextTable:
         expected += [*_PAIRS, *_PAIRS.values(), *_SINGLES, *itertools.chain(*_LABELS)]
         table = open_table(file, expected, split_list(typed.header or ""))
         labels = _label_columns(table, typed.label or known.label, is_typed=bool(typed.label))
-        texts = _text_columns(table, typed, learned, labels)
+        texts = find_text_columns(table, typed, learned, labels)
         if len({*texts, *labels}) < len(texts) + len(labels):
             raise InputError(f"{file}: the texts and the labels each need a column of their own.")
         found = cls(table, texts, labels)
@@ -117,7 +117,7 @@ def _label_columns(table: Table, name: str | None, is_typed: bool) -> list[int]:
     return []
 
 
-def _text_columns(
+def find_text_columns(
     table: Table, typed: ColumnNames, learned: ColumnNames | None, labels: list[int]
 ) -> list[int]:
     known = learned or ColumnNames()
