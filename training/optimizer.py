@@ -25,7 +25,7 @@ class WarmupThenDecay(keras.optimizers.schedules.LearningRateSchedule):
     counter for the warm-up after incrementing it, and its losses are reproduced only so.
     """
 
-    def __init__(self, learning_rate: float, num_steps: int, num_warmup_steps: int) -> None:
+    def __init__(self, learning_rate: float, num_steps: float, num_warmup_steps: float) -> None:
         self.learning_rate = learning_rate
         self.num_steps = num_steps
         self.num_warmup_steps = num_warmup_steps

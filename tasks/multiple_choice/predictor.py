@@ -39,7 +39,7 @@ class ChoicePicker(Predictor):
     ) -> Choice | list[Choice]:
         """A result for one context and its choices, or a list for a list of each."""
         contexts = as_strings(context, "context")
-        groups = [choices] if isinstance(context, str) else as_list(choices, "choices")
+        groups: list = [choices] if isinstance(context, str) else as_list(choices, "choices")
         lists = [as_strings(each, "choices") for each in groups]
         if len(lists) != len(contexts) or any(len(each) < 2 for each in lists):
             raise InputError("each context needs its own list of at least two choices.")

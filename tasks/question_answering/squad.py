@@ -139,14 +139,15 @@ def _rows(file: TextFile) -> Iterator[_Entry]:
 
 def _questions_in(entry: _Entry) -> Iterator[tuple[_Entry, str]]:
     """The questions at any depth of SQuAD's nesting, each with its context."""
+    nested = [field for field in ("data", "paragraphs") if entry.get(field) is not None]
     if entry.get("qas") is not None:
         context = entry.text("context")
         yield from ((each, context) for each in entry.children("qas"))
-    elif entry.get("question") is not None or entry.get("answers") is not None:
-        yield entry, entry.text("context")
-    elif nested := [field for field in ("data", "paragraphs") if entry.get(field) is not None]:
+    elif nested and entry.get("context") is None:
         for child in entry.children(nested[0]):
             yield from _questions_in(child)
+    elif entry.get("question") is not None or entry.get("answers") is not None:
+        yield entry, entry.text("context")
     elif entry.get("header") is None:  # MRQA's first line.
         raise InputError(f"{entry.place} holds no question.\n{_LAYOUTS}")
 
@@ -173,9 +174,10 @@ def _answers(entry: _Entry, context: str) -> tuple[tuple[str, ...], int | None]:
         answers, starts = answers.get("text"), answers.get("answer_start")
     if not isinstance(answers, list):
         answers = [answers]
-    if answers and all(isinstance(answer, dict) for answer in answers):  # SQuAD's.
-        starts = str(answers[0].get("answer_start"))
-        answers = [answer.get("text") for answer in answers]
+    objects = [answer for answer in answers if isinstance(answer, dict)]
+    if answers and objects == answers:  # SQuAD's.
+        starts = str(objects[0].get("answer_start"))
+        answers = [answer.get("text") for answer in objects]
     if not all(type(answer) in (str, int, float) for answer in answers):
         raise InputError(
             f'{entry.place}: an answer must be a text from the context, or hold one as "text".'
