@@ -1,10 +1,13 @@
 """Importing our own code by its name, so that tables can list it without loading TensorFlow."""
 
+import pathlib
 import pkgutil
 from typing import Any
 
 # Empty in a clone, and "bertkit." once installed.
 PACKAGE_PREFIX = __name__.removesuffix("core.late")
+# What another process needs on its path to import the same code.
+IMPORT_ROOT = str(pathlib.Path(__file__).absolute().parents[__name__.count(".")])
 
 
 def imported(name: str) -> Any:

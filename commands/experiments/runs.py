@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import pathlib
 import signal
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from core.errors import InputError, log
 from core.files import make_folder, write_json
 from core.interrupts import Interrupted, deferred_signals
 from core.json_text import read_json
-from core.late import PACKAGE_PREFIX
+from core.late import IMPORT_ROOT, PACKAGE_PREFIX
 from core.shared_options import TrainingOptions
 from runtime.evaluation import RESULTS_FILE, TEST_SCORES_FILE, read_results
 from runtime.stored.model_card import CONFIG_FILE, ModelCard
@@ -154,10 +153,8 @@ def _as_typed(name: str, flags: dict[str, Any]) -> str:
 
 def launch(script: str, arguments: Sequence[str]) -> None:
     """In a new process, since TensorFlow keeps all that it has compiled until its own ends."""
-    depth = __name__.count(".")
-    root = pathlib.Path(__file__).absolute().parents[depth]
     start = (
-        f"import sys; sys.path.insert(0, {str(root)!r}); "
+        f"import sys; sys.path.insert(0, {IMPORT_ROOT!r}); "
         f"from {PACKAGE_PREFIX}commands.dispatch import run_script; "
         f"sys.exit(run_script({script!r}))"
     )

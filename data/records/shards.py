@@ -40,47 +40,48 @@ class Shards:
             raise InputError("--output_file: the * belongs in the file's name, not its folder's.")
         for path in self._outputs or [output_file]:
             check_output_file(path, inputs)
+        self.folder = folder
         self._pattern = os.path.join(folder, f".{name}.block-*") if self._outputs else output_file
         self._job_file = os.path.join(folder, f".{name.replace('*', '_')}.job-{machine}")
         self._numbers: list[int] = []
         self._begin(job, machine)
 
+    def path(self, number: int) -> str:
+        return self._pattern.replace("*", f"{number:05d}")
+
     def claim(self, number: int) -> bool:
         """Counts the block as this job's. Returns whether it is still to be written."""
         self._numbers.append(number)
-        return not filesystem.exists(self._shard(number))
+        return not filesystem.exists(self.path(number))
 
     def write(self, number: int, records: Iterable[bytes]) -> None:
-        write_records([self._shard(number)], records)
+        write_records([self.path(number)], records)
 
     def finish(self) -> None:
         if self._outputs:
-            shards = map(self._shard, self._numbers)
+            shards = map(self.path, self._numbers)
             write_records(self._outputs, itertools.chain.from_iterable(map(read_records, shards)))
             self.discard()
 
     def discard(self) -> None:
-        for path in [*map(self._shard, self._numbers), self._job_file]:
+        for path in [*map(self.path, self._numbers), self._job_file]:
             if filesystem.exists(path):
                 filesystem.remove(path)
-
-    def _shard(self, number: int) -> str:
-        return self._pattern.replace("*", f"{number:05d}")
 
     def _begin(self, job: dict[str, Any], machine: int) -> None:
         if filesystem.exists(self._job_file) and read_json(self._job_file) == job:
             return
         before, after = os.path.basename(self._pattern).split("*")
-        folder = os.path.dirname(self._pattern)
-        for name in filesystem.listdir(folder or "."):
+        for name in filesystem.listdir(self.folder or "."):
             number = name.removeprefix(before).removesuffix(after)
-            is_shard = number.isdecimal() and name == os.path.basename(self._shard(int(number)))
+            is_shard = number.isdecimal() and name == os.path.basename(self.path(int(number)))
             if not is_shard or (not self._outputs and int(number) % job["num_shards"] != machine):
                 continue
+            path = os.path.join(self.folder, name)
             if not self._outputs:
                 raise InputError(
-                    f"{os.path.join(folder, name)} was made from other text or with other flags. "
+                    f"{path} was made from other text or with other flags. "
                     "Delete the old shards, or choose another --output_file."
                 )
-            filesystem.remove(os.path.join(folder, name))
+            filesystem.remove(path)
         write_json(self._job_file, job)

@@ -72,9 +72,33 @@ class RecordOptions(MaskShareOptions, TextOptions):
     num_workers: int | None = option(None, "Processes to use. By default, one a core.", minimum=1)
     num_shards: int = option(1, "The number of machines that share this job.", minimum=1)
     shard_index: int = option(0, "Which of those machines this is, from 0.", minimum=0)
+    beam_pipeline_options: str | None = option(
+        None,
+        "Make the records on Apache Beam, with this comma list of its options, such as "
+        "runner=DirectRunner,direct_num_workers=4,direct_running_mode=multi_processing.",
+    )
+
+    def beam_flags(self) -> list[str]:
+        """As on Beam's own command line, from which they may also be pasted."""
+        flags = []
+        for item in split_list(self.beam_pipeline_options or ""):
+            for setting in re.split(r"\s+(?=--)", item):
+                name, equals, value = map(str.strip, setting.lstrip("-").partition("="))
+                if not re.fullmatch(r"[\w.-]+", name) or (equals and not value):
+                    raise InputError(
+                        f"--beam_pipeline_options: {setting!r} is not name=value. Write a comma "
+                        "list such as runner=DirectRunner,direct_num_workers=4."
+                    )
+                flags.append(f"--{name}{equals}{value}")
+        return flags
 
     def check(self) -> None:
         super().check()
+        if self.beam_flags() and (self.num_workers or self.num_shards > 1):
+            raise InputError(
+                "Beam spreads the work by itself, so leave out --num_workers and --num_shards. "
+                "Its runners have options for that, such as direct_num_workers."
+            )
         if self.shard_index >= self.num_shards:
             raise InputError(
                 f"--shard_index counts from 0, so it must be below --num_shards={self.num_shards}."

@@ -13,6 +13,7 @@ from core.progress import Progress
 from data.corpus.blocks import Block, read_blocks
 from data.records.instances import InstanceMaker
 from data.records.masking import Masker
+from data.records.on_beam import make_on_beam
 from data.records.record_format import RecordFormat
 from data.records.shards import Shards
 from data.tokenization.tokenizer import Tokenizer, warn_of_unknown_share
@@ -24,6 +25,13 @@ _LARGEST_BLOCK = 8_000_000
 _BLOCK_TIMES_DUPE_FACTOR = 80_000_000
 _SMALLEST_BLOCK = 200_000
 _TOO_MANY_RANDOM = 0.75
+# A job goes on only under the same description, so a name added here would orphan stored jobs.
+# Describe a new flag that changes the records only when it is not at its default.
+_DECIDING_OPTIONS = (
+    *("do_whole_word_mask", "dupe_factor", "encoding", "mask_shares", "masked_lm_prob"),
+    *("max_predictions_per_seq", "max_seq_length", "num_shards", "objective", "random_seed"),
+    *("shard_index", "short_seq_prob"),
+)
 _FORMAT = (
     "The text should have one sentence a line, and a blank line between documents; "
     "`bertkit prepare-corpus` writes that. For short texts, pass --objective=mlm."
@@ -48,10 +56,30 @@ def run(options: RecordOptions) -> None:
     block_size = min(
         _LARGEST_BLOCK, max(_SMALLEST_BLOCK, _BLOCK_TIMES_DUPE_FACTOR // options.dupe_factor)
     )
+    read = functools.partial(read_blocks, paths, options.encoding, block_size)
+    if beam_flags := options.beam_flags():
+        counts = make_on_beam(beam_flags, read, maker, shards)
+    else:
+        num_blocks = sum(map(filesystem.size, paths)) / block_size
+        counts = _make_here(options, read(), num_blocks, maker, shards)
+    if not (counts["records"] or counts["blocks_kept"] or counts["blocks_of_others"]):
+        shards.discard()
+        raise InputError(f"{options.input_file} holds no text.")
+    shards.finish()
+    _report(counts, options, has_pairs)
+
+
+def _make_here(
+    options: RecordOptions,
+    blocks: Iterator[Block],
+    expected_blocks: float,
+    maker: InstanceMaker,
+    shards: Shards,
+) -> collections.Counter[str]:
     counts: collections.Counter[str] = collections.Counter()
 
     def jobs() -> Iterator[tuple[int, Block]]:
-        for number, block in enumerate(read_blocks(paths, options.encoding, block_size)):
+        for number, block in enumerate(blocks):
             if number % options.num_shards != options.shard_index:
                 counts["blocks_of_others"] += 1
             elif shards.claim(number):
@@ -59,10 +87,9 @@ def run(options: RecordOptions) -> None:
             else:
                 counts["blocks_kept"] += 1
 
-    size = sum(map(filesystem.size, paths))
     results = parallel_map(functools.partial(_numbered, maker), jobs(), options.num_workers)
     with Progress(
-        "Making records", math.ceil(size / block_size / options.num_shards), "blocks"
+        "Making records", math.ceil(expected_blocks / options.num_shards), "blocks"
     ) as progress:
         for number, records, block_counts in results:
             shards.write(number, records)
@@ -70,11 +97,7 @@ def run(options: RecordOptions) -> None:
             progress.update(
                 counts["blocks"] + counts["blocks_kept"], f"{counts['records']:,} records"
             )
-    if not (counts["records"] or counts["blocks_kept"] or counts["blocks_of_others"]):
-        shards.discard()
-        raise InputError(f"{options.input_file} holds no text.")
-    shards.finish()
-    _report(counts, options, has_pairs)
+    return counts
 
 
 def _numbered(
@@ -86,8 +109,7 @@ def _numbered(
 def _describe_job(
     options: RecordOptions, paths: list[str], tokenizer: Tokenizer
 ) -> dict[str, object]:
-    names = options.specs().keys() - {"input_file", "output_file", "vocab_file", "num_workers"}
-    return {name: getattr(options, name) for name in sorted(names)} | {
+    return {name: getattr(options, name) for name in _DECIDING_OPTIONS} | {
         "do_lower_case": tokenizer.do_lower_case,
         "text": fingerprint_of_items(map(filesystem.size_and_time, paths)),
         "vocabulary": fingerprint_of_items(tokenizer.inv_vocab),

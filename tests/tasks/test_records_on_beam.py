@@ -1,0 +1,132 @@
+"""Records made on Apache Beam. Only its local runner is used."""
+
+import json
+import sys
+
+import pytest
+
+import bertkit
+from commands.flags import parse
+from core.errors import InputError
+from tasks.pretraining import record_making
+from tasks.pretraining.options import RecordOptions
+from tests.support import TOKENS, corpus, refusal, write
+
+COMMAND = "create_pretraining_data"
+PROCESSES = "runner=DirectRunner,direct_running_mode=multi_processing,direct_num_workers="
+
+
+@pytest.fixture
+def flags(tmp_path, monkeypatch):
+    monkeypatch.setattr(record_making, "_LARGEST_BLOCK", 2000)
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "vocab.txt", "\n".join(TOKENS))
+    for seed in range(2):
+        write(tmp_path / f"text-{seed}.txt", corpus(50, seed))
+    files = {"input_file": "text-*.txt", "vocab_file": "vocab.txt", "output_file": "out/shard-*"}
+    return files | {"max_seq_length": 32, "dupe_factor": 2}
+
+
+def beam_flags(text, *more):
+    files = ["--input_file=a", "--output_file=b-*", "--vocab_file=c"]
+    return parse(RecordOptions, [*files, f"--beam_pipeline_options={text}", *more]).beam_flags()
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "runner=DirectRunner,streaming,labels=a=b",
+        " runner = DirectRunner, --streaming, labels=a=b,",
+        "--runner=DirectRunner --streaming --labels=a=b",
+    ],
+)
+def test_options_are_read_as_people_type_them(text):
+    assert beam_flags(text) == ["--runner=DirectRunner", "--streaming", "--labels=a=b"]
+
+
+def test_a_quoted_option_keeps_its_commas():
+    assert beam_flags('"experiments=a,b",streaming') == ["--experiments=a,b", "--streaming"]
+
+
+@pytest.mark.parametrize("text", ["=4", "runner=", "runner DirectRunner", "runner:Direct", "--"])
+def test_a_malformed_option_is_named(text):
+    with pytest.raises(InputError, match=f"'{text}' is not name=value"):
+        beam_flags(f"streaming,{text}")
+
+
+@pytest.mark.parametrize("flag", ["--num_workers=2", "--num_shards=2"])
+def test_other_ways_to_spread_the_work_are_refused(flag):
+    with pytest.raises(InputError, match="Beam spreads the work"):
+        beam_flags("runner=DirectRunner", flag)
+
+
+def test_without_beam_the_extra_is_named(flags, monkeypatch):
+    monkeypatch.setitem(sys.modules, "apache_beam", None)
+    assert "extra `beam`" in refusal(COMMAND, **flags, beam_pipeline_options="runner=DirectRunner")
+
+
+def test_a_job_is_described_by_the_releases_names_and_no_flag_is_forgotten(flags, tmp_path):
+    bertkit.run(COMMAND, **flags, num_workers=1)
+    stored = json.loads((tmp_path / "out/.shard-_.job-0").read_text()).keys()
+    assert stored == {
+        *("do_lower_case", "do_whole_word_mask", "dupe_factor", "encoding", "mask_shares"),
+        *("masked_lm_prob", "max_predictions_per_seq", "max_seq_length", "num_shards"),
+        *("objective", "random_seed", "shard_index", "short_seq_prob", "text", "vocabulary"),
+    }
+    assert RecordOptions.specs().keys() - stored == {
+        *("input_file", "output_file", "vocab_file", "num_workers", "sheet"),
+        "beam_pipeline_options",
+    }
+
+
+@pytest.mark.slow
+class TestOnTheLocalRunner:
+    @pytest.fixture(autouse=True)
+    def _needs_beam(self):
+        pytest.importorskip("apache_beam")
+
+    def test_worker_processes_make_the_local_runs_bytes(self, flags, tmp_path, caplog):
+        write(tmp_path / "data.py", "raise SystemExit('a file of the user was imported')")
+        bertkit.run(COMMAND, **flags | {"output_file": "local/a,local/b,local/c"}, num_workers=1)
+        flags |= {"output_file": "beam/a,beam/b,beam/c"}
+        bertkit.run(COMMAND, **flags, beam_pipeline_options=f"{PROCESSES}2")
+        assert contents(tmp_path / "beam") == contents(tmp_path / "local")
+        here, on_beam = (line for line in caplog.messages if line.startswith("Wrote "))
+        assert on_beam == here.replace("local/", "beam/")
+
+    def test_it_goes_on_from_a_local_job(self, flags, tmp_path, caplog):
+        bertkit.run(COMMAND, **flags, num_workers=1)
+        whole = contents(tmp_path / "out")
+        shards = sorted(tmp_path.glob("out/shard-*"))
+        assert len(shards) > 10  # So that the order of their numbers is not that of text.
+        for shard in shards[3:]:
+            shard.unlink()
+        bertkit.run(COMMAND, **flags, beam_pipeline_options="runner=DirectRunner")
+        assert contents(tmp_path / "out") == whole
+        assert "Kept 3 blocks" in caplog.text
+
+    @pytest.mark.parametrize("options", ["runner=DirectRunner", f"{PROCESSES}1"])
+    def test_a_workers_complaint_is_the_local_runs(self, flags, tmp_path, caplog, options):
+        write(tmp_path / "text-2.txt", "%PDF-1.7")
+        message = refusal(COMMAND, **flags, beam_pipeline_options=options)
+        assert "text-2.txt is a PDF" in message and "Traceback" not in caplog.text
+        assert message == refusal(COMMAND, **flags, num_workers=1)
+
+    def test_a_corpus_without_text_is_refused(self, flags, tmp_path):
+        flags |= {"input_file": write(tmp_path / "blank.txt", "\n\n")}
+        assert "holds no text" in refusal(COMMAND, **flags, beam_pipeline_options="runner=direct")
+
+    @pytest.mark.parametrize(
+        ("options", "cause"),
+        [
+            ("runner=Drect", "Valid values are"),
+            ("runer=DirectRunner", "has no option runer"),
+            ("direct_num_workers=many", "invalid int value: 'many'"),
+        ],
+    )
+    def test_options_that_beam_cannot_use_are_named(self, flags, options, cause):
+        assert cause in refusal(COMMAND, **flags, beam_pipeline_options=options)
