@@ -1,7 +1,6 @@
 """The lines that `bertkit predict` reads: JSON objects, or texts with " ||| " between them."""
 
 import re
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from core.errors import InputError
@@ -9,53 +8,66 @@ from core.json_text import parse_json
 from data.batches.examples import PART_SEPARATOR
 from data.tables.header import column_key
 from data.tables.table import is_json_name
+from data.tables.text_columns import ColumnNames
 from runtime.json_form import Fields, JsonForm
 
 
 class Input(NamedTuple):
+    line: int
     # What the line said, to be repeated beside its result.
     fields: Fields
+    # Empty for a blank line, or a bad one.
     texts: list[str]
+    # What is wrong with it.
+    error: str | None = None
 
 
 class LineParser:
     """Is called with each line in turn."""
 
     def __init__(
-        self, form: JsonForm, source: str, needs_pairs: bool, columns: Mapping[str, str | None]
+        self,
+        form: JsonForm,
+        source: str,
+        needs_pairs: bool,
+        typed: ColumnNames,
+        learned: ColumnNames,
     ) -> None:
-        """`columns` has the training file's name for each field, which a line may use too."""
+        """A field has the name that the user `typed`; else the training file's, or its own."""
         self._form = form
         self._source = source
         self._needs_pairs = needs_pairs
-        self._columns = columns
+        self._typed = (typed.text, typed.text_pair)
+        self._learned = (learned.text, learned.text_pair)
         self._number = 0
 
     def __call__(self, line: str) -> Input:
         self._number += 1
-        if not line.strip():
-            return Input({}, [])
-        fields = self._as_json(line) or self._as_parts(line)
-        try:
-            texts = self._texts(fields)
-            self._form.check(texts)
-        except InputError as error:
-            raise InputError(f"{self._source}, line {self._number}: {error}") from error
-        return Input(fields, texts)
-
-    def _as_json(self, line: str) -> Fields | None:
         if self._number == 1 and re.match(r'\s*\[\s*(\{\s*"|\{?$)', line):
             raise InputError(
                 f"{self._source} is a JSON array. Write one object a line, as JSON Lines."
             )
+        fields: Fields = {}
+        if not line.strip():
+            return Input(self._number, fields, [])
+        try:
+            fields = self._as_json(line) or self._as_parts(line)
+            texts = self._texts(fields)
+            self._form.check(texts)
+        except InputError as error:
+            return Input(self._number, fields, [], str(error))
+        return Input(self._number, fields, texts)
+
+    def _as_json(self, line: str) -> Fields | None:
         if not re.match(r'\s*\{\s*"', line):
             return None
         try:
-            return parse_json(line, self._source, self._number)
-        except InputError:
-            if is_json_name(self._source):
-                raise
-            return None  # Outside a JSON file, it may be a text that starts so.
+            return parse_json(line, "")
+        except InputError as error:
+            if not is_json_name(self._source):
+                return None  # Outside a JSON file, it may be a text that starts so.
+            _place, _, cause = str(error).partition(": ")
+            raise InputError(cause) from error
 
     def _as_parts(self, line: str) -> Fields:
         names = self._form.fields
@@ -68,9 +80,10 @@ class LineParser:
         names = self._form.fields
         by_key = {column_key(name): value for name, value in fields.items()}
         texts: list[Any] = []
-        for name in names:
-            column = column_key(self._columns.get(name) or name)
-            value = by_key.get(column, by_key.get(column_key(name)))
+        for name, typed, learned in zip(names, self._typed, self._learned, strict=False):
+            if typed and column_key(typed) not in by_key:
+                raise InputError(f"expected a JSON object with the field {typed!r}.")
+            value = by_key.get(column_key(typed or learned or name), by_key.get(column_key(name)))
             if texts and self._form.takes_list and isinstance(value, list):
                 texts += value
             elif value is not None or not texts:

@@ -14,7 +14,17 @@ class PredictOptions(LoadOptions, TextOptions, TakesArguments):
     may also be a JSON object: text and text_pair, question and context, or context and choices.
     """
 
-    input_file: str | None = path("One input a line. By default, the arguments or standard input.")
+    input_file: str | None = path(
+        "One input a line, or a table with one a row. By default, the arguments or standard input."
+    )
+    text_column: str | None = option(
+        None, "The column or JSON field of the first text. By default, as in training, or usual."
+    )
+    text_pair_column: str | None = option(None, "That of the second text, context or choices.")
+    column_names: str | None = option(None, "For a table without a header: its columns, in order.")
+    skip_bad_rows: bool = option(
+        False, "Write an error record for a bad line and go on, instead of stopping there."
+    )
     output_file: str | None = path("Where to write the JSON Lines. By default, standard output.")
     json: bool = option(False, "Write JSON Lines on a terminal too.")
     embed: str | None = option(None, "Write a vector for each text, pooled so.", choices=POOLINGS)
@@ -28,6 +38,8 @@ class PredictOptions(LoadOptions, TextOptions, TakesArguments):
         super().check()
         if self.arguments and self.input_file:
             raise InputError(f"{self.arguments[0]!r} is a text, and so is --input_file. Pass one.")
+        if self.column_names and not self.input_file:
+            raise InputError("--column_names is for a table, which must be the --input_file.")
 
 
 class ExportOptions(LoadOptions):

@@ -1,33 +1,52 @@
-"""`bertkit predict`: a line in, a line out."""
+"""`bertkit predict`: a line or a row in, a line out."""
 
 import functools
 import io
+import itertools
 import json
 import os
-import re
 import sys
-from collections.abc import Iterable
-from typing import cast
+from collections.abc import Iterable, Iterator
+from typing import TypeVar, cast
 
 from commands.input_lines import Input, LineParser
+from commands.input_rows import holds_rows, read_rows
 from commands.options import PredictOptions
-from core.errors import InputError, log
+from core.errors import CONTROL_CHARACTER, BadRows, InputError, escaped, log
 from core.files import check_output_file, require_file, write_lines
 from core.late import imported
 from core.parallel import in_parts
-from core.text import TextFile, read_lines
+from core.text import TextFile
 from data.batches.examples import PART_SEPARATOR
-from data.corpus.documents import is_table_name
+from data.tables.text_columns import ColumnNames
 from runtime.json_form import Fields, JsonForm, VectorForm
+from runtime.trained_model import TrainedModel
 from tasks.loading import load_backend, predictor_for
+
+Item = TypeVar("Item")
+Answered = list[tuple[Input, Fields]]
+
+
+class _Fault:
+    """Holds an error back until all that came before it has been dealt with."""
+
+    error: InputError | None = None
+
+    def ending(self, items: Iterable[Item]) -> Iterator[Item]:
+        """The items, which end quietly at the first InputError."""
+        try:
+            yield from items
+        except InputError as error:
+            self.error = error
+
+    def raise_again(self) -> None:
+        if self.error:
+            raise self.error
 
 
 def run(options: PredictOptions) -> None:
-    if options.input_file and is_table_name(require_file(options.input_file)):
-        raise InputError(
-            f"{options.input_file} is a table, and this command reads one text a line. For a "
-            "table, use run_classifier with --do_predict and --predict_file."
-        )
+    if options.input_file:
+        require_file(options.input_file)
     if options.output_file:
         check_output_file(options.output_file, [options.input_file or ""])
     for text in filter(os.path.isfile, options.arguments):
@@ -37,18 +56,79 @@ def run(options: PredictOptions) -> None:
     model = backend.model
     form_type = VectorForm if options.embed else imported(model.head.json_form)
     form = form_type(predictor_for(model, backend), options.typed("top_k"), options.embed or "mean")
-    source, groups = _line_groups(options)
-    columns = model.setting("columns", {})
-    parse = LineParser(form, source, model.reads_pairs and not options.embed, columns)
-    answered = (_answer(form, list(map(parse, lines))) for lines in groups)
+    if form.top_k and not form.ranks:
+        log.warning("--top_k has no effect, since these results are not ranked.")
+
+    source = options.input_file or ("the arguments" if options.arguments else "standard input")
+    bad_rows = BadRows(source, options.skip_bad_rows)
+    answered = _answer(form, _batches(options, source, model, form), bad_rows)
     if options.output_file:
-        write_lines(options.output_file, (_json(*each) for group in answered for each in group))
-        log.info("Wrote %s.", options.output_file)
-        return
-    is_for_reading = sys.stdout.isatty() and not options.json
-    show = functools.partial(_readable, form) if is_for_reading else _json
-    for group in answered:
-        _print_as_utf8("".join(f"{show(*each)}\n" for each in group))
+        _write(options.output_file, answered)
+    else:
+        is_for_reading = sys.stdout.isatty() and not options.json
+        show = functools.partial(_readable, form) if is_for_reading else _json
+        for group in answered:
+            _print_as_utf8("".join(f"{show(*each)}\n" for each in group))
+    bad_rows.summarize()
+
+
+def _batches(
+    options: PredictOptions, source: str, model: TrainedModel, form: JsonForm
+) -> Iterator[Iterable[Input]]:
+    """The inputs, in runs that can each be read without waiting."""
+    typed = ColumnNames(options.text_column, options.text_pair_column, header=options.column_names)
+    stored = model.setting("columns", {})
+    learned = ColumnNames(stored.get("text"), stored.get("text_pair"))
+    needs_pairs = model.reads_pairs and not options.embed
+    parse = LineParser(form, source, needs_pairs, typed, learned)
+    file = options.text_file(source)
+    if options.arguments:
+        yield map(parse, options.arguments)
+    elif not options.input_file:
+        yield from (map(parse, lines) for lines in _piped_lines(file))
+    elif holds_rows(file, typed):
+        yield read_rows(file, form, needs_pairs, typed, learned)
+    else:
+        yield map(parse, file.lines())
+
+
+def _piped_lines(pipe: TextFile) -> Iterator[list[str]]:
+    if sys.stdin.isatty():
+        log.info("Type a text and press Enter. Ctrl-D ends.")
+    return pipe.piped_lines(cast(io.BufferedReader, sys.stdin.buffer))
+
+
+def _answer(
+    form: JsonForm, batches: Iterable[Iterable[Input]], bad_rows: BadRows
+) -> Iterator[Answered]:
+    for batch in batches:
+        fault = _Fault()
+        for part in in_parts(fault.ending(_reported(batch, bad_rows)), form.inputs_at_once()):
+            results = iter(form.results([each.texts for each in part if each.texts]))
+            yield [(each, next(results) if each.texts else _no_result(each)) for each in part]
+        fault.raise_again()
+
+
+def _reported(inputs: Iterable[Input], bad_rows: BadRows) -> Iterator[Input]:
+    for each in inputs:
+        if each.error:
+            bad_rows.report(each.line, each.error)
+        yield each
+
+
+def _no_result(given: Input) -> Fields:
+    """A blank or bad line has its line of output too, so that the two stay line for line."""
+    return {"error": given.error, "line": given.line} if given.error else {}
+
+
+def _write(path: str, answered: Iterator[Answered]) -> None:
+    lines = (_json(*each) for group in answered for each in group)
+    # A fault before any result leaves an earlier file as it was.
+    first = list(itertools.islice(lines, 1))
+    fault = _Fault()
+    write_lines(path, fault.ending(itertools.chain(first, lines)))
+    log.info("Wrote %s%s.", path, ", as far as the error below" if fault.error else "")
+    fault.raise_again()
 
 
 def _print_as_utf8(text: str) -> None:
@@ -60,32 +140,16 @@ def _print_as_utf8(text: str) -> None:
     sys.stdout.flush()
 
 
-def _answer(form: JsonForm, inputs: list[Input]) -> list[tuple[Input, Fields]]:
-    results = iter(form.results([each.texts for each in inputs if each.texts]))
-    # A blank line gets an empty result, so that output and input stay line for line.
-    return [(each, next(results) if each.texts else {}) for each in inputs]
-
-
-def _line_groups(options: PredictOptions) -> tuple[str, Iterable[list[str]]]:
-    if options.arguments:
-        return "the arguments", [list(options.arguments)]
-    if options.input_file:
-        return options.input_file, in_parts(read_lines(options.input_file, options.encoding))
-    if sys.stdin.isatty():
-        log.info("Type a text and press Enter. Ctrl-D ends.")
-    pipe = TextFile("standard input", options.encoding)
-    return pipe.path, pipe.piped_lines(cast(io.BufferedReader, sys.stdin.buffer))
-
-
 def _json(given: Input, result: Fields) -> str:
     fields = {f"input_{k}" if k in result else k: value for k, value in given.fields.items()}
     text = json.dumps(fields | result, ensure_ascii=False)
-    # Some readers end a line at these, and a lone surrogate cannot be written as UTF-8.
-    return re.sub("[\x85\u2028\u2029\ud800-\udfff]", lambda m: f"\\u{ord(m[0]):04x}", text)
+    # JSON itself escapes only those below the space.
+    return CONTROL_CHARACTER.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _readable(form: JsonForm, given: Input, result: Fields) -> str:
+    if given.error:
+        return escaped(f"line {given.line}: {given.error}")
     lines = (form.readable(result) or ["(none)"]) if result else []
     shown = [PART_SEPARATOR.join(given.texts)[:200], *(f"  {line}" for line in lines)]
-    # Control characters in a text would steer the terminal.
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in shown)
+    return "\n".join(map(escaped, shown))

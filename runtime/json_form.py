@@ -1,11 +1,16 @@
 """A predictor's inputs and results as JSON objects. Each task's predictor has a form."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from core.errors import listing
+from core.errors import InputError, listing, log
+from data.tables.table import Table
+from data.tables.text_columns import USUAL_TEXT_NAMES, ColumnNames, find_text_columns
 
 Fields = dict[str, Any]
+# From a row's cells to its texts. It may raise InputError.
+RowReader = Callable[[list[str]], list[str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,9 +27,26 @@ class JsonForm:
     takes_list: ClassVar[bool] = False
     # Whether it has a use for `top_k`.
     ranks: ClassVar[bool] = False
+    # Names by which a table's header is known.
+    usual_columns: ClassVar[tuple[str, ...]] = USUAL_TEXT_NAMES
+
+    def row_reader(
+        self, table: Table, typed: ColumnNames, learned: ColumnNames, needs_pairs: bool
+    ) -> RowReader:
+        """Finds the texts' columns, by the names that the user typed or that training learned."""
+        known = learned if needs_pairs else ColumnNames(learned.text)
+        columns = find_text_columns(table, typed, known, labels=[])[: len(self.fields)]
+        if needs_pairs and len(columns) < 2:
+            raise table.missing("of second texts", "Name it with --text_pair_column.")
+        return cells_in(table, columns)
 
     def check(self, texts: list[str]) -> None:
         """Raises InputError for an input that `results` could not answer."""
+        if any(texts[1:]) and self.predictor.config.type_vocab_size == 1:
+            raise InputError("the model's type_vocab_size is 1, so it cannot read pairs of texts.")
+
+    def inputs_at_once(self) -> int:
+        return 2048
 
     def results(self, inputs: list[list[str]]) -> list[Fields]:
         return list(map(dataclasses.asdict, self.predictor.predict(inputs)))
@@ -41,3 +63,16 @@ class VectorForm(JsonForm):
 
     def readable(self, result: Fields) -> list[str]:
         return [listing(f"{value:.4f}" for value in result["embedding"])]
+
+
+def cells_in(table: Table, columns: list[int]) -> RowReader:
+    names = " and ".join(repr(table.columns[column].strip()) for column in columns)
+    log.info("%s: texts in %s.", table.path, names)
+    return lambda cells: [cells[column] for column in columns]
+
+
+def require_column(table: Table, typed: str | None, usual: Sequence[str], flag: str) -> int:
+    names = [typed] if typed else usual
+    if (column := table.find(names)) is None:
+        raise table.missing(repr(names[0]), f"Name it with --{flag}.")
+    return column

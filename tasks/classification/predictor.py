@@ -18,6 +18,8 @@ from tasks.classification.labels import MULTI_LABEL, REGRESSION, stored_label_se
 from tasks.classification.metrics import values_of
 from tasks.classification.own_data_outputs import pool_windows
 
+_SCORES_AT_ONCE = 1_000_000
+
 
 @dataclasses.dataclass(frozen=True)
 class Classification:
@@ -88,6 +90,12 @@ class TextClassifier(Predictor):
 
 class ClassificationForm(JsonForm):
     ranks = True
+
+    def inputs_at_once(self) -> int:
+        """Each result has a score for every label, and there may be very many."""
+        return min(
+            super().inputs_at_once(), 1 + _SCORES_AT_ONCE // (len(self.predictor.labels) or 1)
+        )
 
     def results(self, inputs: list[list[str]]) -> list[Fields]:
         # Not `asdict`, which would copy the score of every label.

@@ -1,16 +1,21 @@
 """Picking the best of several continuations."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import overload
 
 from core.errors import InputError
+from core.json_text import parse_json
 from core.parallel import in_parts
 from data.batches.examples import encode_choices
+from data.tables.table import Table
+from data.tables.text_columns import ColumnNames
 from runtime.arguments import as_list, as_strings
-from runtime.json_form import Fields, JsonForm
+from runtime.json_form import Fields, JsonForm, RowReader, cells_in, require_column
 from runtime.predictor import Predictor
 from tasks.common.logits import probabilities
+from tasks.multiple_choice.swag import SWAG_NAMES, SwagColumns
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +62,18 @@ class ChoiceForm(JsonForm):
     fields = ("context", "choices")
     takes_list = True
     ranks = True
+    usual_columns = (*fields, *SWAG_NAMES)
+
+    def row_reader(
+        self, table: Table, typed: ColumnNames, learned: ColumnNames, needs_pairs: bool
+    ) -> RowReader:
+        """For SWAG's layout, or a context beside a list of choices."""
+        if not (typed.text or typed.text_pair) and table.find(["choices"]) is None:
+            return SwagColumns.find(table).texts
+        context = require_column(table, typed.text, ["context"], "text_column")
+        choices = require_column(table, typed.text_pair, ["choices"], "text_pair_column")
+        read = cells_in(table, [context, choices])
+        return lambda cells: _with_choices(*read(cells))
 
     def results(self, inputs: list[list[str]]) -> list[Fields]:
         contexts, choices = [texts[0] for texts in inputs], [texts[1:] for texts in inputs]
@@ -74,3 +91,11 @@ class ChoiceForm(JsonForm):
         return [
             f"{each['score']:.3f}  {each['text']}" for each in result.get("candidates", [result])
         ]
+
+
+def _with_choices(context: str, cell: str) -> list[str]:
+    with contextlib.suppress(InputError):
+        choices = parse_json(cell, "")
+        if isinstance(choices, list) and len(choices) > 1:
+            return [context, *as_strings(choices, "choices")]
+    raise InputError('the choices must be a list of at least two texts, as in ["red", "green"].')
