@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from core.argument_types import as_path, as_switch
+from core.argument_types import as_items, as_path, as_switch
 from core.errors import InputError, log
 from core.late import imported
 
@@ -144,7 +144,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """The `bertkit` command. Returns its exit status."""
     from commands.dispatch import dispatch
 
-    return dispatch(sys.argv[1:] if arguments is None else arguments, __version__)
+    words = sys.argv[1:] if arguments is None else arguments
+    return dispatch(
+        as_items(words, "arguments", "strings", lambda word: isinstance(word, str)), __version__
+    )
 
 
 def _register_with_keras() -> None:

@@ -3,12 +3,13 @@
 import dataclasses
 import textwrap
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
 from absl import flags
 from absl import logging as absl_logging  # noqa: F401  It defines --verbosity and the like.
 
+from core.argument_types import wrong_argument
 from core.comma_lists import join_list
 from core.errors import InputError
 from core.options import Options, PassesFlagsOn, TakesArguments
@@ -64,12 +65,31 @@ def from_keywords(
     options_type: type[OptionsT], keywords: Mapping[str, object], arguments: Sequence[object] = ()
 ) -> OptionsT:
     """Python's keyword arguments, read as the flags would be. A list is a comma list."""
+    paths = {name for name, spec in options_type.specs().items() if spec.is_path}
     typed = [
-        f"--{name}={join_list(value) if isinstance(value, list | tuple) else value}"
+        f"--{name}={_as_typed(value, name, name in paths)}"
         for name, value in keywords.items()
         if value is not None
     ]
+    for argument in arguments:
+        if argument is None or _holds_several(argument):
+            raise wrong_argument("each argument", "a string or a path", argument)
     return parse(options_type, [*typed, "--", *map(str, arguments)])
+
+
+def _as_typed(value: object, name: str, is_path: bool) -> str:
+    if isinstance(value, list | tuple):
+        return join_list(_as_typed(item, name, is_path) for item in value)
+    # Their printed forms would pass for a name: a folder "True", or a label "{'a'".
+    if _holds_several(value) or (is_path and isinstance(value, bool)):
+        wanted = "a string or a path" if is_path else "one value or a list"
+        raise wrong_argument(name, wanted, value)
+    return f"{value}"
+
+
+def _holds_several(value: object) -> bool:
+    is_scalar = isinstance(value, str) or getattr(value, "ndim", None) == 0
+    return isinstance(value, Collection) and not is_scalar
 
 
 def describe(options_type: type[Options]) -> str:

@@ -1,9 +1,10 @@
-"""Checking the numbers, switches and paths that a program hands to the public API."""
+"""Checking the numbers, switches, paths and lists that a program hands to the public API."""
 
 import contextlib
 import math
 import numbers
 import os
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from core.errors import InputError
@@ -37,3 +38,12 @@ def as_path(value: object, name: str) -> str:
     if not isinstance(value, str | os.PathLike):
         raise wrong_argument(name, "a string or a path", value)
     return os.fspath(value)
+
+
+def as_items(values: Any, name: str, wanted: str, is_right: Callable[[Any], bool]) -> list[Any]:
+    """`wanted` is the items' kind, in the plural. A string would pass for a list of letters."""
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        items = list(values)
+        if all(map(is_right, items)):
+            return items
+    raise wrong_argument(name, f"a list of {wanted}", values)

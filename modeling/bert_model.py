@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 from keras import ops
 
+from core.argument_types import wrong_argument
 from modeling.blocks import scoped
 from modeling.config import BertConfig
 from modeling.encoder import Encoder
@@ -36,6 +37,8 @@ class BertModel(keras.Model):
     """
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        if not isinstance(config, BertConfig):
+            raise wrong_argument("config", "a BertConfig", config)
         super().__init__(**kwargs)
         self.config = config
         self.encoder = Encoder(config, dtype=self.dtype_policy, name="bert")

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
-from core.argument_types import as_path
+from core.argument_types import as_path, wrong_argument
 from core.errors import InputError
 from core.json_text import read_json
 
@@ -99,6 +99,8 @@ class BertConfig:
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> Self:
+        if not isinstance(settings, Mapping):
+            raise wrong_argument("settings", "a dict", settings)
         if "vocab_size" not in settings:
             raise InputError("vocab_size is missing")
         known = cls._setting_names()

@@ -1,13 +1,14 @@
 """The original's tokenizer, exactly, with character offsets."""
 
 import itertools
+import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from core.argument_types import as_path, as_switch, wrong_argument
+from core.argument_types import as_items, as_path, as_switch, wrong_argument
 from core.errors import log
 from data.tokenization.vocabulary import UNK, Vocabulary
 from data.tokenization.words import Span, character_sources, split_words
@@ -92,9 +93,11 @@ class Tokenizer:
         return self.convert_ids_to_tokens(self.encode(text))
 
     def convert_tokens_to_ids(self, tokens: Iterable[str]) -> list[int]:
+        tokens = as_items(tokens, "tokens", "strings", lambda token: isinstance(token, str))
         return [self.vocab[token] for token in tokens]
 
     def convert_ids_to_tokens(self, ids: Iterable[int]) -> list[str]:
+        ids = as_items(ids, "ids", "whole numbers", _is_whole)
         return [self.vocabulary.tokens[index] for index in ids]
 
     def _word_pieces(self, word: str) -> tuple[int, ...]:
@@ -132,6 +135,15 @@ class Tokenizer:
                 aligned.append((token_id, sources[position][0], sources[position + length - 1][1]))
                 position += length
         return tuple(aligned)
+
+
+def _is_whole(value: Any) -> bool:
+    """As a list's index must be. A tensor's elements are, though they are no `numbers.Integral`."""
+    try:
+        operator.index(value)
+    except TypeError:
+        return False
+    return True
 
 
 def _chunks(text: str) -> list[str]:
