@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from commands.experiments.runs import Outcome
 from commands.experiments.variants import Variant
 from commands.reports.tables import markdown, mean_and_spread, publish
+from core.errors import escaped
 from core.files import write_bytes
 
 
@@ -32,7 +33,9 @@ def write(
     scores = {cell: [each.percent() for each in outcomes] for cell, outcomes in tuned.items()}
     final = {(cell.variant, cell.task): each for cell, each in scores.items()}
     metrics = {cell.task: each[0].metric for cell, each in tuned.items()}
-    tasks = {task: f"{task}, {metric.removeprefix('eval_')}" for task, metric in metrics.items()}
+    tasks = {
+        task: escaped(f"{task}, {metric.removeprefix('eval_')}") for task, metric in metrics.items()
+    }
     titles = {name: variant.title for name, variant in variants.items()}
 
     rows = (

@@ -165,7 +165,8 @@ def _question(entry: _Entry, context: str, number: int) -> Question:
 
 def _answers(entry: _Entry, context: str) -> tuple[tuple[str, ...], int | None]:
     """Their texts, and the start of the first."""
-    answers, starts = entry.get("answers"), entry.get("answer_start")
+    answers: Any = entry.get("answers")
+    starts = entry.get("answer_start")
     if isinstance(answers, str) and not answers.strip():
         return (), None
     if isinstance(answers, str) and answers.startswith(("[", "{")) and answers not in context:
@@ -174,10 +175,10 @@ def _answers(entry: _Entry, context: str) -> tuple[tuple[str, ...], int | None]:
         answers, starts = answers.get("text"), answers.get("answer_start")
     if not isinstance(answers, list):
         answers = [answers]
-    objects = [answer for answer in answers if isinstance(answer, dict)]
-    if answers and objects == answers:  # SQuAD's.
+    objects = [each for each in answers if isinstance(each, dict)]
+    if answers and len(objects) == len(answers):  # SQuAD's.
         starts = str(objects[0].get("answer_start"))
-        answers = [answer.get("text") for answer in objects]
+        answers = [each.get("text") for each in objects]
     if not all(type(answer) in (str, int, float) for answer in answers):
         raise InputError(
             f'{entry.place}: an answer must be a text from the context, or hold one as "text".'
