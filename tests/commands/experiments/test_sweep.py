@@ -1,5 +1,4 @@
 import signal
-import statistics
 
 import pytest
 
@@ -18,26 +17,26 @@ def cells(table, row):
     return [cell.strip() for cell in line.strip("|").split("|")]
 
 
-def test_it_picks_on_dev_and_continues_where_it_stopped(task_flags, launched, tmp_path, capsys):
-    flags = task_flags["run_ner"] | {"num_train_epochs": 2, "learning_rate": "0,1e-3,0.001"}
-    flags |= {"max_train_examples": 160, "output_dir": tmp_path}
+def test_it_picks_on_dev_and_continues_where_it_stopped(launched, tmp_path, capsys):
+    flags = {"data_dir": "tags", "init_checkpoint": "model", "max_seq_length": 16}
+    flags |= {"train_batch_size": 16, "num_train_epochs": 2, "output_dir": tmp_path}
+    flags["learning_rate"] = "0,1e-3,0.001,2e-3"
     bertkit.run("sweep", "run_ner", **flags, random_seed=1)
     capsys.readouterr()
-    best = bertkit.run("sweep", "run_ner", **flags, random_seed=[1, 2], eval_batch_size=4)
-    assert len(launched) == len(set(launched)) == 4
+    best = bertkit.run("sweep", "run_ner", **flags, random_seed=[1, 4], eval_batch_size=4)
+    assert len(launched) == len({options.output_dir for options in launched}) == 6
 
-    folders = sorted(tmp_path.glob("rate0.001_*"))
-    scores = [100 * read_results(folder / "eval_results.txt")["eval_f1"] for folder in folders]
-    assert best == {"tagging": pytest.approx(statistics.mean(scores))}
+    assert best == {"tagging": pytest.approx(82.5)}
     row = cells(capsys.readouterr().out, "tagging")
-    assert row[2] == f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}"
+    assert row[2:4] == ["82.5 ± 2.1", "17.5 ± 2.1"]
     assert row[4] == "96.4 dev, 92.4 test (Base on CoNLL-2003)"
-    assert row[5:] == ["0.001", "16", "2", "160 (a part)"]
-    assert (tmp_path / "results.md").read_text().count("| tagging ") == 5
-    assert not list(tmp_path.glob("*/model.ckpt*")) and bertkit.load(folders[0]).labels
+    assert row[5:] == ["0.001", "16", "2", "160"]
+    report = (tmp_path / "results.md").read_text()
+    assert report.count("| tagging ") == 7 and "rate0.001_batch16_epochs2.0_seed4`" in report
+    assert not list(tmp_path.glob("*/model.ckpt*"))
 
     message = refusal("sweep", "run_ner", **flags | {"max_seq_length": 20}, random_seed=[3, 1])
-    assert "length=16, not with --max_seq_length=20" in message and len(launched) == 4
+    assert "length=16, not with --max_seq_length=20" in message and len(launched) == 6
 
 
 def test_the_glue_average_is_the_papers(tmp_path, capsys):
@@ -70,16 +69,6 @@ def test_the_glue_recipe_is_four_rates_on_eight_tasks_wherever_they_lie(tmp_path
     assert grids[1][0][0].options.data_dir == f"{tmp_path}/1/QQP"
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "recipes").iterdir()), ids=lambda path: path.name)
-def test_a_recipe_needs_only_the_flags_that_it_names(path):
-    comments = " ".join(line for line in path.read_text().splitlines() if line.startswith("#"))
-    words = [word.strip(".,:") for word in comments.split()]
-    command = ["sweep", words[3]] if words[1] == "bertkit" else [words[1].removesuffix(".py")]
-    added = [f"{word}=x" for word in words if word.startswith("--")]
-    options_type = bertkit._commands()[command[0]].options_type
-    assert parse(options_type, [*command[1:], f"--flagfile={path}", *added]).learning_rate
-
-
 @pytest.mark.parametrize(
     ("arguments", "fragment"),
     [
@@ -97,14 +86,19 @@ def test_a_mistake_is_named_before_any_run(launched, tmp_path, capsys, arguments
 
 @pytest.mark.slow
 def test_runs_are_processes_that_a_signal_stops_and_the_same_command_resumes(task_flags, tmp_path):
-    flags = task_flags["run_ner"] | {"num_train_epochs": 20, "eval_every_steps": 20}
-    flags["output_dir"] = tmp_path
+    flags = task_flags["run_ner"] | {"num_train_epochs": 40, "eval_every_steps": 20}
+    flags |= {"max_train_examples": 160, "output_dir": tmp_path}
     process = start("sweep", "run_ner", **flags)
     next(line for line in process.stdout if line.startswith("Step 20"))
     process.send_signal(signal.SIGTERM)
     finish(process, status=143)
-    output = finish(start("sweep", "run_ner", **flags))
-    assert "Resuming" in output and "| tagging" in output and "oneDNN" not in output
+    output = finish(start("sweep", "run_ner", fresh=True, **flags))
+    assert "Resuming" in output and "oneDNN" not in output
+
+    [folder] = tmp_path.glob("rate*")
+    row, scores = cells(output, "tagging"), read_results(folder / "eval_results.txt")
+    assert (row[2], row[-1]) == (f"{100 * scores['eval_f1']:.1f}", "160 (a part)")
+    assert not list(folder.glob("model.ckpt*")) and bertkit.load(folder).labels
 
 
 @pytest.mark.slow

@@ -2,14 +2,16 @@ import io
 import json
 import sys
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
 import bertkit
 from commands.flags import define_flags, parse
+from commands.table import find_command
 from tasks.classification import own_data
 from tasks.classification.options import ClassifierOptions
-from tests.support import as_flags, finish, python, start, write
+from tests.support import as_flags, finish, largest_difference, python, read_weights, start, write
 
 TPU = "use_tpu=False tpu_name tpu_zone gcp_project master num_tpu_cores=8 iterations_per_loop=1000"
 TRAINING = f"""{TPU} save_checkpoints_steps=1000 bert_config_file output_dir init_checkpoint
@@ -36,7 +38,7 @@ ORIGINAL_FLAGS = {
 
 @pytest.mark.parametrize("script", ORIGINAL_FLAGS)
 def test_every_flag_of_the_original_has_its_default(script):
-    flags = define_flags(bertkit._commands()[script].options_type)
+    flags = define_flags(find_command(script).options_type)
     for name, _, default in (flag.partition("=") for flag in ORIGINAL_FLAGS[script].split()):
         assert str(flags[name].default) == default or (not default and not flags[name].default)
     assert "random_seed" in flags
@@ -80,7 +82,8 @@ before = state()
 import bertkit
 assert state() == before
 assert bertkit.main([]) == 0
-for name in bertkit._commands():
+from commands.table import all_commands
+for name in all_commands():
     assert (bertkit.main([name, "--help"]), bertkit.main([name, "--wrong"])) == (0, 1)
 assert not {"tensorflow", "numpy"} & sys.modules.keys()
 """
@@ -92,15 +95,30 @@ def test_the_public_names_exist():
     assert all(callable(getattr(bertkit, name)) for name in bertkit.__all__)
 
 
-def test_a_run_prints_our_lines_and_none_of_tensorflows(pretraining_flags, tmp_path):
-    output = finish(start("run_pretraining", **pretraining_flags, xla="on", output_dir=tmp_path))
+@pytest.mark.slow
+def test_a_compiled_run_prints_our_lines_and_none_of_tensorflows(
+    pretraining_flags, pretrained, tmp_path
+):
+    flags = pretraining_flags | {"xla": "on", "output_dir": tmp_path}
+    output = finish(start("run_pretraining", fresh=True, **flags))
     lines = [line for line in output.splitlines() if "NVIDIA card" not in line]
     assert [line.split()[0] for line in lines] == ["Devices:", "Training", "Trained", "The"]
     assert "tokens/s" in output
+    assert largest_difference(read_weights(tmp_path), read_weights(pretrained)) < 1e-5
 
 
-def test_running_out_of_memory_names_the_flags_that_help(task_flags, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(own_data, "run", lambda _: tf.zeros([1 << 45]).numpy())
+@pytest.mark.parametrize(
+    "allocate",
+    [
+        pytest.param(np.ones, id="numpy"),
+        # Its allocator waits ten seconds before it gives up.
+        pytest.param(tf.zeros, id="tensorflow", marks=pytest.mark.slow),
+    ],
+)
+def test_running_out_of_memory_names_the_flags_that_help(
+    task_flags, tmp_path, monkeypatch, capsys, allocate
+):
+    monkeypatch.setattr(own_data, "read_task", lambda *_: allocate([1 << 55]))
     flags = as_flags(task_flags["run_classifier"] | {"output_dir": tmp_path})
     assert bertkit.main(["run_classifier", *flags]) == 1
     assert "raise --gradient_accumulation_steps" in capsys.readouterr().err
@@ -131,7 +149,8 @@ def test_info_describes_models_and_records(trained, toys, capsys):
 def test_predict_turns_piped_lines_into_json_lines(
     trained, monkeypatch, capsys, script, lines, field, expected
 ):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode("utf-8-sig"))))
+    pipe = io.BufferedReader(io.BytesIO(lines.encode("utf-8-sig")))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(pipe))
     assert bertkit.main(["predict", "--model", str(trained(script))]) == 0
     results = map(json.loads, capsys.readouterr().out.splitlines())
     assert [result.get(field) for result in results] == expected

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import pytest
@@ -24,12 +25,12 @@ def card(folder):
 def test_each_point_of_a_curve_starts_from_the_model_of_its_step(flags, launched):
     flags |= {"variants": "ltr,none", "curve_points": 2, "tasks": flags["tasks"][:1]}
     scores, folder = bertkit.run("ablate", **flags), flags["output_dir"]
+    tuned = [each for each in launched if each.do_eval and not each.dry_run]
+    starts = [each.init_checkpoint for each in tuned]
+    assert starts == [None, str(folder / "models/ltr-3"), str(folder / "models/ltr-6")]
     for steps in (3, 6):
-        start = card(folder / f"tags/ltr-{steps}_seed1")["run"]["start"]["name"]
-        assert read_weights(start)["global_step"] == steps
-    assert card(folder / "tags/none-0_seed1")["run"]["start"] is None
-    final = read_results(folder / "tags/ltr-6_seed1/eval_results.txt")["eval_f1"]
-    assert scores["ltr/tags"] == pytest.approx(100 * final)
+        assert (folder / f"models/ltr-{steps}/bert_model.ckpt.index").read_text() == str(steps)
+    assert scores == pytest.approx({"none/tags": 81, "ltr/tags": 87})
     assert {path.name for path in folder.glob("*.*")} == {"results.md", "scores.png", "steps.png"}
     assert bertkit.run("ablate", **flags) == scores
     assert len(launched) == 6  # A rehearsal, two stages of pre-training, and three runs.
@@ -46,7 +47,7 @@ def test_each_point_of_a_curve_starts_from_the_model_of_its_step(flags, launched
         assert "budget is not known" in refusal("ablate", **flags | {"learning_rate": 0.5})
 
 
-def test_a_tasks_bad_data_is_named_before_pre_training(flags, launched, tmp_path):
+def test_a_tasks_bad_data_is_named_before_pre_training(flags, launched_here, tmp_path):
     task = write(tmp_path / "bad.flags", f"--data_dir={tmp_path}/absent\n--max_seq_length=16")
     flags |= {"tasks": f"run_ner:{task}", "variants": "mlm"}
     assert "absent" in refusal("ablate", **flags) and not flags["output_dir"].exists()
@@ -55,18 +56,47 @@ def test_a_tasks_bad_data_is_named_before_pre_training(flags, launched, tmp_path
 def test_no_pre_training_has_the_budgets_casing(flags, launched):
     flags |= {"variants": "none", "tasks": flags["tasks"][:1], "do_lower_case": False}
     bertkit.run("ablate", **flags)
-    assert card(flags["output_dir"] / "tags/none-0_seed1")["do_lower_case"] is False
+    assert launched[-1].do_lower_case is False and "do_lower_case" in launched[-1].given
 
 
-@pytest.mark.slow
 def test_every_kind_of_variant_runs_on_the_tasks_that_it_fits(flags, launched):
     variants = "mlm,ltr_bilstm,elmo,features_last,mask_0_20_80,size_1_16_4"
     scores, folder = bertkit.run("ablate", **flags, variants=variants), flags["output_dir"]
     on_reviews = {key.split("/")[0] for key in scores if key.endswith("/reviews")}
     assert on_reviews == {"mlm", "mask_0_20_80", "size_1_16_4"} and len(scores) == 9
+    runs = {os.path.relpath(each.output_dir, folder): each for each in launched}
+    objectives = [
+        runs[f"pretraining/{name}"].objective for name in ("mlm", "ltr", "rtl", "mlm_nsp")
+    ]
+    assert objectives == ["mlm", "ltr", "rtl", "mlm_nsp"]
+    assert runs["tags/ltr_bilstm-6_seed1"].bilstm_layers == 1
+    features = runs["tags/features_last-6_seed1"]
+    assert features.feature_layers == "-1"
+    assert features.init_checkpoint == str(folder / "models/mlm_nsp-6")
+
+
+def test_a_layer_that_the_model_lacks_is_named_before_any_run(flags, launched, toys):
+    flags |= {
+        "variants": "features_concat_last_four",
+        "bert_config_file": toys / "deep_config.json",
+    }
+    assert "only 2 layers" in refusal("ablate", **flags) and not launched
+
+
+@pytest.mark.slow
+def test_real_runs_start_from_the_models_that_their_variants_name(flags, launched_here):
+    flags |= {"variants": "ltr,none,elmo,mask_0_20_80,size_1_16_4", "curve_points": 2}
+    flags["tasks"] = flags["tasks"][:1]
+    scores, folder = bertkit.run("ablate", **flags), flags["output_dir"]
+    for steps in (3, 6):
+        start = card(folder / f"tags/ltr-{steps}_seed1")["run"]["start"]["name"]
+        assert read_weights(start)["global_step"] == steps
+    assert card(folder / "tags/none-0_seed1")["run"]["start"] is None
+    final = read_results(folder / "tags/ltr-6_seed1/eval_results.txt")["eval_f1"]
+    assert scores["ltr/tags"] == pytest.approx(100 * final)
     assert card(folder / "tags/elmo-6_seed1")["head_settings"]["has_rtl_encoder"]
     assert card(folder / "models/mask_0_20_80-6")["run"]["settings"]["mask_shares"] == "0,20,80"
-    assert bertkit.load(folder / "reviews/size_1_16_4-6_seed1").config.hidden_size == 16
+    assert bertkit.load(folder / "tags/size_1_16_4-6_seed1").config.hidden_size == 16
 
 
 @pytest.mark.parametrize(
@@ -75,7 +105,6 @@ def test_every_kind_of_variant_runs_on_the_tasks_that_it_fits(flags, launched):
         ({"variants": "gpt"}, "'gpt' is not like"),
         ({"variants": "mask_1_2_3"}, "add up to 100"),
         ({"variants": "size_2_30_4"}, "not a multiple"),
-        ({"variants": "features_concat_last_four"}, "only 2 layers"),
         ({"tasks": "tags.flags"}, "SCRIPT:FLAG_FILE"),
         ({"tasks": "run_ner:none.flags"}, "no such file"),
         ({"objective": "ltr"}, "for the ablation to set"),
