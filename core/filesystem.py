@@ -26,7 +26,7 @@ def tensorflow_files() -> Iterator[Any]:
     try:
         yield tf.io.gfile
     except tf.errors.OpError as error:
-        raise OSError(error.message) from error
+        raise OSError(error.message or type(error).__name__) from error
 
 
 def _either(local: Callable[..., Result], remote: str, **keywords: Any) -> Callable[..., Result]:

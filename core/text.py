@@ -21,6 +21,7 @@ _OTHER_ARCHIVES = re.compile(
     rb"%PDF-|PK\x03\x04|\xd0\xcf\x11\xe0|PAR1\x15|BZh[1-9]1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd"
 )
 _ASCII = bytes(range(128))
+_OUTSIDE_ASCII = re.compile(rb"[\x80-\xff]+")
 _PASSAGE = re.compile(rb"[^\n]{1,400}\S*")
 _BYTE_ORDER_MARK = "\ufeff"
 # A byte that does not decode becomes one of these, so that its line can be named.
@@ -132,8 +133,16 @@ def _sample(chunks: Iterator[bytes]) -> bytes:
         if number == 0 and b"\0" in chunk[:4096]:  # UTF-16 and UTF-32 cannot be cut anywhere.
             return chunk[:4096]
         if not chunk.isascii():
-            return max(_PASSAGE.findall(chunk), key=lambda each: len(each.translate(None, _ASCII)))
+            passages = _PASSAGE.findall(_without_stray_bytes(chunk))
+            return max(passages, key=lambda each: len(each.translate(None, _ASCII)))
     return b""
+
+
+def _without_stray_bytes(chunk: bytes) -> bytes:
+    """They are strays where at least half the runs outside ASCII are sound UTF-8."""
+    runs = _OUTSIDE_ASCII.findall(chunk)
+    num_sound = sum(run.decode(errors="ignore").encode() == run for run in runs)
+    return chunk.decode(errors="ignore").encode() if 2 * num_sound >= len(runs) else chunk
 
 
 def _line_ending(text: str) -> str:
