@@ -1,11 +1,14 @@
+import collections
 import random
 
 import numpy as np
 import pytest
 
 from core.errors import InputError
+from data.batches.examples import Example
 from data.records import record_files
 from data.records.masking import Masker
+from data.records.objectives import next_words
 from data.records.record_files import RecordIndex
 from data.records.record_format import RecordFormat
 from data.records.record_stream import ShuffledRecords
@@ -94,3 +97,24 @@ def test_a_truncated_file_is_named(toys, tmp_path, lost):
     path = write(tmp_path / "cut.tfrecord", (toys / "train.tfrecord").read_bytes()[:-lost])
     with pytest.raises(InputError, match=r"cut\.tfrecord is cut short"):
         RecordIndex().open(path)
+
+
+@pytest.mark.parametrize(
+    ("direction", "pairs"),
+    [("ltr", [(0, 30), (1, 31), (2, 5)]), ("rtl", [(1, 4), (2, 30), (3, 31)])],
+)
+def test_a_language_model_predicts_each_neighbour_in_the_unmasked_text(direction, pairs):
+    record = Example(
+        np.array([4, 30, 6, 5]), np.zeros(4), np.array([0, 2, 0]), [1, 31, 0], np.array([1, 1, 0])
+    )
+    example = next_words(record, direction)
+    assert example.token_ids.tolist() == [4, 30, 31, 5]
+    assert list(zip(example.reads, example.targets, strict=True))[1:] == pairs
+    assert example.weights.tolist() == [0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("shares", [(100, 0, 0), (80, 0, 20), (0, 20, 80), (0, 100, 0)])
+def test_the_mask_shares_are_as_asked(tokenizer, shares):
+    masked, _ = Masker(tokenizer.vocabulary, False, shares)([20] * 4000, 4000, random.Random(0))
+    counts = collections.Counter({6: 0, 20: 1}.get(token, 2) for token in masked)
+    assert [counts[kind] / 40 for kind in range(3)] == pytest.approx(shares, abs=2.5)

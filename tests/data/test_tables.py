@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.errors import BadRows, InputError
+from core.text import TextFile
+from data.tables.numbers import decimal_mark, parse_number
 from data.tables.spreadsheet import write_csv
 from data.tables.table import open_table
 from tests.support import write, write_table
@@ -16,7 +18,7 @@ CELL = st.text("ab ,;|\t\"'\né中", max_size=8).map(lambda text: f"x{text}x")
 
 
 def cells(path, skip=False, names=()):
-    table = open_table(path, ["text", "label"], names)
+    table = open_table(TextFile(path), ["text", "label"], names)
     columns = table.find(["text"]), table.find(["label"])
     bad_rows = BadRows(path, skip)
     rows = [tuple(row[column].strip() for column in columns) for _, row in table.rows(bad_rows)]
@@ -83,7 +85,8 @@ def test_a_file_without_a_header_takes_names(tmp_path):
     ["id,text,kind\n1,a,b\n2,text,label\n3,c,d\n", "id,said,kind\n1,a,b\n2,c,label\n3,e,f\n"],
 )
 def test_a_row_that_reads_like_a_header_stays_a_row(tmp_path, content):
-    assert open_table(write(tmp_path / "table", content), ["text", "label"]).columns[0] == "id"
+    file = TextFile(write(tmp_path / "table", content))
+    assert open_table(file, ["text", "label"]).columns[0] == "id"
 
 
 def test_a_short_row_does_not_make_stray_quotes_join_others(tmp_path):
@@ -96,3 +99,25 @@ def test_no_text_becomes_a_formula(tmp_path):
     assert (tmp_path / "out.csv").read_bytes().startswith(b"\xef\xbb\xbf")
     with open(tmp_path / "out.csv", encoding="utf-8-sig") as file:
         assert next(csv.reader(file)) == ["'=1+1", "'+a", "'-a", "' @a", "'\tb", "-2.5", "é=b"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "mark", "value"),
+    [
+        ("1,5", ",", 1.5),
+        ("1.234,5", ",", 1234.5),
+        ("1,234", ".", 1234),
+        ("12%", ".", 0.12),
+        ("1,5", ".", None),
+        ("nan", ".", None),
+        ("1e999", ".", None),
+        ("−2", ".", -2),
+    ],
+)
+def test_numbers_are_read_as_spreadsheets_write_them(cell, mark, value):
+    assert parse_number(cell, mark) == value
+
+
+def test_a_number_that_could_mean_two_things_is_reported():
+    assert decimal_mark(["1,234", "2"], ",") == (".", "1,234")
+    assert decimal_mark(["1,234", "2,5"], ",") == (",", None)

@@ -7,8 +7,9 @@ from safetensors.numpy import load_file, save_file
 
 import bertkit
 from runtime.stored import checkpoints
-from runtime.stored.model_spec import settle
-from runtime.stored.stored_model import open_source
+from runtime.stored.model_spec import Overrides, resolve
+from runtime.stored.stored_model import open_model
+from tasks import heads
 from tests.support import TOKENS, read_weights, write, write_config
 
 
@@ -23,41 +24,42 @@ def exported(trained, tmp_path_factory):
     "name", ["", "bert_model.ckpt", "model.ckpt-6.index", "model.ckpt-6.data-00000-of-00001"]
 )
 def test_a_model_names_itself_however_it_is_typed(pretrained, name):
-    source = open_source(str(pretrained / name))
-    assert (source.global_step, source.head) == (6, "pretraining")
-    assert settle(source).tokenizer().inv_vocab == TOKENS
+    model = open_model(str(pretrained / name))
+    assert (model.global_step, model.head_among(heads()).name) == (6, "pretraining")
+    assert model.spec.tokenizer.inv_vocab == TOKENS
 
 
 def test_a_mistyped_checkpoint_lists_those_nearby(pretrained):
     with pytest.raises(bertkit.InputError, match=r"no such checkpoint.*model\.ckpt-6"):
-        open_source(str(pretrained / "model.ckpt-7"))
+        open_model(str(pretrained / "model.ckpt-7"))
 
 
 def test_a_missing_layer_is_an_error_that_names_it(pretrained, tmp_path):
     folder = shutil.copytree(pretrained, tmp_path / "model")
-    kept = {name: w for name, w in read_weights(folder).items() if "layer_1/output" not in name}
+    kept = {name: w for name, w in read_weights(folder).items() if "layer_0/output" not in name}
     checkpoints.save(str(folder / "bert_model.ckpt"), kept)
-    with pytest.raises(bertkit.InputError, match=r"lacks weights.*layer_1/output/dense/kernel"):
+    with pytest.raises(bertkit.InputError, match=r"lacks weights.*layer_0/output/dense/kernel"):
         bertkit.load(folder)
 
 
 def test_typed_values_may_not_contradict_the_model(pretrained, tmp_path):
-    source = open_source(str(pretrained))
+    model = open_model(str(pretrained))
+    wider = write_config(tmp_path / "a", hidden_size=64)
     for typed, message in (
-        ({"config_file": write_config(tmp_path / "a", hidden_size=64)}, "hidden_size 64.* has 32"),
+        ({"bert_config_file": wider}, "hidden_size 64.* has 32"),
         ({"vocab_file": write(tmp_path / "b", "\n".join(TOKENS[::-1]))}, "not the vocabulary of"),
         ({"do_lower_case": False}, "trained on lower-cased text"),
     ):
         with pytest.raises(bertkit.InputError, match=message):
-            settle(source, **typed)
+            resolve(model, Overrides(**typed))
     other_dropout = write_config(tmp_path / "c", hidden_dropout_prob=0.3)
-    assert settle(source, other_dropout).config.hidden_dropout_prob == 0.3
+    assert resolve(model, Overrides(other_dropout)).config.hidden_dropout_prob == 0.3
 
 
 def test_a_vocabulary_larger_than_the_config_names_both_numbers(toys, tmp_path):
     config = write_config(tmp_path / "config.json", vocab_size=10)
     with pytest.raises(bertkit.InputError, match=f"{len(TOKENS)} entries.*vocab_size is 10"):
-        settle(None, config, str(toys / "vocab.txt"))
+        resolve(None, Overrides(config, str(toys / "vocab.txt")))
 
 
 def test_a_cased_vocabulary_is_never_lower_cased(tmp_path):
@@ -84,20 +86,56 @@ def test_a_model_that_is_not_a_bert_or_only_a_pickle_gets_the_way_out(exported, 
     folder = shutil.copytree(exported, tmp_path / "model")
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(bertkit.InputError, match="save_pretrained"):
-        open_source(str(folder))
+        open_model(str(folder))
     write(folder / "config.json", json.dumps({"model_type": "roberta"}))
     with pytest.raises(bertkit.InputError, match=r"a roberta model.*bert-base-uncased"):
-        open_source(str(folder))
+        open_model(str(folder))
 
 
 def test_a_folder_of_a_later_format_asks_for_an_upgrade(pretrained, tmp_path):
     folder = shutil.copytree(pretrained, tmp_path / "model")
-    write(folder / "bertkit.json", '{"format_version": 2}')
+    write(folder / "bertkit.json", '{"format_version": 99}')
     with pytest.raises(bertkit.InputError, match="Upgrade bertkit"):
-        open_source(str(folder))
+        open_model(str(folder))
 
 
 def test_the_keras_encoder_has_the_stored_weights(pretrained):
     stored = read_weights(pretrained)
     for name, weight in bertkit.load_encoder(pretrained).named_weights().items():
         np.testing.assert_array_equal(weight, stored[name])
+
+
+def test_a_head_that_this_version_lacks_asks_for_an_upgrade(pretrained, tmp_path):
+    folder = shutil.copytree(pretrained, tmp_path / "model")
+    write(folder / "bertkit.json", '{"format_version": 1, "head": "parsing"}')
+    with pytest.raises(bertkit.InputError, match=r"'parsing'.*Upgrade bertkit"):
+        bertkit.load(folder)
+
+
+def test_what_is_no_one_model_is_explained(pretrained, tmp_path):
+    for name in ("several/a", "several/b", "foreign/a"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        checkpoints.save(str(tmp_path / name), {"weight": np.zeros(2)})
+    write(tmp_path / "damaged/a.index", "not an index")
+    for path, cause in (
+        (tmp_path, "neither a checkpoint nor"),
+        (tmp_path / "several", "several checkpoints"),
+        (tmp_path / "foreign", "does not hold a BERT"),
+        (tmp_path / "damaged", "is damaged"),
+        (pretrained / "vocab.txt", "is not a checkpoint"),
+    ):
+        with pytest.raises(bertkit.InputError, match=cause):
+            open_model(str(path))
+
+
+def test_a_bare_checkpoint_asks_for_what_it_lacks(pretrained, toys, tmp_path):
+    for file in pretrained.glob("bert_model.ckpt.*"):
+        shutil.copy(file, tmp_path)
+    with pytest.raises(bertkit.InputError, match="--bert_config_file is needed"):
+        bertkit.load(tmp_path)
+    with pytest.raises(bertkit.InputError, match="--vocab_file"):
+        bertkit.load(tmp_path, bert_config_file=toys / "config.json")
+    with pytest.raises(bertkit.InputError, match=r"with shape .* Check --bert_config_file"):
+        bertkit.load_encoder(
+            tmp_path, bert_config_file=write_config(tmp_path / "c", intermediate_size=8)
+        )

@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.errors import InputError
+from core.text import TextFile
+from tasks.question_answering.answer_places import locate_answers
 from tasks.question_answering.context_windows import WindowMaker
-from tasks.question_answering.squad import Question, locate_answers, read_questions
+from tasks.question_answering.squad import Question, read_questions
 from tests.support import squad, write
 
 
@@ -14,7 +16,7 @@ from tests.support import squad, write
 def test_a_wrong_start_is_repaired_if_the_match_is_unique(caplog, start):
     [(_, span)] = locate_answers([Question("q7", "?", "red fox", ("fox",), start)], "file", False)
     assert span == (4, 7)
-    assert ("repaired 1 wrong answer_start: q7" in caplog.text) == (start != 4)
+    assert ("repaired 1 wrong answer_start: q7" in caplog.text) == (start not in (4, None))
 
 
 def test_an_answer_with_no_one_place_is_skipped_and_named(caplog):
@@ -25,13 +27,13 @@ def test_an_answer_with_no_one_place_is_skipped_and_named(caplog):
 
 def test_version_2_data_names_its_flag(tmp_path):
     with pytest.raises(InputError, match="--version_2_with_negative"):
-        read_questions(write(tmp_path / "file", squad(20, impossible_share=0.5)), False)
+        read_questions(TextFile(write(tmp_path / "file", squad(20, impossible_share=0.5))), False)
 
 
 def test_a_missing_field_is_placed(tmp_path):
     content = json.dumps({"data": [{"paragraphs": [{"context": "a", "qas": [{"id": "1"}]}]}]})
-    with pytest.raises(InputError, match=r'paragraphs\[0\].qas\[0\]: "question"'):
-        read_questions(write(tmp_path / "file", content), False)
+    with pytest.raises(InputError, match=r'paragraphs\[0\], qas\[0\]: "question"'):
+        read_questions(TextFile(write(tmp_path / "file", content)), False)
 
 
 @given(st.integers(0, 60), st.integers(8, 30), st.integers(1, 40))

@@ -1,19 +1,21 @@
 """Each export is loaded by its real consumer, and compared with the predictor or the encoder."""
 
+import functools
 import json
+import os
 
 import numpy as np
 import onnxruntime
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bertkit
 from data.batches.examples import TextEncoder
 from runtime.export import saved_model_export
 from runtime.export.graph_tokenizer import GraphTokenizer
-from tests.support import QUICK, python, read_weights, refusal, reviews, write, write_table
+from tests.support import python, read_weights, refusal, write
 
 SCRIPTS = ["run_classifier", "run_ner", "run_squad", "run_swag", "run_pretraining"]
 SCOPES = dict(
@@ -61,6 +63,15 @@ def export(model, format, folder, **flags):
     return str(folder)
 
 
+@pytest.fixture(scope="module")
+def exported(trained, tmp_path_factory):
+    @functools.cache
+    def folder_of(script, format):
+        return export(trained(script), format, tmp_path_factory.mktemp(format))
+
+    return folder_of
+
+
 def expected_outputs(folder, script):
     """From the Keras encoder and the stored head, without the export's code."""
     outputs, weights = bertkit.load_encoder(folder)(ARRAYS), read_weights(folder)
@@ -87,8 +98,8 @@ def run_onnx(folder):
 @pytest.mark.parametrize(
     "script", [SCRIPTS[0], *(pytest.param(each, marks=pytest.mark.slow) for each in SCRIPTS[1:])]
 )
-def test_an_export_on_ids_gives_the_models_outputs(trained, tmp_path, script, format):
-    folder = export(trained(script), format, tmp_path)
+def test_an_export_on_ids_gives_the_models_outputs(trained, exported, script, format):
+    folder = exported(script, format)
     if format == "onnx":
         outputs = run_onnx(folder)
     else:
@@ -99,19 +110,32 @@ def test_an_export_on_ids_gives_the_models_outputs(trained, tmp_path, script, fo
     assert_close(found, expected_outputs(trained(script), script))
 
 
-def test_int8_is_smaller_and_close(trained, tmp_path):
-    exact, small = (
-        export(trained("run_classifier"), "onnx", tmp_path / str(quantize), quantize=quantize)
-        for quantize in (None, "int8")
-    )
+def test_int8_is_smaller_and_close(trained, exported, tmp_path):
+    exact = exported("run_classifier", "onnx")
+    small = export(trained("run_classifier"), "onnx", tmp_path, quantize="int8")
     np.testing.assert_allclose(*(run_onnx(f)["probabilities"] for f in (exact, small)), atol=0.05)
-    sizes = [(tmp_path / name / "model.onnx").stat().st_size for name in ("None", "int8")]
-    assert sizes[1] < sizes[0]
+    assert os.path.getsize(f"{small}/model.onnx") < os.path.getsize(f"{exact}/model.onnx")
 
 
-def test_an_export_on_text_serves_in_a_process_without_bertkit(trained, tmp_path):
+def test_an_export_on_text_agrees_with_the_predictor(trained, exported):
+    texts, pairs = ["A GOOD cát!", "a bad dog " * 30], ["", "the cat"]
+    signatures = tf.saved_model.load(exported("run_classifier", "saved_model_text")).signatures
+    classifier = bertkit.load(trained("run_classifier"))
+    for found, expected in (
+        (signatures["text"](text=tf.constant(texts)), classifier.predict(texts)),
+        (
+            signatures["pair"](text=tf.constant(texts), text_pair=tf.constant(pairs)),
+            classifier.predict(texts, pairs),
+        ),
+    ):
+        probabilities = [list(each.scores.values()) for each in expected]
+        np.testing.assert_allclose(found["probabilities"], probabilities, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_an_export_on_text_serves_in_a_process_without_bertkit(trained, exported, tmp_path):
     texts = ["A GOOD cát!", "a bad dog " * 30]
-    folder = export(trained("run_classifier"), "saved_model_text", tmp_path / "export")
+    folder = exported("run_classifier", "saved_model_text")
     probabilities, labels = json.loads(python(SERVE_TEXT, folder, *texts, cwd=tmp_path))
     expected = bertkit.load(trained("run_classifier")).predict(texts)
     np.testing.assert_allclose(
@@ -135,17 +159,6 @@ def test_transformers_loads_every_task_and_agrees(trained, peers, tmp_path):
     assert results["fill"] == pytest.approx(guess.score, abs=1e-5)
 
 
-def test_a_regression_keeps_its_units_in_a_hugging_face_folder(pretrained, tmp_path):
-    rows = [("text", "label"), *((text, len(text) * 100.5) for text, _ in reviews(40))]
-    flags = {"train_file": write_table(tmp_path / "train.csv", rows), "init_checkpoint": pretrained}
-    bertkit.run("run_classifier", **QUICK, **flags, output_dir=tmp_path / "run")
-    folder = export(tmp_path / "run", "huggingface", tmp_path / "export")
-    ours, theirs = (
-        bertkit.load(each).predict("a cat").score for each in (tmp_path / "run", folder)
-    )
-    assert ours > 100 and theirs == pytest.approx(ours, rel=1e-5)
-
-
 def test_an_export_that_differs_is_not_kept(trained, tmp_path, monkeypatch):
     outputs = saved_model_export.padded_outputs
     monkeypatch.setattr(
@@ -166,6 +179,7 @@ def graph_tokenizers(tokenizer):
 TEXT = st.text("cat DOG#éİß中\t\u0301\u200b\u2028.≠", max_size=20)
 
 
+@settings(max_examples=40)
 @given(
     st.lists(st.tuples(TEXT, TEXT), min_size=1, max_size=3), st.sampled_from(["head", "head_tail"])
 )

@@ -1,7 +1,6 @@
 import pytest
 
 from core.errors import InputError
-from data.tables.numbers import decimal_mark, parse_number
 from tasks.classification.label_inference import infer_label_set
 from tasks.classification.labelled_rows import LabelledRow, hold_out
 
@@ -49,28 +48,6 @@ def test_ambiguous_labels_name_the_flag_that_settles_them(cells, message):
 def test_listed_labels_merge_spellings_and_fix_the_order():
     label_set = infer(["Spam", "ham", "spam"], labels=["spam", "ham"])
     assert [label_set.index(label) for label in ("Spam", "spam", "HAM")] == [0, 0, 1]
-
-
-@pytest.mark.parametrize(
-    ("cell", "mark", "value"),
-    [
-        ("1,5", ",", 1.5),
-        ("1.234,5", ",", 1234.5),
-        ("1,234", ".", 1234),
-        ("12%", ".", 0.12),
-        ("1,5", ".", None),
-        ("nan", ".", None),
-        ("1e999", ".", None),
-        ("−2", ".", -2),
-    ],
-)
-def test_numbers_are_read_as_spreadsheets_write_them(cell, mark, value):
-    assert parse_number(cell, mark) == value
-
-
-def test_a_number_that_could_mean_two_things_is_reported():
-    assert decimal_mark(["1,234", "2"], ",") == (".", "1,234")
-    assert decimal_mark(["1,234", "2,5"], ",") == (",", None)
 
 
 def test_the_held_out_part_keeps_the_shares_and_no_text_is_on_both_sides():

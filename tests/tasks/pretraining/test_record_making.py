@@ -1,31 +1,15 @@
-import json
-import math
-
 import numpy as np
 import pytest
 
-import bertkit
+from core.errors import InputError
 from data.records.shards import Shards
-from tasks.pretraining import record_making as pretraining_records
-from tests.support import TOKENS, corpus, read_features, refusal, snapshot, write, write_config
-
-
-@pytest.fixture
-def make(toys, tmp_path):
-    def records(text, name="out.tfrecord", **flags):
-        if text is not None:
-            write(tmp_path / "text.txt", text)
-        files = {"input_file": tmp_path / "text.txt", "output_file": tmp_path / name}
-        defaults = {"vocab_file": toys / "vocab.txt", "max_seq_length": 32, "dupe_factor": 1}
-        bertkit.run("create_pretraining_data", **files | defaults | flags)
-        return tmp_path / name
-
-    return records
+from tasks.pretraining import record_making
+from tests.support import TOKENS, corpus, read_features, refusal, snapshot, write
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(pretraining_records, "_LARGEST_BLOCK", 2000)
+    monkeypatch.setattr(record_making, "_LARGEST_BLOCK", 2000)
 
 
 def contents(folder):
@@ -97,31 +81,8 @@ def test_input_that_is_missing_or_would_be_overwritten_is_refused(toys, tmp_path
     assert snapshot(tmp_path) == before
 
 
-def test_both_tasks_are_learned_and_scored_on_held_out_records(make, pretraining_flags, tmp_path):
-    scores = bertkit.run(
-        "run_pretraining",
-        **pretraining_flags | {"num_train_steps": 200, "learning_rate": 2e-3},
-        eval_file=make(corpus(20, seed=1)),
-        eval_every_steps=100,
-        output_dir=tmp_path / "run",
-    )
-    assert scores["masked_lm_loss"] < math.log(len(TOKENS)) / 2
-    entries = map(json.loads, (tmp_path / "run/metrics.jsonl").read_text().splitlines())
-    assert [entry["step"] for entry in entries if "next_sentence_loss" in entry] == [100, 200]
-
-
-def test_masked_lm_alone_needs_no_pairs(make, pretraining_flags, tmp_path):
-    records = make("\n\n".join(["the cat is red"] * 50), objective="mlm")
-    assert len(read_features(records)) == 50
-    flags = pretraining_flags | {"input_file": records, "output_dir": tmp_path / "run"}
-    assert "--objective=mlm" in refusal("run_pretraining", **flags, objective="mlm_nsp")
-    scores = bertkit.run("run_pretraining", **flags, do_eval=True, max_eval_steps=2)
-    assert scores.keys() == {"global_step", "loss", "masked_lm_loss", "masked_lm_accuracy"}
-
-
-def test_records_that_do_not_fit_the_flags_or_the_model_are_refused(pretraining_flags, tmp_path):
-    flags = pretraining_flags | {"output_dir": tmp_path / "run"}
-    message = refusal("run_pretraining", **flags, max_predictions_per_seq=10)
-    assert "--max_predictions_per_seq=10" in message and "written with 5" in message
-    small = {"bert_config_file": write_config(tmp_path / "c", vocab_size=10), "vocab_file": None}
-    assert "vocab_size is 10" in refusal("run_pretraining", **flags | small)
+def test_the_mask_shares_reach_the_records(make):
+    records = read_features(make(corpus(10), mask_shares="0,100,0"))
+    assert records and not any(TOKENS.index("[MASK]") in each["input_ids"] for each in records)
+    with pytest.raises(InputError, match="add up"):
+        make(None, mask_shares=80)

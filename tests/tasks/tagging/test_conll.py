@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.errors import InputError
+from core.text import TextFile
 from tasks.tagging.chunks import find_chunks, retag, scheme_of
 from tasks.tagging.conll import read_conll
 from tasks.tagging.word_windows import encode_words, word_windows
@@ -34,7 +35,7 @@ def test_every_scheme_marks_the_same_chunks(scheme):
     ],
 )
 def test_conll_files_are_read_as_people_have_them(tmp_path, content):
-    sentences = read_conll(write(tmp_path / "file", content)).sentences
+    sentences = read_conll(TextFile(write(tmp_path / "file", content))).sentences
     assert [(s.words, s.tags) for s in sentences] == [(["a", "#"], ["O", "B-X"]), (["b"], ["O"])]
 
 
@@ -42,14 +43,14 @@ def test_conll_u_needs_its_columns_named_and_keeps_only_its_words(tmp_path):
     rows = [["1-2", "im", "_", "_"], ["1", "in", "in", "ADP"], ["2", "dem", "der", "DET"]]
     path = write(tmp_path / "file", "\n".join("\t".join(row + ["_"] * 6) for row in rows))
     with pytest.raises(InputError, match="--word_column=2"):
-        read_conll(path)
-    [sentence] = read_conll(path, 2, 4).sentences
+        read_conll(TextFile(path))
+    [sentence] = read_conll(TextFile(path), 2, 4).sentences
     assert (sentence.words, sentence.tags) == (["in", "dem"], ["ADP", "DET"])
 
 
 def test_a_line_without_its_tag_is_named(tmp_path):
     with pytest.raises(InputError, match="line 2"):
-        read_conll(write(tmp_path / "file", "a O\nb\nc O\n"))
+        read_conll(TextFile(write(tmp_path / "file", "a O\nb\nc O\n")))
 
 
 def test_an_invisible_word_is_still_read(tokenizer):

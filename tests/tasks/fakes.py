@@ -1,0 +1,101 @@
+"""Made-up logits and made-up models, to test all that surrounds a network without training one.
+
+A rule gives the logits for one read, from its example's word pieces and its place among them.
+"""
+
+import dataclasses
+import types
+
+import numpy as np
+
+from commands.flags import from_keywords
+from data.tokenization.tokenizer import Tokenizer
+from data.tokenization.vocabulary import Vocabulary
+from runtime.evaluation import Evaluation
+from runtime.stored.model_card import ModelCard
+from runtime.stored.model_spec import Overrides
+from runtime.stored.stored_model import StoredModel
+from runtime.trained_model import TrainedModel
+from tasks.loading import predictor_for
+from tests.support import CONFIG, TOKENS
+
+
+class FakeBackend:
+    def __init__(self, rule):
+        self._rule = rule
+
+    def outputs(self, examples, *_):
+        return [self._logits(example) for example in examples]
+
+    def vectors(self, examples):
+        """Each token's vector holds its id throughout."""
+        for example in examples:
+            yield np.repeat(example.token_ids[:, None], CONFIG["hidden_size"], axis=1)
+
+    def _logits(self, example):
+        pieces = [TOKENS[index] for index in example.token_ids]
+        return np.array([self._rule(pieces, read) for read in example.reads], np.float32)
+
+
+def stored_model(head, card=None, num_outputs=None, **settings):
+    """A model that has shapes and no weights."""
+    card = card or ModelCard()
+    shapes = {f"{head.scope}output_bias": (num_outputs or len(card.labels or [0]),)}
+    weights = types.SimpleNamespace(shapes=shapes)
+    vocabulary = Vocabulary(TOKENS)
+    return StoredModel("made-up", "", weights, card, CONFIG | settings, vocabulary, Overrides())
+
+
+def predictor(head, rule, max_seq_length=None, **card):
+    model = TrainedModel.of(stored_model(head, ModelCard(**card)), head, max_seq_length)
+    return predictor_for(model, FakeBackend(rule))
+
+
+@dataclasses.dataclass
+class FakeRun:
+    """A task's own part of a run: reading its files, and reporting on a rule's logits."""
+
+    options_type: type
+    read_task: object
+    folder: object
+
+    def read(self, card=None, **flags):
+        """With a `card`, as for a trained model; else as for training."""
+        mode = {"do_train": card is None, "output_dir": self.folder}
+        options = from_keywords(self.options_type, mode | flags)
+        card = card or ModelCard()
+        options = options.inheriting(card.input_settings)
+        return self.read_task(options, Tokenizer(Vocabulary(TOKENS)), card)
+
+    def report(self, task, rule):
+        """The scores. The files are written into the folder."""
+        evaluation = Evaluation(task.dev, task.test, dev_batch_tokens=0)
+        self.folder.mkdir(exist_ok=True)
+        return evaluation.report(evaluation.outputs(FakeBackend(rule).outputs), 0, str(self.folder))
+
+    def written(self, name):
+        return (self.folder / name).read_text(encoding="utf-8-sig")
+
+
+def card_of(task):
+    """What a model that was trained on the task stores."""
+    return ModelCard(True, None, task.name, task.labels, task.input_settings, task.head_settings)
+
+
+def write_random_encoder(folder, **settings):
+    """The folder of an encoder that was never trained."""
+    from modeling.bert_model import BertModel
+    from modeling.config import BertConfig
+    from runtime.stored import checkpoints
+    from runtime.stored.model_spec import ModelSpec
+
+    config = BertConfig.from_dict(CONFIG | settings)
+    rng = np.random.default_rng(0)
+    weights = {
+        name: rng.normal(name.endswith("gamma"), 0.1, weight.shape).astype(np.float32)
+        for name, weight in BertModel(config).named_weights().items()
+    }
+    folder.mkdir(exist_ok=True)
+    checkpoints.save(str(folder / "bert_model.ckpt"), weights)
+    ModelSpec(config, Vocabulary(TOKENS), True).write(str(folder))
+    return folder
