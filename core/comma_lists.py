@@ -1,7 +1,11 @@
 """Lists in flags: `a,b,c`. An item that holds a comma goes in double quotes, as in CSV."""
 
 import csv
+import re
 from collections.abc import Iterable
+
+_QUOTED_ITEM = re.compile(r'\s*"((?:[^"]|"")*)"\s*(?:[,\n]|\Z)')
+_NEEDS_QUOTES = re.compile(r'[,\n]|^[\s"]|\s\Z')
 
 
 def split_list(text: str) -> list[str]:
@@ -9,6 +13,15 @@ def split_list(text: str) -> list[str]:
     return [item.strip() for row in rows for item in row if item.strip()]
 
 
+def split_off_quoted(text: str) -> tuple[str, str] | None:
+    """A list's first item exactly as it stands within its quotes, and the rest of the list."""
+    if quoted := _QUOTED_ITEM.match(text):
+        return quoted[1].replace('""', '"'), text[quoted.end() :]
+    return None
+
+
 def join_list(items: Iterable[object]) -> str:
-    texts = map(str, items)
-    return ",".join('"' + text.replace('"', '""') + '"' if "," in text else text for text in texts)
+    return ",".join(
+        '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+        for text in map(str, items)
+    )

@@ -1,19 +1,24 @@
 """Finding and writing files. Nothing that is written has its name until it is whole."""
 
 import contextlib
+import functools
+import glob
 import hashlib
 import json
 import os
 import pathlib
+import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from core import filesystem
-from core.comma_lists import split_list
+from core.comma_lists import split_off_quoted
 from core.errors import InputError, cause_of
 
 CHUNK_BYTES = 1 << 20
+
+_COMMA_AND_REST_OF_NAME = re.compile(r"[,\n][^,\n*/]*/?")
 
 
 def require_file(path: str) -> str:
@@ -27,10 +32,32 @@ def require_file(path: str) -> str:
 
 
 def split_commas(paths: str) -> list[str]:
-    """The paths in a comma list. An existing path is one path, whatever its name holds."""
+    """The paths in a comma list. A comma within the name of a file or folder divides nothing."""
     if filesystem.exists(paths):
         return [paths]
-    return list(map(os.path.expanduser, split_list(paths)))
+    names_in = functools.cache(_names_in)
+    found, rest = [], paths
+    while rest:
+        path, rest = split_off_quoted(rest) or _split_off_path(rest, names_in)
+        found.append(os.path.expanduser(path))
+    return list(filter(None, found))
+
+
+def _split_off_path(paths: str, names_in: Callable[[str], list[str]]) -> tuple[str, str]:
+    for comma in _COMMA_AND_REST_OF_NAME.finditer(paths):
+        path = paths[: comma.start()].lstrip()
+        folder, start = os.path.split(os.path.expanduser(path))
+        if not any(name.startswith(start + comma[0]) for name in names_in(folder)):
+            return path.rstrip(), paths[comma.start() + 1 :]
+    return paths.strip(), ""
+
+
+def _names_in(folder: str) -> list[str]:
+    """Each ends in a slash, so that a path that goes on below it matches no longer name."""
+    try:
+        return [name.rstrip("/") + "/" for name in filesystem.listdir(folder or ".")]
+    except OSError:
+        return []
 
 
 def expand_globs(patterns: str, flag: str, enters_folders: bool = False) -> list[str]:
@@ -42,12 +69,8 @@ def expand_globs(patterns: str, flag: str, enters_folders: bool = False) -> list
     for pattern in split_commas(patterns) or [patterns]:
         if filesystem.exists(pattern) and not enters_folders:
             require_file(pattern)
-        try:
-            matches = [pattern] if filesystem.exists(pattern) else sorted(filesystem.glob(pattern))
-        except OSError:  # A bucket's folder that is not there.
-            matches = []
         files: list[str] = []
-        for path in matches:
+        for path in _matches(pattern):
             if not filesystem.isdir(path):
                 files.append(path)
             elif enters_folders:
@@ -58,9 +81,29 @@ def expand_globs(patterns: str, flag: str, enters_folders: bool = False) -> list
     return paths
 
 
+def _matches(pattern: str) -> list[str]:
+    """Brackets and question marks stand for themselves where there are such names, as in run[1]."""
+    if filesystem.exists(pattern):
+        return [pattern]
+    folder = os.path.dirname(pattern)
+    while not filesystem.isdir(folder) and glob.escape(folder) != folder:
+        folder = os.path.dirname(folder)
+    below = pattern.removeprefix(folder)
+    for spelling in dict.fromkeys(["*".join(map(glob.escape, below.split("*"))), below]):
+        # A bucket's folder that is not there is an OSError.
+        with contextlib.suppress(OSError):
+            if matches := filesystem.glob(glob.escape(folder) + spelling):
+                return sorted(matches)
+    return []
+
+
 def _files_in(folder: str) -> list[str]:
     found = (os.path.join(top, name) for top, _, names in filesystem.walk(folder) for name in names)
-    return sorted(path for path in found if "/." not in "/" + path.removeprefix(folder))
+    return sorted(path for path in found if not _is_hidden(path.removeprefix(folder)))
+
+
+def _is_hidden(path: str) -> bool:
+    return any(name.startswith(".") for name in pathlib.PurePath(path).parts)
 
 
 def read_chunks(path: str) -> Iterator[bytes]:
@@ -129,12 +172,8 @@ def new_folder(path: str) -> Iterator[str]:
         filesystem.rmtree(partial)
     make_folder(partial)
     try:
-        if filesystem.is_remote(path):
-            with tempfile.TemporaryDirectory() as local:
-                yield local
-                _copy_folder(local, partial)
-        else:
-            yield partial
+        with _plain_local_folder(partial) as local:
+            yield local
         for entry in filesystem.listdir(partial) if is_there else ():
             filesystem.rename(os.path.join(partial, entry), os.path.join(path, entry))
         if not is_there:
@@ -144,6 +183,21 @@ def new_folder(path: str) -> Iterator[str]:
     finally:
         if filesystem.exists(partial):
             filesystem.rmtree(partial)
+
+
+@contextlib.contextmanager
+def _plain_local_folder(folder: str) -> Iterator[str]:
+    """Yields a place that any library can write to and read back. What it gets goes to `folder`."""
+    if filesystem.is_plain(folder) and not filesystem.is_remote(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as temporary:
+        local = os.path.join(temporary, "folder")
+        is_linked = filesystem.link(folder, local)
+        os.makedirs(local, exist_ok=True)
+        yield local
+        if not is_linked:
+            _copy_folder(local, folder)
 
 
 def _copy_folder(source: str, target: str) -> None:

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import glob as local_glob
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -16,6 +17,22 @@ Result = TypeVar("Result")
 
 def is_remote(path: str) -> bool:
     return "://" in path
+
+
+def is_plain(path: str) -> bool:
+    """Whether TensorFlow finds a checkpoint there. It takes the path for a pattern, in UTF-8."""
+    return not re.search(r"[*?[\\\ud800-\udfff]", path.replace(os.sep, "/"))
+
+
+def link(target: str, name: str) -> bool:
+    """Whether the link could be made. Buckets have none, and Windows may not allow one."""
+    if is_remote(target):
+        return False
+    try:
+        os.symlink(os.path.realpath(target), name, os.path.isdir(target))
+    except OSError:
+        return False
+    return True
 
 
 @contextlib.contextmanager

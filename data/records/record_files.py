@@ -1,6 +1,7 @@
 """Reading TFRecord files out of order. They have no index, so one of offsets is built."""
 
 import dataclasses
+import os
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -82,13 +83,13 @@ class RecordIndex:
 
 
 def read_records(path: str) -> Iterator[bytes]:
-    for batch in tf.data.TFRecordDataset(path).batch(_RECORDS_SCANNED_AT_ONCE):
+    for batch in tf.data.TFRecordDataset(os.fsencode(path)).batch(_RECORDS_SCANNED_AT_ONCE):
         yield from batch.numpy()
 
 
 def _scan(path: str) -> dict[str, Any]:
     """Reads the whole file once, which also checks every checksum."""
-    records = tf.data.TFRecordDataset(path, buffer_size=1 << 20)
+    records = tf.data.TFRecordDataset(os.fsencode(path), buffer_size=1 << 20)
     offsets, count, position = [], 0, 0
     try:
         for batch in records.batch(_RECORDS_SCANNED_AT_ONCE):

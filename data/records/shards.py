@@ -10,8 +10,9 @@ import tensorflow as tf
 
 from core import filesystem
 from core.errors import InputError
-from core.files import check_output_file, replacing, split_commas, write_json
+from core.files import check_output_file, replacing, write_json
 from core.json_text import read_json
+from data.records.output_names import output_names
 from data.records.record_files import read_records
 
 
@@ -20,7 +21,9 @@ def write_records(paths: Sequence[str], records: Iterable[bytes]) -> None:
     with contextlib.ExitStack() as renames, contextlib.ExitStack() as files:
         temporaries = [renames.enter_context(replacing(path)) for path in paths]
         files.enter_context(filesystem.tensorflow_files())
-        writers = [files.enter_context(tf.io.TFRecordWriter(path)) for path in temporaries]
+        writers = [
+            files.enter_context(tf.io.TFRecordWriter(os.fsencode(path))) for path in temporaries
+        ]
         for record, writer in zip(records, itertools.cycle(writers)):
             writer.write(record)
 
@@ -32,22 +35,19 @@ class Shards:
         self, output_file: str, machine: int, job: dict[str, Any], inputs: Sequence[str]
     ) -> None:
         """`job` holds all that decides the records. Shards of another job are never reused."""
-        self._outputs = [] if "*" in output_file else split_commas(output_file)
-        if len(set(map(os.path.realpath, self._outputs))) < len(self._outputs):
-            raise InputError("--output_file names a file twice.")
-        folder, name = os.path.split(self._outputs[0] if self._outputs else output_file)
-        if "*" in folder:
-            raise InputError("--output_file: the * belongs in the file's name, not its folder's.")
-        for path in self._outputs or [output_file]:
+        paths = output_names(output_file)
+        for path in paths:
             check_output_file(path, inputs)
+        folder, name = os.path.split(paths[0])
         self.folder = folder
-        self._pattern = os.path.join(folder, f".{name}.block-*") if self._outputs else output_file
+        self._outputs = [] if "*" in name else paths
+        self._name_pattern = f".{name}.block-*" if self._outputs else name
         self._job_file = os.path.join(folder, f".{name.replace('*', '_')}.job-{machine}")
         self._numbers: list[int] = []
         self._begin(job, machine)
 
     def path(self, number: int) -> str:
-        return self._pattern.replace("*", f"{number:05d}")
+        return os.path.join(self.folder, self._name_pattern.replace("*", f"{number:05d}"))
 
     def claim(self, number: int) -> bool:
         """Counts the block as this job's. Returns whether it is still to be written."""
@@ -71,7 +71,7 @@ class Shards:
     def _begin(self, job: dict[str, Any], machine: int) -> None:
         if filesystem.exists(self._job_file) and read_json(self._job_file) == job:
             return
-        before, after = os.path.basename(self._pattern).split("*")
+        before, after = self._name_pattern.split("*")
         for name in filesystem.listdir(self.folder or "."):
             number = name.removeprefix(before).removesuffix(after)
             is_shard = number.isdecimal() and name == os.path.basename(self.path(int(number)))

@@ -107,8 +107,6 @@ class RecordOptions(MaskShareOptions, TextOptions):
             raise InputError("--num_shards needs a * in --output_file, such as 'train-*.tfrecord'.")
         if not split_list(self.output_file):
             raise InputError("--output_file names no file.")
-        if "*" in self.output_file and (self.output_file.count("*") > 1 or "," in self.output_file):
-            raise InputError("--output_file takes one name with one *, or a list without any.")
 
 
 class PretrainingOptions(MaskShareOptions, TrainingOptions):
