@@ -24,7 +24,7 @@ class MetricsLog:
         is_kept = first_step and filesystem.exists(self._path)
         earlier = b"".join(read_chunks(self._path) if is_kept else ()).splitlines()
         write_bytes(self._path, (line + b"\n" for line in earlier if _step_of(line) <= first_step))
-        self._events = tf.summary.create_file_writer(folder)
+        self._events = tf.summary.create_file_writer(os.fsencode(folder))
 
     def write(self, step: int, figures: Mapping[str, float]) -> None:
         if not self._is_written:

@@ -1,8 +1,12 @@
 """The original's checkpoints: TensorFlow bundles of named tensors."""
 
 import contextlib
+import ntpath
 import os
 import re
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Protocol
 
@@ -42,7 +46,7 @@ class Checkpoint:
 
         self.prefix = prefix
         with self._naming_damage():
-            self._reader = tf.compat.v1.train.NewCheckpointReader(prefix)
+            self._reader = tf.compat.v1.train.NewCheckpointReader(self._plain_prefix())
         self.shapes: Mapping[str, tuple[int, ...]] = {
             name: tuple(shape) for name, shape in self._reader.get_variable_to_shape_map().items()
         }
@@ -53,6 +57,18 @@ class Checkpoint:
 
     def fingerprint(self) -> str:
         return fingerprint(read_chunks(f"{self.prefix}.index"))  # It holds every tensor's checksum.
+
+    def _plain_prefix(self) -> str:
+        """Another name for the files if they need one, which lasts as long as this reader."""
+        if filesystem.is_plain(self.prefix):
+            return self.prefix
+        folder = tempfile.mkdtemp()
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        plain = os.path.join(folder, "checkpoint")
+        for suffix in _suffixes(self.prefix):
+            if not filesystem.link(self.prefix + suffix, plain + suffix):
+                filesystem.copy(self.prefix + suffix, plain + suffix)
+        return plain
 
     @contextlib.contextmanager
     def _naming_damage(self) -> Iterator[None]:
@@ -87,8 +103,8 @@ def newest_in(folder: str) -> str | None:
         return None
     for line in read_lines(state_file):
         if match := _STATE_LINE.match(line):
-            # The original may store a full path, which goes stale when the folder moves.
-            return as_prefix(os.path.join(folder, os.path.basename(match[1])))
+            # The original may store a full path, also one of Windows, and it goes stale.
+            return as_prefix(os.path.join(folder, ntpath.basename(match[1])))
     return None
 
 
@@ -109,7 +125,7 @@ def save(prefix: str, tensors: Mapping[str, Tensor]) -> None:
     try:
         with filesystem.tensorflow_files(), tf.device("CPU:0"):
             tf.raw_ops.SaveV2(
-                prefix=temporary,
+                prefix=os.fsencode(temporary),
                 tensor_names=list(tensors),
                 shape_and_slices=[""] * len(tensors),
                 tensors=[tf.convert_to_tensor(tensor) for tensor in tensors.values()],
@@ -125,18 +141,21 @@ def save(prefix: str, tensors: Mapping[str, Tensor]) -> None:
 
 
 def remove(prefix: str) -> None:
+    for suffix in sorted(_suffixes(prefix), key=lambda suffix: suffix != ".index"):
+        filesystem.remove(prefix + suffix)
+
+
+def _suffixes(prefix: str) -> list[str]:
+    """What follows the prefix in the name of each of a checkpoint's files."""
     folder, name = os.path.split(prefix)
-    files = [
-        file for file in filesystem.listdir(folder or ".") if _FILE_SUFFIX.sub("", file) == name
-    ]
-    for file in sorted(files, key=lambda file: not file.endswith(".index")):
-        filesystem.remove(os.path.join(folder, file))
+    files = (file for file in filesystem.listdir(folder or ".") if file.startswith(name))
+    return [file[len(name) :] for file in files if _FILE_SUFFIX.fullmatch(file, len(name))]
 
 
 def remove_partial_files(folder: str) -> None:
     """Clears what a failed or killed save left behind."""
     for file in filesystem.listdir(folder or "."):
-        if re.match(r"\..+\.partial\.(index|data-)", file):
+        if re.match(r"\..+\.partial\.(index|data-)", file, re.DOTALL):
             filesystem.remove(os.path.join(folder, file))
 
 
