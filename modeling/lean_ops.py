@@ -4,8 +4,11 @@ Automatic differentiation keeps every intermediate value for the backward pass. 
 tensor each, which saves about a third of a layer's activations. They compute in float32.
 """
 
+import contextlib
+import contextvars
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import tensorflow as tf
 
@@ -16,10 +19,35 @@ WithGradient = tuple[Tensor, Callable[[Tensor], Tensor]]
 _TANH_SCALE = math.sqrt(2 / math.pi)
 _CUBIC = 0.044715
 
+_may_learn = contextvars.ContextVar("may_learn", default=True)
+
+
+@contextlib.contextmanager
+def forward_only() -> Iterator[None]:
+    """For tracing a graph that nothing learns from.
+
+    TensorFlow never forgets a written-out derivative, nor the graph and the weights behind it.
+    """
+    before = _may_learn.set(False)
+    try:
+        yield
+    finally:
+        _may_learn.reset(before)
+
+
+def _with_own_gradient(function: Callable[[Tensor], WithGradient]) -> Callable[[Tensor], Tensor]:
+    differentiable = tf.custom_gradient(function)
+
+    @functools.wraps(function)
+    def call(inputs: Tensor) -> Tensor:
+        return differentiable(inputs) if _may_learn.get() else function(inputs)[0]
+
+    return call
+
 
 # Each derivative spells the argument of tanh or erf differently from its function. XLA would
 # otherwise see one value, and store it instead of computing it twice.
-@tf.custom_gradient
+@_with_own_gradient
 def tanh_gelu(inputs: Tensor) -> WithGradient:
     def gradient(upstream: Tensor) -> Tensor:
         x = tf.cast(inputs, tf.float32)
@@ -32,7 +60,7 @@ def tanh_gelu(inputs: Tensor) -> WithGradient:
     return tf.cast(gelu, inputs.dtype), gradient
 
 
-@tf.custom_gradient
+@_with_own_gradient
 def erf_gelu(inputs: Tensor) -> WithGradient:
     def gradient(upstream: Tensor) -> Tensor:
         x = tf.cast(inputs, tf.float32)
@@ -47,7 +75,7 @@ def erf_gelu(inputs: Tensor) -> WithGradient:
 def standardize(values: Tensor, epsilon: float) -> Tensor:
     """Each vector with mean 0 and variance 1."""
 
-    @tf.custom_gradient
+    @_with_own_gradient
     def forward(x: Tensor) -> WithGradient:
         centred = x - _mean(x)
         scale = tf.math.rsqrt(_mean(centred * centred) + epsilon)

@@ -15,6 +15,7 @@ from core.progress import Progress
 from data.batches.examples import Example
 from data.batches.layout import row_lengths
 from data.batches.packing import BATCH_DTYPES, Batch, BatchShape, Extent, fill_batch, pack
+from modeling.lean_ops import forward_only
 from modeling.operations import attention_cost
 from modeling.task_models import TaskModel
 from modeling.types import Tensor
@@ -107,7 +108,11 @@ class Inference:
     def _graph(self, compiles: bool) -> Callable[..., Any]:
         devices = self._devices
         model = self._forward  # A reference to self would make a cycle, and keep the weights.
-        forward = tf.function(lambda batch: model(batch), jit_compile=compiles, autograph=False)
+
+        @tf.function(jit_compile=compiles, autograph=False)
+        def forward(batch: Batch) -> Tensor:
+            with forward_only():
+                return model(batch)
 
         def on_replica(batch: Batch) -> Tensor:
             outputs = forward(batch)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from core.errors import InputError
 from data.batches.examples import FIRST_TOKEN, Example
 from modeling.bert_model import padded_rows
+from modeling.lean_ops import forward_only
 from modeling.task_models import FineTuningModel
 from modeling.types import Tensor
 from runtime.backends.tensorflow_backend import TensorFlowBackend
@@ -27,7 +28,8 @@ def padded_outputs(backend: TensorFlowBackend, *arrays: Tensor) -> dict[str, Ten
     rows = padded_rows(dict(zip(INPUT_NAMES, arrays, strict=True)))
     shape = tf.shape(rows["token_ids"])
     every_token = tf.reshape(tf.range(shape[0] * shape[1]), shape)
-    outputs = backend.network.exported_outputs(rows, every_token)
+    with forward_only():
+        outputs = backend.network.exported_outputs(rows, every_token)
     if not backend.model.stored.has_pooler:
         outputs.pop("pooled_output", None)
     return outputs
