@@ -1,8 +1,10 @@
 """`bertkit export`: an export is kept only once it has been loaded and compared with its model."""
 
 from commands.options import ExportOptions
+from core import filesystem
 from core.errors import log
 from core.files import new_folder
+from data.tokenization.wordpiece_learning import require_tensorflow_text
 from runtime.export import hugging_face_writer, onnx_export, saved_model_export
 from runtime.export.padded_model import ExportCheck
 from tasks.loading import load_backend
@@ -11,6 +13,8 @@ from tasks.loading import load_backend
 def run(options: ExportOptions) -> None:
     if options.format == "onnx":
         onnx_export.require_libraries()
+    if options.format == "saved_model_text":
+        require_tensorflow_text("--format=saved_model_text", "choose another format")
     with new_folder(options.output_dir) as folder:
         backend = load_backend(options)
         check = ExportCheck(backend)
@@ -21,6 +25,8 @@ def run(options: ExportOptions) -> None:
         else:
             takes_text = options.format == "saved_model_text"
             difference = saved_model_export.export(backend, folder, check, takes_text)
+    if options.format.startswith("saved_model") and not filesystem.is_plain(options.output_dir):
+        log.warning("TensorFlow loads no model from a path with [, *, ? or \\. Move it to use it.")
     log.info(
         "Wrote %s. On sample inputs it differs from the model by at most %.1g.",
         *(options.output_dir, difference),

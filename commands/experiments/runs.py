@@ -163,8 +163,9 @@ def launch(script: str, arguments: Sequence[str]) -> None:
     with deferred_signals() as signals, subprocess.Popen(line, env=users_environment()) as process:
         while process.poll() is None and not signals:
             time.sleep(_SECONDS_BETWEEN_POLLS)
-        if signals:
-            process.terminate()  # It saves a checkpoint first.
+        # It saves a checkpoint first. On Windows this would kill it, and it gets Ctrl-C as we do.
+        if signals and sys.platform != "win32":
+            process.terminate()
     if signals:
         raise Interrupted(signals, "the finished runs")
     if (status := process.returncode) < 0:

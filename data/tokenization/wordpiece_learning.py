@@ -2,11 +2,10 @@
 
 import collections
 import functools
+import importlib.util
 import itertools
 import math
 from collections.abc import Callable, Iterable
-
-from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
 
 from core.errors import InputError
 from core.parallel import in_parts
@@ -24,6 +23,14 @@ _MOST_TRIES = 6
 _CLOSE_ENOUGH = 1.05
 
 
+def require_tensorflow_text(purpose: str, way_out: str) -> None:
+    if importlib.util.find_spec("tensorflow_text") is None:
+        raise InputError(
+            f"{purpose} needs tensorflow-text, which is not installed and has no build for "
+            f"Windows.\nInstall it on Linux, macOS or WSL, or {way_out}."
+        )
+
+
 def count_words(lines: Iterable[str], do_lower_case: bool) -> Counts:
     """The words as the tokenizer splits them. Of very many, the rarest are forgotten."""
     counts: Counts = collections.Counter()
@@ -38,6 +45,8 @@ def count_words(lines: Iterable[str], do_lower_case: bool) -> Counts:
 
 def learn_vocabulary(counts: Counts, size: int) -> list[str]:
     """`size` entries, or fewer if the text has too few words to fill them."""
+    from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
+
     unused = [f"[unused{index}]" for index in range(min(_UNUSED_SLOTS, size // 10))]
     reserved = ["[PAD]", *unused, UNK, CLS, SEP, MASK]
     alphabet = _alphabet(counts, size - len(reserved))

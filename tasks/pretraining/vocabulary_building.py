@@ -14,7 +14,12 @@ from core.text import TextFile
 from data.corpus.documents import read_documents
 from data.tokenization.tokenizer import MAX_WORD_LENGTH, Tokenizer
 from data.tokenization.vocabulary import Vocabulary
-from data.tokenization.wordpiece_learning import Counts, count_words, learn_vocabulary
+from data.tokenization.wordpiece_learning import (
+    Counts,
+    count_words,
+    learn_vocabulary,
+    require_tensorflow_text,
+)
 from data.tokenization.words import split_words
 from runtime.stored import checkpoints
 from runtime.stored.checkpoints import WORD_EMBEDDINGS
@@ -37,6 +42,7 @@ def run(options: VocabularyOptions) -> None:
             _add_words(options, paths, folder)
         log.info("The model is in %s. Pre-train it, to teach it the words.", options.output_dir)
         return
+    require_tensorflow_text("learning a vocabulary", "add words to --init_checkpoint's")
     path = options.output_file or ""
     check_output_file(path, paths)
     counts = _count(paths, options, options.do_lower_case)
