@@ -56,6 +56,7 @@ def run_command(command: Command, arguments: Sequence[str]) -> int:
             if command.needs_tensorflow or any(map(filesystem.is_remote, arguments)):
                 import_tensorflow_quietly()
             execute(command, options)
+            return _show("", end="")  # What is still buffered can fail too.
         except InputError as error:
             log.error("%s", error)
             return 1
@@ -64,7 +65,6 @@ def run_command(command: Command, arguments: Sequence[str]) -> int:
             return getattr(interrupt, "exit_status", 130)
         except BrokenPipeError:
             return _stop_writing()
-    return 0
 
 
 def execute(command: Command, options: Options) -> dict[str, float]:
@@ -83,12 +83,16 @@ def execute(command: Command, options: Options) -> dict[str, float]:
         raise
 
 
-def _show(text: str) -> int:
+def _show(text: str, end: str = "\n") -> int:
     """Prints the text, and returns the exit status."""
     try:
-        print(text, flush=True)
+        print(text, end=end, flush=True)
     except BrokenPipeError:
         return _stop_writing()
+    except OSError as error:
+        print(f"error: cannot write the output: {cause_of(error)}", file=sys.stderr)
+        _stop_writing()
+        return 1
     return 0
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import safetensors
 from safetensors import numpy as safetensors_numpy
 
 from core.errors import InputError
@@ -54,7 +55,10 @@ def _write_folder(backend: TensorFlowBackend, folder: str) -> None:
         tensor = array.T if name.endswith("/kernel") else array
         tensors[_their_name(name, model.head)] = np.ascontiguousarray(tensor)
     path = os.path.join(folder, hugging_face.WEIGHTS_FILE)
-    safetensors_numpy.save_file(tensors, path, metadata={"format": "pt"})
+    try:
+        safetensors_numpy.save_file(tensors, path, metadata={"format": "pt"})
+    except safetensors.SafetensorError as error:  # As it reports a full disk.
+        raise OSError(str(error)) from error
     write_json(os.path.join(folder, hugging_face.CONFIG_FILE), config)
     os.chmod(path, os.stat(os.path.join(folder, hugging_face.CONFIG_FILE)).st_mode)
 

@@ -4,7 +4,9 @@ import contextlib
 import importlib.util
 import json
 import logging
+import math
 import os
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +16,7 @@ import tensorflow as tf
 
 from core.errors import InputError
 from core.files import write_json
-from modeling.types import Tensor
+from modeling.types import Tensor, Variable
 from runtime.backends.tensorflow_backend import TensorFlowBackend
 from runtime.export.padded_model import (
     INPUT_NAMES,
@@ -26,6 +28,10 @@ from runtime.export.padded_model import (
 
 _MODEL_FILE = "model.onnx"
 _OPSET = 17
+# An ONNX file is one protocol buffer, which holds 2 GiB. More weights go in a file beside it.
+_MOST_BYTES_INSIDE = 2_000_000_000
+_WEIGHTS_FILE = "model.onnx.data"
+_ALIGNMENT = 1 << 16
 # Rounding to int8 moves every output a little. A broken file's outputs are unrelated.
 _LEAST_QUANTIZED_SIMILARITY = 0.8
 
@@ -39,13 +45,20 @@ def export(backend: TensorFlowBackend, folder: str, check: ExportCheck, quantize
     """Returns the largest difference from the model."""
     import onnx
 
-    graph = _convert(backend)
+    graph, weights = _convert(backend)
+    path = os.path.join(folder, _MODEL_FILE)
+    is_large = 4 * sum(math.prod(weight.shape) for weight in weights.values()) > _MOST_BYTES_INSIDE
+    if is_large:
+        graph.graph.initializer.extend(_stored_beside(weights, folder))
+    else:
+        graph.graph.initializer.extend(
+            onnx.numpy_helper.from_array(weight.numpy(), name) for name, weight in weights.items()
+        )
     for value in graph.graph.input:
         batch, length = value.type.tensor_type.shape.dim
         batch.dim_param, length.dim_param = "batch", "length"
     settings = settings_of(backend.model)
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in settings.items()})
-    path = os.path.join(folder, _MODEL_FILE)
     onnx.save(graph, path)
     del graph
     backend.model.spec.write(folder)
@@ -55,7 +68,7 @@ def export(backend: TensorFlowBackend, folder: str, check: ExportCheck, quantize
     difference = check.require_same(exact)
     if not quantizes:
         return difference
-    _quantize(path)
+    _quantize(path, is_large)
     rounded = _outputs(path, check)
     before, after = (
         np.concatenate([r.ravel() for rows in e for r in rows]) for e in (exact, rounded)
@@ -66,9 +79,8 @@ def export(backend: TensorFlowBackend, folder: str, check: ExportCheck, quantize
     return check.difference(rounded)
 
 
-def _convert(backend: TensorFlowBackend) -> Any:
-    """The weights go through tf2onnx as inputs. As constants it would copy them dozens of times."""
-    import onnx
+def _convert(backend: TensorFlowBackend) -> tuple[Any, dict[str, Variable]]:
+    """The graph, and the weights that it lacks. tf2onnx would copy constants dozens of times."""
     import tf2onnx
 
     weights = {f"weight_{index}": weight for index, weight in enumerate(backend.network.weights)}
@@ -84,21 +96,45 @@ def _convert(backend: TensorFlowBackend) -> Any:
         proto, _ = tf2onnx.convert.from_function(function, specs, _OPSET)
     used = {name for node in proto.graph.node for name in node.input}
     for value in [each for each in proto.graph.input if each.name in weights]:
-        if value.name in used:
-            array = weights[value.name].numpy()
-            proto.graph.initializer.append(onnx.numpy_helper.from_array(array, value.name))
         proto.graph.input.remove(value)
-    return proto
+    return proto, {name: weight for name, weight in weights.items() if name in used}
 
 
-def _quantize(path: str) -> None:
+def _stored_beside(weights: dict[str, Variable], folder: str) -> Iterator[Any]:
+    """Writes the weights as ONNX's external data, and yields the tensors that point to it."""
+    from onnx import TensorProto
+
+    with open(os.path.join(folder, _WEIGHTS_FILE), "wb") as file:
+        for name, weight in weights.items():
+            # Only aligned data can be mapped into memory.
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            place = {"location": _WEIGHTS_FILE, "offset": file.tell()}
+            place["length"] = file.write(np.ascontiguousarray(weight.numpy(), "<f4").data)
+            yield TensorProto(
+                name=name,
+                dims=weight.shape,
+                data_type=TensorProto.FLOAT,
+                data_location=TensorProto.EXTERNAL,
+                external_data=[{"key": key, "value": str(value)} for key, value in place.items()],
+            )
+
+
+def _quantize(path: str, is_large: bool) -> None:
     from onnxruntime import quantization
 
-    with _warnings_hidden():
-        # Without reduce_range, the products overflow on processors that have AVX2 alone.
+    folder = os.path.dirname(path)
+    with _warnings_hidden(), tempfile.TemporaryDirectory(dir=folder) as rounded:
         quantization.quantize_dynamic(
-            path, path, ["MatMul", "Gather"], per_channel=True, reduce_range=True
+            path,
+            os.path.join(rounded, _MODEL_FILE),
+            ["MatMul", "Gather"],
+            per_channel=True,
+            # Without it, the products overflow on processors that have AVX2 alone.
+            reduce_range=True,
+            use_external_data_format=is_large,
         )
+        for name in os.listdir(rounded):
+            os.replace(os.path.join(rounded, name), os.path.join(folder, name))
 
 
 def _outputs(path: str, check: ExportCheck) -> list[list[np.ndarray]]:

@@ -1,6 +1,5 @@
 """SavedModels for TensorFlow Serving, on token ids or on raw text."""
 
-import logging
 import os
 from typing import Any
 
@@ -24,6 +23,7 @@ from runtime.export.padded_model import (
 from runtime.trained_model import TrainedModel
 
 _TEXT, _TEXT_PAIR = (tf.TensorSpec([None], tf.string, name) for name in ("text", "text_pair"))
+_ANY_NUMBERS = tf.TensorSpec([None], tf.int32, "row")
 _SAMPLE_TEXTS = ("Straße… naïve co\xadop, ﬁne² 中文!", "", "A long text goes on. " * 130, "It is.")
 
 
@@ -39,35 +39,32 @@ def export(backend: TensorFlowBackend, folder: str, check: ExportCheck, takes_te
     module.from_ids = tf.function(from_ids, INPUT_SPECS, autograph=False)
     signatures = {"serving_default": module.from_ids, "ids": module.from_ids}
     if model.card.labels:
-        signatures["labels"] = tf.function(lambda: {"labels": tf.constant(model.card.labels)}, [])
+        signatures |= _label_signatures(model.card.labels)
     if takes_text:
         signatures |= _text_signatures(backend, module)
-    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with filesystem.tensorflow_files():
-        tf.saved_model.save(module, folder, signatures, options)
+        tf.saved_model.save(module, folder, signatures)
     make_folder(extras := os.path.join(folder, "assets.extra"))
     model.spec.write(extras)
     write_json(os.path.join(extras, "export.json"), settings_of(model))
 
-    loaded = _load(folder)
+    loaded = tf.saved_model.load(folder)
     if takes_text:
         _check_tokenizer(model, loaded.signatures)
     serve = loaded.signatures["ids"]
     return check.require_same([check.rows_of(serve(**batch), batch) for batch in check.batches])
 
 
-def _load(folder: str) -> Any:
-    """Without TensorFlow's warning about gradients, which an export for serving leaves out."""
+def _label_signatures(labels: tuple[str, ...]) -> dict[str, Any]:
+    """TensorFlow Serving's REST API refuses a signature without inputs, so there is a second."""
 
-    def is_news(record: logging.LogRecord) -> bool:
-        return "unsaved custom gradients" not in str(record.msg)
+    def for_each_row(row: Tensor) -> dict[str, Tensor]:
+        return {"labels": tf.repeat(tf.constant([labels]), tf.size(row), axis=0)}
 
-    logger = logging.getLogger("absl")
-    logger.addFilter(is_news)
-    try:
-        return tf.saved_model.load(folder)
-    finally:
-        logger.removeFilter(is_news)
+    return {
+        "labels": tf.function(lambda: {"labels": tf.constant(labels)}, [], autograph=False),
+        "list_labels": tf.function(for_each_row, [_ANY_NUMBERS], autograph=False),
+    }
 
 
 def _with_labels(model: TrainedModel, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
