@@ -2,10 +2,7 @@
 
 import contextlib
 import io
-import logging
 import os
-import re
-import traceback
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -20,8 +17,11 @@ from data.corpus.blocks import Block
 from data.records.instances import InstanceMaker
 from data.records.shards import Shards, write_records
 
-# A worker's error arrives as the text of its traceback, with the step's name after the message.
-_WORKERS_INPUT_ERROR = re.compile(r".*errors\.InputError: (.*?) \[while running ", re.DOTALL)
+# Local worker processes share the terminal.
+_QUIET_WORKERS = (
+    "--default_sdk_harness_log_level=ERROR",
+    '--sdk_harness_log_level_overrides={"bertkit": "WARNING"}',
+)
 
 
 def make_on_beam(
@@ -36,15 +36,23 @@ def make_on_beam(
             "Install bertkit with its extra `beam`, or: pip install apache-beam"
         ) from error
 
-    # Not every runner reports metrics, so the counts come back in a file.
-    counts_file = _unique_path(shards)
+    # Runners differ in how they report metrics and errors, so both come back in files.
+    counts_file, fault_file = _unique_path(shards), _unique_path(shards)
+
+    def numbered_blocks(_: None) -> Iterator[tuple[int, Block]]:
+        try:
+            yield from enumerate(read())
+        except InputError as error:  # Raised, it would be retried, and shown in tracebacks.
+            write_json(fault_file, {"message": str(error)})
+
     with _running(flags) as pipeline:
         _ = (
             pipeline
             | beam.Create([None])
             # A block may span files, and its number seeds it, so one worker reads them in order.
-            | "Read blocks" >> beam.FlatMap(lambda _: enumerate(read()))
+            | "Read blocks" >> beam.FlatMap(numbered_blocks)
             | "Spread blocks" >> beam.Reshuffle()
+            | "Stop after a fault" >> beam.Filter(lambda _: not filesystem.exists(fault_file))
             | "Make records" >> beam.Map(lambda numbered: _make_shard(maker, shards, *numbered))
             | beam.combiners.ToDict()
             | "Write counts" >> beam.Map(lambda counts: write_json(counts_file, counts))
@@ -54,8 +62,9 @@ def make_on_beam(
             f"Beam's workers left nothing in {shards.folder or '.'}. "
             "Put --output_file where they and this machine can reach it, such as in a bucket."
         )
-    counts_by_block = read_json(counts_file)
-    filesystem.remove(counts_file)
+    counts_by_block = _taken(counts_file)
+    if filesystem.exists(fault_file):
+        raise InputError(_taken(fault_file)["message"])
     total: Counter[str] = Counter()
     for number in sorted(counts_by_block, key=int):
         shards.claim(int(number))
@@ -79,20 +88,24 @@ def _unique_path(shards: Shards) -> str:
     return os.path.join(shards.folder, f".beam-{uuid.uuid4().hex}")
 
 
+def _taken(path: str) -> Any:
+    value = read_json(path)
+    filesystem.remove(path)
+    return value
+
+
 @contextlib.contextmanager
 def _running(flags: list[str]) -> Iterator[Any]:
     """Yields a pipeline. When the block ends, runs it and waits for it."""
     pipeline = _new_pipeline(flags)
     log.info("Making records on Beam.")
     try:
-        with _importable_by_children(), _input_errors_unlogged(), pipeline:
+        with _importable_by_children(), pipeline:
             yield pipeline
     except Exception as error:  # Each runner has a type of its own.
-        report = "".join(traceback.format_exception_only(error)).strip()
-        if found := _WORKERS_INPUT_ERROR.match(report):
-            raise InputError(found[1]) from error
+        _, _, cause = str(error).strip().rpartition("\n")  # The end of the worker's traceback.
         raise InputError(
-            f"the Beam pipeline failed: {report.splitlines()[-1]}\n"
+            f"the Beam pipeline failed: {cause}\n"
             "Finished blocks are kept, and the same command goes on."
         ) from error
 
@@ -117,11 +130,23 @@ def _new_pipeline(flags: list[str]) -> Any:
             # Only a cluster's runner can have options that the library does not know.
             if unknown := sorted(given.keys() - known.keys()):
                 raise ValueError(f"DirectRunner has no option {listing(unknown)}.")
-            # Its Python engine. Left to choose, it would download another, Prism, and run that.
-            runner = create_runner("FnApiRunner")
+            runner = _local_runner(flags)
         return beam.Pipeline(runner, options)
     except (ValueError, TypeError, ImportError, AttributeError) as error:
         raise InputError(f"--beam_pipeline_options: {error}") from error
+
+
+def _local_runner(flags: list[str]) -> Any:
+    """DirectRunner's Python engine. Left to choose, it would download another, Prism."""
+    from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.portability.api import beam_provision_api_pb2
+    from apache_beam.runners.portability.fn_api_runner import fn_runner
+    from apache_beam.runners.portability.portable_runner import JobServiceHandle
+
+    values = PipelineOptions([*_QUIET_WORKERS, *flags]).get_all_options(drop_default=True)
+    encoded = JobServiceHandle.encode_pipeline_options(values)
+    for_workers = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
+    return fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(for_workers))
 
 
 @contextlib.contextmanager
@@ -137,17 +162,3 @@ def _importable_by_children() -> Iterator[None]:
         for name in changes:
             del os.environ[name]
         os.environ.update(before)
-
-
-@contextlib.contextmanager
-def _input_errors_unlogged() -> Iterator[None]:
-    """Beam logs each error of a worker several times, with its traceback."""
-
-    def is_other(record: logging.LogRecord) -> bool:
-        return "errors.InputError: " not in logging.Formatter().format(record)
-
-    with contextlib.ExitStack() as filters:
-        for handler in logging.root.handlers:
-            handler.addFilter(is_other)
-            filters.callback(handler.removeFilter, is_other)
-        yield

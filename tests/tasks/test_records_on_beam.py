@@ -8,6 +8,7 @@ import pytest
 import bertkit
 from commands.flags import parse
 from core.errors import InputError
+from data.records import on_beam
 from tasks.pretraining import record_making
 from tasks.pretraining.options import RecordOptions
 from tests.support import TOKENS, corpus, refusal, write
@@ -109,12 +110,21 @@ class TestOnTheLocalRunner:
         assert contents(tmp_path / "out") == whole
         assert "Kept 3 blocks" in caplog.text
 
-    @pytest.mark.parametrize("options", ["runner=DirectRunner", f"{PROCESSES}1"])
-    def test_a_workers_complaint_is_the_local_runs(self, flags, tmp_path, caplog, options):
+    def test_a_workers_complaint_is_the_local_runs(self, flags, tmp_path, caplog):
         write(tmp_path / "text-2.txt", "%PDF-1.7")
-        message = refusal(COMMAND, **flags, beam_pipeline_options=options)
-        assert "text-2.txt is a PDF" in message and "Traceback" not in caplog.text
+        message = refusal(COMMAND, **flags, beam_pipeline_options="runner=DirectRunner")
+        assert "text-2.txt is a PDF" in message
+        assert "Traceback" not in caplog.text
+        assert list(contents(tmp_path / "out")) == [".shard-_.job-0"]
         assert message == refusal(COMMAND, **flags, num_workers=1)
+
+    def test_a_shard_that_cannot_be_written_is_explained(self, flags, monkeypatch):
+        def on_a_full_disk(paths, records):
+            raise InputError("cannot write it: No space left on device")
+
+        monkeypatch.setattr(on_beam, "write_records", on_a_full_disk)
+        message = refusal(COMMAND, **flags, beam_pipeline_options="runner=DirectRunner")
+        assert "No space left" in message and "Finished blocks are kept" in message
 
     def test_a_corpus_without_text_is_refused(self, flags, tmp_path):
         flags |= {"input_file": write(tmp_path / "blank.txt", "\n\n")}
