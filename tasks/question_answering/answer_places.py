@@ -25,7 +25,10 @@ def locate_answers(
         if note != _SKIPPED:
             located.append((question, span))
     if not located:
-        raise InputError(f"{path} holds no answers that can be found in their contexts.")
+        raise InputError(
+            f"{path} holds no answers that can be found in their contexts.\n"
+            'To train, a question needs an "answer" or "answers" copied from its context.'
+        )
     for note, ids in noted.items():
         if ids:
             log.warning(note, path, len(ids), listing(ids, len(ids) if verbose else 5))

@@ -102,6 +102,9 @@ def _entries(file: TextFile) -> Iterator[_Entry]:
         head = list(itertools.islice(lines, 2))
     except InputError:  # It is not text, or is one JSON object and too long for a line.
         head = []
+    else:
+        if not head:
+            raise InputError(f"{file} is empty.")
     holds_json = is_json(file.path, head[0][1]) if head else not is_table(file.path)
     if not holds_json:
         yield from _rows(file)
@@ -187,9 +190,13 @@ def _answers(entry: _Entry, context: str) -> tuple[tuple[str, ...], int | None]:
     texts = tuple(map(str, answers))
     if starts is None or starts == []:
         return texts, None
-    # A number, or the first of a list of them, which a table's cell holds as text.
-    start = re.match(r"\[?\s*(\d{1,18})(\.0)?\s*([],]|$)", str(starts))
-    return texts, int(start[1]) if start else WRONG_START
+    return texts, _position(starts)
+
+
+def _position(value: Any) -> int:
+    """A number, or the first of a list of them. A table's cell holds either as text."""
+    found = re.match(r"""\[?\s*['"]?(\d{1,18})(\.0)?['"]?\s*([],]|$)""", str(value))
+    return int(found[1]) if found else WRONG_START
 
 
 def _parse_cell(cell: str) -> Any:
@@ -205,8 +212,9 @@ def _parse_cell(cell: str) -> Any:
 def _detected_span(entry: _Entry, context: str, texts: tuple[str, ...]) -> tuple[int, int] | None:
     """The first of MRQA's spans, whose ends are inclusive, if it does hold an answer."""
     match entry.get("detected_answers"):
-        case [{"char_spans": [[int(first), int(last)], *_]}, *_] if 0 <= first <= last:
-            words = normalized_words(context[first : last + 1])
-            if words and words in map(normalized_words, texts):
-                return first, last + 1
+        case [{"char_spans": [[first, last], *_]}, *_]:
+            start, end = _position(first), _position(last) + 1
+            words = normalized_words(context[start:end])
+            if start != WRONG_START and words and words in map(normalized_words, texts):
+                return start, end
     return None

@@ -105,8 +105,9 @@ def test_an_empty_answer_cell_needs_version_2(tmp_path):
         spans(path)
 
 
-def test_mrqas_ends_are_inclusive_and_its_text_may_differ_in_case(tmp_path):
-    detected = [{"text": "Grey Heron", "char_spans": [[42, 51]]}]
+@pytest.mark.parametrize("kind", [int, float, str])
+def test_mrqas_ends_are_inclusive_and_its_text_may_differ_in_case(tmp_path, kind):
+    detected = [{"text": "Grey Heron", "char_spans": [[kind(42), kind(51)]]}]
     entry = {"qid": "m", "question": "?", "answers": ["Grey Heron"], "detected_answers": detected}
     lines = [{"header": {"dataset": "Birds"}}, {"context": CONTEXT, "qas": [entry]}]
     assert spans(write(tmp_path / "dev.jsonl", json_lines(lines))) == {"m": SECOND_HERON}
@@ -120,6 +121,11 @@ def test_cmrc_gives_no_starts_and_may_give_a_number(tmp_path):
     document = [{"context_id": "c", "context_text": "猫在屋顶上。共有30只。", "qas": qas}]
     path = write(tmp_path / "cmrc.json", json.dumps(document, ensure_ascii=False))
     assert spans(path) == {"c0": (2, 5), "c1": (8, 10)}
+
+
+def test_an_empty_file_is_called_so(tmp_path):
+    with pytest.raises(InputError, match="is empty"):
+        spans(write(tmp_path / "dev.json", "\n"))
 
 
 def test_a_start_may_count_a_leading_space_or_not(tmp_path, caplog):
