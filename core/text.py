@@ -1,16 +1,18 @@
 """Reading text files however they were saved. Every reader in the project starts here."""
 
 import codecs
+import contextlib
 import functools
-import gzip
 import io
 import itertools
+import os
 import re
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 from core import filesystem
 from core.errors import InputError, log
+from core.expansion import GzipReader
 from core.files import CHUNK_BYTES, require_file
 
 MAX_LINE_LENGTH = 50_000_000
@@ -37,9 +39,14 @@ class TextFile:
         self.sheet = sheet
         self._stated_encoding = encoding
         self._has_warned = False
+        self._is_tried_out = False
 
     def __str__(self) -> str:
         return self.path
+
+    def inside(self, name: str) -> "TextFile":
+        """Where the path is a folder: a file in it, to be read in the same way."""
+        return TextFile(os.path.join(self.path, name), self._stated_encoding, self.sheet)
 
     def lines(self) -> Iterator[str]:
         """The lines without their endings.
@@ -47,26 +54,41 @@ class TextFile:
         Unlike `str.splitlines`, this does not break at U+2028, form feeds and the like: they
         occur inside GLUE's rows, and one is an entry of the Chinese vocabulary.
         """
+        if not self._is_tried_out:
+            self._try_out(is_held_whole=False)
         texts = self._decoded(self._chunks(), self._encoding)
         return itertools.chain.from_iterable(_line_groups(texts, self.path))
 
     def text(self) -> str:
+        self._try_out(is_held_whole=True)
         return "".join(self._decoded(self._chunks(), self._encoding)).removeprefix(_BYTE_ORDER_MARK)
 
     def piped_lines(self, pipe: io.BufferedReader) -> Iterator[list[str]]:
         """The lines of a pipe of this name, in groups, each as soon as it has arrived."""
-        stream = gzip.GzipFile(fileobj=pipe) if self._is_gzip(pipe.peek()) else pipe
-        chunks = self._read_all(stream.read1)
+        if self._is_gzip(pipe.peek()):
+            chunks = GzipReader(self.path, pipe).chunks(as_they_arrive=True)
+        else:
+            chunks = iter(lambda: pipe.read1(CHUNK_BYTES), b"")
         first = next(chunks, b"")
         texts = self._decoded(itertools.chain([first], chunks), self._detect(iter([first])))
         return _line_groups(texts, self.path)
 
     def _chunks(self) -> Iterator[bytes]:
+        with self._opened() as (file, packed):
+            yield from packed.chunks() if packed else iter(lambda: file.read(CHUNK_BYTES), b"")
+
+    def _try_out(self, is_held_whole: bool) -> None:
+        with self._opened() as (_, packed):
+            if packed:
+                packed.try_out(is_held_whole)
+        self._is_tried_out = True
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[tuple[Any, GzipReader | None]]:
         with filesystem.opened(require_file(self.path), "rb") as file:
             is_gzip = self._is_gzip(file.read(16))
             file.seek(0)
-            stream = gzip.GzipFile(fileobj=file, mode="rb") if is_gzip else file
-            yield from self._read_all(stream.read)
+            yield file, GzipReader(self.path, file) if is_gzip else None
 
     def _is_gzip(self, start: bytes) -> bool:
         if _OTHER_ARCHIVES.match(start):
@@ -75,13 +97,6 @@ class TextFile:
                 "Save it as text or CSV, or unpack it. Only gzip is read as it is."
             )
         return start.startswith(_GZIP_MAGIC)
-
-    def _read_all(self, read: Callable[[int], bytes]) -> Iterator[bytes]:
-        try:
-            while chunk := read(CHUNK_BYTES):
-                yield chunk
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{self} is a gzip file, damaged or cut short: {error}.") from error
 
     @functools.cached_property
     def _encoding(self) -> str:

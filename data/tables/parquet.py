@@ -10,11 +10,13 @@ from pyarrow import parquet
 
 from core import filesystem
 from core.errors import InputError
-from core.expansion import TRIAL_BYTES, check_expansion
+from core.expansion import check_expansion
 
 # Few, since a long value that is stored once may stand in every row.
 _ROWS_A_BATCH = 16
 _BYTES_A_ROW = 32
+# So much is unpacked before any is used, so that a refusal comes early.
+_TRIAL_BYTES = 256 << 20
 
 
 def read_columns(path: str) -> dict[str, tuple[str, ...]]:
@@ -22,7 +24,7 @@ def read_columns(path: str) -> dict[str, tuple[str, ...]]:
     with _opened(path) as file:
         check_expansion(path, filesystem.size(path), _stated_size(file.metadata))
         for size, _ in _batches(path, file):
-            if size > TRIAL_BYTES:
+            if size > _TRIAL_BYTES:
                 break
         schema = file.schema_arrow
     if len(set(schema.names)) < len(schema.names):
