@@ -78,7 +78,13 @@ def _may_follow_a_title(records: list[Header], index: int, keys: set[str]) -> bo
     above, header, below = records[:index], records[index], records[index + 1 :]
     if not below or 2 * sum(len(row.columns) == len(header.columns) for row in below) < len(below):
         return False
-    like_rows = [row for row in above if _num_filled(row) > _num_filled(header) / 2]
+
+    def is_like_it(row: Header) -> bool:
+        return _num_filled(row) > _num_filled(header) / 2
+
+    if not _num_known(header, keys) and 2 * sum(map(is_like_it, below)) < len(below):
+        return False  # It is a row that spilled over into more cells than the others have.
+    like_rows = list(filter(is_like_it, above))
     if any(_num_known(row, keys) for row in like_rows):
         return False
     is_set_apart = header.first_line > above[-1].last_line + 1 or not _num_filled(above[-1])

@@ -8,6 +8,7 @@ from typing import Self
 from core.comma_lists import join_list, split_list
 from core.errors import InputError, listing, log
 from core.text import TextFile
+from data.tables.overflow import allowing_overflow
 from data.tables.table import Table, open_table
 
 # A first text's usual names, each with those of its second.
@@ -30,6 +31,10 @@ _LABELS = (
 )
 
 USUAL_TEXT_NAMES = (*_PAIRS, *_SINGLES)
+_LAYOUTS = (
+    "Labelled texts are read from CSV, TSV, JSON Lines, a workbook or Parquet, from fastText's or "
+    "TREC's lines, and from a folder for each label."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +69,7 @@ class TextTable:
         texts = find_text_columns(table, typed, learned, labels)
         if len({*texts, *labels}) < len(texts) + len(labels):
             raise InputError(f"{file}: the texts and the labels each need a column of their own.")
-        found = cls(table, texts, labels)
+        found = cls(allowing_overflow(table, texts, labels), texts, labels)
         named = " and ".join(map(repr, found._named(texts)))
         log.info(
             "%s: texts in %s, labels in %s.",
@@ -86,6 +91,13 @@ class TextTable:
     @property
     def label_names(self) -> list[str]:
         return self._named(self.label_columns)
+
+    @property
+    def stored_labels(self) -> tuple[str, ...]:
+        """Every label of the one label column, in order, where the file lists them."""
+        if len(self.label_columns) != 1:
+            return ()
+        return self.table.stored_labels.get(self.label_columns[0], ())
 
     def require_labels(self, typed: ColumnNames) -> None:
         if not self.label_columns:
@@ -125,12 +137,16 @@ def find_text_columns(
         [typed.text] if typed.text else filter(None, (known.text, *USUAL_TEXT_NAMES))
     )
     others = [index for index in range(len(table.columns)) if index not in labels]
+    others = [index for index in others if table.columns[index].strip()] or others
     # Where it is the one column beside the labels, its name does not matter. A lone column
     # with a strange name is more likely a first text without a header.
     if first is None and not typed.text and len(others) == 1 and labels:
         first = others[0]
     if first is None:
-        raise table.missing(repr(typed.text) if typed.text else "of texts", _way_out("text_column"))
+        if typed.text:
+            raise table.missing(repr(typed.text), _way_out("text_column"))
+        flags = "text_column" if labels else "text_column, and the labels' with --label_column,"
+        raise table.missing("of texts", f"{_way_out(flags)}\n{_LAYOUTS}")
 
     partners = [second for name, second in _PAIRS.items() if table.find([name]) == first]
     if typed.text_pair or known.text_pair:

@@ -1,6 +1,7 @@
 """Finding a task's train, dev and test files: by their flags, or in --data_dir."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from core import filesystem
@@ -9,6 +10,8 @@ from core.files import expand_globs
 from tasks.common.options import SplitFileOptions
 
 TABLE_NAMES = ("{}.csv", "{}.tsv", "{}.jsonl", "{}.parquet", "{}.xlsx", "{}.xls", "{}.ods")
+# Among a task's patterns, it says that a whole folder may stand for a file.
+FOLDER_NAME = "{}/"
 
 _STEMS = {
     "train_file": ("train",),
@@ -27,14 +30,26 @@ def find_files(options: SplitFileOptions, flag: str, patterns: Sequence[str]) ->
 
 def optional_files(options: SplitFileOptions, flag: str, patterns: Sequence[str]) -> list[str]:
     if named := getattr(options, flag):
-        return expand_globs(named, flag)
+        is_folder = FOLDER_NAME in patterns and filesystem.isdir(named)
+        return [named] if is_folder else expand_globs(named, flag)
     if not options.data_dir:
         return []
     if not filesystem.isdir(options.data_dir):
         raise InputError(f"--data_dir: {options.data_dir} is not a folder.")
     names = [name + suffix for suffix in ("", ".gz") for name in _names(flag, patterns)]
     paths = [os.path.join(options.data_dir, name) for name in names]
-    return [path for path in paths if filesystem.isfile(path)][:1]
+    found = [path for path in paths if filesystem.isfile(path)]
+    found += [path for path in paths if path.endswith("/") and filesystem.isdir(path)]
+    if found or "{}.parquet" not in patterns:
+        return found[:1]
+    return _parquet_shards(options.data_dir, _STEMS[flag])
+
+
+def _parquet_shards(folder: str, stems: Sequence[str]) -> list[str]:
+    """As Hugging Face names them: train-00000-of-00002.parquet."""
+    shard = re.compile(rf"({'|'.join(stems)})-\d+-of-\d+(-\w+)?\.parquet")
+    names = filter(shard.fullmatch, filesystem.listdir(folder))
+    return [os.path.join(folder, name) for name in sorted(names)]
 
 
 def _names(flag: str, patterns: Sequence[str]) -> list[str]:

@@ -53,6 +53,9 @@ def read_choices(file: TextFile, needs_labels: bool, skip_bad_rows: bool) -> lis
     if needs_labels and label is None:
         raise table.missing("'label'", _LAYOUT)
 
+    # A Parquet file may store a name for each number, and its cells then hold the names.
+    names = () if label is None else table.stored_labels.get(label, ())
+    numbers = {str(name): index for index, name in enumerate(names or range(len(columns.endings)))}
     rows = []
     bad_rows = BadRows(file.path, skip_bad_rows if needs_labels else None)
     for line, cells in table.rows(bad_rows):
@@ -62,7 +65,9 @@ def read_choices(file: TextFile, needs_labels: bool, skip_bad_rows: bool) -> lis
             bad_rows.report(line, str(error))
             continue
         stated = "" if label is None else cells[label].strip()
-        answer = {str(index): index for index in range(len(texts))}.get(stated.removesuffix(".0"))
+        answer = numbers.get(stated.removesuffix(".0"))
+        if answer is not None and answer >= len(texts):
+            answer = None
         if answer is None and needs_labels:
             bad_rows.report(line, f"label {stated!r} is not a number from 0 to {len(texts) - 1}.")
         else:

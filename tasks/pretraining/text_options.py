@@ -4,8 +4,8 @@ from core.errors import InputError
 from core.options import option, path, required_path
 from core.shared_options import TextOptions
 
-_TEXT_COLUMN = "The field of the text in JSON Lines or CSV. By default, text or the like."
-_RAW_TEXT = "Plain text, JSON Lines, CSV or WikiExtractor's output: files, patterns or folders."
+_TEXT_COLUMN = "The field of the text in a table or JSON Lines. By default, text or the like."
+_RAW_TEXT = "Plain text, JSON Lines, tables or WikiExtractor's output: files, patterns or folders."
 
 
 class CorpusOptions(TextOptions):

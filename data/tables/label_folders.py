@@ -1,0 +1,65 @@
+"""A folder for each label, with a file for each text, as IMDB and 20 Newsgroups come."""
+
+import os
+from collections.abc import Iterator
+
+from core import filesystem
+from core.errors import InputError, listing, log
+from core.text import TextFile
+from data.tables.cells import UNLABELLED, Contents, Row
+
+_LAYOUT = "A folder is read as a folder for each label, with a text file for each example in it."
+_UNLABELLED_FOLDERS = ("unsup", "unlabeled", "unlabelled")
+_LEFT_BY_THE_SYSTEM = ("thumbs.db", "desktop.ini", "__macosx")
+_TABLE_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".xls", ".ods")
+
+
+def folder_contents(folder: TextFile) -> Contents:
+    """A folder of files alone holds texts without labels."""
+    labels, loose = _entries(folder.path)
+    for name in () if labels else loose:
+        _check_is_text(os.path.join(folder.path, name))
+    if labels and loose:
+        log.info("%s: left out, as they are in no label's folder: %s.", folder, listing(loose))
+    names = [] if labels else loose
+    for label in labels:
+        inner, files = _entries(os.path.join(folder.path, label))
+        if inner:
+            raise InputError(
+                f"{os.path.join(folder.path, label)} holds folders ({listing(inner, 3)}).\n"
+                f"{_LAYOUT} Name the one that holds the labels' folders."
+            )
+        for name in files:
+            _check_is_text(os.path.join(folder.path, label, name))
+            names.append(f"{label}/{name}")
+    if not names:
+        raise InputError(f"{folder} holds no texts.\n{_LAYOUT}")
+    texts = {name: folder.inside(name) for name in names}
+
+    def rows() -> Iterator[Row]:
+        for number, (name, file) in enumerate(list(texts.items()), 1):
+            label = name.rpartition("/")[0]
+            label = UNLABELLED if label.casefold() in _UNLABELLED_FOLDERS else label
+            if text := "\n".join(file.lines()).strip():
+                yield number, [name, text, label]
+            else:
+                log.warning("%s is empty, and is left out.", texts.pop(name))
+
+    return Contents(["file", "text", "label"], rows)
+
+
+def _entries(folder: str) -> tuple[list[str], list[str]]:
+    """The folders in it, and the files. Neither are hidden."""
+    folders: list[str] = []
+    files: list[str] = []
+    for name in sorted(entry.rstrip("/") for entry in filesystem.listdir(folder)):
+        if not name.startswith(".") and name.casefold() not in _LEFT_BY_THE_SYSTEM:
+            (folders if filesystem.isdir(os.path.join(folder, name)) else files).append(name)
+    return folders, files
+
+
+def _check_is_text(path: str) -> None:
+    if path.casefold().removesuffix(".gz").endswith(_TABLE_ENDINGS):
+        raise InputError(
+            f"{path} is a table. Name it and not its folder, or pass --data_dir.\n{_LAYOUT}"
+        )
