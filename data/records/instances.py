@@ -35,6 +35,7 @@ class InstanceMaker:
             documents=len(documents),
             sentences=len(sentences),
             tokens=sum(map(len, sentences)),
+            joined=sum(map(self.masker.num_joined, sentences)),
             unknown=sum(sentence.count(self.tokenizer.vocab[UNK]) for sentence in sentences),
         )
         records = []

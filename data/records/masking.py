@@ -30,6 +30,10 @@ class Masker:
         self._replacements = [index for index in ids.values() if index < len(vocabulary)]
         self._continuations = {ids[t] for t in ids if whole_words and t.startswith("##")}
 
+    def num_joined(self, token_ids: Sequence[int]) -> int:
+        """How many of these pieces are masked together with the one before."""
+        return sum(map(self._continuations.__contains__, token_ids)) if self._continuations else 0
+
     def __call__(
         self, token_ids: Sequence[int], budget: int, rng: random.Random
     ) -> tuple[list[int], list[int]]:

@@ -25,6 +25,7 @@ _LARGEST_BLOCK = 8_000_000
 _BLOCK_TIMES_DUPE_FACTOR = 80_000_000
 _SMALLEST_BLOCK = 200_000
 _TOO_MANY_RANDOM = 0.75
+_TOO_FEW_JOINED = 0.02
 # A job goes on only under the same description, so a name added here would orphan stored jobs.
 # Describe a new flag that changes the records only when it is not at its default.
 _DECIDING_OPTIONS = (
@@ -126,6 +127,12 @@ def _report(counts: collections.Counter[str], options: RecordOptions, has_pairs:
     if not counts["records"]:
         return
     warn_of_unknown_share(counts["unknown"] / counts["tokens"], options.input_file)
+    if options.do_whole_word_mask and counts["joined"] < _TOO_FEW_JOINED * counts["tokens"]:
+        log.warning(
+            "--do_whole_word_mask changes little: %s word has several pieces. Each Chinese "
+            "character counts as a word, even in a text with spaces between its words.",
+            "hardly any" if counts["joined"] else "no",
+        )
     if not has_pairs:
         return
     share = counts["random_next"] / counts["records"]
