@@ -1,14 +1,17 @@
 """The examples that a job scores and predicts, and what becomes of a model's outputs for them."""
 
 import dataclasses
+import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from core.errors import log
 from core.files import write_lines
+from core.parallel import in_parts
 from core.text import read_lines
 from data.batches.examples import Example
 from runtime.backends import Outputs
@@ -29,6 +32,10 @@ class Split:
     score: Callable[[Outputs], Scores] | None = None
     # Writes files into the folder that it is given.
     write: Callable[[Outputs, str], None] | None = None
+    # For outputs that may not fit in memory. It takes them as they are computed, `part_size` at
+    # a time, and what it returns goes to `score` and `write` in their place.
+    condense: Callable[[Iterable[np.ndarray]], Any] | None = None
+    part_size: int = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,12 +54,17 @@ class Evaluation:
         return [split for split in self.test if split not in self.dev]
 
     def outputs(
-        self, inference: Callable[..., Outputs], dev_only: bool = False
+        self, inference: Callable[..., Outputs], dev_only: bool = False, to_average: bool = False
     ) -> dict[Split, Outputs]:
         outputs = {}
         for split in self.dev if dev_only else [*self.dev, *self.test_only]:
             batch_tokens = self.test_batch_tokens if split in self.test else self.dev_batch_tokens
-            outputs[split] = inference(split.examples, batch_tokens, split.name)
+            if split.condense is None or to_average:
+                outputs[split] = inference(split.examples, batch_tokens, split.name)
+                continue
+            parts = in_parts(split.examples, split.part_size)
+            computed = (inference(part, batch_tokens, split.name) for part in parts)
+            outputs[split] = split.condense(itertools.chain.from_iterable(computed))
         return outputs
 
     def average(self, members: Sequence[dict[Split, Outputs]]) -> dict[Split, Outputs]:
@@ -71,12 +83,17 @@ class Evaluation:
             scores["loss"] = scores["eval_loss"]
         test_scores = scores_of(self.test_only, outputs)
         if folder is not None:
+            # The scores are saved first, in case the rest fails, and shown last.
+            summaries = [
+                _write_results(folder, each | {"global_step": step}, name)
+                for name, each in ((RESULTS_FILE, scores), (TEST_SCORES_FILE, test_scores))
+                if each
+            ]
             for split, split_outputs in outputs.items():
                 if split.write:
                     split.write(split_outputs, folder)
-            for name, each in ((RESULTS_FILE, scores), (TEST_SCORES_FILE, test_scores)):
-                if each:
-                    write_results(folder, each | {"global_step": step}, name)
+            for summary in summaries:
+                log.info("%s", summary)
         return scores | test_scores | {"global_step": step}
 
     def _mean(self, *arrays: np.ndarray) -> np.ndarray:
@@ -94,15 +111,15 @@ def scores_of(splits: Sequence[Split], outputs: Mapping[Split, Outputs]) -> Scor
     return scores
 
 
-def write_results(folder: str, scores: Mapping[str, float], name: str = RESULTS_FILE) -> None:
-    """In the format of the original's eval_results.txt."""
+def _write_results(folder: str, scores: Mapping[str, float], name: str) -> str:
+    """In the format of the original's eval_results.txt. Returns what to show of it."""
     lines = [
         f"{key} = {value if isinstance(value, int) else np.float32(value)!s}"
         for key, value in sorted(scores.items())
     ]
     path = os.path.join(folder, name)
     write_lines(path, lines)
-    log.info("%s:\n  %s", path, "\n  ".join(lines))
+    return "\n  ".join([f"{path}:", *lines])
 
 
 def read_results(path: str | os.PathLike[str]) -> Scores:

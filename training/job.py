@@ -93,7 +93,7 @@ def _run_models(
                 model.spec.config, dtype=devices.dtype_policy, **model.card.head_settings
             )
         job.load(network, model)
-        return job.evaluation.outputs(Inference(network, devices))
+        return job.evaluation.outputs(Inference(network, devices), to_average=len(models) > 1)
 
     outputs = job.evaluation.average(list(map(outputs_of, models)))
     return job.evaluation.report(outputs, models[0].global_step, reports_to)

@@ -30,7 +30,7 @@ class Example:
     segment_ids: np.ndarray
     reads: np.ndarray
     targets: Sequence[float] | np.ndarray = ()
-    weights: np.ndarray | None = None
+    weights: Sequence[float] | np.ndarray | None = None
     lengths: Sequence[int] | None = None
 
     def __len__(self) -> int:

@@ -7,24 +7,37 @@ import numpy as np
 
 from core.comma_lists import split_list
 from core.errors import InputError
-from tasks.classification.labels import MULTI_LABEL, REGRESSION, LabelSet, Target, tidy
+from data.batches.sparse import SparseVector
+from tasks.classification.label_cells import tidy
+from tasks.classification.labels import MULTI_LABEL, REGRESSION, LabelSet, Target, classes_of
 
 
-def target_weights(choice: str, label_set: LabelSet, targets: Sequence[Target]) -> np.ndarray:
-    """A weight for each number of each target. With several labels, a weight is that of a yes."""
+def label_counts(label_set: LabelSet, targets: Sequence[Target]) -> np.ndarray:
+    classes = [index for target in targets for index in classes_of(target)]
+    return np.bincount(np.array(classes, int), minlength=len(label_set.labels))
+
+
+def label_weights(choice: str, label_set: LabelSet, targets: Sequence[Target]) -> np.ndarray:
+    """A weight for each label. With several labels a row, it is that of a yes."""
     if label_set.problem_type == REGRESSION:
         raise InputError("--class_weights needs classes, and this is a regression.")
-    values = np.array(targets, np.float32)
+    if choice != "balanced":
+        return _listed(choice, label_set)
+    counts = np.maximum(label_counts(label_set, targets), 1)
     if label_set.problem_type == MULTI_LABEL:
-        yes = np.maximum(values.sum(axis=0), 1)
-        balanced = np.maximum(len(values) - yes, 1) / yes
-        weights = balanced if choice == "balanced" else _listed(choice, label_set)
-        return np.where(values > 0, weights, 1).astype(np.float32)
-    classes = values.astype(int)
-    counts = np.bincount(classes[:, 0], minlength=len(label_set.labels))
-    balanced = len(values) / len(counts) / np.maximum(counts, 1)
-    weights = balanced if choice == "balanced" else _listed(choice, label_set)
-    return np.asarray(weights[classes], np.float32)
+        return np.asarray(np.maximum(len(targets) - counts, 1) / counts)
+    return np.asarray(len(targets) / len(counts) / counts)
+
+
+def target_weights(target: Target, by_label: np.ndarray | None, share: float) -> Sequence[float]:
+    """A weight for each number of a target, whose example is this `share` of its row."""
+    if by_label is None:
+        return SparseVector(len(target), rest=share)
+    classes = classes_of(target)
+    weights = tuple((by_label[classes] * share).tolist())
+    if isinstance(target, SparseVector):
+        return SparseVector(len(target), tuple(classes), weights, rest=share)
+    return weights
 
 
 def _listed(choice: str, label_set: LabelSet) -> np.ndarray:

@@ -1,7 +1,8 @@
 """The confusion matrix as a picture."""
 
+import collections
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,26 +13,47 @@ from core.files import write_bytes
 
 _MOST_LABELS_WITH_COUNTS = 25
 _LONGEST_NAME = 28
+_MOST_LABELS_DRAWN = 100
+_MOST_CONFUSED_DRAWN = 24
+
+# The count of each pair of a true and a guessed label, by their indices.
+Confusion = Mapping[tuple[int, int], int]
 
 
-def draw_confusion(
-    path: str, labels: Sequence[str], targets: np.ndarray, guesses: np.ndarray
-) -> None:
-    counts = np.zeros((len(labels), len(labels)), int)
-    np.add.at(counts, (targets, guesses), 1)
+def confusion_to_draw(labels: Sequence[str], confusion: Confusion) -> tuple[list[str], np.ndarray]:
+    """Names and counts. Of more labels than can be read, the most confused, then all others."""
+    if len(labels) <= _MOST_LABELS_DRAWN:
+        shown, others = list(range(len(labels))), []
+    else:
+        mistakes: collections.Counter[int] = collections.Counter()
+        for (target, guess), count in confusion.items():
+            mistakes.update(dict.fromkeys((target, guess), 0 if target == guess else count))
+        shown = sorted(index for index, _ in mistakes.most_common(_MOST_CONFUSED_DRAWN))
+        others = [f"({len(labels) - len(shown):,} others)"]
+    names = _drawable(labels, shown) + others
+    places = {index: place for place, index in enumerate(shown)}
+    counts = np.zeros((len(names), len(names)), int)
+    for (target, guess), count in confusion.items():
+        counts[places.get(target, -1), places.get(guess, -1)] += count
+    return names, counts
+
+
+def draw_confusion(path: str, labels: Sequence[str], confusion: Confusion) -> None:
+    names, counts = confusion_to_draw(labels, confusion)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
 
-    side = min(3.5 + 0.4 * len(labels), 24)
+    side = min(3.5 + 0.4 * len(names), 24)
     figure = Figure(figsize=(side + 1, side), layout="constrained")
     axes = figure.subplots()
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     figure.colorbar(image, shrink=0.7, label="share of the true label's rows")
-    names = _drawable(labels)
-    style: dict[str, Any] = {"parse_math": False, "fontsize": min(10, 900 / len(labels))}
-    axes.set_xticks(range(len(labels)), names, rotation=45, ha="right", **style)
-    axes.set_yticks(range(len(labels)), names, **style)
+    style: dict[str, Any] = {"parse_math": False, "fontsize": min(10, 900 / len(names))}
+    axes.set_xticks(range(len(names)), names, rotation=45, ha="right", **style)
+    axes.set_yticks(range(len(names)), names, **style)
     axes.set(xlabel="predicted label", ylabel="true label")
-    if len(labels) <= _MOST_LABELS_WITH_COUNTS:
+    if len(names) < len(labels):
+        axes.set_title("The labels that were confused most")
+    if len(names) <= _MOST_LABELS_WITH_COUNTS:
         for (row, column), count in np.ndenumerate(counts):
             colour = "white" if shares[row, column] > 0.55 else "black"
             axes.text(column, row, str(count), ha="center", va="center", color=colour)
@@ -40,10 +62,11 @@ def draw_confusion(
     write_bytes(path, [picture.getvalue()])
 
 
-def _drawable(labels: Sequence[str]) -> list[str]:
+def _drawable(labels: Sequence[str], shown: Sequence[int]) -> list[str]:
     """A label in a script that the font lacks is shown by its place in the report."""
     glyphs = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
+    names = ((index + 1, labels[index][:_LONGEST_NAME]) for index in shown)
     return [
-        label[:_LONGEST_NAME] if all(ord(char) in glyphs for char in label) else f"label {place}"
-        for place, label in enumerate(labels, start=1)
+        name if all(ord(char) in glyphs for char in name) else f"label {place}"
+        for place, name in names
     ]

@@ -4,27 +4,25 @@ import collections
 import re
 from collections.abc import Mapping, Sequence
 
-from core.errors import InputError, listing
+from core.errors import InputError, listing, log
+from data.tables.cells import UNLABELLED
 from data.tables.numbers import is_number, parse_number
-from tasks.classification.labels import (
-    MULTI_LABEL,
-    REGRESSION,
+from tasks.classification.label_cells import (
+    PLACEHOLDERS,
     SEPARATORS,
-    SINGLE_LABEL,
-    LabelSet,
     as_list,
     loosely,
+    multi_hot_width,
     split_labels,
     tidy,
 )
+from tasks.classification.labels import MAX_LABELS, MULTI_LABEL, REGRESSION, SINGLE_LABEL, LabelSet
 
 # Each distinct cell, and the file and line where it first stands.
 Places = Mapping[str, str]
 
 # Up to this many whole numbers are classes, as star ratings are.
 _MOST_NUMBERED_CLASSES = 20
-# What spreadsheets, R and pandas write for a missing value. --labels can make one a class.
-_PLACEHOLDERS = ("#N/A", "NA", "NaN", "nan", "<NA>", "NULL", "null")
 _WHOLE = re.compile(r"[-+]?\d+")
 _TWO_NUMBERS = re.compile(r"[1-9]?\d,[1-9]?\d")
 
@@ -38,7 +36,7 @@ def infer_label_set(
     separator: str | None,
 ) -> LabelSet:
     """The last three are what the user gave, if anything."""
-    blanks = {"", *_PLACEHOLDERS} - set(labels)
+    blanks = _blanks(places) - set(labels)
     cells = {cell: place for cell, place in places.items() if tidy(cell) not in blanks}
     if separator and not problem_type:
         problem_type = MULTI_LABEL
@@ -54,13 +52,26 @@ def infer_label_set(
         return LabelSet(REGRESSION)
     if problem_type == MULTI_LABEL:
         separator = separator or _separator_in(cells) or SEPARATORS[0]
+        if width := multi_hot_width(cells, separator):
+            labels = labels or [str(place) for place in range(width)]
+            if len(labels) != width:
+                raise InputError(
+                    f"{next(iter(cells.values()))}: the lists have a 0 or 1 for each of {width} "
+                    f"labels, and --labels names {len(labels)}."
+                )
+            log.info("The lists are read as a 0 or 1 for each label, in the order of --labels.")
     found: dict[str, str] = {}
     for cell, place in cells.items():
         for label in split_labels(cell, separator) if problem_type == MULTI_LABEL else [tidy(cell)]:
             found.setdefault(label, place)
     names = tuple(map(tidy, labels)) or _distinct(found, num_rows)
+    source = "--labels" if labels else next(iter(places.values()))
+    if len(names) > MAX_LABELS:
+        raise InputError(
+            f"{source}: there are {len(names):,} labels, and the limit is {MAX_LABELS:,}. "
+            "Check --label_column, or merge the rare ones."
+        )
     if len(set(names)) < max(len(names), 2):
-        source = "--labels" if labels else next(iter(places.values()))
         raise InputError(
             f"{source}: at least two labels are needed, each once, and there are only "
             f"({listing(names)}). Check --label_column and --labels."
@@ -68,8 +79,17 @@ def infer_label_set(
     return LabelSet(problem_type, names, separator if problem_type == MULTI_LABEL else None)
 
 
+def _blanks(places: Places) -> set[str]:
+    """A dash marks a row without a label, unless it is the opposite of + or one of two classes."""
+    blanks = {"", *PLACEHOLDERS}
+    others = set(map(tidy, places)) - blanks - {UNLABELLED}
+    return blanks if "+" in others or len(others) < 2 else blanks | {UNLABELLED}
+
+
 def _problem_type(cells: Places, field_separator: str | None, labels: Sequence[str]) -> str:
     if any(as_list(cell.strip()) is not None for cell in cells):
+        return MULTI_LABEL
+    if multi_hot_width(cells, _separator_in(cells)):
         return MULTI_LABEL
     numbers = {tidy(cell): place for cell, place in cells.items() if is_number(cell)}
     if not labels and len(numbers) > len(set(map(tidy, cells))) / 2:

@@ -2,53 +2,22 @@
 
 import dataclasses
 import functools
-import json
-import re
-import unicodedata
 from collections.abc import Sequence
 
 from core.errors import InputError, listing
+from data.batches.sparse import SparseVector
+from data.tables.cells import UNLABELLED
 from data.tables.numbers import parse_number
 from runtime.stored.model_card import ModelCard
+from tasks.classification.label_cells import loosely, names_in, share_of, split_labels, tidy
 
 SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label", "multi_label", "regression"
-SEPARATORS = "|;,"
+MAX_LABELS = 200_000
+# A label with at least this share of the votes counts as a yes.
+APPLIES = 0.5
 
-# A class's index, a value, or a 0 or 1 for each label.
-Target = tuple[float, ...]
-
-_YES_OR_NO = {"1": 1, "true": 1, "yes": 1, "x": 1, "0": 0, "false": 0, "no": 0, "": 0}
-# A spreadsheet or pandas may save the class 2 as 2.0.
-_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
-
-
-def tidy(cell: str) -> str:
-    label = unicodedata.normalize("NFC", " ".join(cell.replace("\u200b", "").split()))
-    return match[1] if (match := _WHOLE_NUMBER.fullmatch(label)) else label
-
-
-def loosely(label: str) -> str:
-    """The same for spellings that differ in case, in the width of letters or by a full stop."""
-    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
-
-
-def as_list(cell: str) -> list[str] | None:
-    """The items of a cell such as ["a", "b"], also as pandas writes it: ['a', 'b']."""
-    if not (cell.startswith("[") and cell.endswith("]")):
-        return None
-    for text in (cell, cell.replace("'", '"')):
-        try:
-            return [str(item) for item in json.loads(text)]
-        except (ValueError, RecursionError):
-            continue
-    return None
-
-
-def split_labels(cell: str, separator: str | None) -> list[str]:
-    items = as_list(cell.strip())
-    if items is None:
-        items = cell.split(separator) if separator else [cell]
-    return list(filter(None, map(tidy, items)))
+# A class's index, a value, or a SparseVector with a share from 0 to 1 for each label.
+Target = Sequence[float]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,31 +27,62 @@ class LabelSet:
     labels: tuple[str, ...] = ()
     separator: str | None = None
 
-    def target(self, cells: Sequence[str], columns: Sequence[str], mark: str) -> Target:
-        """The target of a row's label cells. An InputError says what is wrong with them."""
-        if len(cells) > 1:
-            named = [name for name, cell in zip(columns, cells, strict=True) if _is_yes(name, cell)]
-        elif self.problem_type == MULTI_LABEL:
-            named = split_labels(cells[0], self.separator)
-        elif not tidy(cells[0]):
+    def target(
+        self, cells: Sequence[str], columns: Sequence[str], mark: str, by_position: bool
+    ) -> Target:
+        """The target of a row's label cells. An InputError says what is wrong with them.
+
+        `by_position`, they say yes or no to each label in turn, and do not name labels.
+        """
+        if len(cells) > 1 or self.problem_type == MULTI_LABEL:
+            shares = self._shares(cells, columns) if by_position else self._named(cells)
+            indices = tuple(sorted(index for index in shares if shares[index]))
+            return SparseVector(len(self.labels), indices, tuple(map(shares.__getitem__, indices)))
+        if not tidy(cells[0]):
             raise InputError("the label is empty.")
-        elif self.problem_type == SINGLE_LABEL:
+        if self.problem_type == SINGLE_LABEL:
             return (self.index(tidy(cells[0])),)
-        elif (value := parse_number(cells[0], mark)) is None or abs(value) > 1e30:
+        if (value := parse_number(cells[0], mark)) is None or abs(value) > 1e30:
             raise InputError(f"{cells[0]!r} is not a number such as 3{mark}8.")
-        else:
-            return (value,)
-        chosen = set(map(self.index, named))
-        return tuple(float(index in chosen) for index in range(len(self.labels)))
+        return (value,)
 
     def index(self, label: str) -> int:
         index = self._indices.get(label, self._indices.get(loosely(label)))
         if index is None:
             raise InputError(
-                f"label {label!r} is not one of the model's ({listing(self.labels, 12)}); "
+                f"label {label!r} is not one of the model's ({self._listing}); "
                 "--labels lists them all when training."
             )
         return index
+
+    def is_unlabelled(self, cells: Sequence[str]) -> bool:
+        return len(cells) == 1 and tidy(cells[0]) == UNLABELLED and UNLABELLED not in self._indices
+
+    def _named(self, cells: Sequence[str]) -> dict[int, float]:
+        if len(cells) == 1:
+            return dict.fromkeys(map(self.index, split_labels(cells[0], self.separator)), 1.0)
+        names = names_in(cells)
+        if len(set(names)) < len(names):  # As a yes or a no in another language would.
+            raise InputError(
+                f"the label columns hold ({listing(names)}), where different labels are needed, "
+                "or a 0 or 1 in each."
+            )
+        return dict.fromkeys(map(self.index, names), 1.0)
+
+    def _shares(self, cells: Sequence[str], columns: Sequence[str]) -> dict[int, float]:
+        if len(cells) == 1:
+            cells, columns = split_labels(cells[0], self.separator), self.labels
+            if cells and len(cells) != len(columns):
+                raise InputError(f"the list has {len(cells)} places, for {len(columns)} labels.")
+        shares = {}
+        for label, cell in zip(columns, cells, strict=False):
+            if (share := share_of(cell)) is None:
+                raise InputError(
+                    f"the label {label!r} holds {cell!r}, where 0, 1 or a share between is needed."
+                )
+            if share:
+                shares[self.index(label)] = share
+        return shares
 
     @functools.cached_property
     def _indices(self) -> dict[str, int]:
@@ -91,12 +91,17 @@ class LabelSet:
         folded = {loosely(label): index for label, index in exact.items()}
         return folded | exact if len(folded) == len(exact) else exact
 
+    @functools.cached_property
+    def _listing(self) -> str:
+        return listing(self.labels, 12)
 
-def _is_yes(column: str, cell: str) -> bool:
-    answer = _YES_OR_NO.get(tidy(cell).casefold())
-    if answer is None:
-        raise InputError(f"the column {column!r} holds {cell!r}, where 0 or 1 is needed.")
-    return bool(answer)
+
+def classes_of(target: Target) -> list[int]:
+    """The indices of the labels that a row has."""
+    if not isinstance(target, SparseVector):
+        return [int(target[0])]
+    pairs = zip(target.indices, target.values, strict=True)
+    return [index for index, share in pairs if share >= APPLIES]
 
 
 def stored_label_set(card: ModelCard) -> LabelSet:

@@ -27,7 +27,9 @@ class ClassifierOptions(SplitFileOptions):
         "Leave it out for your own data.",
     )
     data_dir: str | None = path("The folder with the task's files, or with train, dev and test.")
-    train_file: str | None = path("Your CSV, TSV or JSON Lines: a comma list of files or patterns.")
+    train_file: str | None = path(
+        "Your table, a comma list of files or patterns, or a folder with a folder for each label."
+    )
     eval_file: str | None = path("The dev set. Without one, a part of --train_file is held out.")
     predict_file: str | None = path("The rows to label. They are scored too if they have labels.")
     eval_fraction: float = option(
@@ -37,8 +39,8 @@ class ClassifierOptions(SplitFileOptions):
     text_pair_column: str | None = option(None, "The column of the second text of each pair.")
     label_column: str | None = option(
         None,
-        "The column of the labels. By default, label or the like. A comma list of 0/1 columns "
-        "makes each a label.",
+        "The column of the labels. By default, label or the like. In a comma list of columns, "
+        "each holds a 0 or 1 for the label that it is named after, or each holds a label.",
     )
     column_names: str | None = option(None, "For files without a header: their columns, in order.")
     problem_type: str | None = option(

@@ -1,6 +1,5 @@
 """Classifying or scoring the texts in a user's own table."""
 
-import collections
 import dataclasses
 import functools
 import os
@@ -11,37 +10,49 @@ import numpy as np
 
 from core.comma_lists import split_list
 from core.errors import BadRows, InputError, listing, log
-from core.files import fingerprint_of_items
 from data.batches.examples import Example, TextEncoder
+from data.tables.cells import as_cell
 from data.tables.text_columns import ColumnNames, TextTable
 from data.tokenization.tokenizer import Tokenizer
 from runtime.evaluation import Split
 from runtime.stored.model_card import ModelCard
-from tasks.classification.class_weights import target_weights
+from tasks.classification.class_weights import label_counts, label_weights, target_weights
+from tasks.classification.label_cells import SEPARATORS, as_list, hold_names, names_in
 from tasks.classification.label_inference import infer_label_set
-from tasks.classification.labelled_rows import LabelledRow, hold_out, read_rows, with_targets
+from tasks.classification.labelled_rows import (
+    LabelledRow,
+    check_first_row,
+    fingerprint_of_rows,
+    hold_out,
+    read_rows,
+    with_targets,
+)
 from tasks.classification.labels import (
     MULTI_LABEL,
     REGRESSION,
     SINGLE_LABEL,
     LabelSet,
+    Target,
     stored_label_set,
 )
 from tasks.classification.options import ClassifierOptions
 from tasks.classification.own_data_outputs import METRICS, PREDICTIONS_FILE, RowOutputs
-from tasks.common.split_files import TABLE_NAMES, find_file, find_files, optional_files
+from tasks.common.split_files import FOLDER_NAME, TABLE_NAMES, find_file, find_files, optional_files
 from tasks.common.task_data import TaskData, TrainingSet
 
 Rows = list[LabelledRow]
 
+_NAMES = (*TABLE_NAMES, FOLDER_NAME)
+_LOGITS_A_PART = 1 << 26
+
 
 def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard) -> TaskData:
     reader = _Reader(options, tokenizer, card)
-    eval_files = optional_files(options, "eval_file", TABLE_NAMES)
+    eval_files = optional_files(options, "eval_file", _NAMES)
     train: Rows = []
     held_out: Rows = []
     if options.do_train or (options.needs_dev and not eval_files):
-        train = reader.labelled(find_files(options, "train_file", TABLE_NAMES))
+        train = reader.labelled(find_files(options, "train_file", _NAMES))
         if options.eval_fraction and not eval_files:
             train, held_out = hold_out(train, reader.label_set.problem_type, options.eval_fraction)
         _check_held_out(held_out, len(train), options, card, has_dev=bool(eval_files))
@@ -49,11 +60,10 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard)
     dev, test = [], []
     if held_out or (eval_files and (options.do_train or options.needs_dev)):
         rows = held_out or reader.labelled(eval_files)
-        outputs = RowOutputs(rows, reader.label_set, "eval", bool(held_out))
         name = listing(eval_files) or "the held-out rows"
-        dev.append(Split(name, _examples(rows), outputs.score, outputs.write_report))
+        dev.append(_dev_split(name, RowOutputs(rows, reader.label_set, "eval", bool(held_out))))
     if options.do_predict:
-        test.append(reader.to_predict(find_file(options, "predict_file", TABLE_NAMES)))
+        test.append(reader.to_predict(find_file(options, "predict_file", _NAMES)))
 
     label_set = reader.label_set
     return TaskData(
@@ -67,7 +77,7 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard)
             "eval_fraction": options.eval_fraction,
             "label_separator": label_set.separator,
             "columns": dataclasses.asdict(reader.learned or ColumnNames()),
-            "held_out": _fingerprint(held_out),
+            "held_out": fingerprint_of_rows(held_out),
         },
         train=_training_set(train, label_set, options) if options.do_train else None,
         dev=dev,
@@ -75,6 +85,14 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard)
         softmax_axis=-1 if label_set.problem_type == SINGLE_LABEL else None,
         head_settings=_head_settings(label_set, train) if options.do_train else {},
     )
+
+
+def _dev_split(name: str, outputs: RowOutputs) -> Split:
+    split = Split(name, _examples(outputs.rows), outputs.score, outputs.write_report)
+    if not (labels := outputs.label_set.labels):
+        return split
+    part_size = _LOGITS_A_PART // len(labels)
+    return dataclasses.replace(split, condense=outputs.compare, part_size=part_size)
 
 
 class _Reader:
@@ -109,7 +127,11 @@ class _Reader:
             self.learned = self.learned or source.names
             bad_rows = BadRows(path, self._options.skip_bad_rows)
             files.append((source, read_rows(source, self._encoder, bad_rows), bad_rows))
-        self._label_set = self._label_set or self._infer([file[:2] for file in files])
+        if self._label_set is None:
+            self._label_set = self._infer([file[:2] for file in files])
+            for source, rows, _ in files:
+                if not (source.table.has_header or self._options.labels):
+                    check_first_row(rows, source.table.path, self._label_set)
         mark = self._options.decimal_mark
         return [
             row
@@ -135,6 +157,8 @@ class _Reader:
 
     def _aim_where_labelled(self, source: TextTable, rows: Rows) -> bool:
         """A file to predict may have labels, blanks or placeholders in its label column."""
+        num_rows = len(rows)
+        rows = [row for row in rows if not self.label_set.is_unlabelled(row.cells)]
         labelled = [row for row in rows if any(map(str.strip, row.cells))]
         if not labelled:
             return False
@@ -148,7 +172,7 @@ class _Reader:
             for row in rows:
                 row.target = ()
             return False
-        if len(labelled) < len(rows):
+        if len(labelled) < num_rows:
             log.info(
                 "%s: only the %d rows with labels are scored.", source.table.path, len(labelled)
             )
@@ -156,22 +180,28 @@ class _Reader:
 
     def _infer(self, files: Sequence[tuple[TextTable, Rows]]) -> LabelSet:
         options, first = self._options, files[0][0]
+        problem_type, separator = options.problem_type, options.label_separator
+        labels: Sequence[str] = split_list(options.labels or "")
         if len(first.label_columns) > 1:
-            if options.problem_type not in (None, MULTI_LABEL):
+            if problem_type not in (None, MULTI_LABEL):
                 raise InputError("several label columns need --problem_type=multi_label.")
-            return LabelSet(MULTI_LABEL, tuple(first.label_names))
+            if not hold_names(row.cells for _, rows in files for row in rows):
+                return LabelSet(MULTI_LABEL, tuple(first.label_names))
+            separator = separator or SEPARATORS[0]
         places: dict[str, str] = {}
         for source, rows in files:
             for row in rows:
-                if row.cells[0] not in places:
-                    places[row.cells[0]] = f"{source.table.path}, line {row.line}"
+                cell = row.cells[0] if len(row.cells) == 1 else as_cell(names_in(row.cells))
+                if cell not in places:
+                    places[cell] = f"{source.table.path}, line {row.line}"
+        stored, *others = {source.stored_labels for source, _ in files}
+        if stored and not others:
+            labels = labels or stored
+            has_lists = any(as_list(cell) is not None for cell in places.keys() - stored)
+            problem_type = problem_type or (MULTI_LABEL if has_lists else SINGLE_LABEL)
+        num_rows = sum(len(rows) for _, rows in files)
         return infer_label_set(
-            places,
-            sum(len(rows) for _, rows in files),
-            first.table.separator,
-            options.problem_type,
-            split_list(options.labels or ""),
-            options.label_separator,
+            places, num_rows, first.table.separator, problem_type, labels, separator
         )
 
 
@@ -181,7 +211,7 @@ def _check_held_out(
     if (
         held_out
         and not options.do_train
-        and card.input_settings.get("held_out") != _fingerprint(held_out)
+        and card.input_settings.get("held_out") != fingerprint_of_rows(held_out)
     ):
         raise InputError(
             "the model was not trained with this part of --train_file held out, so a score on it "
@@ -198,39 +228,29 @@ def _check_held_out(
         )
 
 
-def _examples(rows: Rows) -> list[Example]:
+def _examples(rows: Sequence[LabelledRow]) -> list[Example]:
     return [example for row in rows for example in row.examples]
-
-
-def _fingerprint(rows: Rows) -> str:
-    return fingerprint_of_items((row.digest, row.target) for row in rows)
 
 
 def _training_set(rows: Rows, label_set: LabelSet, options: ClassifierOptions) -> TrainingSet:
     targets = [row.target for row in rows]
-    log.info("The task is %s: %s.", label_set.problem_type, _overview(label_set, rows))
+    log.info("The task is %s: %s.", label_set.problem_type, _overview(label_set, targets))
     choice = options.class_weights
-    weights = target_weights(choice, label_set, targets) if choice else None
-    for index, row in enumerate(rows):
+    by_label = label_weights(choice, label_set, targets) if choice else None
+    for row in rows:
         for example in row.examples:
             example.targets = row.target
-            if weights is not None:
-                example.weights = weights[index] / len(row.examples)
-            elif len(row.examples) > 1:  # A long text counts once, like any other.
-                example.weights = np.full(len(row.target), 1 / len(row.examples))
+            if choice or len(row.examples) > 1:  # A long text counts once, like any other.
+                example.weights = target_weights(row.target, by_label, 1 / len(row.examples))
     examples = _examples(rows)
-    return TrainingSet(examples, _fingerprint(rows), len(examples), options.class_weights)
+    return TrainingSet(examples, fingerprint_of_rows(rows), len(examples), options.class_weights)
 
 
-def _overview(label_set: LabelSet, rows: Rows) -> str:
+def _overview(label_set: LabelSet, targets: Sequence[Target]) -> str:
     if label_set.problem_type == REGRESSION:
-        values = [row.target[0] for row in rows]
+        values = [target[0] for target in targets]
         return f"values from {min(values):g} to {max(values):g}"
-    counts = np.zeros(len(label_set.labels), int)
-    for target, count in collections.Counter(row.target for row in rows).items():
-        is_set = label_set.problem_type == MULTI_LABEL
-        counts[np.flatnonzero(target) if is_set else int(target[0])] += count
-    pairs = zip(label_set.labels, counts, strict=True)
+    pairs = zip(label_set.labels, label_counts(label_set, targets), strict=True)
     return listing((f"{label} ({count:,})" for label, count in pairs), 12)
 
 

@@ -3,20 +3,23 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from core.errors import BadRows, log
 from core.files import write_lines
+from core.parallel import in_parts
 from data.tables.header import column_key
 from data.tables.spreadsheet import write_csv
 from data.tables.table import Table
 from runtime.backends import Outputs
 from runtime.evaluation import Scores
+from tasks.classification.comparison import Comparison
+from tasks.classification.label_cells import SEPARATORS
 from tasks.classification.labelled_rows import LabelledRow
-from tasks.classification.labels import MULTI_LABEL, REGRESSION, SEPARATORS, SINGLE_LABEL, LabelSet
-from tasks.classification.metrics import guesses_of, label_scores, tally_by_label, values_of
+from tasks.classification.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL, LabelSet
+from tasks.classification.metrics import label_scores, values_of
 from tasks.common.tally import table
 
 PREDICTIONS_FILE = "predictions.csv"
@@ -28,10 +31,14 @@ METRICS = {
     REGRESSION: ("spearman", "pearson", "rmse", "mae"),
 }
 _ADDED_COLUMNS = ("predicted_label", "confidence")
+_LOGITS_A_BLOCK = 1 << 18
+_MOST_LABELS_LOGGED = 100
 
 
 def pool_windows(outputs: Outputs, counts: Sequence[int]) -> np.ndarray:
     """The mean logits of each text, which has so many windows in a row."""
+    if len(outputs) == len(counts):
+        return np.concatenate(outputs)
     sums = np.add.reduceat(np.concatenate(outputs), np.cumsum(counts) - counts)
     return np.asarray(sums / np.array(counts, np.float32)[:, None])
 
@@ -45,35 +52,52 @@ class RowOutputs:
     part: str
     is_held_out: bool = False
 
+    def compare(self, outputs: Iterable[np.ndarray] | Comparison) -> Comparison:
+        if isinstance(outputs, Comparison):  # They were compared as they were computed.
+            return outputs
+        comparison = Comparison(self.label_set)
+        for rows, logits in self._blocks(outputs):
+            if targets := [row.target for row in rows if row.target]:
+                comparison.add(targets, logits[[bool(row.target) for row in rows]])
+        return comparison
+
     def score(self, outputs: Outputs) -> Scores:
-        problem = self.label_set.problem_type
-        scores = label_scores(problem, METRICS[problem], *self._targets_and_logits(outputs))
-        named = {f"{self.part}_{name}": value for name, value in scores.items()}
+        names = METRICS[self.label_set.problem_type]
+        if self.label_set.problem_type == REGRESSION:
+            read = [row for row in self.rows if row.examples]
+            targets = np.array([row.target[0] for row in read if row.target])
+            logits = pool_windows(outputs, [len(row.examples) for row in read])
+            is_labelled = [bool(row.target) for row in read]
+            scores = label_scores(REGRESSION, names, targets, logits[is_labelled])
+        else:
+            scores = self.compare(outputs).scores()
+        named = {f"{self.part}_{name}": scores[name] for name in (*names, "loss")}
         return named | ({"held_out_rows": len(self.rows)} if self.is_held_out else {})
 
     def write_report(self, outputs: Outputs, folder: str) -> None:
         problem, labels = self.label_set.problem_type, self.label_set.labels
         if problem == REGRESSION:
             return
-        targets, logits = self._targets_and_logits(outputs)
-        guesses = guesses_of(problem, logits)
-        lines = table(tally_by_label(labels, targets, guesses), "label")
+        comparison = self.compare(outputs)
+        lines = table(comparison.tallies(), "label")
         path = os.path.join(folder, f"{self.part}_report.txt")
         write_lines(path, lines)
+        if len(labels) > _MOST_LABELS_LOGGED:
+            lines = [lines[0], f"({len(labels):,} labels)", lines[-1]]
         log.info("%s:\n  %s", path, "\n  ".join(lines))
         if problem == SINGLE_LABEL and self.part == "eval":
             from tasks.classification.confusion_picture import (
                 draw_confusion,  # Matplotlib is slow to import.
             )
 
-            draw_confusion(os.path.join(folder, "confusion_matrix.png"), labels, targets, guesses)
+            path = os.path.join(folder, "confusion_matrix.png")
+            draw_confusion(path, labels, comparison.confusion)
 
     def write_predictions(self, source: Table, outputs: Outputs, folder: str) -> None:
-        values = values_of(self.label_set.problem_type, self._logits(outputs))
         path = os.path.join(folder, PREDICTIONS_FILE)
         separator = ";" if source.separator == ";" else ","
-        write_csv(path, self._with_predictions(source, values, separator), separator)
-        remaining = ("\t".join(map(str, row)) for row in values)
+        write_csv(path, self._with_predictions(source, self._values(outputs), separator), separator)
+        remaining = ("\t".join(map(str, row)) for row in self._values(outputs))
         lines = (next(remaining) if row.examples else "" for row in self.rows)
         write_lines(os.path.join(folder, "test_results.tsv"), lines)
         log.info("Wrote %s.", path)
@@ -81,7 +105,7 @@ class RowOutputs:
             self.write_report(outputs, folder)
 
     def _with_predictions(
-        self, source: Table, values: np.ndarray, separator: str
+        self, source: Table, values: Iterator[np.ndarray], separator: str
     ) -> Iterator[Sequence[str]]:
         taken = set(map(column_key, _ADDED_COLUMNS))
         header = [f"input_{name}" if column_key(name) in taken else name for name in source.columns]
@@ -100,15 +124,20 @@ class RowOutputs:
             label, confidence = labels[values.argmax()], values.max()
         else:  # A set of labels is as sure as its least sure yes or no.
             separator = self.label_set.separator or SEPARATORS[0]
-            label = separator.join(itertools.compress(labels, values > 0.5))
+            label = separator.join(labels[index] for index in np.flatnonzero(values > 0.5))
             confidence = np.maximum(values, 1 - values).min()
         return label, f"{confidence:.4f}".replace(".", mark)
 
-    def _logits(self, outputs: Outputs) -> np.ndarray:
-        return pool_windows(outputs, [len(row.examples) for row in self.rows if row.examples])
+    def _values(self, outputs: Outputs) -> Iterator[np.ndarray]:
+        for _, logits in self._blocks(outputs):
+            yield from values_of(self.label_set.problem_type, logits)
 
-    def _targets_and_logits(self, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
-        read = [row for row in self.rows if row.examples]
-        targets = np.array([row.target for row in read if row.target])
-        logits = self._logits(outputs)[[bool(row.target) for row in read]]
-        return targets if self.label_set.problem_type == MULTI_LABEL else targets[:, 0], logits
+    def _blocks(
+        self, outputs: Iterable[np.ndarray]
+    ) -> Iterator[tuple[list[LabelledRow], np.ndarray]]:
+        """The rows that have a text, and their logits, in blocks that are cheap to copy."""
+        remaining = iter(outputs)
+        size = 1 + _LOGITS_A_BLOCK // (1 + len(self.label_set.labels))
+        for rows in in_parts((row for row in self.rows if row.examples), size):
+            counts = [len(row.examples) for row in rows]
+            yield rows, pool_windows(list(itertools.islice(remaining, sum(counts))), counts)

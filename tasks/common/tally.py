@@ -5,6 +5,9 @@ from collections.abc import Iterable
 
 from core.errors import escaped
 
+# Or one long name would lengthen every line.
+_WIDEST_COLUMN = 60
+
 
 @dataclasses.dataclass
 class Tally:
@@ -21,13 +24,14 @@ class Tally:
 
 
 def total(tallies: Iterable[Tally]) -> Tally:
-    return Tally(*map(sum, zip(*map(dataclasses.astuple, tallies), strict=True)))
+    counts = ((each.gold, each.guessed, each.right) for each in tallies)
+    return Tally(*map(sum, zip(*counts, strict=True)))
 
 
 def table(tallies: dict[str, Tally], heading: str) -> list[str]:
     """A line for each type, and one for all of them."""
     rows = [(escaped(name), tally) for name, tally in tallies.items()]
-    width = max([len(heading), *(len(name) for name, _ in rows)])
+    width = min(max([len(heading), *(len(name) for name, _ in rows)]), _WIDEST_COLUMN)
     lines = [f"{heading:<{width}}  precision  recall      f1   count"]
     for name, tally in [*rows, ("all", total(tallies.values()))]:
         precision, recall, f1 = tally.scores().values()
