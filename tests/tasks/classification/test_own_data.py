@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from core.errors import InputError
+from data.batches.sparse import SparseVector
 from runtime.stored.model_card import ModelCard
 from tasks.classification import HEAD
-from tasks.classification.class_weights import target_weights
+from tasks.classification.class_weights import label_weights, target_weights
 from tasks.classification.labels import LabelSet
 from tasks.classification.options import ClassifierOptions
 from tasks.classification.own_data import read_task
@@ -91,7 +92,11 @@ def test_several_labels_a_text_are_scored_and_written_with_their_separator(run, 
     with pytest.raises(InputError, match="could be one label or several"):
         run.read(**files)
     task = run.read(**files, do_predict=True, problem_type="multi_label")
-    assert [each.targets for each in task.train.examples] == [(1, 1, 0), (0, 0, 1), (0, 1, 0)]
+    assert [tuple(each.targets) for each in task.train.examples] == [
+        (1, 1, 0),
+        (0, 0, 1),
+        (0, 1, 0),
+    ]
     scores = run.report(task, colour_and_sentiment)
     assert scores["eval_micro_f1"] == scores["test_accuracy"] == 1
     assert predictions(run)[1][2:] == ["colour;negative", "0.8808"]
@@ -102,7 +107,7 @@ def test_columns_of_yes_and_no_are_labels(run, table):
     flags = {"train_file": path, "label_column": "red,bad", "eval_fraction": 0}
     task = run.read(**flags)
     assert (task.name, task.labels) == ("multi_label", ("red", "bad"))
-    assert [each.targets for each in task.train.examples] == [(1, 0), (0, 1)]
+    assert [tuple(each.targets) for each in task.train.examples] == [(1, 0), (0, 1)]
     with pytest.raises(InputError, match="--problem_type=multi_label"):
         run.read(**flags, problem_type="regression")
     table([("text", "red", "bad"), ("a", "maybe", "0")])
@@ -150,12 +155,13 @@ def test_the_end_of_a_long_text_can_decide(run, table, long_text, accuracy):
 
 def test_class_weights_are_balanced_or_listed():
     label_set, targets = LabelSet("single_label", ("ham", "spam")), [(0,), (0,), (0,), (1,)]
-    balanced = target_weights("balanced", label_set, targets)
-    assert balanced.ravel().tolist() == pytest.approx([2 / 3] * 3 + [2])
-    assert target_weights("spam=5", label_set, targets).ravel().tolist() == [1, 1, 1, 5]
-    several = LabelSet("multi_label", ("a", "b"))
-    weights = target_weights("balanced", several, [(1, 1), (0, 1), (0, 0)])
-    assert weights.tolist() == [[2, 0.5], [1, 0.5], [1, 1]]
+    assert label_weights("balanced", label_set, targets).tolist() == pytest.approx([2 / 3, 2])
+    listed = label_weights("spam=5", label_set, targets)
+    assert [target_weights(target, listed, 1) for target in targets] == [(1,), (1,), (1,), (5,)]
+    sets = [SparseVector(2, (0, 1), (1, 1)), SparseVector(2, (1,), (1,)), SparseVector(2)]
+    balanced = label_weights("balanced", LabelSet("multi_label", ("a", "b")), sets)
+    weights = [list(target_weights(target, balanced, 1)) for target in sets]
+    assert weights == [[2, 0.5], [1, 0.5], [1, 1]]
 
 
 @pytest.mark.parametrize(
@@ -170,7 +176,7 @@ def test_class_weights_are_balanced_or_listed():
 def test_class_weights_that_cannot_apply_are_refused(choice, labels, cause):
     label_set = LabelSet("single_label" if labels else "regression", tuple(labels))
     with pytest.raises(InputError, match=cause):
-        target_weights(choice, label_set, [(0,), (1,)])
+        label_weights(choice, label_set, [(0,), (1,)])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,177 @@
+"""The ways in which a file may give its labels."""
+
+import numpy as np
+import pytest
+
+from core.errors import InputError
+from core.files import fingerprint_of_items
+from data.batches.sparse import SparseVector
+from tasks.classification.labelled_rows import LabelledRow, fingerprint_of_rows
+from tasks.classification.options import ClassifierOptions
+from tasks.classification.own_data import read_task
+from tests.support import write, write_table
+from tests.table_files import WRITERS, class_label, write_parquet
+from tests.tasks import fakes
+
+HEADER = ("text", "label")
+
+
+@pytest.fixture
+def run(tmp_path):
+    return fakes.FakeRun(ClassifierOptions, read_task, tmp_path / "run")
+
+
+@pytest.fixture
+def read(run, tmp_path):
+    """The task of a table with these label cells, and a text of its own in each row."""
+
+    def task_of(cells, columns="label", **flags):
+        rows = [[cell] if isinstance(cell, str) else cell for cell in cells]
+        rows = [["text", *columns.split(",")], *([n, *row] for n, row in enumerate(rows))]
+        path = write_table(tmp_path / "table.csv", rows)
+        return run.read(train_file=path, eval_file=path, label_column=columns, **flags)
+
+    return task_of
+
+
+def targets(task):
+    return [np.asarray(each.targets, float).tolist() for each in task.train.examples]
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+@pytest.mark.parametrize(
+    ("cells", "name", "expected"),
+    [((10, 2), "single_label", [[1], [0]]), ((0.25, 4.0), "regression", [[0.25], [4]])],
+)
+def test_classes_and_values_are_read_from_each_format(run, tmp_path, kind, cells, name, expected):
+    WRITERS[kind](tmp_path / f"train.{kind}", [HEADER, *zip("ab", cells, strict=True)])
+    task = run.read(data_dir=tmp_path, eval_fraction=0)
+    assert (task.name, targets(task)) == (name, expected)
+
+
+def test_a_data_set_of_hugging_face_keeps_its_labels_and_their_order(run, tmp_path):
+    names = class_label("sport", "food, drink", "food")
+    for part, cells in (("train-00000", [1]), ("train-00001", [2, -1]), ("test-00000", [-1])):
+        rows = [HEADER, *(("a", cell) for cell in cells)]
+        write_parquet(tmp_path / f"{part}-of-00002.parquet", rows, label=names)
+    with pytest.raises(InputError, match="no row with a valid label"):
+        run.read(train_file=tmp_path / "test-*")
+    task = run.read(data_dir=tmp_path, eval_fraction=0, do_predict=True)
+    assert (task.name, task.labels, targets(task)) == ("single_label", names["names"], [[1], [2]])
+    assert run.report(task, lambda *_: [1, 0, 0]) == {"global_step": 0}
+    assert ',"sport",' in run.written("predictions.csv")
+
+
+def test_stored_lists_of_labels_are_several_labels_a_text(run, tmp_path):
+    rows = [HEADER, ("a", [2, 0]), ("b", [])]
+    path = write_parquet(tmp_path / "t", rows, label=[class_label("z", "y", "x")])
+    task = run.read(train_file=path, eval_fraction=0)
+    assert (task.labels, targets(task)) == (("z", "y", "x"), [[1, 0, 1], [0, 0, 0]])
+
+
+def test_folders_are_trained_on_scored_and_predicted(run, tmp_path):
+    for name in ("train/bad/0", "train/good/0", "train/unsup/0", "test/bad/7", "test/good/8"):
+        write(tmp_path / "data" / name, name.split("/")[1])
+    task = run.read(data_dir=tmp_path / "data", eval_file=tmp_path / "data/test", do_predict=True)
+    assert (task.labels, targets(task)) == (("bad", "good"), [[0], [1]])
+    scores = run.report(task, lambda pieces, _: [0.5, "good" in pieces])
+    assert scores["eval_accuracy"] == scores["test_accuracy"] == 1
+    assert '"good/8","good","good","good"' in run.written("predictions.csv")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["[1,0,0]", "[1,1,0]", "[0,0,0]"],
+        ["[1.0, 0.0, 0.0]", "[1.0, 1.0, 0.0]", "[0.0, 0.0, 0.0]"],
+        ["[1. 0. 0.]", "[1. 1. 0.]", "[0. 0. 0.]"],
+        ["[true, false, false]", "[true, true, false]", "[false, false, false]"],
+        ["[True, False, False]", "[True, True, False]", "[False, False, False]"],
+        ["1,0,0", "1,1,0", "0,0,0"],
+    ],
+)
+def test_lists_of_0_and_1_give_labels_by_position(read, cells):
+    task = read(cells)
+    assert (task.labels, targets(task)) == (("0", "1", "2"), [[1, 0, 0], [1, 1, 0], [0, 0, 0]])
+    assert read(cells, labels="z,y,x").labels == ("z", "y", "x")
+
+
+@pytest.mark.parametrize(
+    ("last", "flags", "cause"),
+    [
+        ("[1,0]", {}, "line 4: the list has 2 places"),
+        ("[1,0,2]", {}, "line 4: the label '2' holds '2'"),
+        ("[0,0,1]", {"labels": "a,b"}, "--labels names 2"),
+    ],
+)
+def test_a_list_of_0_and_1_must_fit_the_others(read, last, flags, cause):
+    with pytest.raises(InputError, match=cause):
+        read(["[1,0,0]", "[1,1,0]", last], **flags)
+
+
+@pytest.mark.parametrize("cells", [["[0, 1]", "[2]", "[1]"], ["['a' 'b']", "['c']", "['b']"]])
+def test_other_lists_name_their_labels(read, cells):
+    assert targets(read(cells)) == [[1, 1, 0], [0, 0, 1], [0, 1, 0]]
+
+
+def test_a_dash_marks_a_row_without_a_label(read, caplog):
+    assert targets(read(["yes", "-", "no"])) == [[1], [0]]
+    assert "1 unlabelled rows (-) are left out, on lines 3" in caplog.text
+    assert targets(read(["0.5", "-", "2"])) == [[0.5], [2]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "flags"),
+    [("+ - 0", {}), ("- spam", {}), ("-1 0 1", {}), ("- a b", {"labels": "-,a,b"})],
+)
+def test_a_minus_can_be_a_class(read, cells, flags):
+    assert list(read(cells.split(), **flags).labels) == cells.split()
+
+
+def test_shares_of_votes_are_learned_as_they_are_and_scored_at_a_half(read, run):
+    task = read([("0.8", "0"), ("20%", "0,5"), ("1", "0.1")], "rude,threat")
+    assert targets(task) == [[0.8, 0], [0.2, 0.5], [1, 0.1]]
+    run.report(task, lambda *_: [1, -1])
+    report = [line.split() for line in run.written("eval_report.txt").splitlines()[1:3]]
+    assert [(row[0], row[-1]) for row in report] == [("rude", "2"), ("threat", "1")]
+
+
+def test_several_columns_may_each_name_a_label(read):
+    task = read([("fault", ""), ("post", "fault"), ("NA", "price"), ("", "")], "label1,label2")
+    assert task.labels == ("fault", "post", "price")
+    assert targets(task) == [[1, 0, 0], [1, 1, 0], [0, 0, 1], [0, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "cells", [[("ja", "nein"), ("nein", "nein")], [("1", "0"), ("3", "5"), ("4", "2")]]
+)
+def test_answers_and_ratings_in_label_columns_are_not_taken_for_names(read, cells):
+    with pytest.raises(InputError, match=r"line 3.*0.* 1"):
+        read(cells, "rude,threat")
+
+
+def test_totals_are_left_out_only_at_the_end(run, tmp_path, caplog):
+    rows = [("text", "score"), ("Average", 1.5), ("good", 4.5), ("Total:", 6), ("average", 3)]
+    path = write_table(tmp_path / "table.csv", rows)
+    task = run.read(train_file=path, predict_file=path, do_predict=True, eval_fraction=0)
+    assert targets(task) == [[1.5], [4.5]]
+    assert "line 4, 5: a total" in caplog.text
+    assert run.report(task, lambda *_: [3])["test_mae"] == 1.5
+    assert len(run.written("predictions.csv").splitlines()) == 5
+
+
+def test_a_header_that_column_names_would_make_a_row_is_named(run, tmp_path):
+    rows = [("a", "bad"), ("b", "good")] * 2
+    flags = {"train_file": tmp_path / "t", "column_names": "text,label", "eval_fraction": 0}
+    write_table(tmp_path / "t", [("Remark", "Verdict"), *rows])
+    with pytest.raises(InputError, match="line 1 is likely a header"):
+        run.read(**flags)
+    assert len(run.read(**flags, labels="Verdict,bad,good").train.examples) == 5
+    write_table(tmp_path / "t", [("c", "rare"), *rows, ("d", "odd")])
+    assert run.read(**flags).labels == ("bad", "good", "odd", "rare")
+
+
+def test_rows_keep_the_fingerprint_that_stored_runs_have():
+    for target, spelled_out in (((2,), (2,)), (SparseVector(3, (0, 2), (1, 1)), (1.0, 0.0, 1.0))):
+        row = LabelledRow(1, (), 77, (), target)
+        assert fingerprint_of_rows([row]) == fingerprint_of_items([(77, spelled_out)])
