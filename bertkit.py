@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from tasks.multiple_choice.predictor import Choice, ChoicePicker
     from tasks.pretraining.predictor import MaskFiller, MaskGuess
     from tasks.question_answering.predictor import Answer, QuestionAnswerer
-    from tasks.tagging.predictor import Entity, EntityTagger
+    from tasks.tagging.entities import Entity
+    from tasks.tagging.predictor import EntityTagger
     from training.optimizer import create_optimizer
 
 __version__ = "0.1.0"
@@ -63,7 +64,8 @@ _LATE_NAMES = {
     "tasks.multiple_choice.predictor": ("Choice", "ChoicePicker"),
     "tasks.pretraining.predictor": ("MaskFiller", "MaskGuess"),
     "tasks.question_answering.predictor": ("Answer", "QuestionAnswerer"),
-    "tasks.tagging.predictor": ("Entity", "EntityTagger"),
+    "tasks.tagging.entities": ("Entity",),
+    "tasks.tagging.predictor": ("EntityTagger",),
     "training.optimizer": ("create_optimizer",),
 }
 

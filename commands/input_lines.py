@@ -9,7 +9,7 @@ from data.batches.examples import PART_SEPARATOR
 from data.tables.header import column_key
 from data.tables.table import is_json_name
 from data.tables.text_columns import ColumnNames
-from runtime.json_form import Fields, JsonForm
+from runtime.json_form import Fields, JsonForm, Words
 
 
 class Input(NamedTuple):
@@ -88,6 +88,8 @@ class LineParser:
                 texts += value
             elif value is not None or not texts:
                 texts.append(value)
+        if self._form.word_fields and not isinstance(texts[0], str):
+            return self._words([texts[0], *map(by_key.get, self._form.word_fields)])
         fewest = 1 + self._needs_pairs + self._form.takes_list
         if len(texts) < fewest or not all(isinstance(text, str) for text in texts):
             needed = names if self._needs_pairs else names[:1]
@@ -96,3 +98,12 @@ class LineParser:
                 f"with{PART_SEPARATOR}between the parts."
             )
         return texts
+
+    def _words(self, values: list[Any]) -> Words:
+        for value in values:
+            if isinstance(value, list) and all(isinstance(word, str) for word in value):
+                return Words(value)
+        raise InputError(
+            f"this model needs {self._form.fields[0]}, or a list of strings in "
+            f"{' or '.join(self._form.word_fields)}."
+        )

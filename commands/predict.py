@@ -3,7 +3,6 @@
 import functools
 import io
 import itertools
-import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -12,8 +11,9 @@ from typing import TypeVar, cast
 from commands.input_lines import Input, LineParser
 from commands.input_rows import holds_rows, read_rows
 from commands.options import PredictOptions
-from core.errors import CONTROL_CHARACTER, BadRows, InputError, escaped, log
+from core.errors import BadRows, InputError, escaped, log
 from core.files import check_output_file, require_file, write_lines
+from core.json_text import json_line
 from core.late import imported
 from core.parallel import in_parts
 from core.text import TextFile
@@ -142,9 +142,7 @@ def _print_as_utf8(text: str) -> None:
 
 def _json(given: Input, result: Fields) -> str:
     fields = {f"input_{k}" if k in result else k: value for k, value in given.fields.items()}
-    text = json.dumps(fields | result, ensure_ascii=False)
-    # JSON itself escapes only those below the space.
-    return CONTROL_CHARACTER.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return json_line(fields | result)
 
 
 def _readable(form: JsonForm, given: Input, result: Fields) -> str:

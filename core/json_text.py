@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from core.errors import InputError
+from core.errors import CONTROL_CHARACTER, InputError
 from core.text import TextFile
 
 MAX_JSON_DEPTH = 100
@@ -41,3 +41,10 @@ def read_json(path: str, encoding: str | None = None) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"{path}: expected a JSON object, starting with '{{'.")
     return value
+
+
+def json_line(value: Any) -> str:
+    """The value on one line that any reader can take, with its letters as they are."""
+    text = json.dumps(value, ensure_ascii=False)
+    # JSON itself escapes only those below the space.
+    return CONTROL_CHARACTER.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

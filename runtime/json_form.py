@@ -13,6 +13,10 @@ Fields = dict[str, Any]
 RowReader = Callable[[list[str]], list[str]]
 
 
+class Words(list[str]):
+    """In place of an input's texts: one text that is already cut into words."""
+
+
 @dataclasses.dataclass(frozen=True)
 class JsonForm:
     """For a predictor whose `predict` takes texts or pairs, and gives a dataclass for each."""
@@ -25,6 +29,8 @@ class JsonForm:
     # The fields that hold an input's texts. The second may hold a list of them.
     fields: ClassVar[tuple[str, ...]] = ("text", "text_pair")
     takes_list: ClassVar[bool] = False
+    # Those that may hold its Words instead.
+    word_fields: ClassVar[tuple[str, ...]] = ()
     # Whether it has a use for `top_k`.
     ranks: ClassVar[bool] = False
     # Names by which a table's header is known.

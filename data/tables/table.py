@@ -70,8 +70,11 @@ class Table:
 
 def is_table(path: str) -> bool:
     """Whether the file is named as CSV or TSV, or is a workbook or Parquet. See also `is_json`."""
-    is_binary = _first_bytes(path).startswith((*_WORKBOOK_STARTS, _PARQUET_START))
-    return is_binary or bool(_TABLE_NAME.search(path))
+    return is_binary_table(path) or bool(_TABLE_NAME.search(path))
+
+
+def is_binary_table(path: str) -> bool:
+    return _first_bytes(path).startswith((*_WORKBOOK_STARTS, _PARQUET_START))
 
 
 def _first_bytes(path: str) -> bytes:

@@ -45,7 +45,7 @@ def find_chunks(tags: Sequence[str]) -> list[Chunk]:
 
 
 def scheme_of(sentences: Iterable[Sequence[str]]) -> str:
-    """IOB1, IOB2, BIOES or BILOU: how most of these sentences' chunks are tagged."""
+    """IOB1, IOB2, BIOES, BILOU or BMES: how most of these sentences' chunks are tagged."""
     prefixes: set[str] = set()
     openings = []
     for tags in sentences:
@@ -53,6 +53,8 @@ def scheme_of(sentences: Iterable[Sequence[str]]) -> str:
         openings += [tags[chunk.start][0] for chunk in find_chunks(tags)]
     if prefixes & {"L", "U"}:
         return "BILOU"
+    if "M" in prefixes:
+        return "BMES"
     if prefixes & {"E", "S"}:
         return "BIOES"
     return "IOB1" if openings.count("I") > len(openings) / 2 else "IOB2"
@@ -63,11 +65,11 @@ def retag(tags: Sequence[str], scheme: str) -> list[str]:
     result = [OUTSIDE] * len(tags)
     previous = Chunk(-1, -1, "")
     for chunk in find_chunks(tags):
-        prefixes = ["B"] + ["I"] * (chunk.end - chunk.start - 1)
+        prefixes = ["B"] + ["M" if scheme == "BMES" else "I"] * (chunk.end - chunk.start - 1)
         if scheme == "IOB1" and (previous.end, previous.type) != (chunk.start, chunk.type):
             prefixes[0] = "I"
-        elif scheme in ("BIOES", "BILOU"):
-            last, only = "ES" if scheme == "BIOES" else "LU"
+        elif scheme in ("BIOES", "BILOU", "BMES"):
+            last, only = "LU" if scheme == "BILOU" else "ES"
             prefixes[-1] = last if len(prefixes) > 1 else only
         suffix = f"-{chunk.type}" if chunk.type else ""
         result[chunk.start : chunk.end] = [prefix + suffix for prefix in prefixes]

@@ -1,115 +1,144 @@
 """CoNLL column files: a word a line, and a blank line after each sentence."""
 
 import collections
-import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
-from core.errors import InputError
+from core.errors import InputError, listing, log
 from core.text import TextFile
+from tasks.tagging.chunks import is_chunk_tag
+from tasks.tagging.conll_columns import Rows, choose_columns
+from tasks.tagging.sentences import DOCUMENT_START, LAYOUTS, Sentence, TaggedFile
 
-_DOCUMENT_START = "-DOCSTART-"
 _BLANKS = re.compile(r"[ \t]+")
 # As CoNLL-U heads its sentences. A word that is "#" has no "=" after it.
-_COMMENT = re.compile(r"# ?(\w[\w .:-]* =( |$)|new(doc|par)\b)")
+_SURE_COMMENT = re.compile(r"# ?(\w[\w .:-]* =( |$)|new(doc|par)\b)")
 # CoNLL-U's lines for a contraction as written (1-2), and for a word left unsaid (1.1).
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+(\t[^\t]*){9}")
+_TAG_START = re.compile(r"[BIESLUM][-_][^\W\d]")
+
+# A sentence's document, and the numbers of its lines.
+Block = tuple[int, list[int]]
 
 
-@dataclasses.dataclass(frozen=True)
-class Sentence:
-    words: list[str]
-    # None when the file has the words alone.
-    tags: list[str] | None
-    line_numbers: list[int]
-    document: int
-
-
-@dataclasses.dataclass(frozen=True)
-class ConllFile:
-    path: str
-    lines: list[str]
-    sentences: list[Sentence]
-
-    def with_column(self, tags: Sequence[Sequence[str]]) -> Iterator[str]:
-        """The file's lines, with each word's tag added as a last column."""
-        added: dict[int, str] = {}
-        for sentence, new_tags in zip(self.sentences, tags, strict=True):
-            added.update(zip(sentence.line_numbers, new_tags, strict=True))
-        is_tabbed = any("\t" in self.lines[number - 1] for number in added)
-        for number, line in enumerate(self.lines, start=1):
-            tag = "O" if line.startswith(_DOCUMENT_START) else added.get(number)
-            yield line if tag is None else line + ("\t" if is_tabbed else " ") + tag
-
-
-def read_conll(file: TextFile, word_column: int = 1, tag_column: int | None = None) -> ConllFile:
-    """Columns count from 1. The tags are in the last, unless that holds the words."""
+def read_conll(
+    file: TextFile, word_column: int | None = None, tag_column: int | None = None
+) -> TaggedFile:
+    """Columns count from 1."""
     path = file.path
-    lines = [line.strip(" \t") for line in file.lines()]
-    blocks = list(_blocks(lines))
+    raw_lines = list(file.lines())
+    lines = [line.strip(" \t") for line in raw_lines]
+    blocks = _without_comments(path, lines, list(_blocks(lines)))
     if not blocks:
         raise InputError(f"{path} holds no words.")
     numbers = [number for _, block in blocks for number in block]
-    split, width = _columns(path, lines, numbers)
-    if word_column > width:
-        raise InputError(f"{path} has {width} columns, so --word_column={word_column} is none.")
-    if width > 2 and all(
-        split(lines[block[0] - 1])[word_column - 1].split("-")[0] == "1" for _, block in blocks
-    ):
-        raise InputError(
-            f"{path}: column {word_column} numbers the words. Name the words' column and the "
-            "tags'; for CoNLL-U's parts of speech, --word_column=2 --tag_column=4."
-        )
-    tag_column = tag_column or width
-    has_tags = tag_column != word_column and tag_column <= width
+    fields = _split_lines(path, {number: raw_lines[number - 1] for number in numbers})
+    if empty := [number for number in numbers if not fields[number][0]]:
+        log.warning("%s: an empty word is read as [UNK], on lines %s.", path, listing(empty))
+        for number in empty:
+            lines[number - 1] = raw_lines[number - 1].rstrip(" \t")
+
+    rows = [[fields[number] for number in block] for _, block in blocks]
+    word_index, tag_index = choose_columns(path, rows, word_column, tag_column)
     sentences = []
-    for document, block in blocks:
-        rows = [split(lines[number - 1]) for number in block]
-        tags = [row[tag_column - 1] for row in rows] if has_tags else None
-        sentences.append(Sentence([row[word_column - 1] for row in rows], tags, block, document))
-    return ConllFile(path, lines, sentences)
+    for (document, block), own_rows in zip(blocks, rows, strict=True):
+        tags = None if tag_index is None else [row[tag_index] for row in own_rows]
+        sentences.append(Sentence([row[word_index] for row in own_rows], tags, block, document))
+    return TaggedFile(path, sentences, lines)
 
 
-def _blocks(lines: list[str]) -> Iterator[tuple[int, list[int]]]:
-    """Each sentence's document and line numbers."""
+def _blocks(lines: list[str]) -> Iterator[Block]:
     document = 0
     block: list[int] = []
+    is_above_words = True
     for number, line in enumerate(itertools.chain(lines, [""]), start=1):
-        if not block and _COMMENT.match(line):
+        if is_above_words and _SURE_COMMENT.match(line):
             document += "newdoc" in line[:9]
         elif _NOT_A_WORD.fullmatch(line):
             continue
-        elif line.strip() and not line.startswith(_DOCUMENT_START):
+        elif line.strip() and not line.startswith(DOCUMENT_START):
             block.append(number)
+            is_above_words &= line.startswith("#")
         else:
             if block:
                 yield document, block
-            block = []
-            document += line.startswith(_DOCUMENT_START)
+            block, is_above_words = [], True
+            document += line.startswith(DOCUMENT_START)
+
+
+def _without_comments(path: str, lines: list[str], blocks: list[Block]) -> list[Block]:
+    """Above a sentence, a line that starts with # is a comment unless it is like the words'."""
+    if not any(lines[block[0] - 1].startswith("#") for _, block in blocks):
+        return blocks
+    all_lines = (lines[number - 1] for _, block in blocks for number in block)
+    is_word = _likeness_test([line for line in all_lines if not line.startswith("#")])
+
+    def is_comment(number: int) -> bool:
+        return lines[number - 1].startswith("#") and not is_word(lines[number - 1])
+
+    comments = [n for _, block in blocks for n in itertools.takewhile(is_comment, block)]
+    if comments:
+        log.info("%s: read as comments: lines %s.", path, listing(comments, 5))
+    kept = ((document, list(itertools.dropwhile(is_comment, block))) for document, block in blocks)
+    return [(document, block) for document, block in kept if block]
+
+
+def _likeness_test(word_lines: list[str]) -> Callable[[str], bool]:
+    if not word_lines:
+        return lambda line: True
+    split = _split_at_tabs if all("\t" in line for line in word_lines) else _split_around_tag
+    rows = list(map(split, word_lines))
+    width = _usual_width(rows)
+    are_numbered = all(row[0].isdecimal() for row in rows)
+    end_in_entity_tags = all(is_chunk_tag(row[-1]) for row in rows)
+
+    def is_like_them(line: str) -> bool:
+        row = split(line)
+        lacks_tag = end_in_entity_tags and not is_chunk_tag(row[-1])
+        return len(row) == width and not are_numbered and not lacks_tag
+
+    return is_like_them
 
 
 def _split_at_tabs(line: str) -> list[str]:
+    """Between tabs, a word or a tag may hold spaces."""
     return [field.strip(" ") for field in line.split("\t")]
 
 
-def _columns(
-    path: str, lines: list[str], numbers: list[int]
-) -> tuple[Callable[[str], list[str]], int]:
-    """How to split a line, and into how many columns. Between tabs, a word may hold spaces."""
-    splits: list[Callable[[str], list[str]]] = [_BLANKS.split]
-    if any("\t" in lines[number - 1] for number in numbers):
-        splits.append(_split_at_tabs)
+def _split_around_tag(line: str) -> list[str]:
+    """At blanks, but for those in a last tag such as B-Job Title."""
+    fields = _BLANKS.split(line)
+    starts = [index for index, field in enumerate(fields) if index and _TAG_START.match(field)]
+    if not starts or is_chunk_tag(fields[-1]):
+        return fields
+    return [*fields[: starts[-1]], " ".join(fields[starts[-1] :])]
+
+
+def _usual_width(rows: Rows) -> int:
+    return collections.Counter(map(len, rows)).most_common(1)[0][0]
+
+
+def _split_lines(path: str, lines: dict[int, str]) -> dict[int, list[str]]:
+    """Each line's fields, by the first way to split that gives all lines as many."""
+    is_tabbed = any("\t" in line.strip(" \t") for line in lines.values())
     faults = []
-    for split in splits:
-        widths = [len(split(lines[number - 1])) for number in numbers]
-        [(width, count)] = collections.Counter(widths).most_common(1)
-        if count == len(numbers):
-            return split, width
-        odd = next(index for index, found in enumerate(widths) if found != width)
-        faults.append((-count, numbers[odd], widths[odd], width))
+    for split in (_BLANKS.split, _split_at_tabs if is_tabbed else _split_around_tag):
+        rows = {number: split(line.strip(" \t")) for number, line in lines.items()}
+        width = _usual_width(list(rows.values()))
+        tags = {row[-1] for row in rows.values() if len(row) == width}
+        for number, row in rows.items():
+            if len(row) == width - 1 and lines[number][0] in " \t" and row[-1] in tags:
+                row.insert(0, "")
+            # Beside B-PER, "B-PER NNP" is more likely a stray field than another type.
+            elif split is _split_around_tag and row[-1].rpartition(" ")[0] in tags:
+                row[-1:] = row[-1].split(" ")
+        odd = [number for number, row in rows.items() if len(row) != width]
+        if not odd:
+            return rows
+        faults.append((len(odd), odd[0], len(rows[odd[0]]), width))
     _, number, found, width = min(faults)
     raise InputError(
-        f"{path}, line {number}: {found} columns, where most lines have {width}. A CoNLL file "
-        "has one word a line, then its tags, and a blank line after each sentence."
+        f"{path}, line {number}: {found} columns, where most lines have {width}. If a word or a "
+        f"tag holds a space, put tabs between the columns.\n{LAYOUTS}"
     )

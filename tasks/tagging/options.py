@@ -1,11 +1,12 @@
 """The options of run_ner.py."""
 
+import re
 from typing import Any
 
 from core.comma_lists import split_list
 from core.errors import InputError
 from core.options import option
-from tasks.common.options import BiLSTMOptions, SplitFileOptions
+from tasks.common.options import SKIP_BAD_ROWS, BiLSTMOptions, SplitFileOptions
 
 _PAPERS_FEATURE_BILSTM_LAYERS = 2
 
@@ -59,7 +60,7 @@ class FeatureHeadOptions(BiLSTMOptions):
 
 
 class NerOptions(FeatureHeadOptions, SplitFileOptions):
-    """Fine-tunes BERT to tag words, from CoNLL column files: named entities or plain tags.
+    """Fine-tunes BERT to tag words with entities or plain tags, from CoNLL, a table or spans.
 
     python run_ner.py --data_dir=conll2003 --do_train --do_eval --do_predict \\
         --init_checkpoint=google-bert/bert-base-cased --output_dir=runs/ner
@@ -68,7 +69,35 @@ class NerOptions(FeatureHeadOptions, SplitFileOptions):
     document_context: bool = option(
         False, "Surround each sentence with as much of its document as fits."
     )
-    word_column: int = option(1, "The column of the words, counted from 1.", minimum=1)
-    tag_column: int | None = option(
-        None, "The column of the tags, counted from 1. By default, the last.", minimum=1
+    word_column: str | None = option(
+        None,
+        "The column of the words or texts, by name or counted from 1. By default, a CoNLL file's "
+        "first, and a table's tokens, word, text or the like.",
     )
+    tag_column: str | None = option(
+        None,
+        "The column of the tags or spans, by name or counted from 1. By default, a CoNLL file's "
+        "last, and a table's ner_tags, tag, label or the like.",
+    )
+    sentence_column: str | None = option(
+        None,
+        "In a table with a word in each row, the column that tells the sentences apart. By "
+        "default, sentence_id or the like; without one, an empty row ends a sentence.",
+    )
+    tag_names: str | None = option(
+        None, "For tags that are numbers: their names from 0 on, such as O,B-PER,I-PER."
+    )
+    tag_kind: str | None = option(
+        None,
+        "Whether the tags mark entities, or each says something of one word. By default, as the "
+        "tags show.",
+        choices=("entities", "plain"),
+    )
+    skip_bad_rows: bool = option(False, f"{SKIP_BAD_ROWS} Not for CoNLL files.")
+
+    def check(self) -> None:
+        super().check()
+        for name in ("word_column", "tag_column", "sentence_column"):
+            value = getattr(self, name) or ""
+            if re.fullmatch(r"-\d+|0+|\d{10,}", value):
+                raise InputError(f"--{name} must be a name, or a number from 1, not {value}.")

@@ -1,34 +1,23 @@
-"""Finding entities in raw text."""
+"""Finding entities in raw text, or in lists of words."""
 
 import dataclasses
-import re
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Sequence
 from typing import overload
 
 import numpy as np
 
 from core.parallel import in_parts
-from data.tokenization.tokenizer import Token
-from runtime.arguments import as_strings
-from runtime.backends import Outputs
-from runtime.json_form import Fields, JsonForm
+from data.tables.table import Table
+from data.tables.text_columns import ColumnNames
+from runtime.arguments import as_list, as_strings
+from runtime.json_form import Fields, JsonForm, RowReader, Words
 from runtime.predictor import Predictor
-from tasks.common.logits import probabilities
-from tasks.tagging.chunks import Chunk, find_chunks, mark_chunks
-from tasks.tagging.word_windows import word_windows
-
-Word = list[Token]
-
-
-@dataclasses.dataclass(frozen=True)
-class Entity:
-    """`text` stands at `[start:end]` in the input. `score` is the mean over its words."""
-
-    label: str
-    text: str
-    start: int
-    end: int
-    score: float
+from tasks.tagging import list_cells
+from tasks.tagging.entities import Entity, find_entities
+from tasks.tagging.raw_words import find_words
+from tasks.tagging.tag_set import TagSet
+from tasks.tagging.word_windows import encode_words, word_windows
 
 
 class EntityTagger(Predictor):
@@ -36,55 +25,72 @@ class EntityTagger(Predictor):
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return self._model.card.labels or ()
+        return self._tag_set.labels
 
     @overload
     def predict(self, texts: str) -> list[Entity]: ...  # type: ignore[overload-overlap]
 
     @overload
-    def predict(self, texts: Iterable[str]) -> list[list[Entity]]: ...
+    def predict(self, texts: Iterable[str | Sequence[str]]) -> list[list[Entity]]: ...
 
-    def predict(self, texts: str | Iterable[str]) -> list[Entity] | list[list[Entity]]:
-        """The entities of one string, or a list of them for each of a list, however long."""
-        results: list[list[Entity]] = []
-        for part in in_parts(as_strings(texts, "texts")):
-            words = [self._words(text) for text in part]
-            pieces = ([[token.id for token in word] for word in each] for each in words)
-            windows = [word_windows([each], self.tokenizer, self.max_seq_length) for each in pieces]
-            results += map(self._entities, part, words, self._run_groups(windows))
+    def predict(
+        self, texts: str | Iterable[str | Sequence[str]]
+    ) -> list[Entity] | list[list[Entity]]:
+        """The entities of one string, or a list of them for each of a list, however long.
+
+        In that list, a text may be a list of its words. Its entities' places then count words.
+
+            predict("Orla left the U.S. today.")
+            predict([["Orla", "left", "the", "U.S."], ["Rain", "fell"]])
+        """
+        sources = [
+            text if isinstance(text, str) else as_strings(text, f"texts[{index}]")
+            for index, text in enumerate(as_list(texts, "texts"))
+        ]
+        results = [found for part in in_parts(sources) for found in self._entities(part)]
         return results[0] if isinstance(texts, str) else results
 
-    def _words(self, text: str) -> list[Word]:
-        words: list[Word] = []
-        for token in self.tokenizer.encode_with_offsets(text):
-            if words and re.match("##.", self.tokenizer.inv_vocab[token.id]):
-                words[-1].append(token)
-            else:
-                words.append([token])
-        return words
+    @functools.cached_property
+    def _tag_set(self) -> TagSet:
+        return TagSet.of_model(self._model.card)
 
-    def _entities(self, text: str, words: list[Word], logits: Outputs) -> list[Entity]:
-        if not words:
-            return []
-        scores = probabilities(np.concatenate(logits))
-        tags = [self.labels[index] for index in scores.argmax(axis=1)]
-        if mark_chunks(self.labels):
-            chunks = find_chunks(tags)
-        else:
-            chunks = [Chunk(index, index + 1, tag) for index, tag in enumerate(tags)]
-        entities = []
-        for first, after, label in chunks:
-            start, end = words[first][0].start, words[after - 1][-1].end
-            score = float(scores[first:after].max(axis=1).mean())
-            entities.append(Entity(label, text[start:end], start, end, score))
-        return entities
+    def _entities(self, sources: list[str | list[str]]) -> list[list[Entity]]:
+        all_places, windows = [], []
+        for source in sources:
+            if isinstance(source, str):
+                places = find_words(source)
+                words = [source[start:end] for start, end in places]
+            else:
+                places, words = [(index, index + 1) for index in range(len(source))], source
+            pieces = encode_words(words, self.tokenizer)
+            windows.append(word_windows([pieces], self.tokenizer, self.max_seq_length))
+            all_places.append(places)
+        answered = zip(sources, all_places, self._run_groups(windows), strict=True)
+        return [
+            find_entities(source, places, np.concatenate(logits), self._tag_set) if places else []
+            for source, places, logits in answered
+        ]
 
 
 class EntityForm(JsonForm):
     fields = ("text",)
+    word_fields = ("tokens", "words")
+    usual_columns = (*JsonForm.usual_columns, *word_fields)
+
+    def row_reader(
+        self, table: Table, typed: ColumnNames, learned: ColumnNames, needs_pairs: bool
+    ) -> RowReader:
+        words = table.find(self.word_fields)
+        if words is None or typed.text or table.find(self.fields) is not None:
+            return super().row_reader(table, typed, learned, needs_pairs)
+        return lambda cells: Words(list_cells.as_strings(cells[words]))
+
+    def check(self, texts: list[str]) -> None:
+        """There are no pairs to refuse."""
 
     def results(self, inputs: list[list[str]]) -> list[Fields]:
-        found = self.predictor.predict([text for [text] in inputs])
+        texts = [each if isinstance(each, Words) else each[0] for each in inputs]
+        found = self.predictor.predict(texts)
         return [{"entities": list(map(dataclasses.asdict, entities))} for entities in found]
 
     def readable(self, result: Fields) -> list[str]:

@@ -1,27 +1,35 @@
-"""run_ner.py: CoNLL files as examples to train on and to tag."""
+"""run_ner.py: tagged files as examples to train on and to tag."""
 
 import itertools
 from collections.abc import Sequence
 
 from core.errors import log
 from core.files import fingerprint_of_items
-from core.text import TextFile
 from data.batches.examples import Example
 from data.tokenization.tokenizer import Tokenizer
 from runtime.evaluation import Scores
 from runtime.stored.model_card import ModelCard
 from tasks.common.fine_tuning import fine_tune
-from tasks.common.split_files import find_file, find_files
+from tasks.common.split_files import TABLE_NAMES, find_file, find_files
 from tasks.common.task_data import TaskData, TrainingSet
 from tasks.tagging import HEAD
-from tasks.tagging.chunks import mark_chunks
-from tasks.tagging.conll import ConllFile, read_conll
 from tasks.tagging.options import NerOptions
 from tasks.tagging.outputs import TagOutputs
+from tasks.tagging.reading import read_tagged
+from tasks.tagging.sentences import TaggedFile
 from tasks.tagging.tag_set import TagSet, check_tags_are_known, holds_answers, learn_tags
 from tasks.tagging.word_windows import encode_words, word_windows
 
-_USUAL_NAMES = ("{}.txt", "eng.{}", "{}.conll", "{}.tsv", "{}.conllu", "{}")
+_USUAL_NAMES = (
+    "{}.txt",
+    "eng.{}",
+    "{}.conll",
+    "{}.tsv",
+    "{}.conllu",
+    "{}",
+    *TABLE_NAMES,
+    "{}.json",
+)
 
 
 def run(options: NerOptions) -> Scores:
@@ -29,28 +37,26 @@ def run(options: NerOptions) -> Scores:
 
 
 def read_task(options: NerOptions, tokenizer: Tokenizer, card: ModelCard) -> TaskData:
-    def read(path: str) -> ConllFile:
-        return read_conll(TextFile(path, options.encoding), options.word_column, options.tag_column)
-
     train = None
     if options.do_train:
-        files = [read(path) for path in find_files(options, "train_file", _USUAL_NAMES)]
-        tag_set = learn_tags(files)
+        files = [
+            read_tagged(path, options) for path in find_files(options, "train_file", _USUAL_NAMES)
+        ]
+        tag_set = learn_tags(files, options.tag_kind)
         train = _training_set(files, tag_set, tokenizer, options)
     else:
-        assert card.labels is not None
-        scheme = card.input_settings.get("tag_scheme", "IOB2")
-        tag_set = TagSet(card.labels, scheme if mark_chunks(card.labels) else None)
+        tag_set = TagSet.of_model(card, options.tag_kind)
 
     dev, test = [], []
     if options.needs_dev:
-        file = read(find_file(options, "eval_file", _USUAL_NAMES))
+        file = read_tagged(find_file(options, "eval_file", _USUAL_NAMES), options)
         check_tags_are_known(file, tag_set)
         dev.append(
             TagOutputs(file, tag_set, "eval", True).split(_examples(file, tokenizer, options))
         )
     if options.do_predict:
-        file = read(find_file(options, "predict_file", _USUAL_NAMES))
+        path = find_file(options, "predict_file", _USUAL_NAMES)
+        file = read_tagged(path, options, is_to_predict=True)
         scorer = TagOutputs(file, tag_set, "test", holds_answers(file, tag_set))
         test.append(scorer.split(_examples(file, tokenizer, options)))
     return TaskData(
@@ -66,16 +72,17 @@ def read_task(options: NerOptions, tokenizer: Tokenizer, card: ModelCard) -> Tas
         train=train,
         dev=dev,
         test=test,
+        output_settings={"tag_names": options.tag_names} if options.tag_names else {},
     )
 
 
-def _examples(file: ConllFile, tokenizer: Tokenizer, options: NerOptions) -> list[Example]:
+def _examples(file: TaggedFile, tokenizer: Tokenizer, options: NerOptions) -> list[Example]:
     contexts = [[sentence] for sentence in file.sentences]
     if options.document_context:
         documents = itertools.groupby(file.sentences, lambda sentence: sentence.document)
         contexts = [list(sentences) for _, sentences in documents]
         if len(contexts) == 1:
-            log.info("%s has no -DOCSTART- between sentences, so it is one document.", file.path)
+            log.info("%s is one document: no -DOCSTART- or document_id divides it.", file.path)
     examples = []
     for sentences in contexts:
         pieces = [encode_words(sentence.words, tokenizer) for sentence in sentences]
@@ -84,7 +91,7 @@ def _examples(file: ConllFile, tokenizer: Tokenizer, options: NerOptions) -> lis
 
 
 def _training_set(
-    files: Sequence[ConllFile], tag_set: TagSet, tokenizer: Tokenizer, options: NerOptions
+    files: Sequence[TaggedFile], tag_set: TagSet, tokenizer: Tokenizer, options: NerOptions
 ) -> TrainingSet:
     ids = {label: index for index, label in enumerate(tag_set.labels)}
     examples = [example for file in files for example in _examples(file, tokenizer, options)]

@@ -2,41 +2,95 @@
 
 import collections
 import dataclasses
-import itertools
+import functools
+import re
 from collections.abc import Sequence
+from typing import Self
 
 from core.errors import InputError, listing, log
-from tasks.tagging.chunks import OUTSIDE, is_chunk_tag, mark_chunks, retag, scheme_of
-from tasks.tagging.conll import ConllFile
+from runtime.stored.model_card import ModelCard
+from tasks.tagging.chunks import OUTSIDE, is_chunk_tag, retag, scheme_of
+from tasks.tagging.sentences import LAYOUTS, TaggedFile, Tags
+from tasks.tagging.spelling import OUTSIDE_SPELLINGS, USUAL, Spelling, mark_entities
 
-Tags = list[list[str]]
+_SECOND_TAG = re.compile(r"[,;|+ ]([BIESLU][-_].|O$)")
+_NAME_THE_NUMBERS = "Name them in their order, as in --tag_names=O,B-PER,I-PER"
+_OR_PLAIN = "If the tags mark no entities, pass --tag_kind=plain."
 
 
 @dataclasses.dataclass(frozen=True)
 class TagSet:
-    """A model's tags. Entities are learned in IOB2, whatever `scheme` their file has."""
+    """A model's tags. Without a `scheme`, which is that of the training file, they are plain.
+
+    Entities in the usual spelling are learned in IOB2. Other tags are learned as they are
+    written, so the labels show their spelling.
+    """
 
     labels: tuple[str, ...]
     scheme: str | None
 
-    def gold(self, file: ConllFile) -> Tags:
-        """The file's tags as the model spells them."""
-        own_scheme = scheme_of([[label] for label in self.labels if not label.startswith("I")])
-        return [retag(tags, own_scheme) if self.scheme else tags for tags in tags_of(file)]
+    @classmethod
+    def of_model(cls, card: ModelCard, kind: str | None = None) -> Self:
+        """`kind` is the user's --tag_kind."""
+        labels = card.labels or ()
+        scheme = card.input_settings.get("tag_scheme")
+        if kind is None and "tag_scheme" not in card.input_settings:  # Trained elsewhere.
+            spelling = Spelling.of(labels)
+            all_have_prefixes = spelling.joint and all(map(spelling.fits, labels))
+            if all_have_prefixes and mark_entities(collections.Counter(labels)):
+                kind = "entities"
+        if kind:
+            scheme = (scheme or "IOB2") if kind == "entities" else None
+        return cls(labels, scheme)
 
-    def knows(self, tag: str) -> bool:
+    @functools.cached_property
+    def spelling(self) -> Spelling:
+        return Spelling.of(self.labels)
+
+    def spelling_of(self, file: TaggedFile) -> Spelling:
+        counts = collections.Counter(file.all_tags())
+        # One tag throughout, such as _, is a placeholder and no way to spell O.
+        is_placeholder = len(counts) == 1 and counts.keys() <= set(OUTSIDE_SPELLINGS[1:])
+        is_own = is_placeholder or counts.keys() <= set(self.labels)
+        return self.spelling if is_own else Spelling.of(counts)
+
+    def usual_labels(self, labels: list[str]) -> list[str]:
+        return labels if self.spelling == USUAL else list(map(self.spelling.read, labels))
+
+    def usual_tags(self, file: TaggedFile) -> Tags:
+        """The file's entity tags in the usual spelling."""
+        read = functools.cache(self.spelling_of(file).read)
+        return [list(map(read, tags)) for tags in tags_of(file)]
+
+    def gold(self, file: TaggedFile) -> Tags:
+        """The file's tags as the model's labels."""
+        if not self.scheme or USUAL != self.spelling == self.spelling_of(file):
+            return tags_of(file)
+        scheme = self.scheme
+        if self.spelling == USUAL:
+            scheme = scheme_of([[label] for label in self.labels if not label.startswith("I")])
+        write = functools.cache(self.spelling.write)
+        return [list(map(write, retag(tags, scheme))) for tags in self.usual_tags(file)]
+
+    def unknown_tags(self, file: TaggedFile) -> list[str]:
+        tags = dict.fromkeys(file.all_tags())
         if not self.scheme:
-            return tag in self.labels
-        return is_chunk_tag(tag) and any(label[1:] == tag[1:] for label in self.labels)
+            labels = set(self.labels)
+            return [tag for tag in tags if tag not in labels]
+        types = {self.spelling.read(label)[1:] for label in self.labels}
+        usual = zip(tags, map(self.spelling_of(file).read, tags), strict=True)
+        return [tag for tag, read in usual if not (is_chunk_tag(read) and read[1:] in types)]
 
 
-def tags_of(file: ConllFile) -> Tags:
+def tags_of(file: TaggedFile) -> Tags:
     if file.sentences[0].tags is None:
-        raise InputError(f"{file.path} has no column of tags. See --word_column and --tag_column.")
+        raise InputError(
+            f"{file.path} has no column of tags. See --word_column and --tag_column.\n{LAYOUTS}"
+        )
     return [sentence.tags or [] for sentence in file.sentences]
 
 
-def _place_of(tag: str, files: Sequence[ConllFile]) -> str:
+def _place_of(tag: str, files: Sequence[TaggedFile]) -> str:
     return next(
         f"{file.path}, line {sentence.line_numbers[sentence.tags.index(tag)]}"
         for file in files
@@ -45,39 +99,82 @@ def _place_of(tag: str, files: Sequence[ConllFile]) -> str:
     )
 
 
-def learn_tags(files: Sequence[ConllFile]) -> TagSet:
+def learn_tags(files: Sequence[TaggedFile], kind: str | None = None) -> TagSet:
+    """`kind` is the user's --tag_kind."""
     sentences = [tags for file in files for tags in tags_of(file)]
-    counts = collections.Counter(itertools.chain.from_iterable(sentences))
+    counts = collections.Counter(tag for tags in sentences for tag in tags)
     if len(counts) < 2:
         raise InputError(
             f"{files[0].path}: every word has the tag {listing(counts)}. See --tag_column."
         )
-    if mark_chunks(counts):
-        suffixes = sorted({tag[1:] for tag in counts if tag != OUTSIDE})
-        labels = (OUTSIDE, *(prefix + suffix for suffix in suffixes for prefix in "BI"))
-        return TagSet(labels, scheme_of(sentences))
-    odd = [tag for tag in counts if not is_chunk_tag(tag)]
-    num_typed = sum(count for tag, count in counts.items() if is_chunk_tag(tag) and "-" in tag)
-    if odd and num_typed > sum(counts[tag] for tag in odd):
+    if kind is None and not mark_entities(counts):
+        _comment_on_plain_tags(files, counts)
+        kind = "plain"
+    if kind == "plain":
+        return TagSet(tuple(sorted(counts)), None)
+
+    spelling = Spelling.of(counts)
+    _check_entity_tags(files, counts, spelling)
+    usual = {tag: spelling.read(tag) for tag in counts}
+    scheme = scheme_of([usual[tag] for tag in tags] for tags in sentences)
+    if not spelling.joint:
+        log.info("The tags have no B- or I-, so a run of one is an entity. %s", _OR_PLAIN)
+    if spelling != USUAL:
+        return TagSet(tuple(sorted(counts)), scheme)
+    suffixes = sorted({tag[1:] for tag in counts if tag != OUTSIDE})
+    return TagSet((OUTSIDE, *(prefix + suffix for suffix in suffixes for prefix in "BI")), scheme)
+
+
+def _comment_on_plain_tags(files: Sequence[TaggedFile], counts: collections.Counter[str]) -> None:
+    path, some = files[0].path, listing(counts, 5)
+    if all(tag.removeprefix("-").isdecimal() for tag in counts):
+        message = f"{path}: the tags are numbers ({some}). {_NAME_THE_NUMBERS}. {_OR_PLAIN}"
+        if files[0].lines is None:  # In a table, they nearly always stand for names.
+            raise InputError(message)
+        log.warning("%s", message)
+    words = {word for file in files for sentence in file.sentences for word in sentence.words}
+    if len(counts) > len(words):
+        log.warning("%s has more different tags than words. See --tag_column.", path)
+    log.info(
+        "The tags (%s) mark no entities, so they are scored by accuracy. See --tag_kind.", some
+    )
+
+
+def _check_entity_tags(
+    files: Sequence[TaggedFile], counts: collections.Counter[str], spelling: Spelling
+) -> None:
+    for tag in counts:
+        if not spelling.fits(tag):
+            example = " or ".join(dict.fromkeys(map(spelling.write, ("B-TYPE", "I-TYPE"))))
+            fault = f"is not {spelling.outside}, {example}, as the others are. Correct it."
+        elif spelling.joint and _SECOND_TAG.search(tag):
+            fault = "is several tags, and a word can learn only one. Keep one."
+        else:
+            continue
+        raise InputError(f"{_place_of(tag, files)}: the tag {tag!r} {fault}\n{_OR_PLAIN}")
+
+
+def check_tags_are_known(file: TaggedFile, tag_set: TagSet) -> None:
+    tags_of(file)
+    if unknown := tag_set.unknown_tags(file):
+        are_numbers = all(tag.isdecimal() for tag in file.all_tags())
+        way_out = _NAME_THE_NUMBERS if are_numbers else "Correct it, or see --tag_column"
         raise InputError(
-            f"{_place_of(odd[0], files)}: the tag {odd[0]!r} is not O, B-TYPE or I-TYPE, "
-            "as the others are. Correct it."
+            f"{_place_of(unknown[0], [file])}: the tag {unknown[0]!r} is not in the training data "
+            f"({listing(tag_set.labels, 20)}). {way_out}."
         )
-    log.info("The tags (%s) mark no entities, so they are scored by accuracy.", listing(counts, 5))
-    return TagSet(tuple(sorted(counts)), None)
 
 
-def check_tags_are_known(file: ConllFile, tag_set: TagSet) -> None:
-    for tag in dict.fromkeys(itertools.chain.from_iterable(tags_of(file))):
-        if not tag_set.knows(tag):
-            raise InputError(
-                f"{_place_of(tag, [file])}: the tag {tag!r} is not in the training data "
-                f"({listing(tag_set.labels, 20)}). Correct it, or see --tag_column."
-            )
-
-
-def holds_answers(file: ConllFile, tag_set: TagSet) -> bool:
+def holds_answers(file: TaggedFile, tag_set: TagSet) -> bool:
     """A test file's last column may be something else, or O throughout as a placeholder."""
-    tags = [tag for sentence in file.sentences for tag in sentence.tags or () if tag != OUTSIDE]
-    known = {tag: tag_set.knows(tag) for tag in set(tags)}
-    return sum(known[tag] for tag in tags) > len(tags) / 2
+    placeholders = OUTSIDE_SPELLINGS if tag_set.scheme else (OUTSIDE,)
+    tags = [tag for tag in file.all_tags() if tag not in placeholders]
+    unknown = set(tag_set.unknown_tags(file))
+    is_known = sum(tag not in unknown for tag in tags) > len(tags) / 2
+    if tags and not is_known:
+        log.info(
+            "%s is not scored, as its tags (%s) are not the model's. See --tag_column and "
+            "--tag_names.",
+            *(file.path, listing(dict.fromkeys(tags), 5)),
+        )
+    return is_known

@@ -9,8 +9,6 @@ from runtime.stored.model_card import ModelCard
 from tasks.common.tally import total
 from tasks.tagging import HEAD
 from tasks.tagging.metrics import tally_by_type
-from tasks.tagging.options import NerOptions
-from tasks.tagging.run import read_task
 from tests.support import NAMES, PLACES, python, tagged, write
 from tests.tasks import fakes
 
@@ -25,11 +23,6 @@ def by_word(pieces, read):
 def by_capital(pieces, read):
     """The logits of PROPN and WORD."""
     return [pieces[read] in TAGS, 0.5]
-
-
-@pytest.fixture
-def run(tmp_path):
-    return fakes.FakeRun(NerOptions, read_task, tmp_path / "run")
 
 
 def f1(gold, guess):

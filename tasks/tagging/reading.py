@@ -1,0 +1,75 @@
+"""Telling a tagging file's layout, and reading it."""
+
+import dataclasses
+import itertools
+
+from core.comma_lists import split_list
+from core.errors import BadRows, InputError
+from core.text import TextFile
+from data.tables.header import column_key, find_header
+from data.tables.table import is_binary_table, is_json
+from tasks.tagging.conll import read_conll
+from tasks.tagging.options import NerOptions
+from tasks.tagging.sentences import Sentence, TaggedFile
+from tasks.tagging.table_columns import USUAL_NAMES, ColumnFlags
+from tasks.tagging.tag_tables import read_tag_table
+
+_LINES_SEARCHED_FOR_HEADER = 30
+
+
+def read_tagged(path: str, options: NerOptions, is_to_predict: bool = False) -> TaggedFile:
+    """In a file to predict, every row needs an output, so none is left out."""
+    file = options.text_file(path)
+    flags = ColumnFlags(options.word_column, options.tag_column, options.sentence_column)
+    if _is_table(file, flags):
+        bad_rows = BadRows(path, None if is_to_predict else options.skip_bad_rows)
+        tagged = read_tag_table(file, flags, bad_rows, keeps_unlabelled=is_to_predict)
+    else:
+        numbers = [_number(file, flags.word, "word"), _number(file, flags.tag, "tag")]
+        if flags.sentence:
+            raise InputError(f"--sentence_column needs a header, and {file} has none.")
+        tagged = read_conll(file, *numbers)
+    if not options.tag_names:
+        return tagged
+    names = split_list(options.tag_names)
+    named = [_with_names(path, sentence, names) for sentence in tagged.sentences]
+    return dataclasses.replace(tagged, sentences=named)
+
+
+def _is_table(file: TextFile, flags: ColumnFlags) -> bool:
+    """CoNLL files are often named .tsv, so only a header tells a table from them."""
+    if is_binary_table(file.path):
+        return True
+    filled = ((number, line) for number, line in enumerate(file.lines(), 1) if line.strip())
+    head = list(itertools.islice(filled, _LINES_SEARCHED_FOR_HEADER))
+    # Two lines, since the first word may be a bracket.
+    if not head or is_json(file.path, " ".join(line for _, line in head[:2])):
+        return True
+    typed = {column_key(name) for name in flags if name and not name.isdecimal()}
+    columns = set(map(column_key, find_header(head, [*typed, *USUAL_NAMES]).columns))
+    num_usual = len(columns.intersection(map(column_key, USUAL_NAMES)))
+    # Without the name, a lone "text" may be the first of a file's words.
+    is_csv = file.path.lower().removesuffix(".gz").endswith(".csv")
+    has_commas = is_csv and all("," in line or ";" in line for _, line in head)
+    return bool(columns & typed) or has_commas or num_usual >= (1 if is_csv else 2)
+
+
+def _number(file: TextFile, typed: str | None, flag: str) -> int | None:
+    if typed and not typed.isdecimal():
+        raise InputError(
+            f"{file} has no header that names {typed!r}. Give --{flag}_column a number, from 1."
+        )
+    return int(typed) if typed else None
+
+
+def _with_names(path: str, sentence: Sentence, names: list[str]) -> Sentence:
+    if sentence.tags is None or not all(tag.isdecimal() for tag in sentence.tags):
+        return sentence
+    by_number = {str(number): name for number, name in enumerate(names)}
+    for tag, line in zip(sentence.tags, sentence.line_numbers, strict=True):
+        if tag not in by_number:
+            raise InputError(
+                f"{path}, line {line}: the tag {tag} has no name. --tag_names has "
+                f"{len(names)}, for the numbers from 0."
+            )
+    return dataclasses.replace(sentence, tags=[by_number[tag] for tag in sentence.tags])

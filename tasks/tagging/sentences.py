@@ -1,0 +1,59 @@
+"""What a tagging file is read into, whatever its layout."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from core.errors import escaped
+from tasks.tagging.chunks import OUTSIDE
+
+DOCUMENT_START = "-DOCSTART-"
+LAYOUTS = (
+    "run_ner reads CoNLL (a word and its tag on each line, and a blank line after each sentence); "
+    "a table whose header names sentence, word and tag; rows of tokens and ner_tags; and texts "
+    "with character spans, as Doccano, Prodigy and Label Studio export them."
+)
+
+Tags = list[list[str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Sentence:
+    words: list[str]
+    # As the file spells them. None when it has the words alone.
+    tags: list[str] | None
+    # Each word's.
+    line_numbers: list[int]
+    document: int
+    # The raw text that the words were cut from, if the file has that.
+    text: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class TaggedFile:
+    path: str
+    sentences: list[Sentence]
+    # Only a CoNLL file's.
+    lines: list[str] | None = None
+
+    def all_tags(self) -> Iterator[str]:
+        return (tag for sentence in self.sentences for tag in sentence.tags or ())
+
+    def with_column(self, tags: Sequence[Sequence[str]], outside: str = OUTSIDE) -> Iterator[str]:
+        """The file as CoNLL, with these tags added as a last column."""
+        if self.lines is None:
+            yield from self._new_lines(tags)
+            return
+        added: dict[int, str] = {}
+        for sentence, new_tags in zip(self.sentences, tags, strict=True):
+            added.update(zip(sentence.line_numbers, new_tags, strict=True))
+        is_tabbed = any("\t" in self.lines[number - 1] for number in added)
+        for number, line in enumerate(self.lines, start=1):
+            tag = outside if line.startswith(DOCUMENT_START) else added.get(number)
+            yield line if tag is None else line + ("\t" if is_tabbed else " ") + tag
+
+    def _new_lines(self, tags: Sequence[Sequence[str]]) -> Iterator[str]:
+        for sentence, new_tags in zip(self.sentences, tags, strict=True):
+            columns = filter(None, (sentence.words, sentence.tags, new_tags))
+            for fields in zip(*columns, strict=True):
+                yield "\t".join(map(escaped, fields))
+            yield ""
