@@ -43,7 +43,9 @@ def _is_table(file: TextFile, flags: ColumnFlags) -> bool:
     filled = ((number, line) for number, line in enumerate(file.lines(), 1) if line.strip())
     head = list(itertools.islice(filled, _LINES_SEARCHED_FOR_HEADER))
     # Two lines, since the first word may be a bracket.
-    if not head or is_json(file.path, " ".join(line for _, line in head[:2])):
+    if not head:
+        return False
+    if is_json(file.path, " ".join(line for _, line in head[:2])):
         return True
     typed = {column_key(name) for name in flags if name and not name.isdecimal()}
     columns = set(map(column_key, find_header(head, [*typed, *USUAL_NAMES]).columns))

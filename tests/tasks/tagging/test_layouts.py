@@ -54,7 +54,10 @@ def numbered():
 
 
 def rule_for(labels, spell=str):
-    return lambda pieces, read: [9 * (label == spell(TAGS[pieces[read]])) for label in labels]
+    def rule(pieces, read):
+        return [9 * (label == spell(TAGS.get(pieces[read], "O"))) for label in labels]
+
+    return rule
 
 
 def check(run, path, spell=str, **flags):
