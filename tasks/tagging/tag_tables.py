@@ -87,5 +87,9 @@ def _number_runs(rows: list[Row], column: int | None) -> list[int]:
     """For each row, how often the column has changed. An empty cell repeats the one above."""
     if column is None:
         return [0] * len(rows)
-    filled = itertools.accumulate(_cells(rows, column), lambda above, cell: cell or above)
-    return [number for number, (_, run) in enumerate(itertools.groupby(filled)) for _ in run]
+    numbers, number, above = [], 0, ""
+    for cell in _cells(rows, column):
+        if cell and cell != above:
+            number, above = number + 1, cell
+        numbers.append(number)
+    return numbers
