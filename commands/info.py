@@ -7,11 +7,12 @@ import numpy as np
 
 from commands.options import InfoOptions
 from core import filesystem
-from core.errors import InputError, escaped, listing
+from core.errors import InputError, escaped, listing, log
 from data.records.record_files import RecordIndex
 from modeling.config import SHAPE_SETTINGS
 from runtime.stored import checkpoints
 from runtime.stored.checkpoints import WORD_EMBEDDINGS
+from runtime.stored.model_spec import Overrides, resolve
 from runtime.stored.stored_model import open_model, tokenizer_for
 from tasks import heads
 
@@ -31,6 +32,11 @@ def run(options: InfoOptions) -> None:
 def _model(name: str) -> Facts:
     model = open_model(name, heads())
     card, shapes = model.card, model.weights.shapes
+    try:
+        if model.settings:
+            resolve(model, Overrides())
+    except InputError as error:  # The facts below may help to mend it.
+        log.warning("%s", error)
     yield "head", model.head_among(heads()).name or "none"
     yield "task", card.task
     yield "labels", listing(card.labels, 30) if card.labels else None
@@ -41,7 +47,9 @@ def _model(name: str) -> Facts:
     yield from card.head_settings.items()
     vocabulary = model.vocabulary
     yield "vocabulary", "none" if vocabulary is None else f"{len(vocabulary):,} entries"
+    yield "added tokens", len(card.tokenizer_rules.added_tokens) or None
     yield "do_lower_case", card.do_lower_case
+    yield "strip_accents", card.tokenizer_rules.strip_accents
     yield "global_step", model.global_step or None
     if card.run:
         yield "run", "unfinished" if card.global_step is None else "finished"

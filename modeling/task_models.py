@@ -125,6 +125,7 @@ class Classifier(FineTuningModel):
 
     With `multi_label` each label is a yes or no of its own. A regression's head learns in units
     of `target_deviation` around `target_mean`, so that prices train as well as ratings do.
+    One with `several_values` comes from Hugging Face, and only predicts.
     """
 
     reads_every_token = False
@@ -136,11 +137,13 @@ class Classifier(FineTuningModel):
         multi_label: bool = False,
         target_mean: float = 0.0,
         target_deviation: float = 1.0,
+        several_values: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(config, **kwargs)
         self.head = ClassificationHead(config, num_outputs, name="head")
         self.multi_label = multi_label
+        self.is_regression = several_values or (num_outputs == 1 and not multi_label)
         self.target_mean = target_mean
         self.target_deviation = target_deviation
 
@@ -160,7 +163,7 @@ class Classifier(FineTuningModel):
 
     def exported_outputs(self, rows: Batch, every_token: Tensor) -> dict[str, Tensor]:
         logits = self({**rows, "reads": every_token[:, :1]})[:, 0]
-        if logits.shape[-1] == 1:
+        if self.is_regression:
             return {"logits": logits}
         squash = tf.sigmoid if self.multi_label else tf.nn.softmax
         return {"logits": logits, "probabilities": squash(logits)}

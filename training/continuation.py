@@ -42,7 +42,7 @@ def started_from(card: ModelCard, source: StoredModel) -> bool:
 
 def continued_card(folder: RunFolder, plan: Plan, head: Head) -> ModelCard:
     """The card to train under. It has a `global_step` if this very run is already finished."""
-    card, source = plan.card, plan.start
+    card, source = plan.spec.noted_in(plan.card), plan.start
     if not folder.holds_model():
         _check_nothing_is_overwritten(folder, plan.spec)
         return card
@@ -101,7 +101,12 @@ def continued_card(folder: RunFolder, plan: Plan, head: Head) -> ModelCard:
         )
     if changes:
         log.info("Continuing the run in %s: %s.", folder.path, "; ".join(changes.values()))
-    return dataclasses.replace(card, run={**card.run, "start": stored.run["start"]})
+    run = {**card.run, "start": stored.run["start"]}
+    if plan.spec.vocabulary is None:  # The folder keeps the one that it has.
+        card = dataclasses.replace(
+            card, made_with=stored.made_with, tokenizer_rules=stored.tokenizer_rules
+        )
+    return dataclasses.replace(card, run=run)
 
 
 def _check_nothing_is_overwritten(folder: RunFolder, spec: ModelSpec) -> None:
@@ -156,6 +161,7 @@ def _differences(folder: RunFolder, stored: ModelCard, plan: Plan) -> list[str]:
             differences.append(
                 f"its {name} is {settings.get(name)}, not {getattr(spec.config, name)}"
             )
+    vocabulary = vocabulary and vocabulary.with_rules(stored.tokenizer_rules)
     if vocabulary and spec.vocabulary and not vocabulary.same_as(spec.vocabulary):
         differences.append("its vocabulary is another")
     if {stored.do_lower_case, card.do_lower_case} == {True, False}:

@@ -64,8 +64,7 @@ class RunFolder:
     def begin(self, spec: ModelSpec, card: ModelCard) -> None:
         """Describes the run, so that each of its checkpoints names itself."""
         checkpoints.remove_partial_files(self.path)
-        card.write(self.path)
-        spec.write(self.path)
+        spec.write(self.path, card)
 
     def restore(self, weights: Mapping[str, Variable], slots: Mapping[str, Variable]) -> RunState:
         """Loads the newest checkpoint that is whole. With none, the run is at step 0."""

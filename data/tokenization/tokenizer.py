@@ -10,6 +10,7 @@ import numpy as np
 
 from core.argument_types import as_items, as_path, as_switch, wrong_argument
 from core.errors import log
+from data.tokenization.added_tokens import AddedTokenFinder
 from data.tokenization.vocabulary import UNK, Vocabulary
 from data.tokenization.words import Span, character_sources, split_words
 
@@ -58,8 +59,14 @@ class Tokenizer:
         self.do_lower_case = as_switch(do_lower_case or False, "do_lower_case")
         self.vocab = self.vocabulary.ids
         self._unknown = (self.vocab[UNK],)
+        self._rules = rules = self.vocabulary.rules
+        self._added = AddedTokenFinder(rules, self.do_lower_case) if rules.added_tokens else None
+        new_ids = self.vocabulary.new_ids
+        self._starts = {
+            token: index for index, token in enumerate(self.inv_vocab) if index not in new_ids
+        }
         self._continuations = {
-            token[2:]: index for token, index in self.vocab.items() if token.startswith("##")
+            token[2:]: index for token, index in self._starts.items() if token.startswith("##")
         }
         self._longest_token = max(map(len, self.vocab))
         # No rule reaches across a space, so each chunk between spaces is tokenized once.
@@ -74,17 +81,25 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """The ids of the text's pieces, without [CLS] or [SEP]."""
-        chunks = map(self._chunk_ids.__getitem__, _chunks(text))
-        return list(itertools.chain.from_iterable(chunks))
+        text = _as_text(text)
+        if self._added is None:
+            return self._encode(text)
+        ids = []
+        for token_id, start, end in self._added.parts(text):
+            ids += self._encode(text[start:end]) if token_id is None else [token_id]
+        return ids
 
     def encode_with_offsets(self, text: str) -> list[Token]:
         """The text's pieces, each with the characters of `text` that it came from."""
+        text = _as_text(text)
+        if self._added is None:
+            return self._align(text, 0)
         tokens = []
-        offset = 0
-        for chunk in _chunks(text):
-            for token_id, start, end in self._chunk_tokens[chunk]:
-                tokens.append(Token(token_id, offset + start, offset + end))
-            offset += len(chunk) + 1
+        for token_id, start, end in self._added.parts(text):
+            if token_id is None:
+                tokens += self._align(text[start:end], start)
+            else:
+                tokens.append(Token(token_id, start, end))
         return tokens
 
     def tokenize(self, text: str | bytes) -> list[str]:
@@ -100,12 +115,24 @@ class Tokenizer:
         ids = as_items(ids, "ids", "whole numbers", _is_whole)
         return [self.vocabulary.tokens[index] for index in ids]
 
+    def _encode(self, text: str) -> list[int]:
+        chunks = map(self._chunk_ids.__getitem__, text.split(" "))
+        return list(itertools.chain.from_iterable(chunks))
+
+    def _align(self, text: str, offset: int) -> list[Token]:
+        tokens = []
+        for chunk in text.split(" "):
+            for token_id, start, end in self._chunk_tokens[chunk]:
+                tokens.append(Token(token_id, offset + start, offset + end))
+            offset += len(chunk) + 1
+        return tokens
+
     def _word_pieces(self, word: str) -> tuple[int, ...]:
         """WordPiece: the longest entry that matches, again and again from the left."""
         if len(word) > MAX_WORD_LENGTH:
             return self._unknown
         ids = []
-        entries = self.vocab
+        entries = self._starts
         while word:
             piece = word[: self._longest_token]
             while piece not in entries and piece:
@@ -120,14 +147,14 @@ class Tokenizer:
     def _encode_chunk(self, chunk: str) -> tuple[int, ...]:
         if chunk.isascii() and chunk.isalnum():
             return self._word_ids[chunk.lower() if self.do_lower_case else chunk]
-        words = split_words(chunk, self.do_lower_case)
+        words = split_words(chunk, self.do_lower_case, self._rules)
         return tuple(itertools.chain.from_iterable(map(self._word_ids.__getitem__, words)))
 
     def _align_chunk(self, chunk: str) -> tuple[tuple[int, int, int], ...]:
-        sources: Sequence[Span] = character_sources(chunk, self.do_lower_case)
+        sources: Sequence[Span] = character_sources(chunk, self.do_lower_case, self._rules)
         aligned = []
         position = 0
-        for word in split_words(chunk, self.do_lower_case):
+        for word in split_words(chunk, self.do_lower_case, self._rules):
             ids = self._word_ids[word]
             # One piece covers its whole word, also when it is [UNK].
             lengths = [len(self.inv_vocab[token_id]) - len("##") for token_id in ids[1:]]
@@ -146,10 +173,10 @@ def _is_whole(value: Any) -> bool:
     return True
 
 
-def _chunks(text: str) -> list[str]:
+def _as_text(text: str) -> str:
     if not isinstance(text, str):
         raise wrong_argument("text", "a string", text)
-    return text.split(" ")
+    return text
 
 
 def warn_if_mostly_unknown(

@@ -6,7 +6,8 @@ from typing import Self
 
 from core.errors import InputError, listing
 from core.text import read_lines
-from data.tokenization.words import uncase
+from data.tokenization.rules import PLAIN, Rules
+from data.tokenization.words import fold
 
 CLS, SEP, MASK, UNK = "[CLS]", "[SEP]", "[MASK]", "[UNK]"
 
@@ -15,15 +16,35 @@ _CASED_SHARE = 0.01
 
 
 class Vocabulary:
-    def __init__(self, tokens: Iterable[str], name: str = "the vocabulary") -> None:
+    def __init__(
+        self, tokens: Iterable[str], name: str = "the vocabulary", rules: Rules = PLAIN
+    ) -> None:
+        """The rules travel with the tokens, and their added tokens are put in at their ids."""
         self.name = name
+        self.rules = rules
         self.tokens = list(tokens)
+        self.new_ids = {token.id for token in rules.added_tokens if token.is_new}
+        self.tokens += [""] * (max(self.new_ids, default=-1) + 1 - len(self.tokens))
+        for token in rules.added_tokens:
+            if token.is_new and not self.tokens[token.id]:
+                # In a form that a line of vocab.txt can hold.
+                self.tokens[token.id] = " ".join(token.content.split()) or ascii(token.content)
         # A repeated token keeps its last id, as in the original.
         self.ids = {token: index for index, token in enumerate(self.tokens)}
 
     @classmethod
     def from_file(cls, path: str) -> Self:
         return cls((line.strip() for line in read_lines(path)), path)
+
+    def with_rules(self, rules: Rules) -> "Vocabulary":
+        return Vocabulary(self.tokens, self.name, rules)
+
+    def word_pieces(self) -> list[str]:
+        """The entries, less the added tokens at their end."""
+        size = len(self)
+        while size - 1 in self.new_ids or (size and not self.tokens[size - 1]):
+            size -= 1
+        return self.tokens[:size]
 
     def __len__(self) -> int:
         """The number of ids in use. Blank lines at the end of the file need no embedding."""
@@ -33,7 +54,7 @@ class Vocabulary:
         return size
 
     def same_as(self, other: "Vocabulary") -> bool:
-        return self.tokens[: len(self)] == other.tokens[: len(other)]
+        return self.tokens[: len(self)] == other.tokens[: len(other)] and self.rules == other.rules
 
     def require(self, *tokens: str) -> None:
         if missing := [token for token in tokens if token not in self.ids]:
@@ -45,5 +66,7 @@ class Vocabulary:
     @functools.cached_property
     def is_cased(self) -> bool:
         """Whether many entries have capitals or accents, which lower-casing would never reach."""
-        words = [token for token in self.tokens if not token.startswith(("[", "<"))]
-        return sum(uncase(word) != word for word in words) > _CASED_SHARE * len(words)
+        words = [token for token in self.word_pieces() if not token.startswith(("[", "<"))]
+        return sum(fold(word, True, self.rules) != word for word in words) > _CASED_SHARE * len(
+            words
+        )

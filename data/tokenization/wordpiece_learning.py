@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 
 from core.errors import InputError
 from core.parallel import in_parts
+from data.tokenization.rules import PLAIN, Rules
 from data.tokenization.vocabulary import CLS, MASK, SEP, UNK
 from data.tokenization.words import split_words
 
@@ -31,12 +32,12 @@ def require_tensorflow_text(purpose: str, way_out: str) -> None:
         )
 
 
-def count_words(lines: Iterable[str], do_lower_case: bool) -> Counts:
+def count_words(lines: Iterable[str], do_lower_case: bool, rules: Rules = PLAIN) -> Counts:
     """The words as the tokenizer splits them. Of very many, the rarest are forgotten."""
     counts: Counts = collections.Counter()
     for part in in_parts(lines, _LINES_AT_ONCE):
         for chunk, count in collections.Counter(" ".join(part).split(" ")).items():
-            for word in split_words(chunk, do_lower_case):
+            for word in split_words(chunk, do_lower_case, rules):
                 counts[word] += count
         if len(counts) > 2 * _MOST_WORDS:
             counts = collections.Counter(dict(counts.most_common(_MOST_WORDS)))

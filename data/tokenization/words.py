@@ -1,9 +1,12 @@
 """The original's "basic" tokenization: cleaning text and splitting it into words."""
 
+import functools
 import re
 import string
 import unicodedata
 from collections.abc import Callable, Iterator
+
+from data.tokenization.rules import PLAIN, Rules
 
 CJK_RANGES = (
     (0x3400, 0x4DBF),
@@ -30,14 +33,14 @@ class _Translation(dict[int, str]):
         return replacement
 
 
-def _clean(char: str) -> str:
+def _clean(splits_chinese: bool, char: str) -> str:
     category = unicodedata.category(char)
     if char in "\t\n\r" or category.startswith("Z"):
         return " "
     if char == "\ufffd" or category in ("Cc", "Cf"):
         return ""
     # Chinese has no spaces, so each character is a word.
-    if any(low <= ord(char) <= high for low, high in CJK_RANGES):
+    if splits_chinese and any(low <= ord(char) <= high for low, high in CJK_RANGES):
         return f" {char} "
     return char
 
@@ -47,29 +50,34 @@ def _is_punctuation(char: str) -> bool:
     return char in string.punctuation or unicodedata.category(char).startswith("P")
 
 
-_CLEAN = _Translation(_clean)
+# By whether Chinese is split.
+_CLEAN = {splits: _Translation(functools.partial(_clean, splits)) for splits in (False, True)}
 _DROP_ACCENTS = _Translation(lambda char: "" if unicodedata.category(char) == "Mn" else char)
 _ISOLATE_PUNCTUATION = _Translation(lambda char: f" {char} " if _is_punctuation(char) else char)
 
 
-def uncase(text: str) -> str:
-    """Lower case without accents, as uncased models see text."""
-    return unicodedata.normalize("NFD", text.lower()).translate(_DROP_ACCENTS)
+def fold(text: str, do_lower_case: bool, rules: Rules = PLAIN) -> str:
+    """Uncased models see text in lower case and, as a rule, without accents."""
+    if do_lower_case:
+        text = text.lower()
+    if rules.strips_accents(do_lower_case):
+        text = unicodedata.normalize("NFD", text).translate(_DROP_ACCENTS)
+    return text
 
 
-def split_words(text: str, do_lower_case: bool) -> list[str]:
+def split_words(text: str, do_lower_case: bool, rules: Rules = PLAIN) -> list[str]:
     if text.isascii() and text.isprintable():
         return _ASCII_WORD.findall(text.lower() if do_lower_case else text)
-    text = text.translate(_CLEAN)
-    if do_lower_case:
-        text = uncase(text)
-    return text.translate(_ISOLATE_PUNCTUATION).split()
+    text = text.translate(_CLEAN[rules.tokenize_chinese_chars])
+    return fold(text, do_lower_case, rules).translate(_ISOLATE_PUNCTUATION).split()
 
 
-def character_sources(text: str, do_lower_case: bool) -> list[Span]:
+def character_sources(text: str, do_lower_case: bool, rules: Rules = PLAIN) -> list[Span]:
     """For each character of `"".join(split_words(text))`, the span of `text` it came from."""
     sources: list[Span] = []
-    for index, count in enumerate(_characters_made(text, do_lower_case)):
+    # Neighbours can change which characters one turns into (a final sigma), but not how many.
+    for index, made in enumerate(normal_characters(text, do_lower_case, rules)):
+        count = len(made.strip(" "))
         sources += [(index, index + 1)] * count
         is_dropped_accent = count == 0 and unicodedata.category(text[index]) == "Mn"
         if is_dropped_accent and sources and sources[-1][1] == index:
@@ -77,8 +85,8 @@ def character_sources(text: str, do_lower_case: bool) -> list[Span]:
     return sources
 
 
-def _characters_made(text: str, do_lower_case: bool) -> Iterator[int]:
-    # Neighbours can change which characters one turns into (a final sigma), but not how many.
+def normal_characters(text: str, do_lower_case: bool, rules: Rules) -> Iterator[str]:
+    """What each character turns into: a space, nothing, or one or more others."""
+    clean = _CLEAN[rules.tokenize_chinese_chars]
     for char in text:
-        kept = _CLEAN[ord(char)].strip(" ")
-        yield len(uncase(kept) if do_lower_case else kept)
+        yield fold(clean[ord(char)], do_lower_case, rules)

@@ -7,6 +7,7 @@ stage is used.
 import tensorflow as tf
 import tensorflow_text as tf_text
 
+from core.errors import InputError
 from data.batches.examples import head_length
 from data.tokenization.tokenizer import MAX_WORD_LENGTH, Tokenizer
 from data.tokenization.vocabulary import CLS, SEP, UNK
@@ -21,6 +22,14 @@ class GraphTokenizer(tf.Module):
     def __init__(self, tokenizer: Tokenizer, max_seq_length: int, keeps_tail: bool) -> None:
         super().__init__()
         self._lower = tokenizer.do_lower_case
+        rules = tokenizer.vocabulary.rules
+        self._strips_accents = rules.strips_accents(self._lower)
+        self._splits_chinese = rules.tokenize_chinese_chars
+        if rules.added_tokens:
+            raise InputError(
+                "the model has added tokens, which the tokenizer in a SavedModel cannot find. "
+                "Pass --format=saved_model, and tokenize with bertkit.load_tokenizer."
+            )
         self._max_seq_length = max_seq_length
         self._keeps_tail = keeps_tail
         self._cls, self._sep, self._unknown = tokenizer.convert_tokens_to_ids([CLS, SEP, UNK])
@@ -45,10 +54,12 @@ class GraphTokenizer(tf.Module):
         texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="ignore")
         texts = replace(texts, r"[\t\n\r\p{Z}]", " ")
         texts = replace(texts, r"[\p{Cc}\p{Cf}\x{FFFD}]", "")
-        texts = replace(texts, f"[{_CJK}]", r" \0 ")
+        if self._splits_chinese:
+            texts = replace(texts, f"[{_CJK}]", r" \0 ")
         if self._lower:
-            texts = tf_text.normalize_utf8(tf.strings.lower(texts, "utf-8"), "NFD")
-            texts = replace(texts, r"\p{Mn}", "")
+            texts = tf.strings.lower(texts, "utf-8")
+        if self._strips_accents:
+            texts = replace(tf_text.normalize_utf8(texts, "NFD"), r"\p{Mn}", "")
         words = tf.strings.split(replace(texts, r"[\p{P}[:punct:]]", r" \0 "))
         # The operation's limit counts bytes, and the original's counts characters.
         is_long = tf.strings.length(words.flat_values, "UTF8_CHAR") > MAX_WORD_LENGTH

@@ -14,7 +14,7 @@ from core.files import write_json, write_lines
 from runtime.backends.tensorflow_backend import TensorFlowBackend
 from runtime.export.padded_model import ExportCheck
 from runtime.head import NO_HEAD, Head
-from runtime.stored import hugging_face
+from runtime.stored import hugging_face, hugging_face_tokenizer
 from runtime.stored.model_card import VOCAB_FILE, ModelCard
 from runtime.stored.stored_model import open_model
 from runtime.trained_model import TrainedModel
@@ -62,14 +62,27 @@ def _write_folder(backend: TensorFlowBackend, folder: str) -> None:
     write_json(os.path.join(folder, hugging_face.CONFIG_FILE), config)
     os.chmod(path, os.stat(os.path.join(folder, hugging_face.CONFIG_FILE)).st_mode)
 
+    _write_tokenizer(model, folder)
+
+
+def _write_tokenizer(model: TrainedModel, folder: str) -> None:
     tokenizer = model.spec.tokenizer
-    write_lines(os.path.join(folder, VOCAB_FILE), tokenizer.inv_vocab[: len(tokenizer.vocabulary)])
-    tokenizer_config = {
+    rules = tokenizer.vocabulary.rules
+    write_lines(os.path.join(folder, VOCAB_FILE), tokenizer.vocabulary.word_pieces())
+    settings: dict[str, Any] = {
         "tokenizer_class": "BertTokenizer",
         "do_lower_case": tokenizer.do_lower_case,
         "model_max_length": model.max_seq_length,
+        "strip_accents": rules.strip_accents,
+        "tokenize_chinese_chars": rules.tokenize_chinese_chars,
     }
-    write_json(os.path.join(folder, hugging_face.TOKENIZER_CONFIG_FILE), tokenizer_config)
+    if rules.added_tokens:
+        fields = ("content", "normalized", "single_word")
+        settings["added_tokens_decoder"] = {
+            token.id: {name: getattr(token, name) for name in fields}
+            for token in rules.added_tokens
+        }
+    write_json(os.path.join(folder, hugging_face_tokenizer.CONFIG_FILE), settings)
 
 
 def _their_name(name: str, head: Head) -> str:
@@ -112,6 +125,6 @@ def _config(model: TrainedModel, weights: Mapping[str, np.ndarray]) -> dict[str,
         config["label2id"] = {label: index for index, label in enumerate(labels)}
     if card.head_settings.get("multi_label"):
         config["problem_type"] = hugging_face.MULTI_LABEL_PROBLEM
-    elif head.has_labels and not card.labels:
+    elif head.has_labels and (not card.labels or card.head_settings.get("several_values")):
         config["problem_type"] = "regression"
     return config

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from core.errors import InputError
 from data.batches.examples import FIRST_TOKEN, Example
+from data.tokenization.rules import PLAIN
 from modeling.bert_model import padded_rows
 from modeling.lean_ops import forward_only
 from modeling.task_models import FineTuningModel
@@ -37,11 +38,13 @@ def padded_outputs(backend: TensorFlowBackend, *arrays: Tensor) -> dict[str, Ten
 
 def settings_of(model: TrainedModel) -> dict[str, Any]:
     """What a user of an export must know to feed it and to read its outputs."""
+    rules = model.spec.tokenizer.vocabulary.rules
     return {
         "head": model.head.name,
         "labels": model.card.labels,
         "do_lower_case": model.spec.tokenizer.do_lower_case,
         "max_seq_length": model.max_seq_length,
+        **({} if rules == PLAIN else {"tokenizer_rules": rules.to_dict()}),
         **model.head.export_settings(model.card),
     }
 

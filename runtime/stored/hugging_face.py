@@ -1,6 +1,5 @@
 """Hugging Face BERT folders and hub names, presented under the original's names."""
 
-import dataclasses
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -11,21 +10,23 @@ import numpy as np
 import safetensors
 
 from core import filesystem
-from core.errors import InputError, log
+from core.errors import InputError
 from core.files import fingerprint
 from core.json_text import read_json
+from data.tokenization.vocabulary import Vocabulary
 from runtime.head import Head
-from runtime.stored.model_card import VOCAB_FILE, ModelCard
+from runtime.stored import hugging_face_tokenizer
+from runtime.stored.checkpoints import WORD_EMBEDDINGS
+from runtime.stored.model_card import ModelCard
 
 CONFIG_FILE = "config.json"
 MULTI_LABEL_PROBLEM = "multi_label_classification"
 
 WEIGHTS_FILE = "model.safetensors"
 _SHARD_INDEX_FILE = "model.safetensors.index.json"
-TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
-_TOKENIZER_FILE = "tokenizer.json"
+_TABLES = (WORD_EMBEDDINGS, "bert/embeddings/position_embeddings")
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
 
 # Each of their activations as our hidden_act and gelu_form.
 _ACTIVATIONS = {
@@ -65,20 +66,24 @@ _OUTPUT_WEIGHTS = {"weight": "output_weights", "bias": "output_bias"}
 
 def is_hub_name(name: str) -> bool:
     """Whether `name` could be a model on the hub, rather than a mistyped path."""
-    looks_like_a_path = ".ckpt" in name or ("/" in name and filesystem.isdir(name.split("/")[0]))
+    model, _, _ = name.partition("@")
+    looks_like_a_path = ".ckpt" in name or ("/" in model and filesystem.isdir(model.split("/")[0]))
     return bool(_HUB_NAME.fullmatch(name)) and not looks_like_a_path
 
 
 def download(name: str) -> str:
-    """The folder of a hub model, fetched if it is not in the cache."""
+    """The folder of a hub model, fetched if it is not in the cache. `@` names a revision."""
     import huggingface_hub
 
+    model, _, pinned = name.partition("@")
+    revision = pinned or None
     try:
         # The config comes alone first, so that a wrong model costs no large download.
-        _settings_of(read_json(huggingface_hub.hf_hub_download(name, CONFIG_FILE)), name)
-        wanted = [CONFIG_FILE, VOCAB_FILE, TOKENIZER_CONFIG_FILE, _TOKENIZER_FILE]
+        config_file = huggingface_hub.hf_hub_download(model, CONFIG_FILE, revision=revision)
+        _settings_of(read_json(config_file), name)
+        wanted = [CONFIG_FILE, *hugging_face_tokenizer.FILES]
         wanted += [WEIGHTS_FILE, _SHARD_INDEX_FILE, "model-*-of-*.safetensors"]
-        return huggingface_hub.snapshot_download(name, allow_patterns=wanted)
+        return huggingface_hub.snapshot_download(model, revision=revision, allow_patterns=wanted)
     except InputError:
         raise
     except Exception as error:  # The hub's client and its HTTP library share no base class.
@@ -91,8 +96,8 @@ def download(name: str) -> str:
 
 def read_folder(
     folder: str, name: str, heads: Sequence[Head]
-) -> tuple["SafetensorsWeights", ModelCard, dict[str, Any]]:
-    """The weights, and what our own folders have in bertkit.json and bert_config.json."""
+) -> tuple["SafetensorsWeights", ModelCard, dict[str, Any], Vocabulary | None]:
+    """The weights, and what our own folders have in their other three files."""
     theirs = read_json(os.path.join(folder, CONFIG_FILE))
     settings = _settings_of(theirs, name)
     architecture = (theirs.get("architectures") or [""])[0]
@@ -101,11 +106,28 @@ def read_folder(
     for head in [*named, *heads]:  # Several heads call their layer "classifier" there.
         if head.their_layer:
             scopes.setdefault(head.their_layer, head.scope)
-    card = _card_of(theirs, folder, named[0].name if named else None)
     weights = SafetensorsWeights(folder, name, scopes)
-    if theirs.get("problem_type") == MULTI_LABEL_PROBLEM and "output_bias" in weights.shapes:
-        card = dataclasses.replace(card, head_settings={"multi_label": True})
-    return weights, card, settings
+    num_words, num_positions = (weights.shapes.get(table, [0])[0] for table in _TABLES)
+    head_settings = _head_settings(theirs, weights)
+    try:
+        tokenizer = hugging_face_tokenizer.TokenizerFiles(folder, name)
+        length = tokenizer.max_length(num_positions)
+        card = ModelCard(
+            do_lower_case=tokenizer.do_lower_case,
+            head=named[0].name if named else None,
+            labels=_labels(theirs, folder, fewest=1 if head_settings else 2),
+            input_settings={"max_seq_length": length} if length else {},
+            head_settings=head_settings,
+            tokenizer_rules=tokenizer.rules(num_words),
+        )
+        return weights, card, settings, tokenizer.word_pieces
+    except InputError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"the tokenizer's files in {folder} are not as transformers writes them ({error!r}). "
+            "Save them again with save_pretrained."
+        ) from error
 
 
 def _settings_of(theirs: Mapping[str, Any], name: str) -> dict[str, Any]:
@@ -126,49 +148,24 @@ def _settings_of(theirs: Mapping[str, Any], name: str) -> dict[str, Any]:
     return settings | {"hidden_act": hidden_act, "gelu_form": gelu_form}
 
 
-def _card_of(theirs: Mapping[str, Any], folder: str, head: str | None) -> ModelCard:
+def _head_settings(theirs: Mapping[str, Any], weights: "SafetensorsWeights") -> dict[str, Any]:
+    """By default one output is a regression, and several are classes."""
+    [num_outputs] = weights.shapes.get("output_bias", [0])
+    if theirs.get("problem_type") == MULTI_LABEL_PROBLEM and num_outputs:
+        return {"multi_label": True}
+    if theirs.get("problem_type") == "regression" and num_outputs > 1:
+        return {"several_values": True}
+    return {}
+
+
+def _labels(theirs: Mapping[str, Any], folder: str, fewest: int) -> tuple[str, ...] | None:
     try:
         names = {int(index): str(label) for index, label in (theirs.get("id2label") or {}).items()}
     except (AttributeError, ValueError) as error:
         raise InputError(f"{folder}: id2label must map numbers to names.") from error
     labels = tuple(names[index] for index in sorted(names))
     is_named = any(not re.fullmatch(r"LABEL_\d+", label) for label in labels)
-    tokenizer_config = os.path.join(folder, TOKENIZER_CONFIG_FILE)
-    tokenizer = read_json(tokenizer_config) if filesystem.exists(tokenizer_config) else {}
-    _warn_of_other_rules(tokenizer, tokenizer_config)
-    return ModelCard(
-        do_lower_case=tokenizer.get("do_lower_case"),
-        head=head,
-        labels=labels if is_named and len(labels) > 1 else None,
-    )
-
-
-def _warn_of_other_rules(tokenizer: Mapping[str, Any], path: str) -> None:
-    usual = {
-        "strip_accents": (None, tokenizer.get("do_lower_case", True)),
-        "tokenize_chinese_chars": (None, True),
-        "do_basic_tokenize": (None, True),
-        "tokenizer_class": (None, "BertTokenizer", "BertTokenizerFast"),
-    }
-    for name, values in usual.items():
-        if tokenizer.get(name) not in values:
-            log.warning(
-                "%s sets %s to %s. bertkit tokenizes as the original does, so some ids may differ.",
-                *(path, name, tokenizer[name]),
-            )
-
-
-def read_tokens(folder: str) -> list[str] | None:
-    """The vocabulary in tokenizer.json. Since version 5, transformers saves no vocab.txt."""
-    path = os.path.join(folder, _TOKENIZER_FILE)
-    if not filesystem.exists(path):
-        return None
-    tokenizer = read_json(path)
-    model = tokenizer.get("model") or {}
-    if model.get("type", "WordPiece") != "WordPiece" or not isinstance(model.get("vocab"), dict):
-        raise InputError(f"{path} is not a WordPiece tokenizer, the only kind that BERT uses.")
-    tokens = {index: token for token, index in model["vocab"].items()}
-    return [tokens.get(index, "") for index in range(max(tokens, default=-1) + 1)]
+    return labels if is_named and len(labels) >= fewest else None
 
 
 class SafetensorsWeights:

@@ -8,13 +8,30 @@ from core import filesystem
 from core.errors import InputError
 from core.files import write_json
 from core.json_text import read_json
+from data.tokenization.rules import PLAIN, Rules
 
 CARD_FILE = "bertkit.json"
 CONFIG_FILE = "bert_config.json"
 VOCAB_FILE = "vocab.txt"
 WEIGHTS_PREFIX = "bert_model.ckpt"
 
-FORMAT_VERSION = 1
+# In bert_config.json, where the model would be misread without its card.
+NEEDS_CARD = "needs_bertkit_json"
+
+# A folder gets the later version only if it has tokenizer rules, which the first does not know.
+FORMAT_VERSION, VERSION_WITH_RULES = 1, 2
+_STORED_TYPES: dict[str, Any] = {
+    "do_lower_case": bool,
+    "head": str,
+    "task": str,
+    "labels": list,
+    "input_settings": dict,
+    "head_settings": dict,
+    "global_step": int,
+    "run": dict,
+    "made_with": dict,
+    "tokenizer_rules": dict,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +51,9 @@ class ModelCard:
     global_step: int | None = None
     # What the run started from and learned from, to tell it from another run.
     run: dict[str, Any] | None = None
+    # To notice an edit of the vocabulary or the config.
+    made_with: dict[str, Any] | None = None
+    tokenizer_rules: Rules = PLAIN
 
     @classmethod
     def read(cls, folder: str) -> Self | None:
@@ -42,16 +62,33 @@ class ModelCard:
             return None
         stored = read_json(path)
         version = stored.pop("format_version", None)
-        if version != FORMAT_VERSION:
+        if version not in (FORMAT_VERSION, VERSION_WITH_RULES):
             raise InputError(
-                f"{path} has format version {version}, and this bertkit reads version "
-                f"{FORMAT_VERSION}. Upgrade bertkit."
+                f"{path} has format version {version}, and this bertkit reads versions up to "
+                f"{VERSION_WITH_RULES}. Upgrade bertkit."
             )
-        if stored.get("labels") is not None:
-            stored["labels"] = tuple(stored["labels"])
-        known = {field.name for field in dataclasses.fields(cls)}
-        return cls(**{key: value for key, value in stored.items() if key in known})
+        known = {key: stored[key] for key in _STORED_TYPES if stored.get(key) is not None}
+        for key, value in known.items():
+            try:
+                known[key] = _field(key, value)
+            except (KeyError, TypeError) as error:
+                raise InputError(
+                    f"{path}: {key} cannot be {value!r:.60}. Put the file back as it was written."
+                ) from error
+        return cls(**known)
 
     def write(self, folder: str) -> None:
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        del stored["tokenizer_rules"]
+        if self.tokenizer_rules != PLAIN:
+            stored["format_version"] = VERSION_WITH_RULES
+            stored["tokenizer_rules"] = self.tokenizer_rules.to_dict()
         write_json(os.path.join(folder, CARD_FILE), stored)
+
+
+def _field(name: str, stored: Any) -> Any:
+    if not isinstance(stored, _STORED_TYPES[name]):
+        raise TypeError(name)
+    if name == "tokenizer_rules":
+        return Rules.from_dict(stored)
+    return tuple(stored) if name == "labels" else stored

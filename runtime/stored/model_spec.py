@@ -13,14 +13,25 @@ from core.files import read_chunks, write_bytes, write_lines
 from core.json_text import read_json
 from core.options import Options
 from data.batches.examples import Example
+from data.tokenization.rules import PLAIN
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import CLS, SEP, Vocabulary
 from modeling.config import SHAPE_SETTINGS, SIZE_NAMES, BertConfig
+from runtime.stored import made_with
 from runtime.stored.checkpoints import WORD_EMBEDDINGS
-from runtime.stored.model_card import CONFIG_FILE, VOCAB_FILE
+from runtime.stored.model_card import CONFIG_FILE, NEEDS_CARD, VOCAB_FILE, ModelCard
 
 if TYPE_CHECKING:
     from runtime.stored.stored_model import StoredModel
+
+# For each size, a weight and the axis that has it.
+_SIZES_SHOWN = {
+    "vocab_size": (WORD_EMBEDDINGS, 0),
+    "hidden_size": (WORD_EMBEDDINGS, -1),
+    "intermediate_size": ("bert/encoder/layer_0/intermediate/dense/bias", 0),
+    "max_position_embeddings": ("bert/embeddings/position_embeddings", 0),
+    "type_vocab_size": ("bert/embeddings/token_type_embeddings", 0),
+}
 
 
 class Overrides(NamedTuple):
@@ -62,21 +73,41 @@ class ModelSpec:
         if self.config.type_vocab_size == 1 and any(e.segment_ids.any() for e in examples):
             raise InputError("the model's type_vocab_size is 1, so it cannot read pairs of texts.")
 
-    def write(self, folder: str) -> None:
-        write_bytes(os.path.join(folder, CONFIG_FILE), [self.config.to_json_string().encode()])
+    def noted_in(self, card: ModelCard) -> ModelCard:
+        """The card, with what it must know of the config and the vocabulary."""
+        return dataclasses.replace(
+            card,
+            made_with=made_with.describe(self.config, self.vocabulary),
+            tokenizer_rules=PLAIN if self.vocabulary is None else self.vocabulary.rules,
+        )
+
+    def write(self, folder: str, card: ModelCard | None = None) -> None:
+        config = self.config
+        if card:
+            card.write(folder)
+            if self._is_misread_without(card):
+                config = dataclasses.replace(config, extras={**config.extras, NEEDS_CARD: True})
+        write_bytes(os.path.join(folder, CONFIG_FILE), [config.to_json_string().encode()])
         if self.vocabulary is None:
             return
         path = os.path.join(folder, VOCAB_FILE)
-        if filesystem.exists(self.vocabulary.name):
+        if filesystem.exists(self.vocabulary.name) and not self.vocabulary.new_ids:
             write_bytes(path, read_chunks(self.vocabulary.name))
         else:
             write_lines(path, self.vocabulary.tokens)
+
+    def _is_misread_without(self, card: ModelCard) -> bool:
+        belies_casing = self.vocabulary and self.vocabulary.is_cased == self.do_lower_case
+        has_settings = card.labels or card.input_settings or card.head_settings
+        return bool(has_settings or belies_casing or card.tokenizer_rules != PLAIN)
 
 
 def resolve(model: "StoredModel | None", typed: Overrides) -> ModelSpec:
     """Typed values win, unless they contradict the stored shapes, vocabulary or casing."""
     vocabulary = _resolve_vocabulary(model, typed.vocab_file)
     config = _resolve_config(model, typed.bert_config_file, vocabulary)
+    if model and model.card.made_with:
+        made_with.check(model.card.made_with, config, vocabulary, model.name)
     if vocabulary is not None and len(vocabulary) > config.vocab_size:
         raise InputError(
             f"{vocabulary.name} has {len(vocabulary)} entries, but the model's vocab_size is "
@@ -89,6 +120,8 @@ def _resolve_vocabulary(model: "StoredModel | None", vocab_file: str | None) -> 
     if vocab_file is None:
         return model.vocabulary if model else None
     typed = Vocabulary.from_file(vocab_file)
+    if model:
+        typed = typed.with_rules(model.card.tokenizer_rules)
     if model and model.vocabulary is not None and not _same_ids(typed, model.vocabulary):
         raise InputError(
             f"--vocab_file={vocab_file} is not the vocabulary of {model.name}. "
@@ -115,7 +148,8 @@ def _resolve_config(
                 "--bert_config_file is needed, since "
                 + (f"{model.name} has no {CONFIG_FILE}." if model else "no model is named.")
             )
-        return _checked(_parse(stored, f"the config of {model.name}"), model)
+        place = f"the config of {model.name}"
+        return _checked(_parse(stored, place), place, model)
 
     if config_file.lower() in SIZE_NAMES and not os.path.isfile(config_file):
         config = BertConfig.named(config_file)
@@ -128,6 +162,7 @@ def _resolve_config(
         typed = {name: getattr(config, name) for name in SHAPE_SETTINGS}
     else:
         typed = read_json(config_file)
+        typed.pop(NEEDS_CARD, None)
     # What the typed file leaves out, above all the form of GELU, stays as the model has it.
     config = _parse({**(stored or {}), **typed}, config_file)
     if model is None:
@@ -138,7 +173,7 @@ def _resolve_config(
                 f"--bert_config_file={config_file} has {name} {getattr(config, name)}, but "
                 f"{model.name} has {stored[name]}. Leave the flag out to use the model's own."
             )
-    return _checked(config, model)
+    return _checked(config, f"--bert_config_file={config_file}", model)
 
 
 def _parse(settings: dict[str, object], place: str) -> BertConfig:
@@ -148,14 +183,24 @@ def _parse(settings: dict[str, object], place: str) -> BertConfig:
         raise InputError(f"{place}: {error}.") from error
 
 
-def _checked(config: BertConfig, model: "StoredModel") -> BertConfig:
-    """Loading finds missing and misshapen weights, but would pass over layers left unused."""
-    layers = (re.match(r"bert/encoder/layer_(\d+)/", name) for name in model.weights.shapes)
-    depth = max((int(match[1]) + 1 for match in layers if match), default=0)
-    if depth > config.num_hidden_layers:
+def _checked(config: BertConfig, place: str, model: "StoredModel") -> BertConfig:
+    """Before a network is built, which the config's numbers could make of any size."""
+    shapes = model.weights.shapes
+    shown = {
+        size: shapes[name][axis] for size, (name, axis) in _SIZES_SHOWN.items() if name in shapes
+    }
+    layers = (re.match(r"bert/encoder/layer_(\d+)/", name) for name in shapes)
+    if numbers := [int(match[1]) for match in layers if match]:
+        shown["num_hidden_layers"] = max(numbers) + 1
+    contradictions = [
+        f"its {size} is {getattr(config, size)}, and theirs {value}"
+        for size, value in shown.items()
+        if getattr(config, size) != value
+    ]
+    if contradictions:
         raise InputError(
-            f"{model.name} has {depth} layers, but the config's num_hidden_layers is "
-            f"{config.num_hidden_layers}. Check --bert_config_file."
+            f"{place} contradicts the model's weights: {'; '.join(contradictions)}.\n"
+            "Correct it, or use the config that belongs to these weights."
         )
     return config
 

@@ -8,15 +8,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from core import filesystem
-from core.errors import InputError, listing
+from core.errors import InputError, listing, log
 from core.json_text import read_json
+from data.tokenization.rules import PLAIN
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
 from modeling.types import Variable
 from runtime.head import NO_HEAD, Head
 from runtime.stored import checkpoints, hugging_face
 from runtime.stored.checkpoints import WORD_EMBEDDINGS, Checkpoint, Weights, load_weights
-from runtime.stored.model_card import CARD_FILE, CONFIG_FILE, VOCAB_FILE, WEIGHTS_PREFIX, ModelCard
+from runtime.stored.model_card import (
+    CARD_FILE,
+    CONFIG_FILE,
+    NEEDS_CARD,
+    VOCAB_FILE,
+    WEIGHTS_PREFIX,
+    ModelCard,
+)
 from runtime.stored.model_spec import ModelSpec, Overrides, resolve, resolve_casing
 
 # The last two are a constant and a copy that some Hugging Face files hold.
@@ -35,6 +43,7 @@ class StoredModel:
     settings: dict[str, Any] | None
     vocabulary: Vocabulary | None
     overrides: Overrides
+    has_lost_card: bool = False
 
     @functools.cached_property
     def spec(self) -> ModelSpec:
@@ -67,10 +76,23 @@ class StoredModel:
 
     def card_for(self, head: Head) -> ModelCard:
         """The card, where a head that names no labels has its outputs' numbers for them."""
+        if self.has_lost_card:
+            raise InputError(
+                f"without {CARD_FILE}, the outputs of {self.name} would be misread.\nPut it back, "
+                f"or remove {NEEDS_CARD} from {CONFIG_FILE} to run with numbered labels and the "
+                "default settings."
+            )
         labels = self.card.labels
-        if head.has_labels and not labels and (size := self.num_outputs(head)) > 1:
-            labels = tuple(map(str, range(size)))
+        if head.has_labels and not labels:
+            size = self.num_outputs(head)
+            if size > 1 or self.card.head_settings.get("multi_label"):
+                labels = tuple(map(str, range(size)))
         return dataclasses.replace(self.card, head=head.name, labels=labels)
+
+    def without_tokenizer_rules(self) -> "StoredModel":
+        pieces = self.vocabulary and Vocabulary(self.vocabulary.word_pieces(), self.vocabulary.name)
+        card = dataclasses.replace(self.card, tokenizer_rules=PLAIN)
+        return dataclasses.replace(self, card=card, vocabulary=pieces)
 
     @property
     def global_step(self) -> int:
@@ -92,19 +114,25 @@ def open_model(
     name = os.path.expanduser(name)
     folder, prefix = _locate(name)
     weights: Weights
-    settings, vocabulary = stored_beside(folder)
     if prefix:
-        weights, card = Checkpoint(prefix), ModelCard.read(folder) or ModelCard()
+        weights, card = Checkpoint(prefix), ModelCard.read(folder)
+        settings, vocabulary = stored_beside(folder)
     else:
-        weights, card, settings = hugging_face.read_folder(folder, name, heads)
-        if vocabulary is None and (tokens := hugging_face.read_tokens(folder)):
-            vocabulary = Vocabulary(tokens, f"the vocabulary of {name}")
+        weights, card, settings, vocabulary = hugging_face.read_folder(folder, name, heads)
+    has_lost_card = card is None and bool(_stored_config(folder).get(NEEDS_CARD))
+    if has_lost_card:
+        path = os.path.join(folder, CARD_FILE)
+        log.warning("%s is missing. It held the model's labels and settings.", path)
+    card = card or ModelCard()
+    if vocabulary is not None:
+        vocabulary = vocabulary.with_rules(card.tokenizer_rules)
     if WORD_EMBEDDINGS not in weights.shapes:
         raise InputError(
             f"{name} does not hold a BERT under the original's or Hugging Face's names. "
             f"Its weights are {listing(sorted(weights.shapes), 3)}."
         )
-    return StoredModel(name, folder, weights, card, settings, vocabulary, overrides or Overrides())
+    overrides = overrides or Overrides()
+    return StoredModel(name, folder, weights, card, settings, vocabulary, overrides, has_lost_card)
 
 
 def tokenizer_for(name: str, do_lower_case: bool | None) -> Tokenizer:
@@ -150,7 +178,12 @@ def checkpoint_in(folder: str) -> str | None:
 
 def stored_beside(folder: str) -> tuple[dict[str, Any] | None, Vocabulary | None]:
     """The contents of a folder's bert_config.json and vocab.txt, where it has them."""
-    config_file, vocab_file = os.path.join(folder, CONFIG_FILE), os.path.join(folder, VOCAB_FILE)
-    settings = read_json(config_file) if filesystem.exists(config_file) else None
+    settings = {key: value for key, value in _stored_config(folder).items() if key != NEEDS_CARD}
+    vocab_file = os.path.join(folder, VOCAB_FILE)
     vocabulary = Vocabulary.from_file(vocab_file) if filesystem.exists(vocab_file) else None
-    return settings, vocabulary
+    return settings or None, vocabulary
+
+
+def _stored_config(folder: str) -> dict[str, Any]:
+    path = os.path.join(folder, CONFIG_FILE)
+    return read_json(path) if filesystem.exists(path) else {}

@@ -106,7 +106,7 @@ def classes_of(target: Target) -> list[int]:
 
 def stored_label_set(card: ModelCard) -> LabelSet:
     """The labels of a trained classifier."""
-    if not card.labels:
+    if not card.labels or card.head_settings.get("several_values"):
         return LabelSet(REGRESSION)
     if card.head_settings.get("multi_label"):
         return LabelSet(MULTI_LABEL, card.labels, card.input_settings.get("label_separator") or "|")

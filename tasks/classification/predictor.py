@@ -26,7 +26,7 @@ class Classification:
     """The likeliest `label`, its probability as `score`, and every label's in `scores`.
 
     `labels` holds those that apply: one, or any number for a multi-label model. A regression has
-    no labels, and its value is the `score`.
+    no labels, and its value is the `score`. If it has several values, `scores` holds them all.
     """
 
     label: str | None
@@ -79,9 +79,9 @@ class TextClassifier(Predictor):
         return results[0] if is_single else results
 
     def _result(self, problem_type: str, values: np.ndarray) -> Classification:
+        scores = dict(zip(self.labels, values.tolist(), strict=False))
         if problem_type == REGRESSION:
-            return Classification(None, float(values[0]), {}, ())
-        scores = dict(zip(self.labels, values.tolist(), strict=True))
+            return Classification(None, float(values[0]), scores, ())
         best = self.labels[values.argmax()]
         applying = itertools.compress(self.labels, values > 0.5)
         labels = tuple(applying) if problem_type == MULTI_LABEL else (best,)
@@ -108,6 +108,7 @@ class ClassificationForm(JsonForm):
 
     def readable(self, result: Fields) -> list[str]:
         if result["label"] is None:
-            return [f"{result['score']:.4g}"]
+            named = [f"{value:.4g}  {name}" for name, value in result["scores"].items()]
+            return named or [f"{result['score']:.4g}"]
         shown = result["scores"] if self.top_k else result["labels"]
         return [f"{result['scores'][label]:.3f}  {label}" for label in shown]

@@ -3,7 +3,9 @@
 from core.errors import InputError, log
 from core.files import split_commas
 from core.shared_options import TrainingOptions
+from data.tokenization.rules import PLAIN
 from runtime.head import Head
+from runtime.stored.model_card import ModelCard
 from runtime.stored.model_spec import Overrides
 from runtime.stored.stored_model import StoredModel, checkpoint_in, open_model
 from tasks import heads
@@ -21,7 +23,7 @@ def choose_models(options: TrainingOptions, head: Head, most: int | None) -> lis
         )
     models = [open_model(name, heads(), Overrides.of(options)) for name in names]
     if options.do_train:
-        return models
+        return [_as_the_run_began(model, options.output_dir) for model in models]
     models = _with_own_model(models, options, head)
     if not models:
         raise InputError(
@@ -35,6 +37,19 @@ def choose_models(options: TrainingOptions, head: Head, most: int | None) -> lis
                 "outputs would be random. Train it with --do_train, or name a model that has one."
             )
     return models
+
+
+def _as_the_run_began(model: StoredModel, output_dir: str) -> StoredModel:
+    """Version 0.1 passed over a Hugging Face tokenizer's rules, so its runs go on without them."""
+    if model.card.tokenizer_rules == PLAIN or not RunFolder(output_dir).holds_model():
+        return model
+    earlier = ModelCard.read(output_dir)
+    if not earlier or earlier.tokenizer_rules != PLAIN or not started_from(earlier, model):
+        return model
+    log.warning(
+        "%s began without the tokenizer rules of %s, and goes on so.", output_dir, model.name
+    )
+    return model.without_tokenizer_rules()
 
 
 def _with_own_model(

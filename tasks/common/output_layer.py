@@ -39,6 +39,10 @@ def reuse_output_layer(
 def output_order(model: StoredModel, head: Head, task: TaskData) -> list[int]:
     """For each of the task's outputs, the stored output that means the same."""
     size = model.num_outputs(head)
+    if model.card.head_settings.get("several_values"):
+        raise InputError(
+            f"{model.name} predicts {size} values, which only `bertkit predict` reads."
+        )
     stored, wanted = model.card.labels, task.labels
     if size == task.num_outputs:
         for spelling in (str, str.casefold):

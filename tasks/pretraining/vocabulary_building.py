@@ -12,6 +12,7 @@ from core.errors import InputError, listing, log
 from core.files import check_output_file, expand_globs, new_folder, write_lines
 from core.text import TextFile
 from data.corpus.documents import read_documents
+from data.tokenization.rules import PLAIN, Rules
 from data.tokenization.tokenizer import MAX_WORD_LENGTH, Tokenizer
 from data.tokenization.vocabulary import Vocabulary
 from data.tokenization.wordpiece_learning import (
@@ -57,14 +58,16 @@ def run(options: VocabularyOptions) -> None:
         log.warning("the text has too few words to fill --vocab_size=%d.", options.vocab_size)
 
 
-def _count(paths: list[str], options: VocabularyOptions, do_lower_case: bool) -> Counts:
+def _count(
+    paths: list[str], options: VocabularyOptions, do_lower_case: bool, rules: Rules = PLAIN
+) -> Counts:
     def paragraphs() -> Iterator[str]:
         for path in paths:
             file = options.text_file(path)
             _, documents = read_documents(file, "line", options.text_column)
             yield from itertools.chain.from_iterable(documents)
 
-    counts = count_words(paragraphs(), do_lower_case)
+    counts = count_words(paragraphs(), do_lower_case, rules)
     if not counts:
         raise InputError(f"{listing(paths, 3)} holds no text.")
     log.info("Counted %s words, %s different ones.", f"{counts.total():,}", f"{len(counts):,}")
@@ -81,9 +84,8 @@ def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> Non
     if options.words_file:
         words = _listed_words(TextFile(options.words_file, options.encoding), old)
     else:
-        words = _most_split_words(
-            _count(paths, options, old.do_lower_case), old, options.num_new_words
-        )
+        counts = _count(paths, options, old.do_lower_case, old.vocabulary.rules)
+        words = _most_split_words(counts, old, options.num_new_words)
     if not words:
         raise InputError(f"{model.name} already has these words, so there is nothing to add.")
 
@@ -105,9 +107,9 @@ def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> Non
         weights[name] = grown
     checkpoints.save(os.path.join(folder, WEIGHTS_PREFIX), weights)
     config = dataclasses.replace(model.spec.config, vocab_size=size)
-    ModelSpec(config, Vocabulary(tokens), old.do_lower_case).write(folder)
+    spec = ModelSpec(config, Vocabulary(tokens, rules=old.vocabulary.rules), old.do_lower_case)
     card = dataclasses.replace(model.card, do_lower_case=old.do_lower_case, run=None, global_step=0)
-    card.write(folder)
+    spec.write(folder, spec.noted_in(card))
     log.info(
         "Added %d words, %d of them in unused slots: %s.",
         *(len(words), min(len(words), len(unused)), listing(words)),
@@ -120,7 +122,8 @@ def _is_new(word: str, tokenizer: Tokenizer) -> bool:
 
 def _listed_words(file: TextFile, tokenizer: Tokenizer) -> list[str]:
     """An entry such as "COVID-19" is several words to the tokenizer, so its parts are added."""
-    words = (w for line in file.lines() for w in split_words(line, tokenizer.do_lower_case))
+    settings = tokenizer.do_lower_case, tokenizer.vocabulary.rules
+    words = (word for line in file.lines() for word in split_words(line, *settings))
     return [word for word in dict.fromkeys(words) if _is_new(word, tokenizer)]
 
 

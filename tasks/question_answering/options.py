@@ -1,5 +1,8 @@
 """The options of run_squad.py."""
 
+from collections.abc import Mapping
+from typing import Any, Self
+
 from core.errors import InputError
 from core.options import option, path
 from tasks.common.options import BiLSTMOptions, FineTuningOptions
@@ -31,6 +34,13 @@ class SquadOptions(BiLSTMOptions, FineTuningOptions):
         0.0, "Abstain when the score of no answer beats the best span's by more than this."
     )
     verbose_logging: bool = option(False, "List every repaired or skipped question, not a few.")
+
+    def inheriting(self, stored: Mapping[str, Any]) -> Self:
+        """A Hugging Face model may store a short length, and none for the question."""
+        length = self.typed("max_seq_length") or stored.get("max_seq_length", self.max_seq_length)
+        if "max_seq_length" in stored and length <= self.max_query_length + 3:
+            stored = {"max_query_length": length // 4, **stored}
+        return super().inheriting(stored)
 
     def check(self) -> None:
         super().check()

@@ -135,7 +135,7 @@ def test_a_bare_checkpoint_asks_for_what_it_lacks(pretrained, toys, tmp_path):
         bertkit.load(tmp_path)
     with pytest.raises(bertkit.InputError, match="--vocab_file"):
         bertkit.load(tmp_path, bert_config_file=toys / "config.json")
-    with pytest.raises(bertkit.InputError, match=r"with shape .* Check --bert_config_file"):
+    with pytest.raises(bertkit.InputError, match="intermediate_size is 8, and theirs 48"):
         bertkit.load_encoder(
             tmp_path, bert_config_file=write_config(tmp_path / "c", intermediate_size=8)
         )
