@@ -12,9 +12,9 @@ from modeling.bilstm import BiLSTM
 from modeling.operations import layer_operations
 from modeling.task_models import Classifier, FeatureExtractor
 from modeling.token_models import Tagger
-from tests.support import CONFIG
+from tests.support import DEEP_CONFIG
 
-TOY = BertConfig.from_dict(CONFIG)
+TOY = BertConfig.from_dict(DEEP_CONFIG)
 IDS = np.arange(10, 17)
 
 

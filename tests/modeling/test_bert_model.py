@@ -10,9 +10,9 @@ from scipy import special
 from bertkit import BertConfig, BertModel, create_optimizer
 from modeling import lean_ops
 from modeling.dropout import dropout, subkey
-from tests.support import CONFIG
+from tests.support import DEEP_CONFIG
 
-TOY = BertConfig.from_dict(CONFIG)
+TOY = BertConfig.from_dict(DEEP_CONFIG)
 INPUTS = {
     "input_ids": np.array([[4, 9, 12, 5, 30, 5], [4, 17, 5, 0, 0, 0]]),
     "input_mask": np.array([[1, 1, 1, 1, 1, 1], [1, 1, 1, 0, 0, 0]]),

@@ -9,9 +9,9 @@ from data.batches.examples import FIRST_TOKEN, Example
 from data.batches.packing import BatchShape, Extent, fill_batch, pack
 from modeling.task_models import Classifier, MultipleChooser, Pretrainer
 from modeling.token_models import SpanFinder, Tagger
-from tests.support import CONFIG
+from tests.support import DEEP_CONFIG
 
-TOY = BertConfig.from_dict(CONFIG)
+TOY = BertConfig.from_dict(DEEP_CONFIG)
 
 # For each model, how to make it, and the reads and targets of an example of n tokens.
 TASKS = {

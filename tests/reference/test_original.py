@@ -24,7 +24,7 @@ def read_json_lines(path):
     return [json.loads(line) for line in path.read_text().split("\n") if line]
 
 
-@pytest.mark.parametrize("casing", ["uncased", "cased"])
+@pytest.mark.parametrize("casing", ["uncased", pytest.param("cased", marks=pytest.mark.slow)])
 def test_the_tokenizer_agrees_on_every_case(shared, released_tiny, hub, casing):
     model = released_tiny if casing == "uncased" else hub("google-bert/bert-base-cased")
     tokenizer = bertkit.load_tokenizer(model)
@@ -54,7 +54,7 @@ def test_pretraining_scores_are_the_same(shared, tiny_files, tmp_path):
     assert read_results(tmp_path / "eval_results.txt") == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("xla", ["off", "on"])
+@pytest.mark.parametrize("xla", ["off", pytest.param("on", marks=pytest.mark.slow)])
 def test_the_loss_after_ten_steps_is_the_same(shared, tiny_files, tmp_path, xla):
     folder = shared / "reference/pretraining"
     bertkit.run(
