@@ -1,11 +1,11 @@
 import itertools
-import types
+from types import SimpleNamespace
 
 import pytest
 
 import bertkit
 from modeling.operations import layer_operations
-from tests.support import CONFIG, refusal, reviews, snapshot
+from tests.support import DEEP_CONFIG, refusal, reviews, snapshot
 from training import dry_run
 
 
@@ -14,14 +14,16 @@ def _brief(monkeypatch):
     monkeypatch.setattr(dry_run, "_FEWEST_SECONDS", 0)
 
 
-def test_it_counts_the_whole_run_and_writes_nothing(task_flags, tmp_path, capsys):
+def test_it_counts_the_whole_run_and_writes_nothing(task_flags, toys, tmp_path, capsys):
     flags = task_flags["run_classifier"] | {"num_train_epochs": 2, "output_dir": tmp_path / "run"}
+    flags |= {"bert_config_file": toys / "deep_config.json", "vocab_file": toys / "vocab.txt"}
+    del flags["init_checkpoint"]
     figures = bertkit.run("run_classifier", **flags, dry_run=True, price_per_hour=7200)
     assert not any(tmp_path.iterdir())
     lengths = [len(text.split()) + 2 for text, _ in reviews(320)] * 2
     assert (figures["steps"], figures["tokens"]) == (40, pytest.approx(sum(lengths)))
-    config = bertkit.BertConfig.from_dict(CONFIG)
-    forward = 2 * sum(layer_operations(config, length) for length in lengths)
+    config = bertkit.BertConfig.from_dict(DEEP_CONFIG)
+    forward = config.num_hidden_layers * sum(layer_operations(config, length) for length in lengths)
     assert figures["operations"] == pytest.approx(3 * forward)
     assert figures["price"] == pytest.approx(2 * figures["seconds"])
     names = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
@@ -37,13 +39,17 @@ def test_it_counts_only_the_steps_that_are_left(pretraining_flags, pretrained):
 
 
 @pytest.mark.parametrize(("num_steps", "num_timed"), [(20, 4), (200, 6), (10**6, 12)])
-def test_a_longer_run_is_timed_for_longer_up_to_a_limit(
-    pretraining_flags, tmp_path, monkeypatch, num_steps, num_timed
-):
+def test_a_longer_run_is_timed_for_longer_up_to_a_limit(monkeypatch, num_steps, num_timed):
     clock = itertools.count(step=10)
-    monkeypatch.setattr(dry_run, "time", types.SimpleNamespace(monotonic=clock.__next__))
-    flags = pretraining_flags | {"num_train_steps": num_steps, "output_dir": tmp_path}
-    bertkit.run("run_pretraining", **flags, xla="off", dry_run=True)
+    monkeypatch.setattr(dry_run, "time", SimpleNamespace(monotonic=clock.__next__))
+    feeder = SimpleNamespace(
+        ahead=lambda calls: (([], 100) for _ in calls),
+        compiles=False,
+        layout=SimpleNamespace(grids=[]),
+    )
+    devices = SimpleNamespace(all_have=lambda _: True)
+    timing = dry_run._time_steps(lambda *_: None, feeder, devices, range(num_steps))
+    assert timing.seconds_a_token == pytest.approx(0.1)
     # The clock is also read at the start, and after the first step, which traces.
     assert next(clock) == 10 * (num_timed + 2)
 

@@ -7,7 +7,9 @@ import time
 import pytest
 
 import bertkit
+from tests.processes import start_program
 from tests.support import (
+    as_flags,
     finish,
     largest_difference,
     read_weights,
@@ -22,12 +24,13 @@ from training.run_folder import RunFolder
 # The process kills itself between moving a checkpoint's data and its index into place.
 KILL_IN_A_SAVE = """
 import os, signal
-rename = tf.io.gfile.rename
-def deadly(source, target, **options):
+from core import filesystem
+rename = filesystem.rename
+def deadly(source, target):
     if target.endswith("model.ckpt-20.index"):
         os.kill(os.getpid(), signal.SIGKILL)
-    rename(source, target, **options)
-tf.io.gfile.rename = deadly
+    rename(source, target)
+filesystem.rename = deadly
 """
 # Steps slow enough for a signal to arrive before the run ends, on any machine.
 SLOW_STEPS = """
@@ -36,24 +39,31 @@ from training.meter import Meter
 add = Meter.add
 Meter.add = lambda *arguments: (time.sleep(0.2), add(*arguments))
 """
+# The limit is lifted afterwards, so that coverage can be written.
+ON_A_FULL_DISK = """
+import bertkit, resource
+limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+status = bertkit.main()
+resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+raise SystemExit(status)
+"""
 
 
 @pytest.fixture(scope="module")
-def runs(pretraining_flags, task_flags, tmp_path_factory):
-    """For a script, its flags with dropout on, and the weights of an unbroken run."""
-    root = tmp_path_factory.mktemp("unbroken")
+def runs(pretraining_flags, task_flags, made_once, run_once):
+    """For a script, its flags with dropout on, and the folder of an unbroken run."""
     dropout = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
-    shared = {"bert_config_file": write_config(root / "config.json", **dropout)}
-    shared["save_checkpoints_steps"] = 10
-    flags = {
+    configs = made_once("dropout", lambda folder: write_config(folder / "config.json", **dropout))
+    shared = {"bert_config_file": configs / "config.json", "save_checkpoints_steps": 10}
+    own = {
         "run_pretraining": pretraining_flags | {"num_train_steps": 60, "dynamic_masking": True},
         "run_classifier": task_flags["run_classifier"] | {"xla": "on"},
     }
 
     def of(script):
-        if not (root / script).exists():
-            bertkit.run(script, **flags[script] | shared, output_dir=root / script)
-        return flags[script] | shared, root / script
+        flags = own[script] | shared
+        return flags, run_once(f"unbroken/{script}", script, **flags)
 
     return of
 
@@ -71,9 +81,8 @@ def assert_resumes_bit_for_bit(script, flags, folder, unbroken, caplog):
     assert not list(folder.glob(".*partial*"))
 
 
-@pytest.mark.parametrize(
-    "script", ["run_pretraining", pytest.param("run_classifier", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["run_pretraining", "run_classifier"])
 def test_a_kill_in_the_middle_of_a_save_loses_nothing(runs, tmp_path, caplog, script):
     flags, unbroken = runs(script)
     finish(start(script, prelude=KILL_IN_A_SAVE, **flags, output_dir=tmp_path), -signal.SIGKILL)
@@ -126,24 +135,23 @@ def test_when_a_worker_goes_the_other_stops_and_a_restart_resumes(
 @pytest.mark.slow
 def test_a_full_disk_is_named_and_good_checkpoints_stay(pretraining_flags, pretrained, tmp_path):
     run = shutil.copytree(pretrained, tmp_path / "run")
-    limit = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))"
     flags = pretraining_flags | {"num_train_steps": 8, "output_dir": run}
-    output = finish(start("run_pretraining", prelude=limit, **flags), 1)
+    output = finish(start_program(ON_A_FULL_DISK, "run_pretraining", *as_flags(flags)), 1)
     assert "cannot write the checkpoint" in output and "File too large" in output
     assert not list(run.glob("*ckpt-8*"))
     assert largest_difference(*(read_weights(f, "model.ckpt-6") for f in (run, pretrained))) == 0
 
 
-@pytest.mark.parametrize("suffix", ["index", "data-00000-of-00001"])
-def test_a_damaged_newest_checkpoint_is_named_and_passed_over(runs, tmp_path, caplog, suffix):
-    flags, unbroken = runs("run_pretraining")
-    bertkit.run("run_pretraining", **flags, stop_at_step=20, output_dir=tmp_path)
-    damaged = tmp_path / f"model.ckpt-20.{suffix}"
-    damaged.write_bytes(damaged.read_bytes()[:-999])
-    with open(tmp_path / "metrics.jsonl", "ab") as log:
+def test_damaged_newest_checkpoints_are_named_and_passed_over(
+    pretraining_flags, pretrained, halfway, caplog
+):
+    for name in ("model.ckpt-3.index", "model.ckpt-2.data-00000-of-00001"):
+        damaged = halfway / name
+        damaged.write_bytes(damaged.read_bytes()[:-999])
+    with open(halfway / "metrics.jsonl", "ab") as log:
         log.write(bytes(500))
-    assert_resumes_bit_for_bit("run_pretraining", flags, tmp_path, unbroken, caplog)
-    assert "model.ckpt-20 is damaged" in caplog.text
+    assert_resumes_bit_for_bit("run_pretraining", pretraining_flags, halfway, pretrained, caplog)
+    assert "model.ckpt-3 is damaged" in caplog.text and "model.ckpt-2 is damaged" in caplog.text
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(pretraining_flags, pretrained, tmp_path):

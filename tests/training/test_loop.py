@@ -28,8 +28,8 @@ def test_a_run_leaves_the_originals_layout_and_its_figures(pretrained):
 
 @pytest.mark.parametrize(
     "flags",
-    [{"gradient_accumulation_steps": 3}, {"xla": "on"}, {"xla": "on", "recompute_activations": 1}],
-    ids=["accumulation", "xla", "recomputation"],
+    [{"gradient_accumulation_steps": 3}, {"xla": "on", "recompute_activations": 1}],
+    ids=["accumulation", "compiled recomputation"],
 )
 def test_the_arithmetic_stays_the_same(pretraining_flags, pretrained, tmp_path, flags):
     bertkit.run("run_pretraining", **pretraining_flags, **flags, output_dir=tmp_path)
@@ -50,10 +50,9 @@ def test_another_seed_gives_other_weights(pretraining_flags, pretrained, tmp_pat
 
 
 def test_a_run_that_the_original_left_continues_with_its_adam_state(
-    pretraining_flags, pretrained, tmp_path
+    pretraining_flags, pretrained, halfway, tmp_path
 ):
-    bertkit.run("run_pretraining", **pretraining_flags, stop_at_step=3, output_dir=tmp_path / "a")
-    ours = read_weights(tmp_path / "a", "model.ckpt-3")
+    ours = read_weights(halfway, "model.ckpt-3")
     (tmp_path / "b").mkdir()
     theirs = {name: value for name, value in ours.items() if not name.startswith("run_state")}
     checkpoints.save(str(tmp_path / "b/model.ckpt-3"), theirs)
@@ -62,16 +61,15 @@ def test_a_run_that_the_original_left_continues_with_its_adam_state(
 
 
 def test_a_second_phase_of_longer_records_continues_the_schedule(
-    toys, pretraining_flags, tmp_path, caplog
+    toys, pretraining_flags, halfway, tmp_path, caplog
 ):
-    longer, run = tmp_path / "longer.tfrecord", tmp_path / "run"
+    longer = tmp_path / "longer.tfrecord"
     files = {"input_file": toys / "corpus.txt", "vocab_file": toys / "vocab.txt"}
     bertkit.run("create_pretraining_data", **files, output_file=longer, max_seq_length=64)
-    flags = pretraining_flags | {"num_train_steps": 20, "output_dir": run}
-    bertkit.run("run_pretraining", **flags, stop_at_step=10)
-    bertkit.run("run_pretraining", **flags | {"input_file": longer})
+    bertkit.run("run_pretraining", **pretraining_flags | {"input_file": longer}, output_dir=halfway)
     assert "max_seq_length was 32 and is now 64" in caplog.text
-    assert logged(run, "learning_rate") == pytest.approx({10: 5.5e-4, 20: 0.5e-4}, rel=1e-4)
+    rates = logged(halfway, "learning_rate")
+    assert rates == pytest.approx({3: 1e-3 * 4 / 6, 6: 1e-3 / 6}, rel=1e-4)
 
 
 def test_the_best_weights_are_kept_and_a_run_that_stalls_stops(task_flags, tmp_path):
@@ -113,11 +111,12 @@ def test_a_finished_run_trains_no_further(task_flags, trained, tmp_path, caplog)
     ],
 )
 def test_another_run_in_a_used_folder_is_refused_and_changes_nothing(
-    task_flags, trained, toys, change, difference
+    task_flags, trained, toys, tmp_path, change, difference
 ):
     trained("run_ner")
     paths = {k: toys / v for k, v in change.items() if k in ("train_file", "init_checkpoint")}
-    before = snapshot(run := trained("run_classifier"))
+    run = shutil.copytree(trained("run_classifier"), tmp_path / "run")
+    before = snapshot(run)
     flags = task_flags["run_classifier"] | change | paths
     assert difference in refusal("run_classifier", **flags, output_dir=run)
     assert snapshot(run) == before
@@ -131,10 +130,9 @@ def test_a_users_own_vocabulary_in_the_folder_is_not_overwritten(pretraining_fla
     assert (tmp_path / "vocab.txt").read_text() == "mine\n"
 
 
-def test_naming_an_older_checkpoint_does_not_resume_a_newer(pretraining_flags, tmp_path):
-    flags = pretraining_flags | {"save_checkpoints_steps": 2, "output_dir": tmp_path}
-    bertkit.run("run_pretraining", **flags, stop_at_step=4)
-    message = refusal("run_pretraining", **flags, init_checkpoint=tmp_path / "model.ckpt-2")
+def test_naming_an_older_checkpoint_does_not_resume_a_newer(pretraining_flags, halfway):
+    flags = pretraining_flags | {"init_checkpoint": halfway / "model.ckpt-2"}
+    message = refusal("run_pretraining", **flags, output_dir=halfway)
     assert "not the newest checkpoint" in message
 
 

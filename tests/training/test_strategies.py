@@ -7,14 +7,22 @@ import bertkit
 from core.shared_options import ModelOptions
 from runtime import devices, strategies
 from runtime.evaluation import read_results
-from tests.support import as_flags, finish, largest_difference, read_weights, start, write
+from tests.processes import start_program
+from tests.support import as_flags, finish, largest_difference, read_weights, write
 from tests.workers import worker_environments
 from training import step
 
 SCRIPTS = ["run_pretraining", "run_classifier", "run_squad", "run_ner", "run_swag"]
 TWO_DEVICES = """
+import tensorflow as tf
 halves = [tf.config.LogicalDeviceConfiguration()] * 2
 tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
+"""
+# Each argument is a command line, in JSON.
+COMMANDS_IN_TURN = """
+import bertkit, json, sys
+for line in sys.argv[1:]:
+    assert bertkit.main(json.loads(line)) == 0, line
 """
 
 
@@ -27,65 +35,79 @@ def short_flags(task_flags, pretraining_flags):
 
 
 @pytest.fixture(scope="module")
-def alone(short_flags, tmp_path_factory):
-    root = tmp_path_factory.mktemp("alone")
+def alone(short_flags, run_once):
+    return lambda script: run_once(f"alone/{script}", script, **short_flags[script])
 
-    def folder_of(script):
-        if not (root / script).exists():
-            bertkit.run(script, **short_flags[script], output_dir=root / script)
-        return root / script
 
-    return folder_of
+def command_line(script, flags, folder):
+    return json.dumps([script, *as_flags(flags | {"output_dir": folder})])
 
 
 def assert_same_run(folder, expected):
-    assert largest_difference(read_weights(folder), read_weights(expected)) < 1e-5
+    assert largest_difference(read_weights(folder), read_weights(expected)) < 1e-5, folder
     results = read_results(expected / "eval_results.txt")
-    assert read_results(folder / "eval_results.txt") == pytest.approx(results, abs=1e-4)
+    assert read_results(folder / "eval_results.txt") == pytest.approx(results, abs=1e-4), folder
 
 
 def all_but_first_slow(scripts):
     return [scripts[0], *(pytest.param(each, marks=pytest.mark.slow) for each in scripts[1:])]
 
 
-@pytest.mark.parametrize("script", all_but_first_slow(SCRIPTS))
-def test_two_replicas_equal_one(short_flags, alone, tmp_path, script):
-    flags = short_flags[script] | {"distribution_strategy": "mirrored", "output_dir": tmp_path}
-    assert "2 CPU replicas" in finish(start(script, prelude=TWO_DEVICES, **flags))
-    assert_same_run(tmp_path, alone(script))
+def run_on_two_replicas(lines):
+    mirrored = [
+        json.dumps([*json.loads(line), "--distribution_strategy=mirrored"]) for line in lines
+    ]
+    output = finish(start_program(TWO_DEVICES + COMMANDS_IN_TURN, *mirrored))
+    assert output.count("2 CPU replicas") == len(lines)
+
+
+@pytest.mark.slow
+def test_two_replicas_equal_one(short_flags, alone, tmp_path):
+    run_on_two_replicas(
+        [command_line(each, short_flags[each], tmp_path / each) for each in SCRIPTS]
+    )
+    for script in SCRIPTS:
+        assert_same_run(tmp_path / script, alone(script))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [{"xla": "on"}, {"precision": "float16"}], ids=["xla", "float16"])
 def test_two_replicas_compile_and_scale_their_loss(short_flags, alone, tmp_path, flags):
-    flags = short_flags["run_pretraining"] | flags | {"distribution_strategy": "mirrored"}
-    finish(start("run_pretraining", prelude=TWO_DEVICES, **flags, output_dir=tmp_path))
-    found, expected = (read_results(f / "eval_results.txt") for f in (tmp_path, alone(SCRIPTS[0])))
+    script = "run_pretraining"
+    run_on_two_replicas([command_line(script, short_flags[script] | flags, tmp_path)])
+    found, expected = (read_results(f / "eval_results.txt") for f in (tmp_path, alone(script)))
     assert found["loss"] == pytest.approx(expected["loss"], rel=2e-3)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", SCRIPTS)
-def test_two_workers_equal_one_process(short_flags, alone, tmp_path, script):
+def test_two_workers_equal_one_process(short_flags, alone, tmp_path):
+    lines = [command_line(script, short_flags[script], tmp_path / script) for script in SCRIPTS]
+    # Fresh, since a fork skips the interpreter's shutdown, where a worker could hang.
     workers = [
-        start(script, env=env, **short_flags[script], output_dir=tmp_path)
+        start_program(COMMANDS_IN_TURN, *lines, env=env, fresh=True)
         for env in worker_environments()
     ]
     chief, other = map(finish, workers)
-    assert "eval_results.txt" in chief and "eval_results.txt" not in other
-    assert_same_run(tmp_path, alone(script))
+    assert "eval_results.txt" not in other
+    for script in SCRIPTS:
+        assert str(tmp_path / script / "eval_results.txt") in chief
+        assert_same_run(tmp_path / script, alone(script))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("count", [1, 9])
-def test_any_number_of_rows_comes_back_in_order_from_two_replicas(trained, tmp_path, count):
-    words = ["good", "bad", "bad"] * 3
-    path = write(tmp_path / "test.csv", "\n".join(["text", *(f"a {w} cat" for w in words[:count])]))
-    flags = {"init_checkpoint": trained("run_classifier"), "predict_file": path, "do_predict": True}
-    flags |= {"distribution_strategy": "mirrored", "output_dir": tmp_path}
-    finish(start("run_classifier", prelude=TWO_DEVICES, **flags))
-    rows = (tmp_path / "predictions.csv").read_text().splitlines()[1:]
-    assert ["positive" in row for row in rows] == [word == "good" for word in words[:count]]
+def test_any_number_of_rows_comes_back_in_order_from_two_replicas(trained, tmp_path):
+    files = {"one": ["good"], "nine": ["good", "bad", "bad"] * 3}
+    flags = {"init_checkpoint": trained("run_classifier"), "do_predict": True}
+    lines = []
+    for name, words in files.items():
+        path = write(tmp_path / f"{name}.csv", "\n".join(["text", *(f"a {w} cat" for w in words)]))
+        lines.append(
+            command_line("run_classifier", flags | {"predict_file": path}, tmp_path / name)
+        )
+    run_on_two_replicas(lines)
+    for name, words in files.items():
+        rows = (tmp_path / name / "predictions.csv").read_text().splitlines()[1:]
+        assert ["positive" in row for row in rows] == [word == "good" for word in words]
 
 
 @pytest.mark.parametrize("script", all_but_first_slow(SCRIPTS))
