@@ -3,18 +3,18 @@
 import os
 import re
 import shlex
+import socket
 import subprocess
 import sys
 from pydoc_data.topics import topics
 
 import pytest
 
-import bertkit
 from commands.console import users_environment
 from commands.flags import define_flags
 from commands.table import find_command
 from runtime.evaluation import read_results
-from tests.support import ROOT, python, write
+from tests.support import ROOT, finish, python, start, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -24,6 +24,15 @@ SMALL_SIZES = {
     r"--vocab_size=\d+": "--vocab_size=1000",
     r"--num_train_epochs=\d+": "--num_train_epochs=1",
 }
+# `bertkit` hands its arguments to the test, and waits for the outcome. In a pipe it runs by itself.
+BERTKIT_FUNCTION = """
+bertkit() {{
+  if [[ -p /dev/stdin || ! /dev/stdout -ef {log} ]]; then {launcher} "$@"; return; fi
+  printf '%s\\0' "$PWD" "$@" > {request}
+  echo >&{channel}
+  read -r <&{channel}
+}}
+"""
 
 
 def blocks(page, language):
@@ -42,29 +51,66 @@ def shell(script, folder, **environment):
     return result.stdout + result.stderr
 
 
+def shell_with_forks(script, folder):
+    """Each `bertkit` command of the script runs in a fork, which has TensorFlow imported."""
+    log, request = folder / "shell.log", folder / "request"
+    ours, theirs = socket.socketpair()
+    function = BERTKIT_FUNCTION.format(
+        log=shlex.quote(str(log)),
+        request=shlex.quote(str(request)),
+        launcher=shlex.join([sys.executable, str(ROOT / "bertkit.py")]),
+        channel=theirs.fileno(),
+    )
+    with theirs, log.open("w") as output:
+        process = subprocess.Popen(
+            ["bash", "-euc", function + script],
+            cwd=folder,
+            env=users_environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=[theirs.fileno()],
+        )
+    with process, ours:
+        while ours.recv(1):
+            place, *arguments = request.read_text().split("\0")[:-1]
+            finish(start(*arguments, prelude=f"import os; os.chdir({place!r})"))
+            ours.sendall(b"\n")
+    assert process.returncode == 0, log.read_text()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("page", "made"),
+    ("pages", "made"),
     [
-        ("README.md", "exports/tickets/1/saved_model.pb"),
-        ("docs/migration.md", "classifier.keras"),
-        ("docs/guide-classify.md", "runs/tickets/predictions.csv"),
-        ("docs/guide-domain.md", "domain/classifier/eval_results.txt"),
-        ("docs/reproducing.md", "runs/sweep/results.md"),
-        ("docs/guide-language.md", "language/bert/eval_results.txt"),
+        # The guide goes on from the README's training run.
+        (
+            ["README.md", "docs/guide-classify.md"],
+            ["exports/tickets/1/saved_model.pb", "runs/tickets/predictions.csv"],
+        ),
+        (["docs/migration.md"], ["classifier.keras"]),
+        (["docs/guide-domain.md"], ["domain/classifier/eval_results.txt"]),
+        (["docs/reproducing.md"], ["runs/sweep/results.md"]),
+        (["docs/guide-language.md"], ["language/bert/eval_results.txt"]),
     ],
+    ids=lambda names: names[0],
 )
-def test_a_page_runs_at_small_size_on_a_toy_model(pretrained, tmp_path, page, made):
+def test_a_page_runs_at_small_size_on_a_toy_model(pretrained, tmp_path, pages, made):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     for name in list(topics)[:20]:
         write(tmp_path / f"documents/{name}.txt", topics[name])
-    commands, program = (blocks(ROOT / page, language) for language in ("bash", "python"))
-    for pattern, small in {**SMALL_SIZES, r"google[-/][\w/-]+": str(pretrained)}.items():
-        commands, program = (re.sub(pattern, small, text) for text in (commands, program))
-    launcher = shlex.join([sys.executable, str(ROOT / "bertkit.py")])
-    shell(f'bertkit() {{ {launcher} "$@"; }}\n{commands}', tmp_path)
-    python(f"import sys; sys.path.insert(0, {str(ROOT)!r})\n{program}", cwd=tmp_path)
-    assert (tmp_path / made).exists()
+    for page in pages:
+        commands, program = (blocks(ROOT / page, language) for language in ("bash", "python"))
+        for pattern, small in {**SMALL_SIZES, r"google[-/][\w/-]+": str(pretrained)}.items():
+            commands, program = (re.sub(pattern, small, text) for text in (commands, program))
+        shell_with_forks(commands, tmp_path)
+        python(f"import sys; sys.path.insert(0, {str(ROOT)!r})\n{program}", cwd=tmp_path)
+    assert [name for name in made if not (tmp_path / name).exists()] == []
+
+
+def test_the_guides_training_command_is_the_one_that_the_readme_runs():
+    command = blocks(ROOT / "docs/guide-classify.md", "sh")
+    assert "--do_train" in command and command in blocks(ROOT / "README.md", "bash")
 
 
 @pytest.mark.slow
@@ -82,10 +128,10 @@ def test_the_quickstart_beats_the_majority_class(hub, tmp_path, has_hub):
 def test_every_flag_in_a_command_exists(page):
     lines = (blocks(page, "sh") + blocks(page, "bash")).replace("\\\n", " ")
     for name, rest in re.findall(r"(?:python|bertkit) ([a-z][\w.-]+) (.*)", lines):
-        flags = define_flags(find_command(bertkit._commands(), name).options_type)
+        flags = define_flags(find_command(name).options_type)
         if name in ("sweep", "ablate"):  # They pass flags on.
             script = rest.split()[0] if name == "sweep" else "run_pretraining"
-            flags = {*flags, *define_flags(bertkit._commands()[script].options_type)}
+            flags = {*flags, *define_flags(find_command(script).options_type)}
         assert set(re.findall(r"--(\w+)", rest)) <= {*flags, "flagfile"}
 
 
