@@ -12,12 +12,26 @@ from tests.support import ROOT, as_flags, python, write
 
 pytestmark = pytest.mark.slow
 
+# Modules of the user's own, named like packages of the clone.
+USERS_MODULES = ("commands", "core", "data", "modeling", "runtime", "tasks", "training")
 USERS_PROGRAM = """
-import bertkit, data, modeling
-model = bertkit.load("run")
+import bertkit, data, glob, modeling
+model = bertkit.load(glob.glob("sweep/rate*")[0])
 assert isinstance(model, bertkit.TextClassifier) and (data.MINE, modeling.MINE) == (1, 1)
 label: str | None = model.predict("a good cat").label
 print(label, bertkit.__file__)
+"""
+# The build rewrites import statements, and cannot see names in strings.
+LATE_NAMES = """
+from bertkit.commands.table import all_commands
+from bertkit.core.late import imported
+from bertkit.runtime.head import NO_HEAD
+from bertkit.tasks import heads
+names = [command.function for command in all_commands().values()]
+for head in [*heads(), NO_HEAD]:
+    names += [head.network, head.predictor, head.json_form]
+for found in [*map(imported, names), *(getattr(bertkit, name) for name in bertkit.__all__)]:
+    assert found.__module__.split(".")[0] == "bertkit", found
 """
 
 
@@ -41,25 +55,48 @@ def distributions(tmp_path_factory):
     return {"wheel": wheel, "sdist": sdist, "git": f"git+file://{clone}"}
 
 
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
-def test_it_installs_one_name_and_does_its_job_elsewhere(distributions, task_flags, tmp_path, kind):
-    environment, work = tmp_path / "environment", tmp_path / "work"
+def install(distribution, environment):
+    """Returns the new environment's site-packages."""
     venv.create(environment)
     [packages] = environment.glob("lib/*/site-packages")
     # The dependencies are borrowed, and pip still checks that they satisfy the package.
     write(packages / "borrowed.pth", sysconfig.get_path("purelib"))
-    interpreter = environment / "bin/python"
-    pip = [interpreter, "-m", "pip", "install", "--no-index", "--no-build-isolation"]
-    call(*pip, distributions[kind], cwd=tmp_path)
+    pip = [environment / "bin/python", "-m", "pip", "install", "--no-index", "--no-build-isolation"]
+    call(*pip, "--no-compile", distribution, cwd=environment)
     assert {path.name.split("-")[0] for path in packages.iterdir()} == {"bertkit", "borrowed.pth"}
+    return packages
 
-    for name in ("data.py", "modeling.py"):
-        write(work / name, "MINE = 1\n")
-    flags = as_flags(task_flags["run_classifier"] | {"output_dir": "run"})
-    call(environment / "bin/bertkit", "run_classifier", *flags, cwd=work)
-    output = python(USERS_PROGRAM, interpreter=interpreter, cwd=work)
+
+def installed_files(packages):
+    [metadata] = packages.glob("bertkit-*.dist-info")
+    paths = [
+        *(packages / "bertkit").rglob("*.*"),
+        metadata / "entry_points.txt",
+        metadata / "METADATA",
+    ]
+    return {path.relative_to(packages): path.read_bytes() for path in paths}
+
+
+def test_the_sdist_and_the_repository_install_the_same_files_as_the_wheel(distributions, tmp_path):
+    files = {
+        kind: installed_files(install(distribution, tmp_path / kind))
+        for kind, distribution in distributions.items()
+    }
+    assert files["sdist"] == files["wheel"] and files["git"] == files["wheel"]
+
+
+def test_it_installs_one_name_and_does_its_job_elsewhere(distributions, task_flags, tmp_path):
+    environment, work = tmp_path / "environment", tmp_path / "work"
+    packages, interpreter = install(distributions["wheel"], environment), environment / "bin/python"
+    for name in USERS_MODULES:
+        write(work / f"{name}.py", "MINE = 1\n")
+
+    # A sweep trains in a child process, which has to find the installed package too.
+    flags = as_flags(task_flags["run_classifier"] | {"output_dir": "sweep"})
+    call(environment / "bin/bertkit", "sweep", "run_classifier", *flags, cwd=work)
+    output = python(USERS_PROGRAM + LATE_NAMES, interpreter=interpreter, cwd=work)
     assert output.startswith(f"positive {packages}")
-    if kind == "wheel":
-        write(work / "use.py", USERS_PROGRAM + "wrong: int = model.predict('a').label\n")
-        errors = call(interpreter, "-m", "mypy", "use.py", cwd=work, status=1)
-        assert "use.py:7: error: Incompatible types" in errors and "Found 1 error" in errors
+
+    write(work / "use.py", USERS_PROGRAM + "wrong: int = model.predict('a').label\n")
+    errors = call(interpreter, "-m", "mypy", "use.py", cwd=work, status=1)
+    assert "use.py:7: error: Incompatible types" in errors and "Found 1 error" in errors
