@@ -72,7 +72,9 @@ def test_a_second_phase_of_longer_records_continues_the_schedule(
     assert rates == pytest.approx({3: 1e-3 * 4 / 6, 6: 1e-3 / 6}, rel=1e-4)
 
 
-def test_the_best_weights_are_kept_and_a_run_that_stalls_stops(task_flags, tmp_path):
+def test_the_best_weights_are_kept_and_a_run_that_stalls_stops(
+    task_flags, pretrained_deep, tmp_path
+):
     # The dev labels are the opposite of the training labels, so learning only does harm.
     flipped = [
         (text, {"positive": "negative"}.get(x, "positive")) for text, x in support.reviews(40)
@@ -80,6 +82,8 @@ def test_the_best_weights_are_kept_and_a_run_that_stalls_stops(task_flags, tmp_p
     flags = task_flags["run_classifier"] | {
         "eval_file": write_table(tmp_path / "dev.csv", [("text", "label"), *flipped]),
         "eval_every_steps": 4,
+        # One layer still gives every text the same label when the patience runs out.
+        "init_checkpoint": pretrained_deep,
     }
     run = tmp_path / "run"
     scores = bertkit.run(
