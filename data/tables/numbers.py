@@ -17,7 +17,7 @@ _SPELLINGS = {
 
 def parse_number(cell: str, mark: str) -> float | None:
     """The cell's value, or None. Thousands may be grouped, and 12% is 0.12."""
-    text = cell.strip().replace("\u2212", "-")
+    text = cell.strip().replace("\u2212", "-").replace("．", ".")
     digits = text.removesuffix("%").rstrip()
     if not _SPELLINGS[mark].fullmatch(digits):
         return None

@@ -67,7 +67,8 @@ def read_rows(
 
 def _is_total(cells: Sequence[str], labels: Sequence[str]) -> bool:
     """As a spreadsheet's last rows may be."""
-    first = next(filter(None, map(str.strip, cells)))
+    words = (cell.strip() for cell in cells if cell not in labels)
+    first = next(filter(None, words), "")
     return bool(_TOTAL.fullmatch(first)) and any(map(is_number, labels))
 
 

@@ -150,9 +150,10 @@ def test_answers_and_ratings_in_label_columns_are_not_taken_for_names(read, cell
         read(cells, "rude,threat")
 
 
-def test_totals_are_left_out_only_at_the_end(run, tmp_path, caplog):
-    rows = [("text", "score"), ("Average", 1.5), ("good", 4.5), ("Total:", 6), ("average", 3)]
-    path = write_table(tmp_path / "table.csv", rows)
+@pytest.mark.parametrize("order", [1, -1])
+def test_totals_are_left_out_only_at_the_end(run, tmp_path, caplog, order):
+    rows = [("text", "score"), ("Average", 1.5), ("good", "４．５"), ("Total:", 6), ("average", 3)]
+    path = write_table(tmp_path / "table.csv", [row[::order] for row in rows])
     task = run.read(train_file=path, predict_file=path, do_predict=True, eval_fraction=0)
     assert targets(task) == [[1.5], [4.5]]
     assert "line 4, 5: a total" in caplog.text
