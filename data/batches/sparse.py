@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class SparseVector(Sequence[float]):
@@ -20,9 +18,11 @@ class SparseVector(Sequence[float]):
         return self.size
 
     def __getitem__(self, index: Any) -> Any:
-        return np.asarray(self)[index]
+        return self.__array__()[index]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        import numpy as np  # Too slow for --help, which imports the labels.
+
         array = np.full(self.size, self.rest, dtype or np.float32)
         array[list(self.indices)] = self.values
         return array
