@@ -14,7 +14,7 @@ from tests.tasks import fakes
 
 
 def four_topics(num_documents):
-    """A quarter of the random second sentences keep the topic, so the best accuracy is near 0.86.
+    """A quarter of the random second sentences keep the topic, so the best accuracy is near 0.88.
 
     A guess that ignores the text gets about 0.55.
     """
@@ -26,15 +26,15 @@ def test_both_tasks_are_learned_and_scored_on_held_out_records(make, pretraining
     shape = {"max_seq_length": 16, "max_predictions_per_seq": 2}
     held_out = make(four_topics(40), "held_out", **shape, random_seed=1)
     flags = {"input_file": make(four_topics(200), **shape), "eval_file": held_out}
-    flags |= {"num_train_steps": 400, "train_batch_size": 32, "learning_rate": 3e-3}
-    flags |= {"eval_every_steps": 200, "output_dir": tmp_path / "run"}
+    flags |= {"num_train_steps": 200, "train_batch_size": 32, "learning_rate": 3e-3}
+    flags |= {"eval_every_steps": 100, "output_dir": tmp_path / "run"}
     scores = bertkit.run("run_pretraining", **pretraining_flags | flags)
     random_share = np.mean([each["next_sentence_labels"] for each in read_features(held_out)])
     assert scores["next_sentence_accuracy"] > max(random_share, 1 - random_share) + 0.15
     assert scores["next_sentence_loss"] < 0.8 * math.log(2)
     assert scores["masked_lm_accuracy"] > 0.9
     entries = map(json.loads, (tmp_path / "run/metrics.jsonl").read_text().splitlines())
-    assert [entry["step"] for entry in entries if "next_sentence_loss" in entry] == [200, 400]
+    assert [entry["step"] for entry in entries if "next_sentence_loss" in entry] == [100, 200]
 
 
 def test_masked_lm_alone_needs_no_pairs(make, pretraining_flags, tmp_path):
