@@ -15,6 +15,8 @@ import bertkit
 from data.batches.examples import TextEncoder
 from runtime.export import saved_model_export
 from runtime.export.graph_tokenizer import GraphTokenizer
+from tests.released.frozen import SURFACE, breaks
+from tests.released.usage import export_interface
 from tests.support import python, read_weights, refusal, write
 
 SCRIPTS = ["run_classifier", "run_ner", "run_squad", "run_swag", "run_pretraining"]
@@ -108,6 +110,19 @@ def test_an_export_on_ids_gives_the_models_outputs(trained, exported, script, fo
         outputs["logits"] = np.stack([outputs["start_logits"], outputs["end_logits"]], -1)
     found = outputs["logits" if script in SCOPES else "sequence_output"]
     assert_close(found, expected_outputs(trained(script), script))
+
+
+@pytest.mark.parametrize(
+    ("script", "format"),
+    [
+        pytest.param(script, format, marks=[] if script == SCRIPTS[0] else pytest.mark.slow)
+        for script, formats in SURFACE["exports"].items()
+        for format in formats
+    ],
+)
+def test_an_export_keeps_the_released_signatures(exported, script, format):
+    interface = export_interface(exported(script, format))
+    assert breaks(SURFACE["exports"][script][format], interface) == []
 
 
 def test_int8_is_smaller_and_close(trained, exported, tmp_path):
