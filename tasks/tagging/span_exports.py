@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import unicodedata
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -38,7 +39,7 @@ def read_texts(
         try:
             text = cells[columns.words]
             items = None if columns.tags is None else _items(cells[columns.tags])
-            if table.columns[columns.words] == "data" and (data := _as_object(text)):
+            if table.columns[columns.words] == "data" and (data := _as_object(text)) is not None:
                 text, annotations = _text_in(data), _valid_annotations(items or [])
                 items = _results(annotations[-1]) if annotations else None
                 if len(annotations) > 1:
@@ -80,15 +81,21 @@ def _spans(item: Any) -> Iterator[LabelledSpan]:
         fields = item if isinstance(item, dict) else {}
     if fields.get("answer") in ("reject", "ignore"):
         return
-    start = fields.get("start", fields.get("start_offset"))
-    end = fields.get("end", fields.get("end_offset"))
+    start = _offset(fields.get("start", fields.get("start_offset")))
+    end = _offset(fields.get("end", fields.get("end_offset")))
     labels = fields.get("labels", fields.get("label", fields.get("type")))
     quote = fields["text"] if isinstance(fields.get("text"), str) else None
     for label in labels if isinstance(labels, list) else [labels]:
         name = " ".join(label.split()) if isinstance(label, str) else ""
-        if not (isinstance(start, int) and isinstance(end, int) and name):
+        if start is None or end is None or not name:
             raise InputError(f"{item!r:.80} is not a span: a start, an end and a label's name.")
-        yield LabelledSpan(start, end, name, quote)
+        yield LabelledSpan(start, end, unicodedata.normalize("NFC", name), quote)
+
+
+def _offset(value: Any) -> int | None:
+    """A table that was saved on the way may have made 9.0 or "9" of it."""
+    digits = str(value).removesuffix(".0")
+    return int(digits) if digits.isdecimal() and len(digits) < 12 else None
 
 
 # Label Studio's full export nests a task's text in `data`, and its spans in `annotations`.
@@ -104,7 +111,7 @@ def _as_object(cell: str) -> dict[str, Any] | None:
 def _text_in(data: dict[str, Any]) -> str:
     texts = {name: value for name, value in data.items() if isinstance(value, str)}
     if "text" not in texts and len(texts) != 1:
-        raise InputError(f"its data has the fields {listing(data)}, and none is named text.")
+        raise InputError(f"its data ({listing(data)}) must hold one string, or one named text.")
     return texts.get("text", next(iter(texts.values())))
 
 

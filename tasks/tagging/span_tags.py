@@ -85,10 +85,12 @@ def _in_characters(path: str, texts: list[SpannedText]) -> list[SpannedText]:
 def _from_utf16(given: SpannedText) -> SpannedText:
     sizes = (1 + (char > "\uffff") for char in given.text)
     offsets = [0, *itertools.accumulate(sizes)]
+
+    def recounted(offset: int) -> int:
+        return bisect.bisect_left(offsets, offset) if offset <= offsets[-1] else offset
+
     spans = [
-        span._replace(
-            start=bisect.bisect_left(offsets, span.start), end=bisect.bisect_left(offsets, span.end)
-        )
+        span._replace(start=recounted(span.start), end=recounted(span.end))
         for span in given.spans or ()
     ]
     return given._replace(spans=spans)

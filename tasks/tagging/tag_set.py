@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Self
 
@@ -116,6 +117,7 @@ def learn_tags(files: Sequence[TaggedFile], kind: str | None = None) -> TagSet:
     spelling = Spelling.of(counts)
     _check_entity_tags(files, counts, spelling)
     usual = {tag: spelling.read(tag) for tag in counts}
+    _warn_of_look_alikes(files, counts, usual)
     scheme = scheme_of([usual[tag] for tag in tags] for tags in sentences)
     if not spelling.joint:
         log.info("The tags have no B- or I-, so a run of one is an entity. %s", _OR_PLAIN)
@@ -152,6 +154,20 @@ def _check_entity_tags(
         else:
             continue
         raise InputError(f"{_place_of(tag, files)}: the tag {tag!r} {fault}\n{_OR_PLAIN}")
+
+
+def _warn_of_look_alikes(
+    files: Sequence[TaggedFile], counts: collections.Counter[str], usual: dict[str, str]
+) -> None:
+    commonest: dict[str, str] = {}
+    for tag, _ in counts.most_common():
+        kind = usual[tag][2:]
+        key = unicodedata.normalize("NFKC", kind).casefold().rstrip(".")
+        if commonest.setdefault(key, kind) != kind:
+            log.warning(
+                "%s: %r is learned as another type than %r. If they are one, correct it.",
+                *(_place_of(tag, files), kind, commonest[key]),
+            )
 
 
 def check_tags_are_known(file: TaggedFile, tag_set: TagSet) -> None:

@@ -255,6 +255,12 @@ def test_what_was_rejected_or_skipped_is_left_out_and_counted(run, tmp_path, cap
     assert "1 of 4 texts have several annotations" in caplog.text
 
 
+def test_types_that_look_alike_are_pointed_out(run, tmp_path, caplog):
+    rows = [{"text": "anna is", "label": [["0", 4.0, label]]} for label in ("PER", "PER", "per.")]
+    assert tags_from_spans(run, tmp_path, rows) == ["B-PER O", "B-PER O", "B-per. O"]
+    assert "line 3: 'per.' is learned as another type than 'PER'" in caplog.text
+
+
 def test_a_bad_row_may_be_skipped(run, tmp_path, caplog):
     rows = [{"text": "anna is", "label": [[0, end, "PER"]]} for end in (4, 40)]
     assert tags_from_spans(run, tmp_path, rows, skip_bad_rows=True) == ["B-PER O"]
@@ -284,7 +290,7 @@ def test_raw_texts_get_their_entities_as_spans(run, tmp_path):
         ("a.csv", "text,label\nthe soup was cold,bad\n", "line 2: 4 words have 1 tags.\nrun_ner"),
         ("a.csv", "sentence,word,tag\n1,a,B-X\n1,b,\n", "line 3: the word has no tag"),
         ("a", jsonl([{"question": "?", "context": "a"}]), "no column of words"),
-        ("a", jsonl([{"text": "a b", "label": [[0, 9, "X"]]}]), "line 1: the span from 0 to 9"),
+        ("a", jsonl([{"text": "😀 b", "label": [[0, 9, "X"]]}]), "line 1: the span from 0 to 9"),
         ("a", jsonl([{"text": "a b", "label": [[0, 1, 7]]}]), "line 1: .* is not a span"),
         (
             "a",
