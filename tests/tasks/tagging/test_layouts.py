@@ -11,6 +11,7 @@ from core.errors import InputError
 from runtime.stored.model_card import ModelCard
 from tasks.tagging import HEAD
 from tests.support import write, write_table
+from tests.table_files import write_xlsx
 from tests.tasks import fakes
 
 SENTENCES = [
@@ -207,6 +208,13 @@ def test_numbered_tags_need_their_names_once(run, tmp_path):
         ModelCard(labels=tuple(NAMES), input_settings=stored), eval_file=path, do_eval=True
     )
     assert run.report(task, rule_for(NAMES))["eval_f1"] == 1
+
+
+def test_a_workbook_is_read_like_any_table(run, tmp_path):
+    rows = [line.split() for line in conll("{n} {word} {tag}", between="").splitlines()]
+    sheets = {"Notes": [["Checked twice"]], "Words": [["Sentence", "Word", "Tag"], *rows]}
+    write_xlsx(tmp_path / "train.xlsx", sheets)
+    check(run, tmp_path / "train.xlsx")
 
 
 def test_parquet_has_the_names_of_its_tags(run, tmp_path):
