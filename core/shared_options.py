@@ -82,8 +82,9 @@ class TrainingOptions(ModelOptions):
     learning_rate: float = option(5e-5, "The rate that the warm-up heads for.", minimum=0)
     optimizer: str = option(
         "bert_adam",
-        "The original's Adam, Adam with bias correction, or LAMB for very large batches.",
-        choices=("bert_adam", "adamw", "lamb"),
+        "The original's Adam, Adam with bias correction, LAMB for very large batches, or Muon "
+        "for pre-training.",
+        choices=("bert_adam", "adamw", "lamb", "muon"),
     )
     gradient_accumulation_steps: int = option(
         1,

@@ -145,6 +145,9 @@ def _differences(folder: RunFolder, stored: ModelCard, plan: Plan) -> list[str]:
     if stored.labels != card.labels:
         old, new = (listing(labels or ()) for labels in (stored.labels, card.labels))
         differences.append(f"its labels are ({old}), not ({new})")
+    old, new = (run["settings"].get("recipe", "paper") for run in (stored.run, card.run))
+    if old != new:
+        differences.append(f"it was begun with --recipe={old}")
     if stored.run.get("rtl_start") != card.run.get("rtl_start"):
         differences.append("it has another right-to-left model")
     if stored.run["data"] != card.run["data"]:

@@ -37,12 +37,15 @@ class Job(NamedTuple):
     # Without a plan, the job runs these models. Several are an ensemble.
     plan: Plan | None
     models: Sequence[StoredModel]
+    # The options to train with, if the job has filled some in.
+    options: TrainingOptions | None = None
 
 
 def run_job(options: TrainingOptions, prepare: Callable[[], Job]) -> Scores:
     """Trains, scores and predicts, as the options ask. Returns the scores."""
     devices = Devices(options)
     job = prepare()
+    options = job.options or options
     folder = RunFolder(options.output_dir)
     reports_to = folder.path if devices.is_chief else None
 

@@ -1,4 +1,4 @@
-"""The original's optimizer and learning-rate schedule, and two later optimizers."""
+"""The original's optimizer and learning-rate schedule, and three later optimizers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +12,13 @@ from modeling.types import Tensor, Variable
 CLIP_NORM = 1.0
 
 _BETA_1 = 0.9
-_BETA_2 = 0.999
 _EPSILON = 1e-6
+
+# Five rounds of this polynomial in a matrix bring its singular values to about 1.
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+_NEWTON_SCHULZ_ROUNDS = 5
+# The root mean square of Muon's update: about twice Adam's, so that one rate suits both.
+_MUON_UPDATE_SIZE = 0.4
 
 
 @keras.saving.register_keras_serializable(package="bertkit", name="WarmupThenDecay")
@@ -44,6 +49,8 @@ class WarmupThenDecay(keras.optimizers.schedules.LearningRateSchedule):
 class BertAdam(keras.optimizers.Optimizer):
     """Adam without bias correction, and with weight decay kept out of the moments."""
 
+    _beta_2 = 0.999
+
     def __init__(
         self, learning_rate: Any = 5e-5, weight_decay_rate: float = 0.01, **kwargs: Any
     ) -> None:
@@ -68,8 +75,8 @@ class BertAdam(keras.optimizers.Optimizer):
         gradient = ops.convert_to_tensor(gradient, variable.dtype, sparse=False)
         stored_mean, stored_square = self.slots(variable).values()
         mean = _BETA_1 * stored_mean + (1 - _BETA_1) * gradient
-        square = _BETA_2 * stored_square + (1 - _BETA_2) * ops.square(gradient)
-        update = self._direction(mean, square, step)
+        square = self._beta_2 * stored_square + (1 - self._beta_2) * ops.square(gradient)
+        update = self._direction(variable, gradient, mean, square, step)
         # The original exempts biases and LayerNorm by name. They are exactly the vectors.
         if len(variable.shape) > 1:
             update = self._scaled(update + self.weight_decay_rate * variable, variable)
@@ -77,7 +84,9 @@ class BertAdam(keras.optimizers.Optimizer):
         self.assign(stored_square, square)
         self.assign_sub(variable, ops.cast(rate, variable.dtype) * update)
 
-    def _direction(self, mean: Tensor, square: Tensor, step: Tensor) -> Tensor:
+    def _direction(
+        self, variable: Variable, gradient: Tensor, mean: Tensor, square: Tensor, step: Tensor
+    ) -> Tensor:
         return mean / (ops.sqrt(square) + _EPSILON)
 
     def _scaled(self, update: Tensor, matrix: Variable) -> Tensor:
@@ -90,9 +99,12 @@ class BertAdam(keras.optimizers.Optimizer):
 class AdamW(BertAdam):
     """Loshchilov and Hutter's: the moments are corrected for having started at zero."""
 
-    def _direction(self, mean: Tensor, square: Tensor, step: Tensor) -> Tensor:
+    def _direction(
+        self, variable: Variable, gradient: Tensor, mean: Tensor, square: Tensor, step: Tensor
+    ) -> Tensor:
         count = ops.cast(step, "float32") + 1
-        return super()._direction(mean / (1 - _BETA_1**count), square / (1 - _BETA_2**count), step)
+        mean, square = mean / (1 - _BETA_1**count), square / (1 - self._beta_2**count)
+        return super()._direction(variable, gradient, mean, square, step)
 
 
 class Lamb(AdamW):
@@ -103,7 +115,45 @@ class Lamb(AdamW):
         return update * ops.where((size > 0) & (distance > 0), size / distance, 1.0)
 
 
-OPTIMIZERS = {"bert_adam": BertAdam, "adamw": AdamW, "lamb": Lamb}
+class Muon(AdamW):
+    """Jordan et al.'s: a dense layer moves equally far in every direction of its momentum.
+
+    Embeddings, output layers and vectors get AdamW.
+    """
+
+    _beta_2 = 0.98
+
+    def __init__(
+        self, learning_rate: Any = 5e-5, weight_decay_rate: float = 0.1, **kwargs: Any
+    ) -> None:
+        super().__init__(learning_rate, weight_decay_rate, **kwargs)
+
+    def build(self, variables: Sequence[Variable]) -> None:
+        super().build(variables)
+        self._is_dense = [each.name == "kernel" and len(each.shape) == 2 for each in variables]
+
+    def _direction(
+        self, variable: Variable, gradient: Tensor, mean: Tensor, square: Tensor, step: Tensor
+    ) -> Tensor:
+        if not self._is_dense[self._get_variable_index(variable)]:
+            return super()._direction(variable, gradient, mean, square, step)
+        nesterov = _BETA_1 * mean + (1 - _BETA_1) * gradient
+        return _orthogonalized(nesterov) * (_MUON_UPDATE_SIZE * max(variable.shape) ** 0.5)
+
+
+def _orthogonalized(matrix: Tensor) -> Tensor:
+    """The matrix with its singular vectors kept, and its singular values near 1."""
+    if matrix.shape[0] > matrix.shape[1]:  # The products are then of the shorter side.
+        return ops.transpose(_orthogonalized(ops.transpose(matrix)))
+    linear, cubic, quintic = _NEWTON_SCHULZ
+    matrix /= ops.sqrt(ops.sum(ops.square(matrix))) + 1e-12
+    for _ in range(_NEWTON_SCHULZ_ROUNDS):
+        gram = matrix @ ops.transpose(matrix)
+        matrix = linear * matrix + (cubic * gram + quintic * (gram @ gram)) @ matrix
+    return matrix
+
+
+OPTIMIZERS = {"bert_adam": BertAdam, "adamw": AdamW, "lamb": Lamb, "muon": Muon}
 
 
 def create_optimizer(init_lr: float, num_train_steps: int, num_warmup_steps: int) -> BertAdam:

@@ -8,14 +8,20 @@ import random
 import numpy as np
 
 from data.batches.examples import Example
-from data.records.masking import Masker
+from data.records.masking import Masker, masking_budget
 
 
-def masked_afresh(example: Example, masker: Masker, rng: random.Random) -> Example:
-    """With as many masks as it had, in other places."""
+def masked_afresh(
+    example: Example, masker: Masker, rng: random.Random, rate: float | None = None
+) -> Example:
+    """With masks in other places: on a share `rate` of its tokens, else as many as it had."""
     assert example.weights is not None
-    words = _unmasked(example)
-    token_ids, positions = masker(words.tolist(), int(np.count_nonzero(example.weights[1:])), rng)
+    words = unmasked(example)
+    if rate is None:
+        budget = int(np.count_nonzero(example.weights[1:]))
+    else:
+        budget = masking_budget(len(words), rate, len(words))
+    token_ids, positions = masker(words.tolist(), budget, rng)
     return Example(
         np.array(token_ids, np.int32),
         example.segment_ids,
@@ -27,7 +33,7 @@ def masked_afresh(example: Example, masker: Masker, rng: random.Random) -> Examp
 
 def next_words(example: Example, direction: str) -> Example:
     """For a language model: each token predicts the one after it, or before it if "rtl"."""
-    words = _unmasked(example)
+    words = unmasked(example)
     earlier = np.arange(len(words) - 1, dtype=np.int32)
     reads, predicted = (earlier, earlier + 1) if direction == "ltr" else (earlier + 1, earlier)
     weights = np.ones(len(words), np.float32)
@@ -36,7 +42,7 @@ def next_words(example: Example, direction: str) -> Example:
     return Example(words, example.segment_ids, reads, targets, weights)
 
 
-def _unmasked(example: Example) -> np.ndarray:
+def unmasked(example: Example) -> np.ndarray:
     assert example.weights is not None
     is_masked = np.flatnonzero(example.weights[1:]) + 1
     words = example.token_ids.copy()

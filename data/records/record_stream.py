@@ -15,7 +15,7 @@ from core.errors import InputError
 from data.batches.examples import Example
 from data.batches.order import shuffled
 from data.batches.packing import Extent
-from data.records.masking import Masker
+from data.records.masking import Masker, masking_budget
 from data.records.objectives import masked_afresh, next_words
 from data.records.record_files import RECORDS_IN_A_BLOCK, RecordFile
 
@@ -32,18 +32,23 @@ class ShuffledRecords:
         check: Callable[[list[Example], str], object] = lambda examples, path: None,
         masker: Masker | None = None,
         direction: str = "both",
+        masking_rate: float | None = None,
     ) -> None:
         """`check` may refuse a file's examples. With a `masker`, each gets new masks.
 
-        With one `direction`, each becomes a language model's example instead.
+        They are as many as it had, unless there is a `masking_rate`. With one `direction`, each
+        becomes a language model's example instead.
         """
         self._files = files
         self._seed = seed
         self._check = check
         self._masker = masker
         self._direction = direction
+        self._masking_rate = masking_rate
         length = max(file.format.max_seq_length for file in files)
         most_masks = max(file.format.max_predictions_per_seq for file in files)
+        if masking_rate is not None:
+            most_masks = masking_budget(length, masking_rate, length)
         reads = 1 + most_masks if direction == "both" else length
         self.extent = Extent(length, reads, reads)
         self._first_blocks = np.cumsum([0, *(file.num_blocks for file in files)])
@@ -67,12 +72,11 @@ class ShuffledRecords:
             return [next_words(examples[position], self._direction) for position in records]
         if self._masker is None:
             return [examples[position] for position in records]
-        return [
-            masked_afresh(
-                examples[position], self._masker, random.Random(f"{self._seed}/{position}")
-            )
-            for position in records
-        ]
+        masked = []
+        for position in records:
+            rng = random.Random(f"{self._seed}/{position}")
+            masked.append(masked_afresh(examples[position], self._masker, rng, self._masking_rate))
+        return masked
 
     def _record_at(self, position: int) -> _Record:
         epoch, index = divmod(position, self._size)

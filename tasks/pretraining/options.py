@@ -119,6 +119,12 @@ class PretrainingOptions(MaskShareOptions, TrainingOptions):
     input_file: str | None = path("The records to train on: a comma list of files or patterns.")
     eval_file: str | None = path("Held-out records to score. By default, --input_file's.")
     do_eval: bool = option(False, "Score the model.")
+    recipe: str = option(
+        "paper",
+        "quick learns in a fraction of the time. It chooses the initial weights and, where they "
+        "are not given, the optimizer, rate, warm-up and masking.",
+        choices=("paper", "quick"),
+    )
     objective: str = option(
         "mlm_nsp",
         "mlm leaves out next-sentence prediction. ltr and rtl train a language model that reads "
@@ -135,6 +141,12 @@ class PretrainingOptions(MaskShareOptions, TrainingOptions):
         None, "Stop here, to go on with other records under the same schedule.", minimum=1
     )
     dynamic_masking: bool = option(False, "Mask each record afresh whenever it is read.")
+    masked_lm_prob: float | None = option(
+        None,
+        "With --dynamic_masking, the share of tokens to mask. By default, as in each record.",
+        minimum=0,
+        maximum=1,
+    )
     do_whole_word_mask: bool = option(False, "With --dynamic_masking, mask whole words.")
     eval_batch_size: int = option(8, "Records in an evaluation batch.", minimum=1)
     max_eval_steps: int = option(100, "The most batches to score.", minimum=1)
@@ -145,14 +157,20 @@ class PretrainingOptions(MaskShareOptions, TrainingOptions):
         minimum=0,
     )
 
+    @property
+    def masks_afresh(self) -> bool:
+        if self.recipe == "quick" and "dynamic_masking" not in self.given:
+            return True
+        return self.dynamic_masking
+
     def check(self) -> None:
         super().check()
         if not self.input_file and (self.do_train or not self.eval_file):
             raise InputError("--input_file is required. It names the records to train on.")
         if self.eval_every_steps and not self.eval_file:
             raise InputError("--eval_every_steps needs --eval_file.")
-        for name in ("do_whole_word_mask", "mask_shares"):
-            if getattr(self, name) != getattr(type(self), name) and not self.dynamic_masking:
+        for name in ("do_whole_word_mask", "mask_shares", "masked_lm_prob"):
+            if getattr(self, name) != getattr(type(self), name) and not self.masks_afresh:
                 raise InputError(
                     f"--{name} needs --dynamic_masking here. Without it, the masks are "
                     "those that create_pretraining_data.py drew."

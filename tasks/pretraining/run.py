@@ -19,7 +19,7 @@ from runtime.stored.model_card import ModelCard
 from runtime.stored.model_spec import ModelSpec, Overrides, resolve
 from runtime.stored.stored_model import StoredModel
 from tasks.common.choosing_models import choose_models
-from tasks.pretraining import HEAD
+from tasks.pretraining import HEAD, quick_recipe
 from tasks.pretraining.metrics import pretraining_scores
 from tasks.pretraining.options import ONE_WAY_OBJECTIVES, PretrainingOptions
 from tasks.pretraining.record_reading import check_ids, evaluation_examples, open_records
@@ -46,6 +46,10 @@ def _prepare(options: PretrainingOptions) -> Job:
     objective = _objective(options, [*files, *held_out], spec.config.direction)
     config = dataclasses.replace(spec.config, direction=_direction_of(objective))
     evaluation = _evaluation(options, held_out or files, config, objective)
+    is_quick = options.do_train and options.recipe == "quick"
+    is_quick_from_nothing = is_quick and quick_recipe.starts_from_nothing(options)
+    if is_quick:
+        options = quick_recipe.filled_in(options, config, is_quick_from_nothing)
     plan = None
     if options.do_train:
         plan = _plan(options, start, dataclasses.replace(spec, config=config), files, objective)
@@ -54,9 +58,12 @@ def _prepare(options: PretrainingOptions) -> Job:
     def load_start(network: Pretrainer) -> None:
         if start:
             _load(network, start, will_train=True)
+        elif is_quick_from_nothing:
+            quick_recipe.initialize(network, files, options)
 
-    build = functools.partial(Pretrainer, next_sentence=objective == "mlm_nsp")
-    return Job(HEAD, build, load_start, _load, evaluation, plan, models)
+    new_network = quick_recipe.new_network if is_quick_from_nothing else Pretrainer
+    build = functools.partial(new_network, next_sentence=objective == "mlm_nsp")
+    return Job(HEAD, build, load_start, _load, evaluation, plan, models, options)
 
 
 def _load(network: Pretrainer, stored: StoredModel, will_train: bool = False) -> None:
@@ -117,11 +124,14 @@ def _plan(
     objective: str,
 ) -> Plan:
     masker = None
-    if options.dynamic_masking and objective not in ONE_WAY_OBJECTIVES:
+    if options.masks_afresh and objective not in ONE_WAY_OBJECTIVES:
         vocabulary = spec.tokenizer.vocabulary
         masker = Masker(vocabulary, options.do_whole_word_mask, options.shares())
     check = functools.partial(check_ids, config=spec.config)
-    stream = ShuffledRecords(files, options.random_seed, check, masker, _direction_of(objective))
+    masking_rate = options.masked_lm_prob if masker else None
+    stream = ShuffledRecords(
+        files, options.random_seed, check, masker, _direction_of(objective), masking_rate
+    )
     last_step = min(options.stop_at_step or options.num_train_steps, options.num_train_steps)
     if options.num_warmup_steps > options.num_train_steps:
         log.warning(
@@ -135,9 +145,13 @@ def _plan(
         num_steps=last_step,
         num_warmup_steps=options.num_warmup_steps,
         records=f"{len(stream)} ({fingerprint_of_items(list(file.offsets) for file in files)})",
-        dynamic_masking=options.dynamic_masking,
+        dynamic_masking=options.masks_afresh,
         mask_shares=options.mask_shares if masker else None,
     )
+    if options.recipe != "paper":
+        description["settings"]["recipe"] = options.recipe
+    if masking_rate is not None:
+        description["settings"]["masked_lm_prob"] = masking_rate
     card = ModelCard(spec.do_lower_case, HEAD.name, objective, run=description)
     interval = options.eval_every_steps
     if interval is None:

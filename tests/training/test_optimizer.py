@@ -21,7 +21,7 @@ def by_the_formula(name, weight, gradients, rate):
     return weight
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("name", ["bert_adam", "adamw", "lamb"])
 @pytest.mark.parametrize("shape", [(3, 4), (4,)], ids=["matrix", "bias"])
 def test_updates_follow_the_papers_formula(name, shape):
     start, *gradients = np.random.default_rng(0).normal(size=(5, *shape))
@@ -29,6 +29,20 @@ def test_updates_follow_the_papers_formula(name, shape):
     for gradient in gradients:
         optimizer.apply([keras.ops.array(gradient, "float32")], [weight])
     np.testing.assert_allclose(weight, by_the_formula(name, start, gradients, 0.1), atol=2e-5)
+
+
+@pytest.mark.parametrize("shape", [(8, 32), (32, 8)])
+def test_muon_moves_a_dense_layer_about_equally_in_each_of_the_gradients_directions(shape):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), False)
+    gradient = left * np.geomspace(1, 0.02, 8) @ right
+    kernel, table = (
+        keras.Variable(np.zeros(shape, "float32"), name=n) for n in ("kernel", "table")
+    )
+    OPTIMIZERS["muon"](1.0).apply([keras.ops.array(gradient, "float32")] * 2, [kernel, table])
+    moves = -left.T @ kernel.numpy() @ right.T / (0.4 * 32**0.5)
+    np.testing.assert_allclose(moves, np.eye(8), atol=0.33)
+    # Adam's first step is the gradient's sign.
+    np.testing.assert_allclose(table, -np.sign(gradient), atol=0.01)
 
 
 def test_the_rate_rises_then_falls_on_a_line_from_step_zero():

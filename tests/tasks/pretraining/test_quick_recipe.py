@@ -1,0 +1,173 @@
+import json
+import math
+import random
+
+import numpy as np
+import pytest
+
+import bertkit
+from modeling.config import BertConfig
+from tasks.pretraining import run as pretraining
+from tasks.pretraining.quick_weights import initial_weights
+from tasks.pretraining.word_statistics import log_frequencies, word_vectors
+from tests.support import TOKENS, largest_difference, read_weights, refusal, write_config
+
+LAYER = "bert/encoder/layer_{}/"
+
+
+@pytest.fixture(scope="module")
+def quick_flags(toys, pretraining_flags, tmp_path_factory):
+    config = write_config(tmp_path_factory.mktemp("quick") / "c.json", hidden_dropout_prob=0.1)
+    chosen = ("learning_rate", "num_warmup_steps")
+    typed = {name: value for name, value in pretraining_flags.items() if name not in chosen}
+    return typed | {"recipe": "quick", "bert_config_file": config}
+
+
+@pytest.fixture
+def job_of(monkeypatch, tmp_path):
+    """The job that the flags make. Nothing trains."""
+    monkeypatch.setattr(pretraining, "run_job", lambda _, prepare: {"job": prepare()})
+    return lambda **flags: bertkit.run("run_pretraining", **flags, output_dir=tmp_path)["job"]
+
+
+def attention_at_the_start(config, layer, head):
+    """The head's probabilities [512, 512], on the embeddings of random text."""
+    hidden, rng = config.hidden_size, np.random.default_rng(0)
+    kernels = dict.fromkeys(("query", "key", "value"), (hidden, hidden))
+    kernels = {f"attention/self/{name}": shape for name, shape in kernels.items()}
+    kernels |= {"attention/output/dense": (hidden, hidden), "output/dense": (4, hidden)}
+    shapes = {
+        f"{LAYER.format(number)}{name}/kernel": shape
+        for number in range(config.num_hidden_layers)
+        for name, shape in kernels.items()
+    }
+    text = rng.integers(config.vocab_size, size=5000)
+    weights = initial_weights(config, shapes, text, rng)
+    vectors = weights["bert/embeddings/word_embeddings"][text[:512]]
+    vectors = vectors + weights["bert/embeddings/position_embeddings"]
+    vectors = (vectors - vectors.mean(1, keepdims=True)) / vectors.std(1, keepdims=True)
+    size = hidden // config.num_attention_heads
+    query, key = (
+        vectors @ weights[f"{LAYER.format(layer)}attention/self/{name}/kernel"]
+        for name in ("query", "key")
+    )
+    own = slice(head * size, (head + 1) * size)
+    scores = np.exp(query[:, own] @ key[:, own].T / size**0.5)
+    return scores / scores.sum(1, keepdims=True)
+
+
+@pytest.mark.parametrize(("hidden", "heads"), [(128, 2), (768, 12)])
+@pytest.mark.parametrize(("direction", "offsets"), [("both", (-1, 1)), ("ltr", (-1, -2))])
+def test_the_first_heads_start_on_their_neighbours_at_all_512_positions(
+    hidden, heads, direction, offsets
+):
+    config = BertConfig(200, hidden, 1, heads, direction=direction)
+    for head, offset in enumerate(offsets):
+        on_the_neighbour = np.diagonal(attention_at_the_start(config, 0, head), offset)
+        assert on_the_neighbour.mean() > 0.8 and on_the_neighbour.min() > 0.3
+
+
+def test_pieces_with_like_neighbours_get_like_vectors():
+    rng = random.Random(0)
+    # 1 and 2 stand between 5 and 6; 3 and 4 between 7 and 8. 9 is never seen.
+    phrases = [(5, 1, 6), (5, 2, 6), (7, 3, 8), (7, 4, 8)]
+    text = np.concatenate(rng.choices(phrases, k=500))
+    vectors = word_vectors(text, 10, 6)
+    likeness = np.corrcoef(vectors[1:5])
+    assert min(likeness[0, 1], likeness[2, 3]) > 0.9 and likeness[0, 2] < 0.3
+    assert not vectors[9].any()
+    assert np.diff(log_frequencies(np.array([1, 1, 1]), 2)) == pytest.approx(math.log(4))
+
+
+def test_the_recipe_fills_in_what_is_not_typed(quick_flags, job_of):
+    def masked_share(job):
+        examples = job.plan.stream.take(range(100))
+        return sum(each.weights[1:].sum() for each in examples) / sum(map(len, examples))
+
+    short, long = (job_of(**quick_flags | {"num_train_steps": n}) for n in (1000, 16_000))
+    assert (short.options.optimizer, short.options.num_warmup_steps) == ("muon", 30)
+    assert long.options.learning_rate < short.options.learning_rate
+    assert masked_share(short) == pytest.approx(0.3, abs=0.02)
+
+    typed = {"optimizer": "lamb", "learning_rate": 5e-5, "num_warmup_steps": 0}
+    job = job_of(**quick_flags | typed, masked_lm_prob=0.5)
+    assert {name: getattr(job.options, name) for name in typed} == typed
+    assert masked_share(job) == pytest.approx(0.5, abs=0.02)
+    stored_masks = job_of(**quick_flags, dynamic_masking=False)
+    assert masked_share(stored_masks) == pytest.approx(0.15, abs=0.02)
+
+
+def test_a_model_too_narrow_for_waves_is_refused(quick_flags, tmp_path):
+    config = write_config(tmp_path / "c.json", hidden_size=4)
+    flags = quick_flags | {"bert_config_file": config, "output_dir": tmp_path / "run"}
+    assert "hidden_size of at least 8" in refusal("run_pretraining", **flags)
+
+
+def test_it_resumes_bit_for_bit_and_writes_a_stock_model(quick_flags, pretrained, tmp_path):
+    whole, parts = tmp_path / "whole", tmp_path / "parts"
+    bertkit.run("run_pretraining", **quick_flags, output_dir=whole)
+    bertkit.run("run_pretraining", **quick_flags, stop_at_step=2, output_dir=parts)
+    paper = quick_flags | {"recipe": "paper", "output_dir": parts}
+    assert "begun with --recipe=quick" in refusal("run_pretraining", **paper)
+    bertkit.run("run_pretraining", **quick_flags, output_dir=parts)
+    assert largest_difference(read_weights(whole), read_weights(parts)) == 0
+
+    ours, papers = (
+        {name: np.shape(value) for name, value in read_weights(folder).items()}
+        for folder in (whole, pretrained)
+    )
+    assert ours == papers
+    assert json.loads((whole / "bert_config.json").read_text())["hidden_dropout_prob"] == 0.1
+
+
+def test_it_keeps_the_weights_of_an_init_checkpoint(quick_flags, pretrained, tmp_path):
+    flags = quick_flags | {"init_checkpoint": pretrained, "bert_config_file": None}
+    bertkit.run("run_pretraining", **flags, output_dir=tmp_path)
+    before, after = read_weights(pretrained), read_weights(tmp_path)
+    assert 0 < largest_difference(before, after) < 0.01
+    positions = "bert/embeddings/position_embeddings"
+    assert not np.array_equal(before[positions], after[positions])
+
+
+def test_the_second_phase_takes_longer_records(quick_flags, make, tmp_path):
+    flags = quick_flags | {"output_dir": tmp_path / "run"}
+    bertkit.run("run_pretraining", **flags, stop_at_step=3)
+    longer = make("\n\n".join(["the cat is red .\n" * 40] * 8), max_seq_length=128)
+    scores = bertkit.run("run_pretraining", **flags | {"input_file": longer, "eval_file": longer})
+    assert scores["global_step"] == 6
+
+
+WORDS = TOKENS[7:31]
+
+
+def doubled_words(seed):
+    """Each word is drawn, then repeated. So only a neighbour tells what a mask hides."""
+    rng = random.Random(seed)
+    lines = (" ".join(f"{w} {w}" for w in rng.choices(WORDS, k=15)) for _ in range(1000))
+    return "\n\n".join(lines)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"precision": "bfloat16"}, {"precision": "float16"}, {"objective": "rtl"}],
+    ids=str,
+)
+def test_it_learns_from_neighbours_where_the_papers_recipe_stalls(
+    quick_flags, make, tmp_path, changes
+):
+    train, held_out = (make(doubled_words(n), f"{n}.tfrecord", objective="mlm") for n in (0, 1))
+    config = write_config(tmp_path / "c.json", hidden_size=64, initializer_range=0.02)
+    flags = quick_flags | {"input_file": train, "eval_file": held_out, "bert_config_file": config}
+    flags |= {"num_train_steps": 150, "train_batch_size": 16, "xla": "off"}
+
+    def loss(name, **more):
+        scores = bertkit.run("run_pretraining", **flags | more, output_dir=tmp_path / name)
+        return scores.get("masked_lm_loss") or scores["lm_loss"]
+
+    by_frequency = math.log(len(WORDS))
+    # Read one way, every other word is a new draw.
+    assert loss("quick", **changes) < (0.7 if "objective" in changes else 0.5) * by_frequency
+    if not changes:
+        paper = {"recipe": "paper", "learning_rate": 1e-3, "num_warmup_steps": 15}
+        assert loss("paper", **paper, dynamic_masking=True) > 0.8 * by_frequency
