@@ -156,23 +156,24 @@ class _Ablation:
         }
         if not starts and "do_lower_case" in self._budget.given:
             flags["do_lower_case"] = self._budget.do_lower_case
-        if "feature_layers" in flags:
-            flags["learning_rate"] = self._options.feature_learning_rate
-        folder = self._path(cell.task, f"{cell.variant}-{cell.steps}")
-        runs = [
-            Run.of(
-                script,
-                [f"--flagfile={file}"],
-                **flags,
-                random_seed=s,
-                output_dir=f"{folder}_seed{s}",
-            )
-            for s in dict.fromkeys(split_list(self._options.seeds))
-        ]
+        runs = []
+        for suffix, rate in self._rates(is_frozen="feature_layers" in flags).items():
+            for seed in dict.fromkeys(split_list(self._options.seeds)):
+                folder = self._path(cell.task, f"{cell.variant}-{cell.steps}{suffix}_seed{seed}")
+                own = flags | rate | {"random_seed": seed, "output_dir": folder}
+                runs.append(Run.of(script, [f"--flagfile={file}"], **own))
         assert isinstance(runs[0].options, FineTuningOptions)
         for model in variant.models:  # A layer that is not there must not wait for pre-training.
             runs[0].options.head_settings(self._configs[model].num_hidden_layers)
         return runs
+
+    def _rates(self, is_frozen: bool) -> dict[str, dict[str, float]]:
+        """The flag for each rate to try, under what it adds to a folder's name."""
+        options = self._options
+        if is_frozen and ("feature_learning_rate" in options.given or not options.rates()):
+            return {"": {"learning_rate": options.feature_learning_rate}}
+        tried = {f"_rate{rate}": {"learning_rate": rate} for rate in options.rates()}
+        return tried or {"": {}}
 
     def _model(self, model: str, steps: int) -> str:
         return self._path("models", f"{model}-{steps}")

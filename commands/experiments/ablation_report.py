@@ -2,6 +2,7 @@
 
 import io
 import os
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -29,8 +30,8 @@ def write(
     variants: Mapping[str, Variant],
     folder: str,
 ) -> dict[str, float]:
-    """`tuned` is in the order of the steps."""
-    scores = {cell: [each.percent() for each in outcomes] for cell, outcomes in tuned.items()}
+    """`tuned` is in the order of the steps. A cell counts at the rate with its best mean."""
+    scores = {cell: _at_best_rate(outcomes) for cell, outcomes in tuned.items()}
     final = {(cell.variant, cell.task): each for cell, each in scores.items()}
     metrics = {cell.task: each[0].metric for cell, each in tuned.items()}
     tasks = {
@@ -50,16 +51,31 @@ def write(
     return {"/".join(key): float(np.mean(each)) for key, each in final.items()}
 
 
+def _by_rate(outcomes: Sequence[Outcome]) -> dict[float, list[Outcome]]:
+    by_rate: dict[float, list[Outcome]] = {}
+    for outcome in outcomes:
+        by_rate.setdefault(outcome.settings["learning_rate"], []).append(outcome)
+    return by_rate
+
+
+def _at_best_rate(outcomes: Sequence[Outcome]) -> list[float]:
+    """Each seed's score."""
+    rivals = ([each.percent() for each in seeds] for seeds in _by_rate(outcomes).values())
+    return max(rivals, key=statistics.fmean)
+
+
 def _fine_tuning(tuned: Mapping[Cell, Sequence[Outcome]], titles: Mapping[str, str]) -> list[str]:
     rows = (
         [
-            *(titles[cell.variant], cell.task, f"{cell.steps:,}"),
+            *(titles[cell.variant], cell.task, f"{cell.steps:,}", f"{rate:g}"),
             ", ".join(f"{each.percent():.1f}" for each in outcomes),
             f"{sum(each.seconds for each in outcomes) / 60:.1f}",
         ]
-        for cell, outcomes in tuned.items()
+        for cell, every in tuned.items()
+        for rate, outcomes in _by_rate(every).items()
     )
-    return markdown(["Variant", "Task", "Pre-training steps", "Each seed", "Minutes"], rows)
+    header = ["Variant", "Task", "Pre-training steps", "Rate", "Each seed", "Minutes"]
+    return markdown(header, rows)
 
 
 def _pretraining(pretrained: Mapping[tuple[str, int], Outcome]) -> list[str]:

@@ -1,5 +1,7 @@
 """The options of `bertkit sweep` and `bertkit ablate`."""
 
+import math
+
 from core.comma_lists import split_list
 from core.errors import InputError
 from core.options import PassesFlagsOn, option, path, required_path
@@ -56,7 +58,8 @@ class AblationOptions(PassesFlagsOn):
     bertkit ablate --input_file=train.tfrecord --vocab_file=vocab.txt --bert_config_file=tiny \\
         --num_train_steps=20000 --tasks=run_ner:conll.flags --output_dir=runs/ablation
 
-    Other flags go to run_pretraining.py. The same command continues where it stopped.
+    Other flags, such as --recipe=quick, go to run_pretraining.py. The same command continues
+    where it stopped.
     """
 
     output_dir: str = required_path("The folder for the runs, the table and the plots.")
@@ -68,12 +71,17 @@ class AblationOptions(PassesFlagsOn):
     )
     variants: str = option(
         "mlm_nsp,mlm,ltr,ltr_bilstm,elmo,none",
-        "A comma list of these, of rtl, of mask shares such as mask_80_0_20, of sizes such as "
-        "size_6_768_12 (layers, hidden size, heads), and of features_ followed by embeddings, "
-        "last, second_to_last, sum_last_four, concat_last_four or sum_all.",
+        "A comma list of these, of rtl and none_bilstm, of mask shares such as mask_80_0_20, of "
+        "sizes such as size_6_768_12 (layers, hidden size, heads), and of features_ followed by "
+        "embeddings, last, second_to_last, sum_last_four, concat_last_four or sum_all.",
     )
     seeds: str = option(
         "1,2,3", "A seed for each fine-tuning run. --random_seed is pre-training's."
+    )
+    fine_tuning_rates: str | None = option(
+        None,
+        "A comma list of rates that every variant tries, in place of each task's own. The one "
+        "with the best mean dev score counts.",
     )
     curve_points: int = option(
         3,
@@ -83,7 +91,10 @@ class AblationOptions(PassesFlagsOn):
         maximum=20,
     )
     feature_learning_rate: float = option(
-        1e-3, "The rate for variants whose encoder is frozen.", minimum=0
+        1e-3,
+        "The rate for variants whose encoder is frozen. When not given, they too try "
+        "--fine_tuning_rates.",
+        minimum=0,
     )
 
     def task_files(self) -> list[tuple[str, str]]:
@@ -99,8 +110,22 @@ class AblationOptions(PassesFlagsOn):
             tasks.append((script, file))
         return tasks
 
+    def rates(self) -> list[float]:
+        """Those of --fine_tuning_rates, each once."""
+        typed = self.fine_tuning_rates
+        try:
+            rates = list(dict.fromkeys(map(float, split_list(typed or ""))))
+        except ValueError:
+            rates = []
+        if typed and not (rates and all(0 < rate < math.inf for rate in rates)):
+            raise InputError(
+                f"--fine_tuning_rates={typed} is not a list of rates, such as 1e-4,3e-4."
+            )
+        return rates
+
     def check(self) -> None:
         self.task_files()
+        self.rates()
         for name in ("variants", "seeds"):
             if not split_list(getattr(self, name)):
                 raise InputError(f"--{name} names none.")

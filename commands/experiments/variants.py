@@ -33,6 +33,9 @@ _NAMED = {
     ),
     "elmo": _features("ELMo's way", "0,all", "weighted_sum", ("ltr", "rtl")),
     "none": Variant("No pre-training", ()),
+    "none_bilstm": Variant(
+        "No pre-training + BiLSTM", (), {"bilstm_layers": 1}, ("run_ner", "run_squad")
+    ),
     "features_embeddings": _features("Features: embeddings", "0", "concat"),
     "features_last": _features("Features: last layer", "-1", "concat"),
     "features_second_to_last": _features("Features: second-to-last layer", "-2", "concat"),

@@ -41,6 +41,7 @@ def _make_up_run(command, options):
         step, task = 1, "tagging"
         scores = {"eval_f1": percent / 100, "test_f1": 1 - percent / 100}
         settings = {"main_metric": "eval_f1", "epoch_size": 160, "is_part": False}
+        settings["learning_rate"] = options.learning_rate
     write_config(folder / "bert_config.json")
     for prefix in (f"model.ckpt-{step}", "bert_model.ckpt"):
         write(folder / f"{prefix}.index", str(step))

@@ -47,6 +47,17 @@ def test_each_point_of_a_curve_starts_from_the_model_of_its_step(flags, launched
         assert "budget is not known" in refusal("ablate", **flags | {"learning_rate": 0.5})
 
 
+def test_every_variant_tries_the_same_rates_and_counts_at_its_best(flags, launched):
+    flags |= {"variants": "mlm,none_bilstm,elmo", "tasks": flags["tasks"][:1], "seeds": "1,3"}
+    scores = bertkit.run("ablate", **flags, fine_tuning_rates="1e-4,1e-3,5e-3", recipe="quick")
+    assert scores == pytest.approx({"mlm/tags": 88, "none_bilstm/tags": 82, "elmo/tags": 88})
+    tuned = [each for each in launched if hasattr(each, "bilstm_layers") and not each.dry_run]
+    assert sorted(each.learning_rate for each in tuned) == [1e-4] * 6 + [1e-3] * 6 + [5e-3] * 6
+    assert {each.recipe for each in launched if hasattr(each, "recipe")} == {"quick"}
+    report = (flags["output_dir"] / "results.md").read_text()
+    assert "| 0.005 | 57.0, 59.0 |" in " ".join(report.split())
+
+
 def test_a_tasks_bad_data_is_named_before_pre_training(flags, launched_here, tmp_path):
     task = write(tmp_path / "bad.flags", f"--data_dir={tmp_path}/absent\n--max_seq_length=16")
     flags |= {"tasks": f"run_ner:{task}", "variants": "mlm"}
@@ -109,6 +120,7 @@ def test_real_runs_start_from_the_models_that_their_variants_name(flags, launche
         ({"tasks": "run_ner:none.flags"}, "no such file"),
         ({"objective": "ltr"}, "for the ablation to set"),
         ({"seeds": "1,two"}, "two"),
+        ({"fine_tuning_rates": "1e-3,fast"}, "not a list of rates"),
     ],
 )
 def test_a_mistake_is_named_before_any_run(flags, launched, changes, fragment):
