@@ -4,11 +4,13 @@ import difflib
 
 from commands.experiments.options import AblationOptions, SweepOptions
 from commands.options import ExportOptions, InfoOptions, PredictOptions
+from commands.pretrain.options import PretrainOptions
 from core.errors import InputError
 from core.options import Command
 from tasks import task_commands
 
 _GENERAL = (
+    Command("pretrain", PretrainOptions, "commands.pretrain.run:run"),
     Command("predict", PredictOptions, "commands.predict:run"),
     Command("export", ExportOptions, "commands.export:run"),
     Command("info", InfoOptions, "commands.info:run"),

@@ -24,7 +24,7 @@ from tasks import task_commands
 from training.run_folder import RunFolder
 
 # These say where and how to compute, not what, so an experiment may go on with other values.
-_HARMLESS_FLAGS = {
+HARMLESS_FLAGS = {
     *("output_dir", "xla", "distribution_strategy", "use_tpu", "tpu_name", "tpu_zone", "master"),
     *("gcp_project", "iterations_per_loop", "save_checkpoints_steps", "predict_batch_size"),
     *("gradient_accumulation_steps", "recompute_activations", "eval_batch_size", "stop_at_step"),
@@ -82,7 +82,7 @@ class Run:
         earlier, now = self._earlier_attempts(), self.flags
         before = earlier["flags"] if earlier else now
         # Leaving a flag out is not always the same as giving its default.
-        for name in sorted({*before, *now} - _HARMLESS_FLAGS):
+        for name in sorted({*before, *now} - HARMLESS_FLAGS):
             if before.get(name) != now.get(name):
                 raise InputError(
                     f"{self.options.output_dir} was run {_as_typed(name, before)}, not "

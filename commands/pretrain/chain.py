@@ -1,0 +1,88 @@
+"""Running commands one after another, each once, against a clock that survives interruptions.
+
+Every command's scores and time are kept. So a second start goes through the finished commands
+without running them, takes the same decisions from their results, and goes on from there.
+"""
+
+import os
+import shlex
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from commands.dispatch import execute
+from commands.flags import parse
+from commands.table import find_command
+from core import filesystem, stopwatch
+from core.errors import InputError, listing, log
+from core.files import make_folder, write_json
+from core.json_text import read_json
+from runtime.stored.checkpoints import STATE_FILE
+
+_STATE_FILE = "pretrain.json"
+
+
+class Finished(NamedTuple):
+    scores: dict[str, float]
+    seconds: float
+
+
+class Chain:
+    def __init__(self, folder: str, job: dict[str, str]) -> None:
+        """`job` holds what was asked. A folder with another job is refused."""
+        self.seconds = 0.0
+        self._count = 0
+        self._folder = folder
+        self._path = os.path.join(folder, _STATE_FILE)
+        self._state: dict[str, Any] = {"job": job, "finished": {}, "begun": {}}
+        stored = read_json(self._path) if filesystem.exists(self._path) else self._state
+        if stored["job"] == job:
+            self._state = stored
+        elif stored["finished"]:
+            changed = {name for name, _ in stored["job"].items() ^ job.items()}
+            raise InputError(
+                f"{folder} holds another job, which differs in {listing(sorted(changed))}. "
+                "Choose another --output_dir, or delete this one."
+            )
+        # What passed before the first command counts as part of it.
+        self._last_end = time.time() - stopwatch.seconds()
+
+    def run(self, name: str, arguments: Sequence[str]) -> Finished:
+        line = shlex.join(["bertkit", name, *arguments])
+        # The folder may be named otherwise next time, so commands are known by their place.
+        key = str(self._count)
+        self._count += 1
+        if key in self._state["finished"]:
+            log.info("\nDone before: %s", line)
+        else:
+            log.info("\n$ %s", line)
+            self._state["finished"][key] = self._execute(key, name, arguments)
+            self._save()
+        finished = Finished(*self._state["finished"][key])
+        self.seconds += finished.seconds
+        return finished
+
+    def _execute(self, key: str, name: str, arguments: Sequence[str]) -> Finished:
+        command = find_command(name)
+        options = parse(command.options_type, arguments)
+        # Backdated by what earlier tries achieved, so the time is that of an unbroken command.
+        begun = self._last_end - self._seconds_kept(key)
+        self._state["begun"] = {key: {"start": begun, "resumed": self._last_end}}
+        self._save()
+        stopwatch.start()
+        scores = execute(command, options)
+        self._last_end = time.time()
+        return Finished(scores, self._last_end - begun)
+
+    def _seconds_kept(self, key: str) -> float:
+        """An interrupted command counts up to its last checkpoint, since the rest is done again."""
+        earlier = self._state["begun"].get(key)
+        if earlier is None:
+            return 0.0
+        path = os.path.join(self._folder, STATE_FILE)
+        saved = filesystem.size_and_time(path)[1] / 1e9 if filesystem.exists(path) else 0.0
+        return max(saved, earlier["resumed"]) - earlier["start"]
+
+    def _save(self) -> None:
+        make_folder(self._folder)
+        write_json(self._path, self._state)

@@ -1,0 +1,188 @@
+"""The chain itself: text, vocabulary, records, a size that suits, training against the clock."""
+
+import itertools
+import math
+import os
+from typing import NamedTuple
+
+from commands.experiments.runs import HARMLESS_FLAGS
+from commands.pretrain import budget
+from commands.pretrain.chain import Chain, Finished
+from commands.pretrain.flags import TypedFlags
+from commands.pretrain.options import PretrainOptions
+from commands.pretrain.pacing import Speed, train_for
+from commands.pretrain.samples import show_filled_masks
+from core import filesystem
+from core.comma_lists import join_list
+from core.errors import InputError, log
+from core.files import expand_globs, fingerprint_of_items, write_json
+from core.progress import duration
+from core.text import read_lines
+from data.records.record_files import RecordIndex
+from runtime.evaluation import Scores
+from runtime.stored.model_spec import Overrides, resolve
+from runtime.stored.stored_model import open_model, tokenizer_for
+from training.run_folder import RunFolder
+
+Flags = dict[str, object]
+
+_LENGTH = 128
+_RECORDS_MASKED_SHARE = 0.15
+_SENTENCES_A_DOCUMENT_FOR_PAIRS = 4
+_SAMPLED_LINES = 100_000
+_MOST_DRY_RUNS = 3
+# Few enough for a dry run to take only ten seconds over its steps.
+_DRY_RUN_STEPS = 300
+
+
+class _Text(NamedTuple):
+    num_records: int
+    length: int
+
+
+def run(options: PretrainOptions) -> Scores:
+    job = _Pretraining(options)
+    text = job.prepare()
+    scores = job.train(text)
+    show_filled_masks(options.output_dir, job.path("held_out.txt"))
+    loss = scores["lm_loss" if "lm_loss" in scores else "masked_lm_loss"]
+    log.info(
+        "\nThe model is in %s. Its held-out loss is %.2f, and it took %s.",
+        *(options.output_dir, loss, duration(job.chain.seconds)),
+    )
+    return scores
+
+
+class _Pretraining:
+    def __init__(self, options: PretrainOptions) -> None:
+        self._options = options
+        self._typed = TypedFlags(options.other_flags)
+        given, start = self._typed.values, options.init_checkpoint
+        self._given_vocabulary = given.get("vocab_file") or start
+        if "vocab_size" in given and self._given_vocabulary:
+            raise InputError(f"--vocab_size is for a new vocabulary, not {self._given_vocabulary}.")
+        self._vocab_file = self._given_vocabulary or self.path("vocab.txt")
+        self._overrides = Overrides(given.get("bert_config_file"), given.get("vocab_file"))
+        self._start_config = open_model(start, (), self._overrides).spec.config if start else None
+        if RunFolder(options.output_dir).holds_model() and not filesystem.exists(self.path()):
+            raise InputError(f"{options.output_dir} holds a model. Choose another --output_dir.")
+        job = {f"--{name}": value for name, value in given.items() if name not in HARMLESS_FLAGS}
+        job |= {"--hours": str(options.hours), "--init_checkpoint": start or ""}
+        self.chain = Chain(options.output_dir, job | {"the text": self._text_fingerprint()})
+
+    def path(self, *names: str) -> str:
+        return os.path.join(self._options.output_dir, "data", *names)
+
+    def prepare(self) -> _Text:
+        train, held_out = self.path("train.txt"), self.path("held_out.txt")
+        inputs = self._options.inputs
+        self._run("prepare-corpus", input_file=inputs, output_file=train, held_out_file=held_out)
+        if not self._given_vocabulary:
+            self._run(
+                "build-vocab",
+                input_file=[train],
+                output_file=self._vocab_file,
+                vocab_size=budget.vocabulary_size(filesystem.size(train)),
+                do_lower_case=False,  # Lower-casing strips accents, which many languages need.
+            )
+        positions = self._start_config.max_position_embeddings if self._start_config else _LENGTH
+        length = int(self._typed.values.get("max_seq_length", min(_LENGTH, positions)))
+        # A model that is adapted has learned about pairs already.
+        has_pairs = not self._start_config and _has_long_documents(train)
+        for part in ("held_out", "train"):
+            self._run(
+                "create_pretraining_data",
+                input_file=[self.path(f"{part}.txt")],
+                output_file=[self.path(f"{part}.tfrecord")],
+                vocab_file=self._vocab_file,
+                objective="mlm_nsp" if has_pairs else "mlm",
+                max_seq_length=length,
+                max_predictions_per_seq=math.ceil(_RECORDS_MASKED_SHARE * length),
+                dupe_factor=1,
+            )
+        records = RecordIndex().open(self.path("train.tfrecord"))
+        assert records is not None
+        return _Text(records.num_records, length)
+
+    def train(self, text: _Text) -> Scores:
+        choice, speed = self._choose(text)
+        flags = self._flags_for(choice)
+        if "num_train_steps" in self._typed.values:
+            return self._train(flags).scores
+        if self._seconds_left() < self.chain.seconds:
+            log.warning("preparing took most of the time. More --hours would go to training.")
+        batch_size = int(self._typed.values.get("train_batch_size", choice.batch_size))
+        most_steps = math.ceil(budget.MOST_EPOCHS * text.num_records / batch_size)
+        finished, steps = train_for(
+            self._seconds_left(),
+            speed,
+            most_steps,
+            lambda total, stop: self._train(flags, num_train_steps=total, stop_at_step=stop),
+        )
+        if steps == most_steps:
+            log.info("\nThere is little text, so it ends after %d passes.", budget.MOST_EPOCHS)
+        return finished.scores
+
+    def _choose(self, text: _Text) -> tuple[budget.Choice, Speed]:
+        """Times a choice, and chooses again by its speed, until the choice stays."""
+        choice = self._choice(0.0, text)
+        speeds: dict[budget.Choice, Speed] = {}
+        while choice not in speeds:
+            flags = self._flags_for(choice)
+            timed = self._train(flags, num_train_steps=_DRY_RUN_STEPS, dry_run=True).scores
+            stepping = timed["tokens"] / timed["tokens_per_second"]
+            speeds[choice] = Speed(timed["seconds"] - stepping, stepping / timed["steps"])
+            if len(speeds) < _MOST_DRY_RUNS:
+                operations = timed["operations"] / stepping * self._seconds_left()
+                choice = self._choice(operations, text)
+        return choice, speeds[choice]
+
+    def _choice(self, operations: float, text: _Text) -> budget.Choice:
+        means = budget.Means(operations, text.num_records * text.length, text.length)
+        if self._start_config:
+            return budget.with_batch_size(self._start_config, means)
+        if named := self._overrides.bert_config_file:
+            config = resolve(None, Overrides(named, self._vocab_file)).config
+            return budget.with_batch_size(config, means)
+        return budget.choose(means, len(tokenizer_for(self._vocab_file, None).vocabulary))
+
+    def _flags_for(self, choice: budget.Choice) -> Flags:
+        flags: Flags = {"train_batch_size": choice.batch_size}
+        if self._start_config:
+            return flags | {"init_checkpoint": self._options.init_checkpoint}
+        config = choice.config
+        path = self.path(f"L-{config.num_hidden_layers}_H-{config.hidden_size}.json")
+        write_json(path, config.to_dict())
+        return flags | {"bert_config_file": path, "vocab_file": self._vocab_file}
+
+    def _train(self, flags: Flags, **more: object) -> Finished:
+        return self._run(
+            "run_pretraining",
+            recipe="quick",
+            do_train=True,
+            input_file=[self.path("train.tfrecord")],
+            eval_file=[self.path("held_out.tfrecord")],
+            output_dir=self._options.output_dir,
+            **flags | more,
+        )
+
+    def _run(self, command: str, **chosen: object) -> Finished:
+        return self.chain.run(command, self._typed.for_command(command, **chosen))
+
+    def _seconds_left(self) -> float:
+        return max(0.0, 3600 * self._options.hours - self.chain.seconds)
+
+    def _text_fingerprint(self) -> str:
+        paths = expand_globs(join_list(self._options.inputs), "input_file", enters_folders=True)
+        own_folder = os.path.realpath(self._options.output_dir) + os.sep
+        for folder in self._options.inputs:
+            if own_folder.startswith(os.path.realpath(folder) + os.sep):
+                raise InputError(f"--output_dir lies in {folder}, which is read. Choose another.")
+        return fingerprint_of_items(map(filesystem.size, paths))
+
+
+def _has_long_documents(corpus: str) -> bool:
+    """Whether most sentences have a next one."""
+    lines = list(itertools.islice(read_lines(corpus, "utf-8"), _SAMPLED_LINES))
+    num_documents = sum(not line.strip() for line in lines)
+    return len(lines) - num_documents >= _SENTENCES_A_DOCUMENT_FOR_PAIRS * num_documents
