@@ -19,9 +19,7 @@ from tests.support import ROOT, finish, python, start, write
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 SMALL_SIZES = {
-    r"--num_train_steps=\d+": "--num_train_steps=4",
-    r"--num_warmup_steps=\d+": "--num_warmup_steps=1",
-    r"--vocab_size=\d+": "--vocab_size=1000",
+    r"--hours=\d+": "--num_train_steps=4 --max_seq_length=32",
     r"--num_train_epochs=\d+": "--num_train_epochs=1",
 }
 # `bertkit` hands its arguments to the test, and waits for the outcome. In a pipe it runs by itself.
@@ -132,6 +130,8 @@ def test_every_flag_in_a_command_exists(page):
         if name in ("sweep", "ablate"):  # They pass flags on.
             script = rest.split()[0] if name == "sweep" else "run_pretraining"
             flags = {*flags, *define_flags(find_command(script).options_type)}
+        if name == "pretrain":
+            flags = {*flags, *define_flags(find_command("prepare-corpus").options_type)}
         assert set(re.findall(r"--(\w+)", rest)) <= {*flags, "flagfile"}
 
 

@@ -1,5 +1,6 @@
 """The chain itself: text, vocabulary, records, a size that suits, training against the clock."""
 
+import functools
 import itertools
 import math
 import os
@@ -144,7 +145,11 @@ class _Pretraining:
         if named := self._overrides.bert_config_file:
             config = resolve(None, Overrides(named, self._vocab_file)).config
             return budget.with_batch_size(config, means)
-        return budget.choose(means, len(tokenizer_for(self._vocab_file, None).vocabulary))
+        return budget.choose(means, self._vocab_size)
+
+    @functools.cached_property
+    def _vocab_size(self) -> int:
+        return len(tokenizer_for(self._vocab_file, None).vocabulary)
 
     def _flags_for(self, choice: budget.Choice) -> Flags:
         flags: Flags = {"train_batch_size": choice.batch_size}

@@ -12,7 +12,15 @@ from tests.support import as_flags, finish, largest_difference, read_weights, wr
 from tests.workers import worker_environments
 from training import step
 
-SCRIPTS = ["run_pretraining", "run_classifier", "run_squad", "run_ner", "run_swag"]
+# A script's name, which a variant of it follows after a hyphen.
+RUNS = [
+    "run_pretraining",
+    "run_pretraining-quick",
+    "run_classifier",
+    "run_squad",
+    "run_ner",
+    "run_swag",
+]
 TWO_DEVICES = """
 import tensorflow as tf
 halves = [tf.config.LogicalDeviceConfiguration()] * 2
@@ -31,16 +39,22 @@ def short_flags(task_flags, pretraining_flags):
     """A few steps of each script. An odd batch leaves the replicas unequal shares."""
     short = {"num_train_epochs": 0.1, "train_batch_size": 7, "learning_rate": 1e-4}
     flags = {script: each | short for script, each in task_flags.items()}
-    return flags | {"run_pretraining": pretraining_flags | {"do_eval": True, "max_eval_steps": 3}}
+    pretraining = pretraining_flags | {"do_eval": True, "max_eval_steps": 3}
+    quick = pretraining | {"recipe": "quick"}
+    return flags | {"run_pretraining": pretraining, "run_pretraining-quick": quick}
+
+
+def script_of(run):
+    return run.partition("-")[0]
 
 
 @pytest.fixture(scope="module")
 def alone(short_flags, run_once):
-    return lambda script: run_once(f"alone/{script}", script, **short_flags[script])
+    return lambda run: run_once(f"alone/{run}", script_of(run), **short_flags[run])
 
 
-def command_line(script, flags, folder):
-    return json.dumps([script, *as_flags(flags | {"output_dir": folder})])
+def command_line(run, flags, folder):
+    return json.dumps([script_of(run), *as_flags(flags | {"output_dir": folder})])
 
 
 def assert_same_run(folder, expected):
@@ -63,10 +77,8 @@ def run_on_two_replicas(lines):
 
 @pytest.mark.slow
 def test_two_replicas_equal_one(short_flags, alone, tmp_path):
-    run_on_two_replicas(
-        [command_line(each, short_flags[each], tmp_path / each) for each in SCRIPTS]
-    )
-    for script in SCRIPTS:
+    run_on_two_replicas([command_line(each, short_flags[each], tmp_path / each) for each in RUNS])
+    for script in RUNS:
         assert_same_run(tmp_path / script, alone(script))
 
 
@@ -81,7 +93,7 @@ def test_two_replicas_compile_and_scale_their_loss(short_flags, alone, tmp_path,
 
 @pytest.mark.slow
 def test_two_workers_equal_one_process(short_flags, alone, tmp_path):
-    lines = [command_line(script, short_flags[script], tmp_path / script) for script in SCRIPTS]
+    lines = [command_line(script, short_flags[script], tmp_path / script) for script in RUNS]
     # Fresh, since a fork skips the interpreter's shutdown, where a worker could hang.
     workers = [
         start_program(COMMANDS_IN_TURN, *lines, env=env, fresh=True)
@@ -89,7 +101,7 @@ def test_two_workers_equal_one_process(short_flags, alone, tmp_path):
     ]
     chief, other = map(finish, workers)
     assert "eval_results.txt" not in other
-    for script in SCRIPTS:
+    for script in RUNS:
         assert str(tmp_path / script / "eval_results.txt") in chief
         assert_same_run(tmp_path / script, alone(script))
 
@@ -110,7 +122,7 @@ def test_any_number_of_rows_comes_back_in_order_from_two_replicas(trained, tmp_p
         assert ["positive" in row for row in rows] == [word == "good" for word in words]
 
 
-@pytest.mark.parametrize("script", all_but_first_slow(SCRIPTS))
+@pytest.mark.parametrize("script", all_but_first_slow(RUNS))
 def test_the_whole_step_compiles_with_static_shapes_as_a_tpu_needs(
     short_flags, alone, tmp_path, monkeypatch, script
 ):
@@ -126,7 +138,9 @@ def test_the_whole_step_compiles_with_static_shapes_as_a_tpu_needs(
 
     monkeypatch.setattr(devices, "choose_strategy", lambda _: (tf.distribute.get_strategy(), "TPU"))
     monkeypatch.setattr(step.TrainingStep, "replica_step", compiled_whole)
-    bertkit.run(script, **short_flags[script], iterations_per_loop=3, output_dir=tmp_path)
+    bertkit.run(
+        script_of(script), **short_flags[script], iterations_per_loop=3, output_dir=tmp_path
+    )
     assert len(shapes) == 1 and all(shape.is_fully_defined() for shape in shapes[0])
     assert_same_run(tmp_path, expected)
 
