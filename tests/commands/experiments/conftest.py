@@ -6,7 +6,6 @@ from commands.dispatch import execute
 from commands.experiments import runs
 from commands.flags import parse
 from commands.table import find_command
-from runtime.evaluation import write_results
 from runtime.stored.model_card import ModelCard
 from tests.support import write, write_config
 
@@ -45,7 +44,8 @@ def _make_up_run(command, options):
     write_config(folder / "bert_config.json")
     for prefix in (f"model.ckpt-{step}", "bert_model.ckpt"):
         write(folder / f"{prefix}.index", str(step))
-    write_results(str(folder), scores)
+    lines = (f"{name} = {value}\n" for name, value in scores.items())
+    write(folder / "eval_results.txt", "".join(lines))
     ModelCard(task=task, global_step=step, run={"settings": settings}).write(str(folder))
 
 
