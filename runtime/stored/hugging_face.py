@@ -123,7 +123,7 @@ def read_folder(
         return weights, card, settings, tokenizer.word_pieces
     except InputError:
         raise
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise InputError(
             f"the tokenizer's files in {folder} are not as transformers writes them ({error!r}). "
             "Save them again with save_pretrained."

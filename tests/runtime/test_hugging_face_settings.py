@@ -63,9 +63,10 @@ def test_an_added_token_without_an_embedding_is_named(tmp_path, caplog, index):
     assert tokenizer.tokenize("zo") == ["z", "##o"] and f"'zo' ({index})" in caplog.text
 
 
-def test_malformed_tokenizer_files_are_named(tmp_path):
+@pytest.mark.parametrize("index", ["last", None, math.inf])
+def test_malformed_tokenizer_files_are_named(tmp_path, index):
     with pytest.raises(bertkit.InputError, match="not as transformers writes them"):
-        bertkit.load_tokenizer(write_their_folder(tmp_path, added_tokens={"zorb": "last"}))
+        bertkit.load_tokenizer(write_their_folder(tmp_path, added_tokens={"zorb": index}))
 
 
 @pytest.mark.parametrize(
