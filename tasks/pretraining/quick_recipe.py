@@ -13,7 +13,7 @@ from modeling.task_models import Pretrainer
 from runtime.stored.model_card import ModelCard
 from tasks.pretraining.options import PretrainingOptions
 from tasks.pretraining.quick_weights import initial_weights
-from tasks.pretraining.word_statistics import sample_text
+from tasks.pretraining.record_reading import sample_text
 from training.run_folder import RunFolder
 
 MASKING_RATE = 0.3
@@ -78,5 +78,6 @@ def initialize(
     weights = network.named_weights()
     shapes = {name: tuple(weight.shape) for name, weight in weights.items()}
     rng = np.random.default_rng(options.random_seed % 2**32)
-    for name, value in initial_weights(network.config, shapes, sample_text(files), rng).items():
+    text = sample_text(files, network.config)
+    for name, value in initial_weights(network.config, shapes, text, rng).items():
         weights[name].assign(value.astype(np.float32))

@@ -1,6 +1,7 @@
 """Opening the records that run_pretraining.py is given, and checking them against the model."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,9 +10,12 @@ from core.errors import InputError, log
 from core.files import expand_globs
 from core.progress import Progress
 from data.batches.examples import Example
+from data.records.objectives import unmasked
 from data.records.record_files import RecordBlock, RecordFile, RecordIndex
 from modeling.config import BertConfig
 from tasks.pretraining.options import PretrainingOptions
+
+_SAMPLED_TOKENS = 2_000_000
 
 
 def open_records(
@@ -68,10 +72,18 @@ def check_ids(examples: list[Example], path: str, config: BertConfig) -> None:
             )
 
 
+def sample_text(files: Sequence[RecordFile], config: BertConfig) -> np.ndarray:
+    """The token ids of blocks from all over the records, end to end and without masks."""
+    total = sum(file.num_records * file.format.max_seq_length for file in files)
+    blocks = [(file, number) for file in files for number in range(file.num_blocks)]
+    words: list[np.ndarray] = []
+    for file, number in blocks[:: math.ceil(total / _SAMPLED_TOKENS)]:
+        words += map(unmasked, _checked_examples(file.block(number), config))
+    return np.concatenate(words)
+
+
 def evaluation_examples(
-    options: PretrainingOptions,
-    files: Sequence[RecordFile],
-    config: BertConfig,
+    options: PretrainingOptions, files: Sequence[RecordFile], config: BertConfig
 ) -> list[Example]:
     wanted = options.max_eval_steps * options.eval_batch_size
     blocks = (file.block(number) for file in files for number in range(file.num_blocks))

@@ -1,14 +1,9 @@
 """What counting tells of each word piece: how common it is, and what company it keeps."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from data.records.objectives import unmasked
-from data.records.record_files import RecordFile
-
-_SAMPLED_TOKENS = 2_000_000
 # The commonest pieces get a vector, from how often they stand beside the very commonest.
 _MOST_DESCRIBED = 16_384
 _MOST_CONTEXTS = 768
@@ -16,15 +11,6 @@ _MOST_CONTEXTS = 768
 _CONTEXT_SMOOTHING = 0.75
 # Each component is as large as this power of its singular value. 0 would make all equal.
 _COMPONENT_WEIGHT = 0.3
-
-
-def sample_text(files: Sequence[RecordFile]) -> np.ndarray:
-    """The token ids of blocks from all over the records, end to end and without masks."""
-    total = sum(file.num_records * file.format.max_seq_length for file in files)
-    blocks = [(file, number) for file in files for number in range(file.num_blocks)]
-    sampled = blocks[:: math.ceil(total / _SAMPLED_TOKENS)]
-    examples = (example for file, number in sampled for example in file.block(number).examples())
-    return np.concatenate([unmasked(example) for example in examples])
 
 
 def log_frequencies(text: np.ndarray, vocab_size: int) -> np.ndarray:

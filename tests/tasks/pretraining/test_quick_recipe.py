@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import bertkit
+from data.records.record_files import RECORDS_IN_A_BLOCK
+from data.records.record_format import RecordFormat
+from data.records.shards import write_records
 from modeling.config import BertConfig
 from tasks.pretraining import run as pretraining
 from tasks.pretraining.quick_weights import initial_weights
@@ -101,6 +104,14 @@ def test_a_model_too_narrow_for_waves_is_refused(quick_flags, tmp_path):
     config = write_config(tmp_path / "c.json", hidden_size=4)
     flags = quick_flags | {"bert_config_file": config, "output_dir": tmp_path / "run"}
     assert "hidden_size of at least 8" in refusal("run_pretraining", **flags)
+
+
+def test_a_foreign_id_deep_in_the_records_is_named(quick_flags, tmp_path):
+    layout, path = RecordFormat(8, 1, has_pairs=False), str(tmp_path / "foreign.tfrecord")
+    words = [7] * RECORDS_IN_A_BLOCK + [9999]
+    write_records([path], [layout.serialize([2, word, 7, 3], 4, [2], [7], None) for word in words])
+    flags = quick_flags | {"input_file": path, "eval_file": None, "do_eval": False}
+    assert "token id 9999" in refusal("run_pretraining", **flags, output_dir=tmp_path / "run")
 
 
 def test_it_resumes_bit_for_bit_and_writes_a_stock_model(quick_flags, pretrained, tmp_path):
