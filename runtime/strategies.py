@@ -28,15 +28,18 @@ def choose_strategy(options: ModelOptions) -> tuple[Any, str]:
                 raise InputError(f"a remote TPU needs --{flag} in a bucket, such as gs://name/.")
         return _tpu_strategy(address, options.tpu_zone, options.gcp_project), "TPU"
     kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
-    if choice == "multi_worker" or (choice == "auto" and os.environ.get("TF_CONFIG")):
-        if (num_workers := _workers_in_tf_config()) > 1:
-            return _multi_worker_strategy(num_workers), kind
-        choice = "auto"
-    if choice == "mirrored" or (
-        choice == "auto" and len(tf.config.list_logical_devices("GPU")) > 1
-    ):
+    if uses_several_workers(choice):
+        return _multi_worker_strategy(_workers_in_tf_config()), kind
+    may_mirror = choice in ("auto", "multi_worker")
+    if choice == "mirrored" or (may_mirror and len(tf.config.list_logical_devices("GPU")) > 1):
         return _mirrored_strategy(kind), kind
     return tf.distribute.get_strategy(), kind
+
+
+def uses_several_workers(choice: str) -> bool:
+    """`choice` is the value of --distribution_strategy."""
+    reads_config = choice == "multi_worker" or (choice == "auto" and os.environ.get("TF_CONFIG"))
+    return bool(reads_config) and _workers_in_tf_config() > 1
 
 
 def _workers_in_tf_config() -> int:

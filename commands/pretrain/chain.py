@@ -14,8 +14,8 @@ from commands.dispatch import execute
 from commands.flags import parse
 from commands.table import find_command
 from core import filesystem, stopwatch
-from core.errors import InputError, listing, log
-from core.files import make_folder, write_json
+from core.errors import log
+from core.files import write_json
 from core.json_text import read_json
 from runtime.stored.checkpoints import STATE_FILE
 
@@ -29,21 +29,17 @@ class Finished(NamedTuple):
 
 class Chain:
     def __init__(self, folder: str, job: dict[str, str]) -> None:
-        """`job` holds what was asked. A folder with another job is refused."""
+        """`job` holds what was asked, and `changed` names what an earlier start had otherwise."""
         self.seconds = 0.0
         self._count = 0
         self._folder = folder
         self._path = os.path.join(folder, _STATE_FILE)
+        self.is_new = not filesystem.exists(self._path)
         self._state: dict[str, Any] = {"job": job, "finished": {}, "begun": {}}
-        stored = read_json(self._path) if filesystem.exists(self._path) else self._state
-        if stored["job"] == job:
-            self._state = stored
-        elif stored["finished"]:
-            changed = {name for name, _ in stored["job"].items() ^ job.items()}
-            raise InputError(
-                f"{folder} holds another job, which differs in {listing(sorted(changed))}. "
-                "Choose another --output_dir, or delete this one."
-            )
+        if not self.is_new:
+            self._state = read_json(self._path)
+        self.changed = {name for name, _ in self._state["job"].items() ^ job.items()}
+        self._state["job"] = job
         # What passed before the first command counts as part of it.
         self._last_end = time.time() - stopwatch.seconds()
 
@@ -61,6 +57,12 @@ class Chain:
         finished = Finished(*self._state["finished"][key])
         self.seconds += finished.seconds
         return finished
+
+    def forget_the_rest(self) -> None:
+        """The commands from here on run again, though an earlier start finished them."""
+        finished = self._state["finished"].items()
+        self._state["finished"] = {key: each for key, each in finished if int(key) < self._count}
+        self._state["begun"] = {}
 
     def _execute(self, key: str, name: str, arguments: Sequence[str]) -> Finished:
         command = find_command(name)
@@ -84,5 +86,4 @@ class Chain:
         return max(saved, earlier["resumed"]) - earlier["start"]
 
     def _save(self) -> None:
-        make_folder(self._folder)
         write_json(self._path, self._state)

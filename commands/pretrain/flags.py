@@ -7,13 +7,24 @@ from commands.table import find_command
 from core.comma_lists import join_list
 from core.errors import InputError
 
-_CHAINED = ("prepare-corpus", "build-vocab", "create_pretraining_data", "run_pretraining")
+_PREPARING = ("prepare-corpus", "build-vocab", "create_pretraining_data")
+_CHAINED = (*_PREPARING, "run_pretraining")
 _SET_BY_THE_CHAIN = (
     *("input_file", "output_file", "held_out_file", "eval_file", "words_file", "num_new_words"),
     *("num_shards", "shard_index", "do_train", "dry_run", "recipe", "stop_at_step"),
 )
 # The later commands read what prepare-corpus wrote.
 _FOR_THE_RAW_TEXT = ("encoding", "sheet", "text_column")
+
+
+def training_only_flags() -> set[str]:
+    """Those that leave the corpus, the vocabulary and the records as they are."""
+    preparing = {name for command in _PREPARING for name in _flags_of(command)}
+    return _flags_of("run_pretraining") - preparing
+
+
+def _flags_of(command: str) -> set[str]:
+    return set(find_command(command).options_type.specs())
 
 
 class TypedFlags:
@@ -25,19 +36,21 @@ class TypedFlags:
         for argument in arguments:
             name, has_value, value = argument.removeprefix("--").partition("=")
             if not has_value and is_switch.get(name.removeprefix("no")):
-                name, value = name.removeprefix("no"), str(not name.startswith("no")).lower()
+                value = "false" if name.startswith("no") else "true"
+                name = name.removeprefix("no")
             elif name not in is_switch:
                 raise InputError(f"--{name} is not a flag of pretrain, {', '.join(_CHAINED)}.")
             elif not has_value:
                 raise InputError(f"--{name} has no value. Write --{name}=value.")
             if name in _SET_BY_THE_CHAIN:
                 raise InputError(f"--{name} is for `bertkit pretrain` to set. Leave it out.")
-            self.values[name] = value
+            if value:  # As in every command, `--flag=` stands for none.
+                self.values[name] = value
         self._check_values()
 
     def for_command(self, command: str, **chosen: object) -> list[str]:
         """The command's arguments. A typed flag wins over a chosen one, and None leaves one out."""
-        taken = set(find_command(command).options_type.specs())
+        taken = _flags_of(command)
         if command != "prepare-corpus":
             taken -= set(_FOR_THE_RAW_TEXT)
         flags = chosen | {name: value for name, value in self.values.items() if name in taken}
@@ -47,11 +60,11 @@ class TypedFlags:
 
     def _check_values(self) -> None:
         """Finds a wrong value now, and not after the text is prepared."""
-        files = {"input_file": "-", "output_file": "-"}
+        files: dict[str, object] = {"input_file": "-", "output_file": "-"}
         run = {"input_file": "-", "eval_file": "-", "output_dir": "-", "recipe": "quick"}
         needed: dict[str, dict[str, object]] = {
             "prepare-corpus": {**files, "held_out_file": "-"},
-            "build-vocab": {**files},
+            "build-vocab": files,
             "create_pretraining_data": {**files, "vocab_file": "-"},
             "run_pretraining": {**run, "do_train": True},
         }

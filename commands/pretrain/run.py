@@ -4,18 +4,17 @@ import functools
 import itertools
 import math
 import os
-from typing import NamedTuple
 
 from commands.experiments.runs import HARMLESS_FLAGS
 from commands.pretrain import budget
 from commands.pretrain.chain import Chain, Finished
-from commands.pretrain.flags import TypedFlags
+from commands.pretrain.flags import TypedFlags, training_only_flags
 from commands.pretrain.options import PretrainOptions
 from commands.pretrain.pacing import Speed, train_for
 from commands.pretrain.samples import show_filled_masks
 from core import filesystem
 from core.comma_lists import join_list
-from core.errors import InputError, log
+from core.errors import InputError, listing, log
 from core.files import expand_globs, fingerprint_of_items, write_json
 from core.progress import duration
 from core.text import read_lines
@@ -23,6 +22,7 @@ from data.records.record_files import RecordIndex
 from runtime.evaluation import Scores
 from runtime.stored.model_spec import Overrides, resolve
 from runtime.stored.stored_model import open_model, tokenizer_for
+from runtime.strategies import uses_several_workers
 from training.run_folder import RunFolder
 
 Flags = dict[str, object]
@@ -34,17 +34,16 @@ _SAMPLED_LINES = 100_000
 _MOST_DRY_RUNS = 3
 # Few enough for a dry run to take only ten seconds over its steps.
 _DRY_RUN_STEPS = 300
-
-
-class _Text(NamedTuple):
-    num_records: int
-    length: int
+# A job may go on with other values for these.
+_FREE_FLAGS = HARMLESS_FLAGS | {"num_workers", "beam_pipeline_options"}
 
 
 def run(options: PretrainOptions) -> Scores:
     job = _Pretraining(options)
-    text = job.prepare()
-    scores = job.train(text)
+    # Training claims the model's folder, and this keeps a second start out before that too.
+    with RunFolder(job.path()).claimed(is_chief=True):
+        num_records = job.prepare()
+        scores = job.train(num_records)
     show_filled_masks(options.output_dir, job.path("held_out.txt"))
     loss = scores["lm_loss" if "lm_loss" in scores else "masked_lm_loss"]
     log.info(
@@ -59,22 +58,41 @@ class _Pretraining:
         self._options = options
         self._typed = TypedFlags(options.other_flags)
         given, start = self._typed.values, options.init_checkpoint
+        if uses_several_workers(given.get("distribution_strategy", "auto")):
+            raise InputError(
+                "TF_CONFIG names several workers, and `bertkit pretrain` is for one machine. "
+                "Unset it, or make the records once and start run_pretraining on each worker."
+            )
         self._given_vocabulary = given.get("vocab_file") or start
         if "vocab_size" in given and self._given_vocabulary:
             raise InputError(f"--vocab_size is for a new vocabulary, not {self._given_vocabulary}.")
         self._vocab_file = self._given_vocabulary or self.path("vocab.txt")
         self._overrides = Overrides(given.get("bert_config_file"), given.get("vocab_file"))
-        self._start_config = open_model(start, (), self._overrides).spec.config if start else None
-        if RunFolder(options.output_dir).holds_model() and not filesystem.exists(self.path()):
-            raise InputError(f"{options.output_dir} holds a model. Choose another --output_dir.")
-        job = {f"--{name}": value for name, value in given.items() if name not in HARMLESS_FLAGS}
+
+        # Read now, so that a mistaken name or length shows before any work.
+        if start:
+            spec = open_model(start, (), self._overrides).spec
+        else:
+            config_file = self._overrides.bert_config_file or "tiny"
+            spec = resolve(None, self._overrides._replace(bert_config_file=config_file))
+        self._start_config = spec.config if start else None
+        usual_length = min(_LENGTH, spec.config.max_position_embeddings)
+        self._length = int(given.get("max_seq_length", usual_length))
+        spec.check_length(self._length)
+
+        job = {f"--{name}": value for name, value in given.items() if name not in _FREE_FLAGS}
         job |= {"--hours": str(options.hours), "--init_checkpoint": start or ""}
         self.chain = Chain(options.output_dir, job | {"the text": self._text_fingerprint()})
+        self._check_folder()
 
     def path(self, *names: str) -> str:
         return os.path.join(self._options.output_dir, "data", *names)
 
-    def prepare(self) -> _Text:
+    def prepare(self) -> int:
+        """Returns the number of records to train on."""
+        for_training = {f"--{name}" for name in ("hours", *training_only_flags())}
+        if self.chain.changed - for_training or not self._has_data():
+            self.chain.forget_the_rest()
         train, held_out = self.path("train.txt"), self.path("held_out.txt")
         inputs = self._options.inputs
         self._run("prepare-corpus", input_file=inputs, output_file=train, held_out_file=held_out)
@@ -86,8 +104,6 @@ class _Pretraining:
                 vocab_size=budget.vocabulary_size(filesystem.size(train)),
                 do_lower_case=False,  # Lower-casing strips accents, which many languages need.
             )
-        positions = self._start_config.max_position_embeddings if self._start_config else _LENGTH
-        length = int(self._typed.values.get("max_seq_length", min(_LENGTH, positions)))
         # A model that is adapted has learned about pairs already.
         has_pairs = not self._start_config and _has_long_documents(train)
         for part in ("held_out", "train"):
@@ -97,23 +113,25 @@ class _Pretraining:
                 output_file=[self.path(f"{part}.tfrecord")],
                 vocab_file=self._vocab_file,
                 objective="mlm_nsp" if has_pairs else "mlm",
-                max_seq_length=length,
-                max_predictions_per_seq=math.ceil(_RECORDS_MASKED_SHARE * length),
+                max_seq_length=self._length,
+                max_predictions_per_seq=math.ceil(_RECORDS_MASKED_SHARE * self._length),
                 dupe_factor=1,
             )
         records = RecordIndex().open(self.path("train.tfrecord"))
         assert records is not None
-        return _Text(records.num_records, length)
+        return records.num_records
 
-    def train(self, text: _Text) -> Scores:
-        choice, speed = self._choose(text)
+    def train(self, num_records: int) -> Scores:
+        if self.chain.changed:
+            self.chain.forget_the_rest()
+        choice, speed = self._choose(num_records)
         flags = self._flags_for(choice)
         if "num_train_steps" in self._typed.values:
             return self._train(flags).scores
         if self._seconds_left() < self.chain.seconds:
             log.warning("preparing took most of the time. More --hours would go to training.")
         batch_size = int(self._typed.values.get("train_batch_size", choice.batch_size))
-        most_steps = math.ceil(budget.MOST_EPOCHS * text.num_records / batch_size)
+        most_steps = math.ceil(budget.MOST_EPOCHS * num_records / batch_size)
         finished, steps = train_for(
             self._seconds_left(),
             speed,
@@ -124,9 +142,29 @@ class _Pretraining:
             log.info("\nThere is little text, so it ends after %d passes.", budget.MOST_EPOCHS)
         return finished.scores
 
-    def _choose(self, text: _Text) -> tuple[budget.Choice, Speed]:
+    def _check_folder(self) -> None:
+        """Until a checkpoint is saved, a flag that turned out wrong can be put right."""
+        folder = self._options.output_dir
+        holds_model = RunFolder(folder).holds_model()
+        if holds_model and (self.chain.is_new or not self._has_data()):
+            raise InputError(f"{folder} holds a model. Choose another --output_dir.")
+        if holds_model and self.chain.changed:
+            raise InputError(
+                f"{folder} holds another job, which differs in "
+                f"{listing(sorted(self.chain.changed))}. "
+                "Choose another --output_dir, or delete this one."
+            )
+        if self.chain.is_new and self._has_data():
+            raise InputError(
+                f"{self.path()} holds files that might be overwritten. Choose another --output_dir."
+            )
+
+    def _has_data(self) -> bool:
+        return filesystem.isdir(self.path()) and bool(filesystem.listdir(self.path()))
+
+    def _choose(self, num_records: int) -> tuple[budget.Choice, Speed]:
         """Times a choice, and chooses again by its speed, until the choice stays."""
-        choice = self._choice(0.0, text)
+        choice = self._choice(0.0, num_records)
         speeds: dict[budget.Choice, Speed] = {}
         while choice not in speeds:
             flags = self._flags_for(choice)
@@ -135,11 +173,11 @@ class _Pretraining:
             speeds[choice] = Speed(timed["seconds"] - stepping, stepping / timed["steps"])
             if len(speeds) < _MOST_DRY_RUNS:
                 operations = timed["operations"] / stepping * self._seconds_left()
-                choice = self._choice(operations, text)
+                choice = self._choice(operations, num_records)
         return choice, speeds[choice]
 
-    def _choice(self, operations: float, text: _Text) -> budget.Choice:
-        means = budget.Means(operations, text.num_records * text.length, text.length)
+    def _choice(self, operations: float, num_records: int) -> budget.Choice:
+        means = budget.Means(operations, num_records * self._length, self._length)
         if self._start_config:
             return budget.with_batch_size(self._start_config, means)
         if named := self._overrides.bert_config_file:

@@ -1,5 +1,6 @@
 import itertools
 import json
+from pathlib import Path
 from pydoc_data.topics import topics
 
 import pytest
@@ -9,6 +10,7 @@ from commands.dispatch import execute
 from commands.pretrain import budget, chain, pacing
 from commands.pretrain import run as pretrain
 from tests.support import corpus, read_weights, refusal, snapshot, write
+from training.run_folder import RunFolder
 
 START_SECONDS = 20
 
@@ -42,6 +44,7 @@ class Machine:
         last = options.stop_at_step or options.num_train_steps
         self.now += (last - self.step) * step_seconds * self.slowdown
         self.step = last
+        write(Path(options.output_dir, f"model.ckpt-{last}.index"), "")
         return {"masked_lm_loss": 2.5, "global_step": last}
 
     def options_of(self, name):
@@ -115,6 +118,41 @@ def test_it_goes_on_where_it_stopped_and_refuses_another_job(machine, documents,
     assert "differs in the text" in refusal("pretrain", documents, **flags)
 
 
+@pytest.mark.parametrize(
+    ("mended", "times_prepared"),
+    [({"train_batch_size": 4}, 1), ({"hours": 0.2}, 1), ({"max_seq_length": 16}, 2)],
+)
+def test_a_flag_can_be_put_right_until_there_is_a_checkpoint(
+    machine, documents, flags, mended, times_prepared
+):
+    machine.fails_at = 5  # The first part of the training.
+    with pytest.raises(KeyboardInterrupt):
+        bertkit.run("pretrain", documents, **flags, hours=0.5)
+    bertkit.run("pretrain", documents, **flags | {"hours": 0.5} | mended)
+    assert len(machine.options_of("prepare-corpus")) == times_prepared
+    assert sum(each.dry_run for each in machine.options_of("run_pretraining")) == 2
+
+
+def test_it_goes_on_with_fewer_processes(machine, documents, flags):
+    scores = bertkit.run("pretrain", documents, **flags | {"num_workers": 4}, hours=0.1)
+    assert bertkit.run("pretrain", documents, **flags, hours=0.1) == scores
+    assert len(machine.options_of("prepare-corpus")) == 1
+
+
+def test_a_flag_without_a_value_stands_for_none(machine, documents, flags):
+    bertkit.run("pretrain", documents, "--max_seq_length=", "--vocab_size=", **flags, hours=0.1)
+    assert machine.options_of("create_pretraining_data")[0].max_seq_length == 128
+
+
+def test_several_workers_and_a_second_start_are_refused(machine, documents, flags, monkeypatch):
+    with RunFolder(str(flags["output_dir"] / "data")).claimed(is_chief=True):
+        assert "in use by another run" in refusal("pretrain", documents, **flags)
+    cluster = {"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 0}}
+    monkeypatch.setenv("TF_CONFIG", json.dumps(cluster))
+    assert "for one machine" in refusal("pretrain", documents, **flags)
+    assert not machine.runs
+
+
 def test_a_typed_flag_reaches_the_commands_that_take_it(machine, documents, flags):
     typed = {"encoding": "latin-1", "max_seq_length": 16, "train_batch_size": 3, "objective": "ltr"}
     bertkit.run("pretrain", documents, "--nodynamic_masking", **flags, **typed, num_train_steps=7)
@@ -135,6 +173,8 @@ def test_a_typed_flag_reaches_the_commands_that_take_it(machine, documents, flag
         (["--stop_at_step=3"], "for `bertkit pretrain` to set"),
         (["--train_batch_size=many"], "train_batch_size"),
         (["--vocab_size=100"], "for a new vocabulary"),
+        (["--bert_config_file=bsae"], "bsae: no such file"),
+        (["--max_seq_length=1024"], "the model's 512 positions"),
         (["absent"], "no file matches"),
     ],
 )
@@ -148,6 +188,12 @@ def test_it_writes_neither_into_its_text_nor_over_a_model(machine, documents, pr
     before = snapshot(pretrained)
     assert "holds a model" in refusal("pretrain", documents, output_dir=pretrained)
     assert snapshot(pretrained) == before and not machine.runs
+
+
+def test_it_does_not_overwrite_a_data_folder_of_the_users(machine, documents, tmp_path):
+    own = Path(write(tmp_path / "data/train.txt", "EU B-ORG"))
+    assert "might be overwritten" in refusal("pretrain", documents, output_dir=tmp_path)
+    assert own.read_text() == "EU B-ORG"
 
 
 def test_more_arithmetic_and_more_text_buy_a_larger_model():
