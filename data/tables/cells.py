@@ -1,6 +1,7 @@
 """What every format of table is read into: numbered rows of text."""
 
 import json
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,8 +18,8 @@ class Contents(NamedTuple):
 
 
 def as_cell(value: Any) -> str:
-    """Lists and objects become JSON."""
-    if value is None:
+    """Lists and objects become JSON. NaN is how pandas says that a cell is empty."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, bytes):
         return value.decode(errors="replace")

@@ -1,11 +1,12 @@
 """The ways in which cells spell labels: names, lists of names, or a 0 or 1 for each label."""
 
 import collections
-import json
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
+from data.tables import list_cells
 from data.tables.cells import UNLABELLED
 from data.tables.numbers import MARKS, is_number, parse_number
 
@@ -16,7 +17,7 @@ PLACEHOLDERS = ("#N/A", "NA", "NaN", "nan", "<NA>", "NULL", "null")
 _YES_OR_NO = {"true": 1, "yes": 1, "y": 1, "x": 1, "false": 0, "no": 0, "n": 0, "": 0}
 # A spreadsheet or pandas may save the class 2 as 2.0.
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
-_ARRAY_OF_NUMBERS = re.compile(r"\[([\d.,\s]|True|False)+\]")
+_OTHER_LIST = re.compile(r"""(set)?[({](?P<quoted>['"].*)?[)}]|(?P<flags>[01]( [01]){2,})""")
 _FLAG = re.compile(r"0(\.\d*)?|1(\.0*)?|true|false", re.IGNORECASE)
 
 
@@ -30,23 +31,18 @@ def loosely(label: str) -> str:
     return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
 
 
-def as_list(cell: str) -> list[str] | None:
-    """The items of ["a", "b"], also as pandas writes a list, ['a', 'b'], or an array, ['a' 'b']."""
-    if not (cell.startswith("[") and cell.endswith("]")):
-        return None
-    for text in (cell, re.sub(r"'\s+'", "', '", cell).replace("'", '"')):
-        try:
-            return [str(item) for item in json.loads(text)]
-        except (ValueError, RecursionError):
-            continue
-    return cell[1:-1].replace(",", " ").split() if _ARRAY_OF_NUMBERS.fullmatch(cell) else None
+def as_list(cell: str) -> list[Any] | None:
+    """A list's items, also from ('a', 'b'), {'a', 'b'} and 0 1 0."""
+    if found := _OTHER_LIST.fullmatch(cell.strip()):
+        cell = f"[{found['quoted'] or found['flags'] or ''}]"
+    return list_cells.as_list(cell)
 
 
 def split_labels(cell: str, separator: str | None) -> list[str]:
-    items = as_list(cell.strip())
+    items = as_list(cell)
     if items is None:
         items = cell.split(separator) if separator else [cell]
-    return list(filter(None, map(tidy, items)))
+    return list(filter(None, (tidy(str(item)) for item in items)))
 
 
 def share_of(cell: str) -> float | None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from core.errors import InputError, listing, log
 from data.tables.cells import UNLABELLED
+from data.tables.list_cells import is_nested
 from data.tables.numbers import is_number, parse_number
 from tasks.classification.label_cells import (
     PLACEHOLDERS,
@@ -24,6 +25,7 @@ Places = Mapping[str, str]
 # Up to this many whole numbers are classes, as star ratings are.
 _MOST_NUMBERED_CLASSES = 20
 _WHOLE = re.compile(r"[-+]?\d+")
+_OBJECT = re.compile(r"""\{['"][^'"]*['"]:""")
 _TWO_NUMBERS = re.compile(r"[1-9]?\d,[1-9]?\d")
 
 
@@ -38,6 +40,8 @@ def infer_label_set(
     """The last three are what the user gave, if anything."""
     blanks = _blanks(places) - set(labels)
     cells = {cell: place for cell, place in places.items() if tidy(cell) not in blanks}
+    if not labels:
+        _check_cells(cells)
     if separator and not problem_type:
         problem_type = MULTI_LABEL
     if not problem_type:
@@ -86,8 +90,24 @@ def _blanks(places: Places) -> set[str]:
     return blanks if "+" in others or len(others) < 2 else blanks | {UNLABELLED}
 
 
+def _check_cells(cells: Places) -> None:
+    for cell, place in cells.items():
+        if _OBJECT.match(cell) or is_nested(as_list(cell)):
+            raise InputError(
+                f"{place}: {cell!r:.60} is neither a label nor a list of labels.\n"
+                "Correct it, or see --label_column. Texts with character spans are for run_ner."
+            )
+    is_numbered_from_0 = all(cell.isdecimal() for cell in cells if cell != "-1")
+    if is_numbered_from_0 and cells.keys() >= {"-1", "0", "1", "2"}:
+        log.warning(
+            "%s: -1 is learned as a label. Where it stands for none, as in Hugging Face's data, "
+            "list the others with --labels and pass --skip_bad_rows.",
+            cells["-1"],
+        )
+
+
 def _problem_type(cells: Places, field_separator: str | None, labels: Sequence[str]) -> str:
-    if any(as_list(cell.strip()) is not None for cell in cells):
+    if any(as_list(cell) is not None for cell in cells):
         return MULTI_LABEL
     if multi_hot_width(cells, _separator_in(cells)):
         return MULTI_LABEL

@@ -1,14 +1,13 @@
 """Picking the best of several continuations."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import overload
 
 from core.errors import InputError
-from core.json_text import parse_json
 from core.parallel import in_parts
 from data.batches.examples import encode_choices
+from data.tables import list_cells
 from data.tables.table import Table
 from data.tables.text_columns import ColumnNames
 from runtime.arguments import as_list, as_strings
@@ -94,8 +93,7 @@ class ChoiceForm(JsonForm):
 
 
 def _with_choices(context: str, cell: str) -> list[str]:
-    with contextlib.suppress(InputError):
-        choices = parse_json(cell, "")
-        if isinstance(choices, list) and len(choices) > 1:
-            return [context, *as_strings(choices, "choices")]
+    choices = list_cells.as_list(cell) or []
+    if len(choices) > 1 and all(isinstance(choice, str) for choice in choices):
+        return [context, *choices]
     raise InputError('the choices must be a list of at least two texts, as in ["red", "green"].')

@@ -1,10 +1,8 @@
 """Questions about a context: in SQuAD's JSON, MRQA's and CMRC's, or one to a row of a table."""
 
-import ast
 import dataclasses
 import functools
 import itertools
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +10,9 @@ from typing import Any
 from core.errors import BadRows, InputError, listing, log
 from core.json_text import parse_json
 from core.text import TextFile
+from data.tables.cells import as_cell
 from data.tables.header import column_key
+from data.tables.list_cells import as_list
 from data.tables.table import is_json, is_table, open_table
 from tasks.question_answering.metrics import normalized_words
 
@@ -58,6 +58,11 @@ class _Entry:
             raise InputError(f"{place}: expected a JSON object, not {value!r:.40}.\n{_LAYOUTS}")
         self.place = place
         self._fields = {_key(str(name)): field for name, field in value.items()}
+
+    def is_blank(self, field: str) -> bool:
+        """Whether the field is there, but empty, null or NaN."""
+        values = [self._fields[key] for key in map(_key, FIELD_NAMES[field]) if key in self._fields]
+        return bool(values) and not any(as_cell(value).strip() for value in values)
 
     def get(self, field: str) -> Any:
         values = (self._fields.get(_key(name)) for name in FIELD_NAMES.get(field, [field]))
@@ -158,7 +163,7 @@ def _questions_in(entry: _Entry) -> Iterator[tuple[_Entry, str]]:
 def _question(entry: _Entry, context: str, number: int) -> Question:
     identifier = str(number) if entry.get("id") is None else entry.text("id")
     question = functools.partial(Question, identifier, entry.text("question"), context)
-    if str(entry.get("is_impossible")).lower() in ("true", "1"):
+    if str(entry.get("is_impossible")).lower() in ("true", "1") or entry.is_blank("answers"):
         return question(())
     if entry.get("answers") is None:
         return question()
@@ -170,12 +175,11 @@ def _answers(entry: _Entry, context: str) -> tuple[tuple[str, ...], int | None]:
     """Their texts, and the start of the first."""
     answers: Any = entry.get("answers")
     starts = entry.get("answer_start")
-    if isinstance(answers, str) and not answers.strip():
-        return (), None
     if isinstance(answers, str) and answers.startswith(("[", "{")) and answers not in context:
         answers = _parse_cell(answers)
     if isinstance(answers, dict):  # Hugging Face's: a list of texts beside a list of starts.
         answers, starts = answers.get("text"), answers.get("answer_start")
+        answers = [] if answers == [""] else answers
     if not isinstance(answers, list):
         answers = [answers]
     objects = [each for each in answers if isinstance(each, dict)]
@@ -200,13 +204,11 @@ def _position(value: Any) -> int:
 
 
 def _parse_cell(cell: str) -> Any:
-    """A list or an object, as JSON or Python writes it. Anything else is a text."""
-    for parse in (json.loads, lambda text: ast.literal_eval(_ARRAY_WRAPPING.sub("", text))):
-        try:
-            return parse(cell)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-    return cell
+    """A list or an object, as JSON, Python or NumPy writes it. Anything else is a text."""
+    if cell.startswith("["):
+        return cell if (items := as_list(cell)) is None else items
+    objects = as_list(f"[{cell}]") or as_list(f"[{_ARRAY_WRAPPING.sub('', cell)}]")
+    return objects[0] if objects else cell
 
 
 def _detected_span(entry: _Entry, context: str, texts: tuple[str, ...]) -> tuple[int, int] | None:

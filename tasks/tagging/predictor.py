@@ -8,12 +8,12 @@ from typing import overload
 import numpy as np
 
 from core.parallel import in_parts
+from data.tables import list_cells
 from data.tables.table import Table
 from data.tables.text_columns import ColumnNames
 from runtime.arguments import as_list, as_strings
 from runtime.json_form import Fields, JsonForm, RowReader, Words
 from runtime.predictor import Predictor
-from tasks.tagging import list_cells
 from tasks.tagging.entities import Entity, find_entities
 from tasks.tagging.raw_words import find_words
 from tasks.tagging.tag_set import TagSet

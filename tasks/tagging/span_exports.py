@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from core.errors import BadRows, InputError, listing, log
+from data.tables.list_cells import as_list
 from data.tables.table import Row, Table
-from tasks.tagging.list_cells import as_list
 from tasks.tagging.table_columns import Columns
 
 

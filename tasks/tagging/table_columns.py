@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from data.tables.list_cells import as_list, is_nested
 from data.tables.table import Row, Table
-from tasks.tagging.list_cells import as_list, is_nested
 from tasks.tagging.sentences import LAYOUTS
 
 # Each list has the surest names first.

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from core.errors import BadRows, InputError, listing, log
 from core.text import TextFile
+from data.tables.list_cells import as_strings
 from data.tables.table import Row, open_table
-from tasks.tagging.list_cells import as_strings
 from tasks.tagging.sentences import LAYOUTS, Sentence, TaggedFile
 from tasks.tagging.span_exports import read_texts
 from tasks.tagging.span_tags import tag_texts

@@ -176,3 +176,41 @@ def test_rows_keep_the_fingerprint_that_stored_runs_have():
     for target, spelled_out in (((2,), (2,)), (SparseVector(3, (0, 2), (1, 1)), (1.0, 0.0, 1.0))):
         row = LabelledRow(1, (), 77, (), target)
         assert fingerprint_of_rows([row]) == fingerprint_of_items([(77, spelled_out)])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("[\"kids'\", 'toys']", "['toys']", "[]"),
+        ("[\"kids'\" 'toys']", "['toys']", "[]"),
+        ("(\"kids'\", 'toys')", "('toys',)", "()"),
+        ("{'toys', \"kids'\"}", "{'toys'}", "set()"),
+    ],
+)
+def test_labels_may_be_listed_as_pandas_prints_them(read, cells):
+    task = read(cells)
+    assert (task.labels, targets(task)) == (("kids'", "toys"), [[1, 1], [0, 1], [0, 0]])
+
+
+def test_spaces_may_divide_a_yes_or_no_for_each_label(read):
+    assert targets(read(["0 1 0", "1 0 1"])) == [[0, 1, 0], [1, 0, 1]]
+
+
+@pytest.mark.parametrize("cell", ['[[0, 4, "PER"]]', '{"choices": ["a", "b"]}', "{'a': 1}"])
+def test_spans_and_objects_are_no_labels(read, cell):
+    with pytest.raises(InputError, match=r"(?s)line 4: .* neither a label.*run_ner"):
+        read(["a", "b", cell])
+
+
+def test_minus_one_beside_numbered_classes_is_pointed_out(read, caplog):
+    read(["-1", "0", "1"])
+    assert "stands for none" not in caplog.text
+    cells = ["0", "1", "-1", "2"]
+    assert read(cells).labels == ("-1", "0", "1", "2") and "line 4: -1" in caplog.text
+    assert targets(read(cells, labels="0,1,2", skip_bad_rows=True)) == [[0], [1], [2]]
+
+
+def test_a_missing_text_is_not_the_word_nan(run, tmp_path):
+    path = write(tmp_path / "a.jsonl", '{"text": "a", "label": 0}\n{"text": NaN, "label": 1}')
+    with pytest.raises(InputError, match=r"line 2: the text .* is empty"):
+        run.read(train_file=path)

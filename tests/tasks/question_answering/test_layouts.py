@@ -13,6 +13,7 @@ from tasks.question_answering.answer_places import locate_answers
 from tasks.question_answering.metrics import score_version_1, score_version_2
 from tasks.question_answering.squad import read_questions
 from tests.support import write, write_table
+from tests.table_files import WRITERS
 
 CONTEXT = "A grey heron fished at noon. Mira fed the grey heron bread."
 MIRA, NOON, SECOND_HERON = (29, 33), (23, 27), (42, 52)
@@ -175,3 +176,22 @@ def test_english_data_that_quotes_chinese_keeps_its_official_score():
     answers = {str(number): ["fox"] for number in range(49)} | {"name": ["大元 Yuan"]}
     predictions = dict.fromkeys(answers, "fox") | {"name": "大 Yuan"}
     assert score_version_1(answers, predictions)["f1"] == pytest.approx(100 * 49.5 / 50)
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_questions_are_read_from_workbooks_and_parquet(tmp_path, kind):
+    header = ("Question", "Context", "Answer", "Answer start")
+    rows = [header, ("Who?", CONTEXT, "Mira", 29), ("What?", CONTEXT, "grey heron", 42)]
+    assert spans(WRITERS[kind](tmp_path / f"a.{kind}", rows)) == {"1": MIRA, "2": SECOND_HERON}
+
+
+def test_answers_that_numpy_printed_stay_apart(tmp_path):
+    rows = [("question", "context", "answers"), ("When?", CONTEXT, "['noon' 'at noon']")]
+    [question] = read_questions(TextFile(write_table(tmp_path / "a.csv", rows)), False)
+    assert question.answers == ("noon", "at noon")
+
+
+@pytest.mark.parametrize("none", [None, float("nan"), " ", {"text": [""], "answer_start": [-1]}])
+def test_a_blank_answer_means_that_there_is_none(tmp_path, none):
+    path = write(tmp_path / "a.jsonl", json_lines([FLAT[0], FLAT[1] | {"answers": none}]))
+    assert spans(path, allow_impossible=True) == {"a": MIRA, "b": None}

@@ -8,7 +8,9 @@ from typing import Any
 
 from core.errors import InputError
 
-_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++""")
+_ITEM = re.compile(
+    r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++(?:\.\d*+)?+(?:e[-+]\d++)?+|True|False"""
+)
 _FLAT_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
 # Python's parser takes a hundred times the memory of its input.
 _LONGEST_LITERAL = 1_000_000
