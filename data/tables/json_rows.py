@@ -9,6 +9,7 @@ from core.json_text import parse_json
 from core.text import TextFile
 from data.tables.cells import Contents, Row, as_cell, is_filled
 from data.tables.header import column_key
+from data.tables.list_cells import is_nested
 
 _LAYOUTS = (
     'Save each part as a file with an object for each row, such as {"text": ..., "label": ...}: '
@@ -55,7 +56,10 @@ def _starts_lines_of_arrays(file: TextFile, first_line: str) -> bool:
 
 
 def _holds_all_rows(value: dict[str, Any], expected: Collection[str]) -> bool:
-    """As {"train": [...], "test": [...]} does, and pandas's {"text": {"0": ...}}."""
+    """As {"train": [...]} does, {"text": [...], "label": [...]}, and {"text": {"0": ...}}."""
     keys = set(map(column_key, expected))
-    is_a_row = any(column_key(key) in keys and not isinstance(value[key], dict) for key in value)
-    return not is_a_row and any(isinstance(field, list | dict) for field in value.values())
+    for name, field in value.items():
+        is_words = name in ("tokens", "words") and isinstance(field, list) and not is_nested(field)
+        if column_key(name) in keys and (is_words or not isinstance(field, list | dict)):
+            return False
+    return any(isinstance(field, list | dict) for field in value.values())

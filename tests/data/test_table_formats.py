@@ -143,7 +143,12 @@ def test_a_folder_of_splits_is_not_taken_for_one_of_labels(tmp_path, name, cause
 
 @pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize(
-    "value", [{"train": [["a", "b"]], "test": []}, {"text": {"0": "a"}, "label": {"0": "b"}}]
+    "value",
+    [
+        {"train": [["a", "b"]], "test": []},
+        {"text": {"0": "a"}, "label": {"0": "b"}},
+        {"text": ["a", "b"], "label": ["c", "d"]},
+    ],
 )
 def test_one_json_object_of_many_rows_is_told_what_is_read(tmp_path, value, indent):
     with pytest.raises(InputError, match=r"(?s)one JSON object.*an object for each row"):
