@@ -22,7 +22,8 @@ from tasks.classification.labels import MULTI_LABEL, REGRESSION, LabelSet, Targe
 
 _REGRESSION_STRATA = 10
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|average|summe|gesamt|合计|总计):?", re.IGNORECASE)
-_MOST_LABELS_SPELLED_OUT = 10_000
+# A fingerprint spells targets out below either limit. Two billion take seconds to hash.
+_FEW_LABELS, _FEW_ROWS_TIMES_LABELS = 10_000, 2_000_000_000
 
 
 @dataclasses.dataclass(slots=True)
@@ -140,14 +141,15 @@ def _is_by_position(rows: Sequence[LabelledRow], source: TextTable, label_set: L
 
 
 def fingerprint_of_rows(rows: Sequence[LabelledRow]) -> str:
-    return fingerprint(b"[%d, %s]" % (row.digest, _as_json(row.target)) for row in rows)
+    return fingerprint(b"[%d, %s]" % (row.digest, _as_json(row.target, len(rows))) for row in rows)
 
 
-def _as_json(target: Target) -> bytes:
+def _as_json(target: Target, num_rows: int) -> bytes:
     """With every 0.0 and 1.0, as the fingerprints of stored runs have it, where that is cheap."""
     if not isinstance(target, SparseVector):
         return json.dumps(target).encode()
-    if len(target) > _MOST_LABELS_SPELLED_OUT or set(target.values) - {1}:
+    is_cheap = len(target) <= _FEW_LABELS or num_rows * len(target) <= _FEW_ROWS_TIMES_LABELS
+    if not is_cheap or set(target.values) - {1}:
         return json.dumps([target.indices, target.values]).encode()
     numbers = bytearray(b"0.0, ") * len(target)
     for index in target.indices:

@@ -173,7 +173,11 @@ def test_a_header_that_column_names_would_make_a_row_is_named(run, tmp_path):
 
 
 def test_rows_keep_the_fingerprint_that_stored_runs_have():
-    for target, spelled_out in (((2,), (2,)), (SparseVector(3, (0, 2), (1, 1)), (1.0, 0.0, 1.0))):
+    for target, spelled_out in (
+        ((2,), (2,)),
+        (SparseVector(3, (0, 2), (1, 1)), (1.0, 0.0, 1.0)),
+        (SparseVector(20_000, (0,), (1,)), [1.0] + [0.0] * 19_999),
+    ):
         row = LabelledRow(1, (), 77, (), target)
         assert fingerprint_of_rows([row]) == fingerprint_of_items([(77, spelled_out)])
 
