@@ -32,10 +32,13 @@ def _most_match(texts: list[str], pattern: re.Pattern[str]) -> bool:
 
 
 def _fasttext(file: TextFile) -> Contents:
-    has_several = any(len(_FASTTEXT_LABEL.findall(text)) > 1 for text in file.lines())
+    def lines() -> Iterator[str]:
+        return (text.replace(",__label__", " __label__") for text in file.lines())
+
+    has_several = any(len(_FASTTEXT_LABEL.findall(text)) > 1 for text in lines())
 
     def rows() -> Iterator[Row]:
-        for line, text in filter(is_filled, enumerate(file.lines(), 1)):
+        for line, text in filter(is_filled, enumerate(lines(), 1)):
             labels = _FASTTEXT_LABEL.findall(text)
             cell = as_cell(labels) if has_several and labels else "".join(labels)
             yield line, [_FASTTEXT_LABEL.sub("", text).strip(), cell]

@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from core.files import fingerprint
 from data.batches.examples import Example, TextEncoder
 from data.batches.order import shuffled
 from data.batches.sparse import SparseVector
+from data.tables.cells import Row
+from data.tables.list_cells import as_list
 from data.tables.numbers import MARKS, decimal_mark, is_number
+from data.tables.table import Table
 from data.tables.text_columns import TextTable
 from tasks.classification.label_cells import hold_names, multi_hot_width, split_labels
 from tasks.classification.labels import MULTI_LABEL, REGRESSION, LabelSet, Target, classes_of
@@ -42,8 +45,15 @@ def read_rows(
 ) -> list[LabelledRow]:
     rows = []
     num_totals = 0
-    for line, cells in source.table.rows(bad_rows):
+    numbered = source.table.rows(bad_rows)
+    for line, cells in _not_rejected(source.table, numbered) if needs_text else numbered:
         texts = [cells[column].strip() for column in source.text_columns]
+        if not rows and as_list(texts[0]):
+            log.warning(
+                "%s, line %d: the text is a list, and is read with its brackets and quotes. "
+                "Words with tags are for run_ner.",
+                *(source.table.path, line),
+            )
         if needs_text and not all(texts):
             column = source.table.columns[source.text_columns[texts.index("")]]
             bad_rows.report(line, f"the text in the column {column.strip()!r} is empty.")
@@ -64,6 +74,21 @@ def read_rows(
     if not any(row.examples for row in rows):
         raise InputError(f"{source.table.path} holds no texts.")
     return rows
+
+
+def _not_rejected(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
+    """Prodigy's export also holds the labels that were offered and turned down."""
+    answer = table.find(["answer"]) if "_input_hash" in table.columns else None
+    rejected = []
+    for line, cells in rows:
+        if answer is not None and cells[answer] in ("reject", "ignore"):
+            rejected.append(line)
+        else:
+            yield line, cells
+    if rejected:
+        log.warning(
+            "%s: left out, as rejected or skipped: lines %s.", table.path, listing(rejected)
+        )
 
 
 def _is_total(cells: Sequence[str], labels: Sequence[str]) -> bool:

@@ -218,3 +218,21 @@ def test_a_missing_text_is_not_the_word_nan(run, tmp_path):
     path = write(tmp_path / "a.jsonl", '{"text": "a", "label": 0}\n{"text": NaN, "label": 1}')
     with pytest.raises(InputError, match=r"line 2: the text .* is empty"):
         run.read(train_file=path)
+
+
+def test_commas_may_divide_fasttexts_labels(run, tmp_path):
+    path = write(tmp_path / "a.txt", "__label__a,__label__b good\n__label__b bad\n")
+    assert targets(run.read(train_file=path, eval_fraction=0)) == [[1, 1], [0, 1]]
+
+
+def test_a_label_that_was_rejected_in_prodigy_is_not_learned(run, tmp_path, caplog):
+    judged = [("x", "accept"), ("y", "reject"), ("y", "accept"), ("x", "ignore")]
+    rows = [("text", "label", "answer", "_input_hash"), *(("a", *each, 1) for each in judged)]
+    task = run.read(train_file=write_table(tmp_path / "a.csv", rows), eval_fraction=0)
+    assert targets(task) == [[0], [1]] and "lines 3, 5" in caplog.text
+
+
+def test_lists_of_words_as_texts_are_pointed_out(run, tmp_path, caplog):
+    path = write_table(tmp_path / "a.csv", [("tokens", "labels"), ('["a", "b"]', '["O", "B-X"]')])
+    run.read(train_file=path, eval_fraction=0)
+    assert "run_ner" in caplog.text
