@@ -39,6 +39,11 @@ def read_conll(
         for number in empty:
             lines[number - 1] = raw_lines[number - 1].rstrip(" \t")
 
+    if _is_header(list(fields.values())):
+        log.info("%s: line %d is a header, and is left out.", path, numbers[0])
+        del blocks[0][1][0]
+        blocks = [(document, block) for document, block in blocks if block]
+
     rows = [[fields[number] for number in block] for _, block in blocks]
     word_index, tag_index = choose_columns(path, rows, word_column, tag_column)
     sentences = []
@@ -99,6 +104,14 @@ def _likeness_test(word_lines: list[str]) -> Callable[[str], bool]:
         return len(row) == width and not are_numbered and not lacks_tag
 
     return is_like_them
+
+
+def _is_header(rows: Rows) -> bool:
+    """Whether the first row names a column of words, and ends in no tag that the others have."""
+    *names, last = rows[0]
+    if len(rows) < 2 or not {"word", "token", "form"}.intersection(map(str.lower, names)):
+        return False
+    return not is_chunk_tag(last) and all(row[-1] != last for row in rows[1:])
 
 
 def _split_at_tabs(line: str) -> list[str]:

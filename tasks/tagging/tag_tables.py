@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from core.errors import BadRows, InputError, listing, log
 from core.text import TextFile
 from data.tables.list_cells import as_strings
-from data.tables.table import Row, open_table
+from data.tables.table import Row, Table, open_table
+from tasks.tagging.chunks import is_chunk_tag
 from tasks.tagging.sentences import LAYOUTS, Sentence, TaggedFile
 from tasks.tagging.span_exports import read_texts
 from tasks.tagging.span_tags import tag_texts
@@ -19,6 +20,10 @@ def read_tag_table(
     table = open_table(file, [*filter(None, flags), *USUAL_NAMES])
     rows = list(table.rows(bad_rows))
     columns = find_columns(table, rows, flags)
+    if (flags.tag or "").isdecimal() and _lacks_header(table, rows, columns):
+        numbers = [str(number) for number in range(1, len(table.columns) + 1)]
+        table = open_table(file, [], names=numbers)
+        rows = list(table.rows(bad_rows))
     log.info(
         "%s: a %s in each row of %r, and %s.",
         *(file, columns.row_holds, table.columns[columns.words]),
@@ -35,6 +40,14 @@ def read_tag_table(
     if not sentences:
         raise InputError(f"{file} holds no words.")
     return TaggedFile(file.path, sentences)
+
+
+def _lacks_header(table: Table, rows: list[Row], columns: Columns) -> bool:
+    """Whether what was taken for the name of the tags' column is a tag."""
+    if columns.tags is None:
+        return False
+    name = table.columns[columns.tags].strip()
+    return is_chunk_tag(name) or name in _cells(rows, columns.tags)
 
 
 def _from_word_rows(

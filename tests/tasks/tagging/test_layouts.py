@@ -310,3 +310,38 @@ def test_raw_texts_get_their_entities_as_spans(run, tmp_path):
 def test_a_doubtful_file_is_refused_with_its_place_and_cause(run, tmp_path, name, content, cause):
     with pytest.raises(InputError, match=cause):
         run.read(train_file=write(tmp_path / name, content))
+
+
+@pytest.mark.parametrize("header", ["word tag\n", "TOKEN\tNE-COARSE\n\n"])
+def test_a_header_above_conlls_columns_is_no_word(run, tmp_path, header):
+    plain = run.read(train_file=write(tmp_path / "plain", conll()))
+    headed = run.read(train_file=write(tmp_path / "headed", header + conll()))
+    assert headed.train.fingerprint == plain.train.fingerprint
+
+
+def test_the_first_word_may_be_word(run, tmp_path):
+    path = write(tmp_path / "tags", "Word NOUN\ncame VERB\n\nRain NOUN\n")
+    assert [len(each.reads) for each in run.read(train_file=path).train.examples] == [2, 1]
+
+
+def test_a_table_without_a_header_keeps_its_first_word(run, tmp_path):
+    plain = run.read(train_file=write(tmp_path / "plain", conll()))
+    commas = conll("{word},{tag}")
+    rows = [line.split(",") for line in commas.splitlines()]
+    for path in (write(tmp_path / "a.csv", commas), write_xlsx(tmp_path / "a.xlsx", {"a": rows})):
+        task = run.read(train_file=path, word_column="1", tag_column="2")
+        assert task.train.fingerprint == plain.train.fingerprint
+
+
+def test_a_model_that_learned_entity_tags_as_plain_ones_can_be_scored_by_entities(run, tmp_path):
+    labels = tuple(sorted(name.replace("-", "_") for name in NAMES))
+    card = ModelCard(True, HEAD.name, "tagging", labels, {"tag_scheme": None})
+    path = write(tmp_path / "dev", conll(spell=lambda tag: tag.replace("-", "_")))
+
+    def misses_chen(pieces, read):
+        tag = "O" if pieces[read] == "chen" else TAGS[pieces[read]].replace("-", "_")
+        return [float(label == tag) for label in labels]
+
+    assert "eval_f1" not in run.report(run.read(card, eval_file=path, do_eval=True), misses_chen)
+    task = run.read(card, eval_file=path, do_eval=True, tag_kind="entities")
+    assert run.report(task, misses_chen)["eval_f1"] == pytest.approx(3 / 4)
