@@ -3,13 +3,18 @@
 import re
 from typing import Any, NamedTuple
 
-from core.errors import InputError
+from core.errors import InputError, log
 from core.json_text import parse_json
 from data.batches.examples import PART_SEPARATOR
-from data.tables.header import column_key
+from data.tables.header import SEPARATORS, column_key
+from data.tables.list_cells import as_list
 from data.tables.table import is_json_name
 from data.tables.text_columns import ColumnNames
 from runtime.json_form import Fields, JsonForm, Words
+
+_JSON_OBJECT = re.compile(r'\s*\{\s*"')
+# The start of an array of objects, or of a value over several lines.
+JSON_DOCUMENT = re.compile(r'\s*(\[\s*\{\s*"|[\[{]\s*\{?\s*$)')
 
 
 class Input(NamedTuple):
@@ -20,6 +25,12 @@ class Input(NamedTuple):
     texts: list[str]
     # What is wrong with it.
     error: str | None = None
+
+
+def known_names(form: JsonForm, typed: ColumnNames, learned: ColumnNames) -> list[str]:
+    """Those that the texts' columns may have."""
+    named = (typed.text, typed.text_pair, learned.text, learned.text_pair)
+    return [*filter(None, named), *form.usual_columns]
 
 
 class LineParser:
@@ -39,17 +50,19 @@ class LineParser:
         self._needs_pairs = needs_pairs
         self._typed = (typed.text, typed.text_pair)
         self._learned = (learned.text, learned.text_pair)
+        self._keys = set(map(column_key, known_names(form, typed, learned)))
+        self._names_columns = typed != ColumnNames()
         self._number = 0
+        self._is_first = True
 
     def __call__(self, line: str) -> Input:
         self._number += 1
-        if self._number == 1 and re.match(r'\s*\[\s*(\{\s*"|\{?$)', line):
-            raise InputError(
-                f"{self._source} is a JSON array. Write one object a line, as JSON Lines."
-            )
         fields: Fields = {}
         if not line.strip():
             return Input(self._number, fields, [])
+        if self._is_first:
+            self._is_first = False
+            self._check_layout(line)
         try:
             fields = self._as_json(line) or self._as_parts(line)
             texts = self._texts(fields)
@@ -58,8 +71,33 @@ class LineParser:
             return Input(self._number, fields, [], str(error))
         return Input(self._number, fields, texts)
 
+    def _check_layout(self, first_line: str) -> None:
+        """A table is read only from a file, since it is read twice."""
+        if JSON_DOCUMENT.match(first_line):
+            raise InputError(
+                f"{self._source} holds JSON that is not an object a line. Write it so, or save an "
+                "array of objects as a file for --input_file."
+            )
+        if _JSON_OBJECT.match(first_line):
+            return
+        if self._names_columns:
+            raise InputError(
+                f"{self._source} holds plain lines, which have no columns to name. Save a table as "
+                "a file for --input_file."
+            )
+        cells = re.split(f"[{SEPARATORS}]", first_line)
+        if PART_SEPARATOR not in first_line and self._keys.intersection(map(column_key, cells)):
+            log.warning(
+                "%s starts like a table, but each whole line is read as a text. A table needs "
+                "--input_file, and the ending .csv or .tsv or else --text_column.",
+                self._source,
+            )
+
     def _as_json(self, line: str) -> Fields | None:
-        if not re.match(r'\s*\{\s*"', line):
+        if line.lstrip().startswith('["') and as_list(line):
+            example = (*self._form.word_fields, *self._form.fields)[0]
+            raise InputError(f"a JSON list, where a text or an object with {example!r} is needed.")
+        if not _JSON_OBJECT.match(line):
             return None
         try:
             return parse_json(line, "")

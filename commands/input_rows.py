@@ -1,14 +1,17 @@
 """The tables that `bertkit predict` reads: a row is an input, and its cells are its fields."""
 
+import itertools
 from collections.abc import Iterator
 
-from commands.input_lines import Input
+from commands.input_lines import JSON_DOCUMENT, Input, known_names
 from core.comma_lists import split_list
 from core.errors import BadRows, InputError
 from core.text import TextFile
-from data.tables.table import is_json, is_table, open_table
+from data.tables.table import is_binary_table, is_json, is_table, open_table
 from data.tables.text_columns import ColumnNames
 from runtime.json_form import JsonForm
+
+_ROWS_SAMPLED = 30
 
 
 class _HeldRows(BadRows):
@@ -26,20 +29,32 @@ class _HeldRows(BadRows):
         return held
 
 
-def holds_rows(file: TextFile, typed: ColumnNames) -> bool:
+def holds_rows(file: TextFile, typed: ColumnNames, names: list[str]) -> bool:
     """JSON Lines are read as lines, so that their values keep their types."""
-    if is_table(file.path):
+    if is_binary_table(file.path):
         return True
-    return typed != ColumnNames() and not is_json(
-        file.path, next(filter(str.strip, file.lines()), "")
-    )
+    first_line = next(filter(str.strip, file.lines()), "")
+    if not first_line or is_json(file.path, first_line):
+        return bool(JSON_DOCUMENT.match(first_line))
+    if typed != ColumnNames():
+        return True
+    if not is_table(file.path):
+        return False
+    # A text a line may be saved as .csv too. It has neither a header nor even columns.
+    table = open_table(file, names)
+    if table.find(names) is not None:
+        return True
+    try:
+        widths = {len(cells) for _, cells in itertools.islice(table.read(), _ROWS_SAMPLED) if cells}
+    except InputError:
+        return False
+    return len(table.columns) > 1 and widths <= {len(table.columns)}
 
 
 def read_rows(
     file: TextFile, form: JsonForm, needs_pairs: bool, typed: ColumnNames, learned: ColumnNames
 ) -> Iterator[Input]:
-    known = filter(None, (typed.text, typed.text_pair, learned.text, learned.text_pair))
-    table = open_table(file, [*known, *form.usual_columns], split_list(typed.header or ""))
+    table = open_table(file, known_names(form, typed, learned), split_list(typed.header or ""))
     texts_of = form.row_reader(table, typed, learned, needs_pairs)
     names = _distinct(table.columns)
     malformed = _HeldRows(file.path)

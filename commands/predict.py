@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TypeVar, cast
 
-from commands.input_lines import Input, LineParser
+from commands.input_lines import Input, LineParser, known_names
 from commands.input_rows import holds_rows, read_rows
 from commands.options import PredictOptions
 from core.errors import BadRows, InputError, escaped, log
@@ -86,7 +86,7 @@ def _batches(
         yield map(parse, options.arguments)
     elif not options.input_file:
         yield from (map(parse, lines) for lines in _piped_lines(file))
-    elif holds_rows(file, typed):
+    elif holds_rows(file, typed, known_names(form, typed, learned)):
         yield read_rows(file, form, needs_pairs, typed, learned)
     else:
         yield map(parse, file.lines())

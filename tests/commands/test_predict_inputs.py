@@ -3,7 +3,6 @@
 import io
 import json
 import sys
-import zipfile
 
 import pyarrow
 import pytest
@@ -15,6 +14,7 @@ from runtime.stored.model_card import ModelCard
 from runtime.trained_model import TrainedModel
 from tasks import classification, multiple_choice, pretraining, question_answering, tagging
 from tests.support import PLACES, TOKENS, refusal, write, write_table
+from tests.table_files import write_xlsx
 from tests.tasks import fakes
 
 LABELS = ("bad", "good", "red")
@@ -72,24 +72,9 @@ def column(records, name):
     return [record.get(name) for record in records]
 
 
-def write_workbook(path, **sheets):
-    """In OpenDocument's format, the shortest to write."""
-
-    def row(cells):
-        cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
-        return f"<table:table-row>{''.join(map(cell.format, cells))}</table:table-row>"
-
-    tables = (
-        f'<table:table table:name="{name}">{"".join(map(row, rows))}</table:table>'
-        for name, rows in sheets.items()
-    )
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
-        archive.writestr("META-INF/manifest.xml", "<manifest/>")
-        archive.writestr(
-            "content.xml", f"<office:spreadsheet>{''.join(tables)}</office:spreadsheet>"
-        )
-    return path
+def pipe_in(monkeypatch, text):
+    pipe = io.TextIOWrapper(io.BufferedReader(io.BytesIO(text.encode())))
+    monkeypatch.setattr(sys, "stdin", pipe)
 
 
 def test_a_row_keeps_its_cells_beside_its_result(predict, tmp_path):
@@ -106,7 +91,7 @@ def test_a_row_keeps_its_cells_beside_its_result(predict, tmp_path):
 
 
 def test_a_workbooks_sheet_is_named(predict, tmp_path):
-    book = write_workbook(tmp_path / "in.ods", May=[HEADER, ROWS[0]], June=[HEADER, ROWS[1]])
+    book = write_xlsx(tmp_path / "in.xlsx", {"May": [HEADER, ROWS[0]], "June": [HEADER, ROWS[1]]})
     assert "--sheet" in refusal("predict", model="made-up", input_file=book)
     assert column(predict(input_file=book, sheet="June"), "label") == ["bad"]
 
@@ -194,9 +179,7 @@ def test_a_fault_before_any_result_leaves_the_output_file_alone(use, tmp_path):
 
 def test_a_pipe_goes_on_past_a_bad_line(predict, use, monkeypatch):
     use("filler")
-    lines = b"a [MASK]\nno gap\n\nthe [MASK]\n"
-    pipe = io.TextIOWrapper(io.BufferedReader(io.BytesIO(lines)))
-    monkeypatch.setattr(sys, "stdin", pipe)
+    pipe_in(monkeypatch, "a [MASK]\nno gap\n\nthe [MASK]\n")
     records = predict(skip_bad_rows=True, top_k=2)
     assert [len(each.get("guesses", ())) for each in records] == [2, 0, 0, 2]
     assert column(records, "line") == [None, 2, None, None]
@@ -235,3 +218,32 @@ def test_control_characters_never_reach_the_output(use, monkeypatch, capsys, is_
         assert r"b\x1b[2J\x9b" in output
     else:
         assert (parsed(output)[0]["label"], parsed(output)[0]["text"]) == (label, text)
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_json_array_is_read_from_a_file_but_not_a_pipe(predict, tmp_path, monkeypatch, indent):
+    array = "\n" + json.dumps([dict(zip(HEADER, row, strict=True)) for row in ROWS], indent=indent)
+    assert column(predict(input_file=write(tmp_path / "in", array)), "label") == ["good", "bad"]
+    pipe_in(monkeypatch, array)
+    assert "--input_file" in refusal("predict", model="made-up")
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("value", [["good", "bad"], {"text": ["good", "bad"]}])
+def test_other_json_is_not_taken_for_texts(use, tmp_path, value, indent):
+    path = write(tmp_path / "in.json", json.dumps(value, indent=indent))
+    assert "object" in refusal("predict", model="made-up", input_file=path)
+
+
+def test_a_piped_table_is_pointed_out(predict, monkeypatch, caplog):
+    pipe_in(monkeypatch, "a good text, this\n")
+    assert len(predict()) == 1 and "table" not in caplog.text
+    pipe_in(monkeypatch, "id,text\n1,good\n")
+    assert len(predict()) == 2 and "starts like a table" in caplog.text
+    pipe_in(monkeypatch, "id,text\n1,good\n")
+    assert "--input_file" in refusal("predict", model="made-up", text_column="text")
+
+
+@pytest.mark.parametrize("lines", [["good", "bad"], ["good, good", "bad"], ["good, a", '"bad']])
+def test_plain_lines_may_be_named_as_a_table(predict, tmp_path, lines):
+    assert column(predict(input_file=write(tmp_path / "in.csv", "\n".join(lines))), "text") == lines
