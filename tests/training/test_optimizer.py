@@ -41,8 +41,8 @@ def test_muon_moves_a_dense_layer_about_equally_in_each_of_the_gradients_directi
     OPTIMIZERS["muon"](1.0).apply([keras.ops.array(gradient, "float32")] * 2, [kernel, table])
     moves = -left.T @ kernel.numpy() @ right.T / (0.4 * 32**0.5)
     np.testing.assert_allclose(moves, np.eye(8), atol=0.33)
-    # Adam's first step is the gradient's sign.
-    np.testing.assert_allclose(table, -np.sign(gradient), atol=0.01)
+    adams_first_step = -gradient / (np.abs(gradient) + 1e-6)
+    np.testing.assert_allclose(table, adams_first_step, atol=1e-4)
 
 
 def test_the_rate_rises_then_falls_on_a_line_from_step_zero():

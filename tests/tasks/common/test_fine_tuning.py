@@ -96,6 +96,8 @@ def test_an_ensemble_averages_probabilities_label_by_label(trained, toys, tmp_pa
     np.testing.assert_allclose(both, (alone + np.array([0.3, 0.7])) / 2, atol=1e-5)
 
     write(weak / "vocab.txt", "\n".join(TOKENS[::-1]))
+    del card["made_with"]  # Or the folder would be refused by itself, as edited.
+    write(weak / "bertkit.json", json.dumps(card))
     message = refusal("run_classifier", **flags, init_checkpoint=[strong, weak])
     assert "differ in vocabulary" in message
 
