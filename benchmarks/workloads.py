@@ -141,9 +141,7 @@ def pretraining(size: str, steps: int, inputs: Inputs) -> Workload:
         bertkit.run("create_pretraining_data", **flags, output_file=path)
     file = RecordIndex().open(path)
     assert file is not None
-    examples = [
-        _plain(e) for n in range(min(64, file.num_blocks)) for e in file.block(n).examples()
-    ]
+    examples = [_plain(e) for n in range(min(64, file.num_blocks)) for e in file.examples(n)]
     return _training(
         f"Pre-train {size.title()}",
         size,

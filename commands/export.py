@@ -28,6 +28,6 @@ def run(options: ExportOptions) -> None:
     if options.format.startswith("saved_model") and not filesystem.is_plain(options.output_dir):
         log.warning("TensorFlow loads no model from a path with [, *, ? or \\. Move it to use it.")
     log.info(
-        "Wrote %s. On sample inputs it differs from the model by at most %.1g.",
-        *(options.output_dir, difference),
+        f"Wrote {options.output_dir}. "
+        f"On sample inputs it differs from the model by at most {difference:.1g}."
     )

@@ -68,7 +68,7 @@ def _records(path: str, vocab_file: str | None) -> Facts:
     yield "max_seq_length", file.format.max_seq_length
     yield "max_predictions_per_seq", file.format.max_predictions_per_seq
     blocks = range(0, file.num_blocks, math.ceil(file.num_blocks / 32))
-    sample = [example for block in blocks for example in file.block(block).examples()]
+    sample = [example for block in blocks for example in file.examples(block)]
     over = f" (in a sample of {len(sample):,})" if len(sample) < file.num_records else ""
     yield "mean tokens", f"{np.mean(list(map(len, sample))):.1f}{over}"
     yield "mean masked", f"{np.mean([np.count_nonzero(e.reads) for e in sample]):.1f}{over}"

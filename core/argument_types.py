@@ -14,9 +14,9 @@ def wrong_argument(name: str, wanted: str, value: object) -> InputError:
     return InputError(f"{name} must be {wanted}, not {value!r:.60}.")
 
 
-def as_count(value: object, name: str, minimum: int = 1) -> int:
-    if not isinstance(value, numbers.Integral) or int(value) < minimum:
-        raise wrong_argument(name, f"a whole number, at least {minimum}", value)
+def as_count(value: object, name: str) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise wrong_argument(name, "a whole number, at least 1", value)
     return int(value)
 
 

@@ -35,9 +35,9 @@ def _is_too_deep(value: Any) -> bool:
     return bool(level)
 
 
-def read_json(path: str, encoding: str | None = None) -> dict[str, Any]:
+def read_json(path: str) -> dict[str, Any]:
     """The JSON object that the file holds."""
-    value = parse_json(TextFile(path, encoding).text(), path)
+    value = parse_json(TextFile(path).text(), path)
     if not isinstance(value, dict):
         raise InputError(f"{path}: expected a JSON object, starting with '{{'.")
     return value

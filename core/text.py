@@ -125,9 +125,10 @@ class TextFile:
             for text in codecs.iterdecode(chunks, encoding, "surrogateescape"):
                 if not self._has_warned and (stray := _UNDECODED.search(text)):
                     self._has_warned = True
+                    first = line + text.count("\n", 0, stray.start())
                     log.warning(
-                        "%s: bytes that are not valid %s are dropped, the first on line %d.",
-                        *(self, encoding, line + text.count("\n", 0, stray.start())),
+                        f"{self}: bytes that are not valid {encoding} are dropped, the first on "
+                        f"line {first}."
                     )
                 line += text.count("\n")
                 yield _UNDECODED.sub("", text) if self._has_warned else text

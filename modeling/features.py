@@ -44,7 +44,7 @@ class Features(Block):
 
     def call(self, layers: Sequence[Tensor], rows: Mapping[str, Tensor]) -> Tensor:
         """[T, size] in float32, from the encoder's outputs for these rows."""
-        by_encoder = [layers, *([self.rtl_encoder(rows)] if self.rtl_encoder else [])]
+        by_encoder = [layers, self.rtl_encoder(rows)] if self.rtl_encoder else [layers]
         chosen = [tf.concat([each[index] for each in by_encoder], -1) for index in self.chosen]
         chosen = [tf.stop_gradient(tf.cast(each, tf.float32)) for each in chosen]
         if self.layer_logits is None:

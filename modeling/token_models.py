@@ -42,7 +42,10 @@ class TokenModel(FineTuningModel):
         if feature_layers:
             self.encoder.trainable = False
             self.features = Features(
-                *(config, feature_layers, feature_mix, has_rtl_encoder),
+                config,
+                feature_layers,
+                feature_mix,
+                has_rtl_encoder,
                 dtype=self.dtype_policy,
                 name="features",
             )

@@ -75,6 +75,7 @@ class Feeder:
         """Each call's input, packed while the call before it runs."""
         with concurrent.futures.ThreadPoolExecutor(1) as packer:
             packing = (packer.submit(self, steps) for steps in calls)
+            # Taking them in pairs submits the next call before this one is handed over.
             for ready, _ in itertools.pairwise(itertools.chain(packing, [None])):
                 assert ready is not None
                 yield ready.result()

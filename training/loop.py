@@ -61,11 +61,9 @@ class Trainer:
         state, plan = self._state, self._plan
         if state.step:
             log.info("Resuming from %s.", self._folder.prefix(state.step))
-        log.info(
-            "Training on %s examples: %s steps of %d%s.",
-            *(f"{len(plan.stream):,}", f"{plan.num_steps:,}", self._options.train_batch_size),
-            ", compiled with XLA" if self._feeder.compiles else "",
-        )
+        steps = f"{plan.num_steps:,} steps of {self._options.train_batch_size}"
+        how = ", compiled with XLA" if self._feeder.compiles else ""
+        log.info(f"Training on {len(plan.stream):,} examples: {steps}{how}.")
         self._run_steps()
         step = state.step
         if self._keep_best and state.best_step not in (0, step):

@@ -46,7 +46,5 @@ class Meter:
 
     def summarize(self, step: int) -> None:
         if self._seconds:
-            speed = f"{self._tokens / self._seconds:,.0f}"
-            log.info(
-                "Trained to step %d in %s, at %s tokens/s.", step, duration(self._seconds), speed
-            )
+            speed = f"{self._tokens / self._seconds:,.0f} tokens/s"
+            log.info("Trained to step %d in %s, at %s.", step, duration(self._seconds), speed)

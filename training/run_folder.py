@@ -86,7 +86,9 @@ class RunFolder:
         checkpoints.save(self.prefix(state.step), {**variables, **state.tensors()})
         # Any later checkpoint is one that could not be restored.
         steps = [step for step in self.saved_steps() if step <= state.step]
-        kept = {*steps[-_CHECKPOINTS_KEPT:], *([state.best_step] if spare_best else [])}
+        kept = set(steps[-_CHECKPOINTS_KEPT:])
+        if spare_best:
+            kept.add(state.best_step)
         checkpoints.write_state(self.path, [self.prefix(step) for step in steps if step in kept])
         for step in set(steps) - kept:
             checkpoints.remove(self.prefix(step))

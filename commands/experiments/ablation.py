@@ -1,5 +1,6 @@
 """`bertkit ablate`: pre-training each variant on one budget, and fine-tuning it with each seed."""
 
+import itertools
 import os
 from typing import Any
 
@@ -28,7 +29,7 @@ def run(options: AblationOptions) -> dict[str, float]:
     ablation = _Ablation(options)
     cells = ablation.fine_tuning_runs()
     stages = ablation.pretraining_runs(cells)
-    for each in [*stages.values(), *(each for runs in cells.values() for each in runs)]:
+    for each in itertools.chain(stages.values(), *cells.values()):
         each.stored_outcome()  # Another ablation's folder is refused before any work.
     ablation.check_kept_models(cells, stages)
     if not all(stage.stored_outcome() for stage in stages.values()):

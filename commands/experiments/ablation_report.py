@@ -67,7 +67,10 @@ def _at_best_rate(outcomes: Sequence[Outcome]) -> list[float]:
 def _fine_tuning(tuned: Mapping[Cell, Sequence[Outcome]], titles: Mapping[str, str]) -> list[str]:
     rows = (
         [
-            *(titles[cell.variant], cell.task, f"{cell.steps:,}", f"{rate:g}"),
+            titles[cell.variant],
+            cell.task,
+            f"{cell.steps:,}",
+            f"{rate:g}",
             ", ".join(f"{each.percent():.1f}" for each in outcomes),
             f"{sum(each.seconds for each in outcomes) / 60:.1f}",
         ]
@@ -82,7 +85,8 @@ def _pretraining(pretrained: Mapping[tuple[str, int], Outcome]) -> list[str]:
     names = ("masked_lm_loss", "next_sentence_accuracy", "lm_loss")
     rows = [
         [
-            *(model, f"{steps:,}"),
+            model,
+            f"{steps:,}",
             *(f"{outcome.scores[name]:.3f}" if name in outcome.scores else "" for name in names),
             f"{outcome.seconds / 60:.1f}",
         ]

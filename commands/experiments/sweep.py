@@ -17,8 +17,9 @@ from tasks.classification.glue_files import glue_task
 def run(options: SweepOptions) -> dict[str, float]:
     """Returns the best setting's mean dev score, in percent, for each row of the table."""
     grids = [_grid(options, name, flags) for name, flags in _tasks(options).items()]
-    for each in (each for grid in grids for restarts in grid for each in restarts):
-        each.stored_outcome()  # Another sweep's folder is refused before any work.
+    for restarts in itertools.chain.from_iterable(grids):
+        for each in restarts:
+            each.stored_outcome()  # Another sweep's folder is refused before any work.
     outcomes = [[[each.finish() for each in restarts] for restarts in grid] for grid in grids]
     return sweep_report.write(outcomes, options.output_dir)
 

@@ -30,7 +30,9 @@ def write(tasks: Sequence[Sequence[Restarts]], folder: str) -> dict[str, float]:
             has_test = test_metric != metric and test_metric in first.scores
             rows.append(
                 [
-                    *(row, metric.removeprefix("eval_"), mean_and_spread(by_row[row])),
+                    row,
+                    metric.removeprefix("eval_"),
+                    mean_and_spread(by_row[row]),
                     mean_and_spread([e.percent(test_metric) for e in best]) if has_test else "",
                     published(row, tuple(first.size)),
                     *_setting(first),

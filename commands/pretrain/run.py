@@ -47,8 +47,8 @@ def run(options: PretrainOptions) -> Scores:
     show_filled_masks(options.output_dir, job.path("held_out.txt"))
     loss = scores["lm_loss" if "lm_loss" in scores else "masked_lm_loss"]
     log.info(
-        "\nThe model is in %s. Its held-out loss is %.2f, and it took %s.",
-        *(options.output_dir, loss, duration(job.chain.seconds)),
+        f"\nThe model is in {options.output_dir}. "
+        f"Its held-out loss is {loss:.2f}, and it took {duration(job.chain.seconds)}."
     )
     return scores
 

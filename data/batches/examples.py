@@ -75,14 +75,13 @@ class TextEncoder:
         first = self._tokenizer.encode(texts[0])
         second = self._tokenizer.encode(texts[1]) if len(texts) > 1 else []
         room = self._max_seq_length - (3 if second else 2)
-        sides = [[first], [second]]
+        firsts, seconds = [first], [second]
         self._num_texts += 1
         if len(first) + len(second) > room:
             self._num_long += 1
-            lengths = fitted_lengths(len(first), len(second), room)
-            sides = list(map(self._parts, (first, second), lengths))
+            first_length, second_length = fitted_lengths(len(first), len(second), room)
+            firsts, seconds = self._parts(first, first_length), self._parts(second, second_length)
         # The side with fewer windows goes round again, so that every window of both is read.
-        firsts, seconds = sides
         count = max(len(firsts), len(seconds))
         pairs = ((firsts[n % len(firsts)], seconds[n % len(seconds)]) for n in range(count))
         return [Example(*lay_out(self._tokenizer, a, b or None), FIRST_TOKEN) for a, b in pairs]
@@ -92,8 +91,8 @@ class TextEncoder:
         if self._num_long:
             fate = "read in windows of" if self._long_text == "windows" else "cut to"
             log.info(
-                "%s: %d of %d texts were %s --max_seq_length=%d.",
-                *(source, self._num_long, self._num_texts, fate, self._max_seq_length),
+                f"{source}: {self._num_long} of {self._num_texts} texts were {fate} "
+                f"--max_seq_length={self._max_seq_length}."
             )
         self._num_texts = self._num_long = 0
 

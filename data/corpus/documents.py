@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from core.errors import BadRows, InputError
 from core.text import TextFile
-from data.tables.table import is_json, is_table, open_table
+from data.tables.table import is_binary_table, is_json, is_table, open_table
 from data.tables.text_columns import USUAL_TEXT_NAMES
 
 # A document is a list of its paragraphs.
@@ -16,7 +16,6 @@ Document = list[str]
 _LINES_SAMPLED = 2000
 # A longer document is divided, so that memory stays bounded.
 _MOST_LINES = 20_000
-_TABLE_NAME = re.compile(r"\.[ct]sv(\.gz)?$", re.IGNORECASE)
 _WIKI_START = re.compile(r'<doc id="[^"]*".*title="(.*)">\s*$')
 _WIKI_FIELDS = {"id", "url", "title", "text"}
 _WIKI_HEADING = "Section::::"
@@ -25,22 +24,18 @@ _UNSPACED_SCRIPT = "[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]"
 _BREAK_IN_UNSPACED_TEXT = re.compile(f"(?<={_UNSPACED_SCRIPT})\n(?={_UNSPACED_SCRIPT})")
 
 
-def is_table_name(path: str) -> bool:
-    return bool(_TABLE_NAME.search(path))
-
-
 def read_documents(
     file: TextFile, document_per: str, text_column: str | None, skip_bad_rows: bool | None = None
 ) -> tuple[str, Iterator[Document]]:
     """How the file was understood, in words, and its documents. Some may be empty."""
     rows = _rows(file, text_column, BadRows(file.path, skip_bad_rows))
-    if is_table(file.path) and not is_table_name(file.path):
+    if is_binary_table(file.path):
         return "a document a row", rows
     sample = [line.strip() for line in itertools.islice(file.lines(), _LINES_SAMPLED)]
     first = next(filter(None, sample), "")
     if _WIKI_START.match(first):
         return "WikiExtractor's documents", _wiki_documents(file.lines())
-    if first and (is_table_name(file.path) or is_json(file.path, first)):
+    if first and (is_table(file.path) or is_json(file.path, first)):
         return "a document a row", rows
     if first.lower().startswith(("<!doctype html", "<html", "<?xml")):
         raise InputError(f"{file} is HTML or XML. Extract its text first.")
@@ -79,9 +74,8 @@ def _plain_documents(lines: Iterable[str], per: str, joins_lines: bool) -> Itera
     for line in map(str.strip, lines):
         if line or held:
             held.append(line)
-        if held and (
-            per == "line" or (per == "blank_line" and not line) or len(held) > _MOST_LINES
-        ):
+        is_at_end = per == "line" or (per == "blank_line" and not line)
+        if held and (is_at_end or len(held) > _MOST_LINES):
             yield _paragraphs(held, joins_lines)
             held = []
     if held:

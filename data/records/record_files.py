@@ -1,10 +1,11 @@
 """Reading TFRecord files out of order. They have no index, so one of offsets is built."""
 
+import contextlib
 import dataclasses
 import os
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -23,21 +24,6 @@ _HEADER_BYTES, _FOOTER_BYTES = 12, 4
 _RECORDS_SCANNED_AT_ONCE = 64 * RECORDS_IN_A_BLOCK
 
 
-class RecordBlock(NamedTuple):
-    """Some records in a row, from byte `start` up to `end`."""
-
-    file: "RecordFile"
-    start: int
-    end: int
-    num_records: int
-
-    def records(self) -> list[bytes]:
-        return _read(self.file.path, self.start, self.end)
-
-    def examples(self) -> list[Example]:
-        return self.file.format.parse(self.records(), self.file.path)
-
-
 @dataclasses.dataclass(frozen=True)
 class RecordFile:
     path: str
@@ -50,9 +36,11 @@ class RecordFile:
     def num_blocks(self) -> int:
         return len(self.offsets) - 1
 
-    def block(self, index: int) -> RecordBlock:
-        size = min(RECORDS_IN_A_BLOCK, self.num_records - index * RECORDS_IN_A_BLOCK)
-        return RecordBlock(self, self.offsets[index], self.offsets[index + 1], size)
+    def records(self, block: int) -> list[bytes]:
+        return _read(self.path, self.offsets[block], self.offsets[block + 1])
+
+    def examples(self, block: int) -> list[Example]:
+        return self.format.parse(self.records(block), self.path)
 
 
 class RecordIndex:
@@ -62,10 +50,8 @@ class RecordIndex:
         self._path = path
         self._entries: dict[str, Any] = {}
         if path and filesystem.exists(path):
-            try:
+            with contextlib.suppress(InputError):
                 self._entries = read_json(path)
-            except InputError:
-                self._entries = {}
 
     def open(self, path: str) -> RecordFile | None:
         """None for a file without records, as a small corpus leaves among many shards."""

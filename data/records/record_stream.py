@@ -53,7 +53,7 @@ class ShuffledRecords:
         self.extent = Extent(length, reads, reads)
         self._first_blocks = np.cumsum([0, *(file.num_blocks for file in files)])
         self._block_sizes = np.full(self._first_blocks[-1], RECORDS_IN_A_BLOCK)
-        last_blocks = [file.block(file.num_blocks - 1).num_records for file in files]
+        last_blocks = [(file.num_records - 1) % RECORDS_IN_A_BLOCK + 1 for file in files]
         self._block_sizes[self._first_blocks[1:] - 1] = last_blocks
         self._size = sum(file.num_records for file in files)
         self._epoch = functools.lru_cache(2)(self._plan_epoch)
@@ -107,6 +107,6 @@ class ShuffledRecords:
         for block in order[window * _BLOCKS_IN_A_WINDOW :][:_BLOCKS_IN_A_WINDOW]:
             number = int(np.searchsorted(self._first_blocks, block, side="right")) - 1
             file = self._files[number]
-            stored = file.block(int(block - self._first_blocks[number])).records()
+            stored = file.records(int(block - self._first_blocks[number]))
             records += ((file, record) for record in stored)
         return [records[index] for index in shuffled(len(records), self._seed, epoch, window)]

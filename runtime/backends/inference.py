@@ -97,7 +97,7 @@ class Inference:
         for shape in known if compiles else ():
             if shape.row_length >= longest:
                 batches, needed = plan(shape.row_length, shape.rows)
-                if np.less_equal(*map(dataclasses.astuple, (needed, shape))).all():
+                if np.less_equal(dataclasses.astuple(needed), dataclasses.astuple(shape)).all():
                     return batches, shape
         row_length = _best_row_length(examples, batch_tokens, attention_cost(self._config))
         batches, shape = plan(row_length, batch_tokens // row_length)

@@ -22,6 +22,7 @@ from runtime.export.padded_model import (
     INPUT_NAMES,
     INPUT_SPECS,
     ExportCheck,
+    flattened,
     padded_outputs,
     settings_of,
 )
@@ -70,9 +71,7 @@ def export(backend: TensorFlowBackend, folder: str, check: ExportCheck, quantize
         return difference
     _quantize(path, is_large)
     rounded = _outputs(path, check)
-    before, after = (
-        np.concatenate([r.ravel() for rows in e for r in rows]) for e in (exact, rounded)
-    )
+    before, after = flattened(exact), flattened(rounded)
     similarity = before @ after / (np.linalg.norm(before) * np.linalg.norm(after))
     if not similarity >= _LEAST_QUANTIZED_SIMILARITY:
         raise InputError("int8 changes this model's outputs too much. Export without --quantize.")

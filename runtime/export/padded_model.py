@@ -49,6 +49,10 @@ def settings_of(model: TrainedModel) -> dict[str, Any]:
     }
 
 
+def flattened(batches: list[list[np.ndarray]]) -> np.ndarray:
+    return np.concatenate([row.ravel() for rows in batches for row in rows])
+
+
 class ExportCheck:
     """Sample batches of two shapes, and what the packed source model says about them."""
 
@@ -77,14 +81,10 @@ class ExportCheck:
 
     def difference(self, found: list[list[np.ndarray]]) -> float:
         """The largest difference from the source, given the rows of each of the `batches`."""
-        ours, theirs = (
-            np.concatenate([row.ravel() for rows in each for row in rows])
-            for each in (self._expected, found)
-        )
         # A regression's outputs have the user's unit, which may be millions.
         settings = self._model.card.head_settings
         unit = max(1.0, abs(settings.get("target_mean", 0)), settings.get("target_deviation", 0))
-        return float(np.abs(ours - theirs).max() / unit)
+        return float(np.abs(flattened(self._expected) - flattened(found)).max() / unit)
 
     def require_same(self, found: list[list[np.ndarray]]) -> float:
         difference = self.difference(found)

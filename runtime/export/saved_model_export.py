@@ -74,9 +74,7 @@ def _with_labels(model: TrainedModel, outputs: dict[str, Tensor]) -> dict[str, T
 
 
 def _text_signatures(backend: TensorFlowBackend, module: Any) -> dict[str, Any]:
-    from runtime.export.graph_tokenizer import (
-        GraphTokenizer,  # It loads tensorflow-text's operations.
-    )
+    from runtime.export.graph_tokenizer import GraphTokenizer  # It loads tensorflow-text.
 
     model = backend.model
     long_text = model.setting("long_text", "head")

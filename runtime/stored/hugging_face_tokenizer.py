@@ -100,9 +100,8 @@ class TokenizerFiles:
                 misfits.append(f"{content!r} ({index})")
         if misfits:
             log.warning(
-                "%s adds tokens whose ids have no embedding of their own, so they are split as "
-                "other text is: %s.",
-                *(self._name, listing(misfits, 5)),
+                f"{self._name} adds tokens whose ids have no embedding of their own, so they are "
+                f"split as other text is: {listing(misfits, 5)}."
             )
         return tuple(tokens)
 
@@ -119,6 +118,5 @@ class TokenizerFiles:
             others.append("clean_text to False")
         for other in others:
             log.warning(
-                "%s sets %s, which bertkit does not follow, so some ids may differ.",
-                *(self._name, other),
+                f"{self._name} sets {other}, which bertkit does not follow, so some ids may differ."
             )

@@ -43,7 +43,7 @@ class Overrides(NamedTuple):
 
     @classmethod
     def of(cls, options: Options) -> Self:
-        return cls(*map(options.typed, cls._fields))
+        return cls(**{name: options.typed(name) for name in cls._fields})
 
 
 @dataclasses.dataclass(frozen=True)

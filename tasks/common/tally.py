@@ -24,8 +24,12 @@ class Tally:
 
 
 def total(tallies: Iterable[Tally]) -> Tally:
-    counts = ((each.gold, each.guessed, each.right) for each in tallies)
-    return Tally(*map(sum, zip(*counts, strict=True)))
+    whole = Tally()
+    for each in tallies:
+        whole.gold += each.gold
+        whole.guessed += each.guessed
+        whole.right += each.right
+    return whole
 
 
 def table(tallies: dict[str, Tally], heading: str) -> list[str]:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import hashlib
+import math
 from collections.abc import Iterator
 
 import sentencex
@@ -43,16 +44,16 @@ def run(options: CorpusOptions) -> None:
                 "See --document_per."
             )
     log.info(
-        "Read %s documents, and dropped %s empty ones and %s duplicates.",
-        *(f"{counts[name]:,}" for name in ("read", "empty", "duplicate")),
+        f"Read {counts['read']:,} documents, and dropped {counts['empty']:,} empty ones and "
+        f"{counts['duplicate']:,} duplicates."
     )
     for path, each in zip(outputs, written, strict=True):
-        log.info("Wrote %s: %s documents, %s sentences.", path, *(f"{n:,}" for n in each.values()))
+        log.info(f"Wrote {path}: {each['documents']:,} documents, {each['sentences']:,} sentences.")
 
 
 def _is_held_out(number: int, fraction: float) -> bool:
     """Evenly spread, and from the second document on, so that a small corpus has one too."""
-    return number > 0 and (number - 1) * fraction // 1 > (number - 2) * fraction // 1
+    return number > 0 and math.floor((number - 1) * fraction) > math.floor((number - 2) * fraction)
 
 
 def _distinct_documents(
@@ -87,10 +88,7 @@ def _documents(paths: list[str], options: CorpusOptions) -> Iterator[Document]:
                 per = "file"
             try:
                 reading, documents = read_documents(
-                    options.text_file(path),
-                    per,
-                    options.text_column,
-                    options.skip_bad_rows,
+                    options.text_file(path), per, options.text_column, options.skip_bad_rows
                 )
             except InputError as error:
                 if not options.skip_bad_rows:

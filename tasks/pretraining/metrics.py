@@ -25,7 +25,8 @@ def pretraining_scores(
             [each @ output[reads] for each, output in zip(weights, outputs, strict=True)]
         )
         counts = np.array([each.sum() for each in weights])
-        scores[f"{name}_loss"], scores[f"{name}_accuracy"] = sums.sum(0) / max(counts.sum(), 1e-5)
+        loss, accuracy = sums.sum(axis=0) / max(counts.sum(), 1e-5)
+        scores |= {f"{name}_loss": loss, f"{name}_accuracy": accuracy}
         by_batch = np.add.reduceat(sums[:, 0], batch_starts)
         scores["loss"] += np.mean(by_batch / np.add.reduceat(counts, batch_starts).clip(1e-5))
     return {name: float(value) for name, value in scores.items()}

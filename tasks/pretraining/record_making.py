@@ -54,9 +54,8 @@ def run(options: RecordOptions) -> None:
     )
     job = _describe_job(options, paths, tokenizer)
     shards = Shards(options.output_file, options.shard_index, job, [*paths, options.vocab_file])
-    block_size = min(
-        _LARGEST_BLOCK, max(_SMALLEST_BLOCK, _BLOCK_TIMES_DUPE_FACTOR // options.dupe_factor)
-    )
+    block_size = _BLOCK_TIMES_DUPE_FACTOR // options.dupe_factor
+    block_size = min(max(block_size, _SMALLEST_BLOCK), _LARGEST_BLOCK)
     read = functools.partial(read_blocks, paths, options.encoding, block_size)
     if beam_flags := options.beam_flags():
         counts = make_on_beam(beam_flags, read, maker, shards)
@@ -89,15 +88,13 @@ def _make_here(
                 counts["blocks_kept"] += 1
 
     results = parallel_map(functools.partial(_numbered, maker), jobs(), options.num_workers)
-    with Progress(
-        "Making records", math.ceil(expected_blocks / options.num_shards), "blocks"
-    ) as progress:
+    own_blocks = math.ceil(expected_blocks / options.num_shards)
+    with Progress("Making records", own_blocks, "blocks") as progress:
         for number, records, block_counts in results:
             shards.write(number, records)
             counts.update(block_counts, blocks=1)
-            progress.update(
-                counts["blocks"] + counts["blocks_kept"], f"{counts['records']:,} records"
-            )
+            done = counts["blocks"] + counts["blocks_kept"]
+            progress.update(done, f"{counts['records']:,} records")
     return counts
 
 
@@ -121,9 +118,7 @@ def _report(counts: collections.Counter[str], options: RecordOptions, has_pairs:
     if counts["blocks_kept"]:
         log.info("Kept %d blocks that were already finished.", counts["blocks_kept"])
     text = f"{counts['documents']:,} documents and {counts['sentences']:,} sentences"
-    log.info(
-        "Wrote %s records to %s, from %s.", f"{counts['records']:,}", options.output_file, text
-    )
+    log.info(f"Wrote {counts['records']:,} records to {options.output_file}, from {text}.")
     if not counts["records"]:
         return
     warn_of_unknown_share(counts["unknown"] / counts["tokens"], options.input_file)

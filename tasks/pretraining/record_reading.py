@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from core.files import expand_globs
 from core.progress import Progress
 from data.batches.examples import Example
 from data.records.objectives import unmasked
-from data.records.record_files import RecordBlock, RecordFile, RecordIndex
+from data.records.record_files import RecordFile, RecordIndex
 from modeling.config import BertConfig
 from tasks.pretraining.options import PretrainingOptions
 
@@ -29,7 +29,7 @@ def open_records(
         for done, path in enumerate(paths, start=1):
             if file := index.open(path):
                 _check_lengths(file, options, config)
-                _checked_examples(file.block(0), config)
+                check_ids(file.examples(0), path, config)
                 files.append(file)
             progress.update(done)
     if not files:
@@ -51,12 +51,6 @@ def _check_lengths(file: RecordFile, options: PretrainingOptions, config: BertCo
         )
 
 
-def _checked_examples(block: RecordBlock, config: BertConfig) -> list[Example]:
-    examples = block.examples()
-    check_ids(examples, block.file.path, config)
-    return examples
-
-
 def check_ids(examples: list[Example], path: str, config: BertConfig) -> None:
     """Under XLA, an id past its table would silently read the last row."""
     words = np.concatenate([part for e in examples for part in (e.token_ids, e.targets)])
@@ -72,23 +66,28 @@ def check_ids(examples: list[Example], path: str, config: BertConfig) -> None:
             )
 
 
+def _examples_of(
+    files: Sequence[RecordFile], config: BertConfig, every_nth_block: int = 1
+) -> Iterator[Example]:
+    blocks = ((file, block) for file in files for block in range(file.num_blocks))
+    for file, block in itertools.islice(blocks, 0, None, every_nth_block):
+        examples = file.examples(block)
+        check_ids(examples, file.path, config)
+        yield from examples
+
+
 def sample_text(files: Sequence[RecordFile], config: BertConfig) -> np.ndarray:
     """The token ids of blocks from all over the records, end to end and without masks."""
     total = sum(file.num_records * file.format.max_seq_length for file in files)
-    blocks = [(file, number) for file in files for number in range(file.num_blocks)]
-    words: list[np.ndarray] = []
-    for file, number in blocks[:: math.ceil(total / _SAMPLED_TOKENS)]:
-        words += map(unmasked, _checked_examples(file.block(number), config))
-    return np.concatenate(words)
+    examples = _examples_of(files, config, every_nth_block=math.ceil(total / _SAMPLED_TOKENS))
+    return np.concatenate([unmasked(example) for example in examples])
 
 
 def evaluation_examples(
     options: PretrainingOptions, files: Sequence[RecordFile], config: BertConfig
 ) -> list[Example]:
     wanted = options.max_eval_steps * options.eval_batch_size
-    blocks = (file.block(number) for file in files for number in range(file.num_blocks))
-    every = (example for block in blocks for example in _checked_examples(block, config))
-    examples = list(itertools.islice(every, wanted))
+    examples = list(itertools.islice(_examples_of(files, config), wanted))
     if not options.eval_file:  # The original goes round again until its batches are full.
         return list(itertools.islice(itertools.cycle(examples), wanted))
     if wanted < (available := sum(file.num_records for file in files)):

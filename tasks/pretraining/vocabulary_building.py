@@ -37,7 +37,9 @@ _FEWEST_USES = 2
 
 
 def run(options: VocabularyOptions) -> None:
-    paths = expand_globs(options.input_file, "input_file", True) if options.input_file else []
+    paths = []
+    if options.input_file:
+        paths = expand_globs(options.input_file, "input_file", enters_folders=True)
     if options.init_checkpoint:
         with new_folder(options.output_dir or "") as folder:
             _add_words(options, paths, folder)
@@ -50,10 +52,8 @@ def run(options: VocabularyOptions) -> None:
     tokens = learn_vocabulary(counts, options.vocab_size)
     write_lines(path, tokens)
     tokenizer = Tokenizer(Vocabulary(tokens), options.do_lower_case)
-    log.info(
-        "Wrote %s entries to %s: %.3f pieces a word on this text.",
-        *(f"{len(tokens):,}", path, _pieces_a_word(counts, tokenizer)),
-    )
+    pieces = sum(len(tokenizer.encode(word)) * n for word, n in counts.items()) / counts.total()
+    log.info(f"Wrote {len(tokens):,} entries to {path}: {pieces:.3f} pieces a word on this text.")
     if len(tokens) < options.vocab_size:
         log.warning("the text has too few words to fill --vocab_size=%d.", options.vocab_size)
 
@@ -72,10 +72,6 @@ def _count(
         raise InputError(f"{listing(paths, 3)} holds no text.")
     log.info("Counted %s words, %s different ones.", f"{counts.total():,}", f"{len(counts):,}")
     return counts
-
-
-def _pieces_a_word(counts: Counts, tokenizer: Tokenizer) -> float:
-    return sum(len(tokenizer.encode(word)) * n for word, n in counts.items()) / counts.total()
 
 
 def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> None:
@@ -100,9 +96,8 @@ def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> Non
     weights = {name: model.weights.read(name) for name in model.model_weight_names()}
     for name in weights.keys() & _WORD_TABLES:
         table = weights[name]
-        grown = np.concatenate(
-            [table, np.zeros((size - len(table), *table.shape[1:]), table.dtype)]
-        )
+        new_rows = np.zeros((size - len(table), *table.shape[1:]), table.dtype)
+        grown = np.concatenate([table, new_rows])
         grown[slots] = [table[old.encode(word)].mean(axis=0) for word in words]
         weights[name] = grown
     checkpoints.save(os.path.join(folder, WEIGHTS_PREFIX), weights)
@@ -110,10 +105,8 @@ def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> Non
     spec = ModelSpec(config, Vocabulary(tokens, rules=old.vocabulary.rules), old.do_lower_case)
     card = dataclasses.replace(model.card, do_lower_case=old.do_lower_case, run=None, global_step=0)
     spec.write(folder, spec.noted_in(card))
-    log.info(
-        "Added %d words, %d of them in unused slots: %s.",
-        *(len(words), min(len(words), len(unused)), listing(words)),
-    )
+    num_filled = min(len(words), len(unused))
+    log.info(f"Added {len(words)} words, {num_filled} of them in unused slots: {listing(words)}.")
 
 
 def _is_new(word: str, tokenizer: Tokenizer) -> bool:
