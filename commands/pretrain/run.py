@@ -124,9 +124,15 @@ class _Pretraining:
     def train(self, num_records: int) -> Scores:
         if self.chain.changed:
             self.chain.forget_the_rest()
+        has_typed_steps = "num_train_steps" in self._typed.values
+        if not self._seconds_left() and not has_typed_steps:
+            raise InputError(
+                f"preparing took {duration(self.chain.seconds)}, which leaves no time to train. "
+                "Start the command again with more --hours; what was prepared is kept."
+            )
         choice, speed = self._choose(num_records)
         flags = self._flags_for(choice)
-        if "num_train_steps" in self._typed.values:
+        if has_typed_steps:
             return self._train(flags).scores
         if self._seconds_left() < self.chain.seconds:
             log.warning("preparing took most of the time. More --hours would go to training.")

@@ -21,7 +21,7 @@ class Machine:
     def __init__(self, operations_a_second=1e9):
         self.now, self.step, self.runs = 0.0, 0, []
         self.operations_a_second = operations_a_second
-        self.slowdown, self.fails_at = 1.0, None
+        self.slowdown, self.fails_at, self.seconds_to_prepare = 1.0, None, 5
 
     def time(self):
         return self.now
@@ -31,7 +31,7 @@ class Machine:
         if len(self.runs) == self.fails_at:
             raise KeyboardInterrupt
         if command.name != "run_pretraining":
-            self.now += 5
+            self.now += self.seconds_to_prepare
             return execute(command, options)
         operations = 1e10 * options.train_batch_size / 16
         step_seconds = operations / self.operations_a_second
@@ -131,6 +131,13 @@ def test_a_flag_can_be_put_right_until_there_is_a_checkpoint(
     bertkit.run("pretrain", documents, **flags | {"hours": 0.5} | mended)
     assert len(machine.options_of("prepare-corpus")) == times_prepared
     assert sum(each.dry_run for each in machine.options_of("run_pretraining")) == 2
+
+
+def test_preparing_that_takes_all_the_time_is_kept_for_a_longer_try(machine, documents, flags):
+    machine.seconds_to_prepare = 1500
+    assert "more --hours" in refusal("pretrain", documents, **flags, hours=1)
+    bertkit.run("pretrain", documents, **flags, hours=2)
+    assert machine.now == pytest.approx(7200, rel=0.02)
 
 
 def test_it_goes_on_with_fewer_processes(machine, documents, flags):
