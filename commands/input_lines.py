@@ -85,6 +85,8 @@ class LineParser:
                 f"{self._source} holds plain lines, which have no columns to name. Save a table as "
                 "a file for --input_file."
             )
+        if is_json_name(self._source):
+            log.warning("%s: lines that are no JSON objects are read as texts.", self._source)
         cells = re.split(f"[{SEPARATORS}]", first_line)
         if PART_SEPARATOR not in first_line and self._keys.intersection(map(column_key, cells)):
             log.warning(

@@ -38,7 +38,7 @@ def holds_rows(file: TextFile, typed: ColumnNames, names: list[str]) -> bool:
         return bool(JSON_DOCUMENT.match(first_line))
     if typed != ColumnNames():
         return True
-    if not is_table(file.path):
+    if not (is_table(file.path) or "__label__" in first_line):  # The latter is fastText's.
         return False
     # A text a line may be saved as .csv too. It has neither a header nor even columns.
     table = open_table(file, names)

@@ -41,7 +41,7 @@ class JsonForm:
     ) -> RowReader:
         """Finds the texts' columns, by the names that the user typed or that training learned."""
         known = learned if needs_pairs else ColumnNames(learned.text)
-        columns = find_text_columns(table, typed, known, labels=[])[: len(self.fields)]
+        columns = find_text_columns(table, typed, known, labels=None)[: len(self.fields)]
         if needs_pairs and len(columns) < 2:
             raise table.missing("of second texts", "Name it with --text_pair_column.")
         return cells_in(table, columns)

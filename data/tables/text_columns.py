@@ -130,13 +130,14 @@ def _label_columns(table: Table, name: str | None, is_typed: bool) -> list[int]:
 
 
 def find_text_columns(
-    table: Table, typed: ColumnNames, learned: ColumnNames | None, labels: list[int]
+    table: Table, typed: ColumnNames, learned: ColumnNames | None, labels: list[int] | None
 ) -> list[int]:
+    """`labels` is None for a command that reads none."""
     known = learned or ColumnNames()
     first = table.find(
         [typed.text] if typed.text else filter(None, (known.text, *USUAL_TEXT_NAMES))
     )
-    others = [index for index in range(len(table.columns)) if index not in labels]
+    others = [index for index in range(len(table.columns)) if index not in (labels or ())]
     others = [index for index in others if table.columns[index].strip()] or others
     # Where it is the one column beside the labels, its name does not matter. A lone column
     # with a strange name is more likely a first text without a header.
@@ -145,6 +146,8 @@ def find_text_columns(
     if first is None:
         if typed.text:
             raise table.missing(repr(typed.text), _way_out("text_column"))
+        if labels is None:
+            raise table.missing("of texts", _way_out("text_column"))
         flags = "text_column" if labels else "text_column, and the labels' with --label_column,"
         raise table.missing("of texts", f"{_way_out(flags)}\n{_LAYOUTS}")
 

@@ -106,7 +106,8 @@ def test_a_column_is_the_typed_one_else_the_trained_one(predict, use, tmp_path):
 
 def test_a_table_without_a_header_is_told_the_flag(predict, tmp_path):
     path = write_table(tmp_path / "in.csv", ROWS)
-    assert "--column_names" in refusal("predict", model="made-up", input_file=path)
+    message = refusal("predict", model="made-up", input_file=path)
+    assert "--column_names" in message and "--label_column" not in message
     assert column(predict(input_file=path, column_names="id,text"), "label") == ["good", "bad"]
 
 
@@ -247,3 +248,13 @@ def test_a_piped_table_is_pointed_out(predict, monkeypatch, caplog):
 @pytest.mark.parametrize("lines", [["good", "bad"], ["good, good", "bad"], ["good, a", '"bad']])
 def test_plain_lines_may_be_named_as_a_table(predict, tmp_path, lines):
     assert column(predict(input_file=write(tmp_path / "in.csv", "\n".join(lines))), "text") == lines
+
+
+def test_fasttexts_labels_are_no_part_of_the_text(predict, tmp_path):
+    [record] = predict(input_file=write(tmp_path / "in.txt", "__label__bad a red film"))
+    assert (record["text"], record["input_label"], record["label"]) == ("a red film", "bad", "red")
+
+
+def test_plain_lines_in_a_json_file_are_pointed_out(predict, tmp_path, caplog):
+    predict(input_file=write(tmp_path / "in.json", '// May\n[{"text": "good"}]'))
+    assert "are read as texts" in caplog.text
