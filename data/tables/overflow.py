@@ -13,7 +13,7 @@ _ROWS_SAMPLED = 30
 
 def allowing_overflow(table: Table, texts: Sequence[int], labels: Sequence[int]) -> Table:
     """Only where a text is the last column, so that no label can have moved out of its place."""
-    width = max(place for place, name in enumerate(["first", *table.columns]) if name.strip())
+    width = max((place for place, name in enumerate(table.columns, 1) if name.strip()), default=0)
     if width - 1 not in texts or max(labels, default=0) >= width:
         return table
     if table.separator == "\t" and not table.has_header:  # As STS-B notes some rows' sources.

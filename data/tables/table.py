@@ -12,7 +12,7 @@ from core.errors import BadRows, InputError, listing, log
 from core.files import require_file
 from core.text import MAX_LINE_LENGTH, TextFile
 from data.tables.cells import UNLABELLED, Row, as_cell, is_filled
-from data.tables.header import Header, choose_header, column_key, find_header
+from data.tables.header import FirstLines, Header, choose_header, column_key, find_header
 from data.tables.json_rows import json_contents
 from data.tables.label_folders import folder_contents
 from data.tables.labelled_lines import labelled_lines
@@ -90,6 +90,11 @@ def is_json(path: str, first_line: str) -> bool:
     return bool(is_json_name(path) or _JSON_START.match(first_line))
 
 
+def first_lines(file: TextFile) -> FirstLines:
+    filled = filter(is_filled, enumerate(file.lines(), 1))
+    return list(itertools.islice(filled, _LINES_SEARCHED_FOR_HEADER))
+
+
 def open_table(file: TextFile, expected: Collection[str], names: Sequence[str] = ()) -> Table:
     """`expected` names help to find the header. A file without one needs its columns' `names`."""
     path = file.path
@@ -100,8 +105,7 @@ def open_table(file: TextFile, expected: Collection[str], names: Sequence[str] =
         return _open_workbook(file, expected, names)
     if start.startswith(_PARQUET_START):
         return _open_parquet(path)
-    filled = filter(is_filled, enumerate(file.lines(), 1))
-    head = list(itertools.islice(filled, _LINES_SEARCHED_FOR_HEADER))
+    head = first_lines(file)
     if not head:
         raise InputError(f"{path} is empty.")
     if is_json(path, head[0][1]):

@@ -168,7 +168,9 @@ def _question(entry: _Entry, context: str, number: int) -> Question:
     if entry.get("answers") is None:
         return question()
     texts, start = _answers(entry, context)
-    return question(texts, *(_detected_span(entry, context, texts) or [start]))
+    if span := _detected_span(entry, context, texts):
+        return question(texts, *span)
+    return question(texts, start)
 
 
 def _answers(entry: _Entry, context: str) -> tuple[tuple[str, ...], int | None]:

@@ -1,20 +1,17 @@
 """Telling a tagging file's layout, and reading it."""
 
 import dataclasses
-import itertools
 
 from core.comma_lists import split_list
 from core.errors import BadRows, InputError
 from core.text import TextFile
 from data.tables.header import column_key, find_header
-from data.tables.table import is_binary_table, is_json
+from data.tables.table import first_lines, is_binary_table, is_json
 from tasks.tagging.conll import read_conll
 from tasks.tagging.options import NerOptions
 from tasks.tagging.sentences import Sentence, TaggedFile
 from tasks.tagging.table_columns import USUAL_NAMES, ColumnFlags
 from tasks.tagging.tag_tables import read_tag_table
-
-_LINES_SEARCHED_FOR_HEADER = 30
 
 
 def read_tagged(path: str, options: NerOptions, is_to_predict: bool = False) -> TaggedFile:
@@ -40,11 +37,9 @@ def _is_table(file: TextFile, flags: ColumnFlags) -> bool:
     """CoNLL files are often named .tsv, so only a header tells a table from them."""
     if is_binary_table(file.path):
         return True
-    filled = ((number, line) for number, line in enumerate(file.lines(), 1) if line.strip())
-    head = list(itertools.islice(filled, _LINES_SEARCHED_FOR_HEADER))
-    # Two lines, since the first word may be a bracket.
-    if not head:
+    if not (head := first_lines(file)):
         return False
+    # Two lines, since the first word may be a bracket.
     if is_json(file.path, " ".join(line for _, line in head[:2])):
         return True
     typed = {column_key(name) for name in flags if name and not name.isdecimal()}

@@ -69,7 +69,8 @@ def find_columns(table: Table, rows: list[Row], flags: ColumnFlags) -> Columns:
     if 2 * sum(as_list(cell) is not None for cell in sample) > len(sample):
         return Columns("sentence", column, tags, document=document)
     are_single = 2 * sum(len(cell.split()) == 1 for cell in sample) > len(sample)
-    if are_single and (words, tags, sentence) != (None, None, None):
+    is_text_alone = words is None and tags is None and sentence is None
+    if are_single and not is_text_alone:
         return Columns("word", column, tags, sentence, document)
     return Columns("text" if tags is None else "sentence", column, tags, document=document)
 

@@ -65,7 +65,8 @@ class TagSet:
 
     def gold(self, file: TaggedFile) -> Tags:
         """The file's tags as the model's labels."""
-        if not self.scheme or USUAL != self.spelling == self.spelling_of(file):
+        is_learned_as_written = self.spelling != USUAL
+        if not self.scheme or (is_learned_as_written and self.spelling_of(file) == self.spelling):
             return tags_of(file)
         scheme = self.scheme
         if self.spelling == USUAL:
