@@ -43,7 +43,7 @@ class LabelledRow:
 def read_rows(
     source: TextTable, encoder: TextEncoder, bad_rows: BadRows, needs_text: bool = True
 ) -> list[LabelledRow]:
-    rows = []
+    rows: list[LabelledRow] = []
     num_totals = 0
     numbered = source.table.rows(bad_rows)
     for line, cells in _not_rejected(source.table, numbered) if needs_text else numbered:
