@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import tensorflow as tf
 from keras import ops
 
 from modeling.blocks import Block, activation, initializer, scoped
 from modeling.config import BertConfig
 from modeling.dropout import dropout
+from modeling.lean_ops import log_sum_of_exp_logits
 from modeling.types import Tensor, Variable
 
 # The original fixes both for its fine-tuning heads, whatever the config says.
@@ -68,9 +70,20 @@ class MaskedLMHead(Block):
         )
 
     def call(self, hidden: Tensor, word_embeddings: Tensor) -> Tensor:
-        hidden = self.norm(activation(self.config)(self.transform(hidden)))
+        hidden = self._transformed(hidden)
         logits = ops.einsum("th,vh->tv", hidden, ops.cast(word_embeddings, hidden.dtype))
         return ops.cast(logits, "float32") + self.bias
+
+    def losses(self, hidden: Tensor, word_embeddings: Tensor, targets: Tensor) -> Tensor:
+        """The cross-entropy of the logits, in a form that is quicker to learn from."""
+        hidden, bias = self._transformed(hidden), tf.convert_to_tensor(self.bias)
+        table = tf.convert_to_tensor(word_embeddings)
+        of_target = ops.sum(ops.cast(hidden, "float32") * tf.gather(table, targets), axis=-1)
+        of_all = log_sum_of_exp_logits(hidden, ops.cast(table, hidden.dtype), bias)
+        return of_all - of_target - tf.gather(bias, targets)
+
+    def _transformed(self, hidden: Tensor) -> Tensor:
+        return self.norm(activation(self.config)(self.transform(hidden)))
 
     def named_weights(self) -> dict[str, Variable]:
         transform = scoped({"transform/dense": self.transform, "transform/LayerNorm": self.norm})

@@ -1,4 +1,4 @@
-"""GELU and layer normalisation with their derivatives written out.
+"""GELU, layer normalisation and the softmax over words, with their derivatives written out.
 
 Automatic differentiation keeps every intermediate value for the backward pass. These keep one
 tensor each, which saves about a third of a layer's activations. They compute in float32.
@@ -87,6 +87,31 @@ def standardize(values: Tensor, epsilon: float) -> Tensor:
         return standard, gradient
 
     return forward(tf.cast(values, tf.float32))
+
+
+@tf.custom_gradient
+def log_sum_of_exp_logits(
+    hidden: Tensor, table: Tensor, bias: Tensor
+) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, ...]]]:
+    """For each of `hidden` [T, H], the log of the softmax's denominator over `table` [V, H].
+
+    The derivative scales the factors of size [T, H], and so makes no second tensor of [T, V].
+    """
+    dtype = hidden.dtype
+    logits = tf.cast(tf.matmul(hidden, table, transpose_b=True), tf.float32) + bias
+    largest = tf.reduce_max(logits, axis=-1, keepdims=True)
+    odds = tf.exp(logits - largest)
+    total = tf.reduce_sum(odds, axis=-1, keepdims=True)
+    odds = tf.cast(odds, dtype)
+
+    def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
+        factor = tf.cast(upstream[:, None] / total, dtype)
+        # The bias is one more column of the table, whose input is 1.
+        inputs = tf.concat([hidden * factor, factor], axis=1)
+        by_word = tf.transpose(tf.transpose(inputs) @ odds)
+        return (odds @ table) * factor, by_word[:, :-1], tf.cast(by_word[:, -1], tf.float32)
+
+    return (tf.math.log(total) + largest)[:, 0], gradient
 
 
 def _mean(values: Tensor) -> Tensor:

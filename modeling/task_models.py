@@ -210,7 +210,17 @@ class Pretrainer(TaskModel):
         return _by_example(logits, batch)
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
-        return self(batch, key=key)[..., 0]
+        vectors, targets = _by_example(self.vectors_read(batch, key), batch), batch["targets"]
+        masked = ops.reshape(vectors[:, 1:], (-1, self.config.hidden_size))
+        words = ops.cast(ops.ravel(targets[:, 1:]), "int32")
+        of_words = self.masked_lm.losses(masked, self.encoder.embeddings.words, words)
+        of_words = ops.reshape(of_words, ops.shape(targets[:, 1:]))
+        if not self.uses_pooler:
+            return ops.pad(of_words, ((0, 0), (1, 0)))
+        sentence_logits = self.next_sentence(self.encoder.pooler(vectors[:, 0]))
+        return ops.concatenate(
+            [cross_entropy(sentence_logits, targets[:, 0])[:, None], of_words], 1
+        )
 
     def sum_terms(self, values: Tensor) -> Tensor:
         return ops.stack([ops.sum(values[:, 0]), ops.sum(values[:, 1:])])

@@ -10,6 +10,8 @@ from scipy import special
 from bertkit import BertConfig, BertModel, create_optimizer
 from modeling import lean_ops
 from modeling.dropout import dropout, subkey
+from modeling.heads import MaskedLMHead
+from modeling.losses import cross_entropy
 from tests.support import DEEP_CONFIG
 
 TOY = BertConfig.from_dict(DEEP_CONFIG)
@@ -95,6 +97,24 @@ def test_written_derivatives_equal_numerical_ones(function):
     values = tf.constant([[-3.0, -0.7, 0.0, 0.4, 2.5]])
     [exact], [numerical] = tf.test.compute_gradient(function, [values], delta=1e-2)
     np.testing.assert_allclose(exact, numerical, atol=2e-4)
+
+
+def test_the_word_loss_and_its_gradients_are_those_of_the_logits():
+    head = MaskedLMHead(BertConfig(vocab_size=9, hidden_size=4, num_attention_heads=1))
+    rng = np.random.default_rng(0)
+    hidden, table, weights = (
+        tf.Variable(rng.normal(size=shape).astype("float32")) for shape in ((3, 4), (9, 4), 3)
+    )
+    head.bias.assign(100 + rng.normal(size=9))  # Its exponential would overflow.
+    targets, sources = tf.constant([2, 8, 2]), [hidden, table, head.bias, head.transform.kernel]
+    with tf.GradientTape(persistent=True) as tape:
+        quick = weights * head.losses(hidden, table, targets)
+        plain = weights * cross_entropy(head(hidden, table), targets)
+    np.testing.assert_allclose(quick, plain, atol=1e-4)
+    for ours, theirs in zip(
+        *(tape.gradient(each, sources) for each in (quick, plain)), strict=True
+    ):
+        np.testing.assert_allclose(tf.convert_to_tensor(ours), theirs, rtol=1e-3, atol=1e-4)
 
 
 def test_dropout_keeps_the_mean_and_depends_on_its_key_alone():
