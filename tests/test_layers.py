@@ -17,8 +17,7 @@ TRAINING_FILES = (
     "tasks/common/choosing_models.py",
     "tasks/common/output_layer.py",
     "tasks/common/two_directions.py",
-    "tasks/pretraining/quick_*.py",
-    "tasks/pretraining/word_statistics.py",
+    "tasks/pretraining/quick_recipe.py",
     "tasks/pretraining/record_*.py",
     "tasks/pretraining/vocabulary_building.py",
 )

@@ -7,7 +7,7 @@ from typing import Any
 from commands.experiments import ablation_report
 from commands.experiments.ablation_report import Cell
 from commands.experiments.options import AblationOptions
-from commands.experiments.runs import Run
+from commands.experiments.runs import Outcome, Run
 from commands.experiments.variants import pretraining_flags, size_settings, variant_named
 from core import filesystem
 from core.comma_lists import join_list, split_list
@@ -41,8 +41,19 @@ def run(options: AblationOptions) -> dict[str, float]:
             ablation.write_config(model)
             pretrained[model, cell.steps] = stages[model, cell.steps].finish()
             ablation.keep(model, cell.steps)
-        tuned[cell] = [each.finish() for each in runs]
+        tuned[cell] = _fine_tune(runs)
     return ablation_report.write(tuned, pretrained, ablation.variants, options.output_dir)
+
+
+def _fine_tune(runs: list[Run]) -> list[Outcome]:
+    """The first seed tries every rate, and the others take the one that did best."""
+    first_seed = runs[0].options.random_seed
+    trials = [each.finish() for each in runs if each.options.random_seed == first_seed]
+    best_rate = max(trials, key=Outcome.percent).flags.get("learning_rate")
+    restarts = (each for each in runs if each.options.random_seed != first_seed)
+    return trials + [
+        each.finish() for each in restarts if each.flags.get("learning_rate") == best_rate
+    ]
 
 
 class _Ablation:

@@ -2,7 +2,6 @@
 
 import io
 import os
-import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -30,8 +29,8 @@ def write(
     variants: Mapping[str, Variant],
     folder: str,
 ) -> dict[str, float]:
-    """`tuned` is in the order of the steps. A cell counts at the rate with its best mean."""
-    scores = {cell: _at_best_rate(outcomes) for cell, outcomes in tuned.items()}
+    """`tuned` is in the order of the steps. A cell counts at the rate that was chosen for it."""
+    scores = {cell: _at_chosen_rate(outcomes) for cell, outcomes in tuned.items()}
     final = {(cell.variant, cell.task): each for cell, each in scores.items()}
     metrics = {cell.task: each[0].metric for cell, each in tuned.items()}
     tasks = {
@@ -58,10 +57,10 @@ def _by_rate(outcomes: Sequence[Outcome]) -> dict[float, list[Outcome]]:
     return by_rate
 
 
-def _at_best_rate(outcomes: Sequence[Outcome]) -> list[float]:
-    """Each seed's score."""
-    rivals = ([each.percent() for each in seeds] for seeds in _by_rate(outcomes).values())
-    return max(rivals, key=statistics.fmean)
+def _at_chosen_rate(outcomes: Sequence[Outcome]) -> list[float]:
+    """Each seed's score, at the rate where the first seed did best."""
+    chosen = max(_by_rate(outcomes).values(), key=lambda seeds: seeds[0].percent())
+    return [each.percent() for each in chosen]
 
 
 def _fine_tuning(tuned: Mapping[Cell, Sequence[Outcome]], titles: Mapping[str, str]) -> list[str]:

@@ -80,8 +80,8 @@ class AblationOptions(PassesFlagsOn):
     )
     fine_tuning_rates: str | None = option(
         None,
-        "A comma list of rates that every variant tries, in place of each task's own. The one "
-        "with the best mean dev score counts.",
+        "A comma list of rates that every variant tries with the first seed, in place of each "
+        "task's own. The other seeds take the one that scored best on dev.",
     )
     curve_points: int = option(
         3,
