@@ -87,9 +87,11 @@ def load(
     the model stores; the original's checkpoints store none of them.
     """
     from commands.flags import from_keywords
+    from commands.process_settings import take_no_more_than_needed
     from core.shared_options import LoadOptions
     from tasks.loading import load_backend, predictor_for
 
+    take_no_more_than_needed()
     keywords = {
         "model": model,
         "max_seq_length": max_seq_length,
@@ -132,9 +134,11 @@ def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float
     from commands.console import showing_messages
     from commands.dispatch import execute
     from commands.flags import from_keywords
+    from commands.process_settings import take_no_more_than_needed
     from commands.table import find_command
     from core import stopwatch
 
+    take_no_more_than_needed()
     stopwatch.start()
     chosen = find_command(str(command))
     options = from_keywords(chosen.options_type, flags, arguments)

@@ -14,6 +14,9 @@ from commands.process_settings import tune_process
 from core.errors import log
 
 _ERRORS_ONLY = "3"
+_LOADS_TPU = "TPU_LOAD_LIBRARY"
+# The variables that this process has set for itself alone.
+_own_variables: set[str] = set()
 
 
 class _Handler(logging.Handler):
@@ -60,7 +63,23 @@ def import_tensorflow_quietly() -> None:
 def users_environment() -> dict[str, str]:
     """For a command that this one starts, which must silence TensorFlow by itself."""
     silencer = ("TF_CPP_MIN_LOG_LEVEL", _ERRORS_ONLY)
-    return dict(item for item in os.environ.items() if item != silencer)
+    items = (item for item in os.environ.items() if item != silencer)
+    return {name: value for name, value in items if name not in _own_variables}
+
+
+@contextlib.contextmanager
+def leaving_the_tpu_alone() -> Iterator[None]:
+    """On a TPU VM, a process that imports TensorFlow keeps all others out, its own children too."""
+    if _LOADS_TPU in os.environ:
+        yield
+        return
+    os.environ[_LOADS_TPU] = "0"
+    _own_variables.add(_LOADS_TPU)
+    try:
+        yield
+    finally:
+        _own_variables.remove(_LOADS_TPU)
+        del os.environ[_LOADS_TPU]
 
 
 @contextlib.contextmanager

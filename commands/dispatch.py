@@ -1,11 +1,12 @@
 """The `bertkit` command and the scripts: flags in, and an exit status out."""
 
+import contextlib
 import inspect
 import os
 import sys
 from collections.abc import Sequence
 
-from commands.console import import_tensorflow_quietly, showing_messages
+from commands.console import import_tensorflow_quietly, leaving_the_tpu_alone, showing_messages
 from commands.flags import HELP_FLAGS, describe, parse
 from commands.table import all_commands, find_command
 from core import filesystem, stopwatch
@@ -50,7 +51,7 @@ def run_command(command: Command, arguments: Sequence[str]) -> int:
     if HELP_FLAGS.intersection(arguments):
         description = inspect.getdoc(command.options_type)
         return _show(f"{description}\n\nFlags:\n{describe(command.options_type)}")
-    with showing_messages():
+    with showing_messages(), _tpu_access(command):
         try:
             options = parse(command.options_type, arguments)
             if command.needs_tensorflow or any(map(filesystem.is_remote, arguments)):
@@ -70,7 +71,8 @@ def run_command(command: Command, arguments: Sequence[str]) -> int:
 def execute(command: Command, options: Options) -> dict[str, float]:
     """Does the work, and returns the scores if there are any."""
     try:
-        return imported(command.function)(options) or {}
+        with _tpu_access(command):
+            return imported(command.function)(options) or {}
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -81,6 +83,10 @@ def execute(command: Command, options: Options) -> dict[str, float]:
         if isinstance(error, MemoryError) or kind == "ResourceExhaustedError":
             raise InputError(f"out of memory.{_ways_to_need_less(options)}") from error
         raise
+
+
+def _tpu_access(command: Command) -> contextlib.AbstractContextManager[None]:
+    return leaving_the_tpu_alone() if command.starts_runs else contextlib.nullcontext()
 
 
 def _show(text: str, end: str = "\n") -> int:

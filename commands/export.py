@@ -5,6 +5,7 @@ from core import filesystem
 from core.errors import log
 from core.files import new_folder
 from data.tokenization.wordpiece_learning import require_tensorflow_text
+from runtime.devices import whole_float32
 from runtime.export import hugging_face_writer, onnx_export, saved_model_export
 from runtime.export.padded_model import ExportCheck
 from tasks.loading import load_backend
@@ -15,7 +16,7 @@ def run(options: ExportOptions) -> None:
         onnx_export.require_libraries()
     if options.format == "saved_model_text":
         require_tensorflow_text("--format=saved_model_text", "choose another format")
-    with new_folder(options.output_dir) as folder:
+    with new_folder(options.output_dir) as folder, whole_float32():
         backend = load_backend(options)
         check = ExportCheck(backend)
         if options.format == "onnx":

@@ -17,6 +17,13 @@ def tune_process() -> None:
     _prefer_lean_schedules()
     _prefer_few_heaps()
     _prefer_kept_pages()
+    take_no_more_than_needed()
+
+
+def take_no_more_than_needed() -> None:
+    """TensorFlow would claim all of every card's memory, and fetch 64 MiB for a bucket's byte."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "1")
 
 
 def _prefer_lean_schedules() -> None:

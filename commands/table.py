@@ -9,13 +9,14 @@ from core.errors import InputError
 from core.options import Command
 from tasks import task_commands
 
+_EXPERIMENT = {"needs_tensorflow": False, "starts_runs": True}
 _GENERAL = (
     Command("pretrain", PretrainOptions, "commands.pretrain.run:run"),
     Command("predict", PredictOptions, "commands.predict:run"),
     Command("export", ExportOptions, "commands.export:run"),
     Command("info", InfoOptions, "commands.info:run"),
-    Command("sweep", SweepOptions, "commands.experiments.sweep:run", needs_tensorflow=False),
-    Command("ablate", AblationOptions, "commands.experiments.ablation:run", needs_tensorflow=False),
+    Command("sweep", SweepOptions, "commands.experiments.sweep:run", **_EXPERIMENT),
+    Command("ablate", AblationOptions, "commands.experiments.ablation:run", **_EXPERIMENT),
 )
 
 

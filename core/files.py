@@ -174,15 +174,26 @@ def new_folder(path: str) -> Iterator[str]:
     try:
         with _plain_local_folder(partial) as local:
             yield local
-        for entry in filesystem.listdir(partial) if is_there else ():
-            filesystem.rename(os.path.join(partial, entry), os.path.join(path, entry))
-        if not is_there:
+        if is_there or filesystem.is_remote(path):
+            _move_entries(partial, path)
+        else:
             filesystem.rename(partial, os.path.join(parent, name))
     except OSError as error:
         raise InputError(f"cannot write {path}: {cause_of(error)}") from error
     finally:
         if filesystem.exists(partial):
             filesystem.rmtree(partial)
+
+
+def _move_entries(source: str, target: str) -> None:
+    """Folders go first, so that a server that finds saved_model.pb finds its variables too."""
+    filesystem.makedirs(target)
+    entries = [os.path.join(source, name) for name in filesystem.listdir(source)]
+    for entry in sorted(entries, key=filesystem.isfile):
+        # A bucket has no folders to rename.
+        is_walked = filesystem.is_remote(entry) and filesystem.isdir(entry)
+        move = _move_entries if is_walked else filesystem.rename
+        move(entry, os.path.join(target, os.path.basename(entry)))
 
 
 @contextlib.contextmanager

@@ -58,7 +58,7 @@ def _either(local: Callable[..., Result], remote: str, **keywords: Any) -> Calla
 
 exists = _either(os.path.exists, "exists")
 isdir = _either(os.path.isdir, "isdir")
-listdir: Callable[[str], list[str]] = _either(os.listdir, "listdir")
+_entries = _either(os.listdir, "listdir")
 glob = _either(functools.partial(local_glob.glob, include_hidden=True), "glob")
 walk = _either(functools.partial(os.walk, followlinks=True), "walk")
 makedirs = _either(functools.partial(os.makedirs, exist_ok=True), "makedirs")
@@ -66,6 +66,10 @@ copy = _either(shutil.copyfile, "copy")
 rename = _either(os.replace, "rename", overwrite=True)
 remove = _either(os.remove, "remove")
 rmtree = _either(shutil.rmtree, "rmtree")
+
+
+def listdir(path: str) -> list[str]:
+    return [name.removesuffix("/") for name in _entries(path)]  # So a bucket ends a folder's.
 
 
 def isfile(path: str) -> bool:

@@ -102,6 +102,8 @@ class Command(NamedTuple):
     # As "module:function". It takes the options, and returns its scores or None.
     function: str
     needs_tensorflow: bool = True
+    # Whether it leaves the training to processes of their own.
+    starts_runs: bool = False
 
 
 def _check_value(name: str, value: Any, spec: Spec) -> None:

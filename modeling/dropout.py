@@ -34,7 +34,13 @@ def dropout(values: Tensor, rate: float, key: Tensor | None) -> Tensor:
         return values
     # Hashing each element's index fuses into the surrounding loop. Philox, TensorFlow's
     # generator, needs ten rounds and a pass over memory of its own.
-    index = tf.cast(tf.reshape(tf.range(tf.size(values)), tf.shape(values)), tf.uint32)
+    count = tf.size(values, _counting_type())
+    index = tf.cast(tf.reshape(tf.range(count), tf.shape(values)), tf.uint32)
     bits = _scramble(tf.bitwise.bitwise_xor(index * tf.constant(_GOLDEN_RATIO, tf.uint32), key))
     keep = bits >= tf.constant(int(rate * 2**32), tf.uint32)
     return values * (tf.cast(keep, values.dtype) * (1 / (1 - rate)))
+
+
+def _counting_type() -> tf.DType:
+    """Outside XLA, a GPU leaves a range of int32 to the CPU, and then copies it over."""
+    return tf.int64 if tf.config.get_visible_devices("GPU") else tf.int32

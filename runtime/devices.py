@@ -11,10 +11,9 @@ import tensorflow as tf
 from core.errors import InputError, log
 from core.parallel import available_cores
 from core.shared_options import ModelOptions
+from runtime.hardware import HARDWARE
 from runtime.strategies import choose_strategy
 
-# With fewer tokens than this, compiling BERT-Tiny on a CPU takes longer than it saves.
-_TOKENS_THAT_REPAY_COMPILING = 300_000
 _TINY_HIDDEN_SIZE = 128
 
 # The processor features that make each half-precision type fast.
@@ -39,6 +38,7 @@ class Devices:
         self._precision = precision = options.precision
         self.dtype_policy = precision if precision == "float32" else f"mixed_{precision}"
         self.strategy, self.kind = choose_strategy(options)
+        self.hardware = HARDWARE[self.kind]
         self.needs_static_shapes = self.kind == "TPU"
         self.num_replicas: int = self.strategy.num_replicas_in_sync
         self.has_workers = isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy)
@@ -77,7 +77,7 @@ class Devices:
             # A wide model's tokens take longer, and its compiling does not, so it repays sooner.
             width = hidden_size / _TINY_HIDDEN_SIZE if self.kind == "CPU" else 1
             work = num_tokens * max(1, width) ** 2
-            return self.needs_static_shapes or work >= _TOKENS_THAT_REPAY_COMPILING
+            return work >= self.hardware.tokens_that_repay_compiling
         return self.needs_static_shapes or self._xla == "on"
 
     def run(self, function: Callable[..., Any], shares: Sequence[Any], *shared: Any) -> list[Any]:
@@ -108,6 +108,17 @@ class Devices:
             return str(tf.config.experimental.get_device_details(card).get("device_name", "a GPU"))
         cores = available_cores()
         return f"the CPU ({cores} {'cores' if cores > 1 else 'core'})"
+
+
+@contextlib.contextmanager
+def whole_float32() -> Iterator[None]:
+    """Recent GPUs otherwise round a product's factors to TF32, which costs three digits."""
+    was_rounding = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_rounding)
 
 
 def _warn_of_unused_card() -> None:

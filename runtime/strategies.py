@@ -7,6 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from core import filesystem
+from core.comma_lists import split_list
 from core.errors import InputError, log
 from core.shared_options import ModelOptions, TrainingOptions
 
@@ -22,18 +24,29 @@ def choose_strategy(options: ModelOptions) -> tuple[Any, str]:
         if options.precision == "float16":
             raise InputError("a TPU has no float16. Pass --precision=bfloat16.")
         address = options.tpu_name or options.master or "local"
-        for flag in ("output_dir", "input_file") if isinstance(options, TrainingOptions) else ():
-            # The TPU's own host opens these files, and does not see this machine's disk.
-            if address != "local" and "://" not in (getattr(options, flag, None) or "://"):
-                raise InputError(f"a remote TPU needs --{flag} in a bucket, such as gs://name/.")
+        if address != "local":
+            _require_buckets(options)
         return _tpu_strategy(address, options.tpu_zone, options.gcp_project), "TPU"
     kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
     if uses_several_workers(choice):
-        return _multi_worker_strategy(_workers_in_tf_config()), kind
+        return _multi_worker_strategy(_workers_in_tf_config(), kind), kind
     may_mirror = choice in ("auto", "multi_worker")
     if choice == "mirrored" or (may_mirror and len(tf.config.list_logical_devices("GPU")) > 1):
         return _mirrored_strategy(kind), kind
     return tf.distribute.get_strategy(), kind
+
+
+def _require_buckets(options: ModelOptions) -> None:
+    """A remote TPU's own host opens records and checkpoints, and does not see this disk."""
+    if not isinstance(options, TrainingOptions):
+        return
+    paths = {"output_dir": [options.output_dir]}
+    if hasattr(options, "input_file"):
+        for flag in ("input_file", "eval_file"):
+            paths[flag] = split_list(getattr(options, flag) or "")
+    for flag, each in paths.items():
+        if not all(map(filesystem.is_remote, each)):
+            raise InputError(f"a remote TPU needs --{flag} in a bucket, such as gs://name/.")
 
 
 def uses_several_workers(choice: str) -> bool:
@@ -66,10 +79,15 @@ def _mirrored_strategy(kind: str) -> Any:
 
 
 @functools.cache
-def _multi_worker_strategy(num_workers: int) -> Any:
+def _multi_worker_strategy(num_workers: int, kind: str) -> Any:
     log.info("Waiting for all %d workers of TF_CONFIG.", num_workers)
+    # TensorFlow's own choice is never NCCL, but a ring over gRPC.
+    ways = tf.distribute.experimental.CommunicationImplementation
+    communication = tf.distribute.experimental.CommunicationOptions(
+        implementation=ways.NCCL if kind == "GPU" else ways.AUTO
+    )
     try:
-        return tf.distribute.MultiWorkerMirroredStrategy()
+        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=communication)
     except (RuntimeError, tf.errors.OpError) as error:
         cause = str(error).strip().split("\n")[0]
         raise InputError(f"cannot join the workers of TF_CONFIG: {cause}") from error

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from benchmarks import cost, report, run, workloads
+from benchmarks import accelerator, cost, report, run, workloads
 from bertkit import BertConfig
 from tests.support import CONFIG
 
@@ -53,3 +53,11 @@ def test_contestants_take_turns_on_a_toy(peers, tmp_path):
     toy = workloads.Workload("Toy", "rows", [32, 32], contestants, job | {"rounds": [batch] * 2})
     measured = run._measure(toy, str(tmp_path))["contestants"]
     assert [len(measured[name]["seconds"]) for name in contestants] == [2, 2]
+
+
+@pytest.mark.slow
+def test_the_check_for_accelerators_passes_on_the_cpu(capsys):
+    assert accelerator.main(["--size=tiny", "--batch_size=2", "--steps=2", "--peak_tflops=1"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split()[1] for line in lines] == ["ok"] * 4
+    assert lines[1].endswith("differs by 0") and lines[3].endswith("of the peak")

@@ -153,6 +153,7 @@ class Trainer:
         return 0 < patience <= self._state.scores_since_best
 
     def _save(self) -> None:
+        self.metrics.flush()  # A resumed run would not log these steps again.
         if self._state.step == self._saved_step:
             return
         if self._devices.is_chief:

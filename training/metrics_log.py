@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import time
 from collections.abc import Mapping
 
 import tensorflow as tf
@@ -13,37 +14,56 @@ from core.files import read_chunks, write_bytes
 
 METRICS_FILE = "metrics.jsonl"
 
+# A bucket takes the whole file again at each write, and allows one write a second.
+_SECONDS_BETWEEN_UPLOADS = 30
+
 
 class MetricsLog:
     def __init__(self, folder: str, first_step: int, is_written: bool = True) -> None:
         """Drops what an earlier try logged after `first_step`, since those steps run again."""
         self._path = os.path.join(folder, METRICS_FILE)
         self._is_written = is_written
+        self._pause = _SECONDS_BETWEEN_UPLOADS if filesystem.is_remote(folder) else 0
+        self._flushed_at = time.monotonic()
+        self._waiting: list[tuple[int, dict[str, float]]] = []
         if not is_written:
             return
         is_kept = first_step and filesystem.exists(self._path)
         earlier = b"".join(read_chunks(self._path) if is_kept else ()).splitlines()
         write_bytes(self._path, (line + b"\n" for line in earlier if _step_of(line) <= first_step))
-        self._events = tf.summary.create_file_writer(os.fsencode(folder))
+        # Otherwise it flushes by itself at every tenth figure.
+        self._events = tf.summary.create_file_writer(os.fsencode(folder), max_queue=2**30)
 
     def write(self, step: int, figures: Mapping[str, float]) -> None:
         if not self._is_written:
             return
         finite = {name: float(value) for name, value in figures.items() if math.isfinite(value)}
+        self._waiting.append((step, finite))
+        if time.monotonic() - self._flushed_at >= self._pause:
+            self.flush()
+
+    def flush(self) -> None:
+        entries, self._waiting = self._waiting, []
+        if not entries:
+            return
+        lines = (json.dumps({"step": step, **figures}) + "\n" for step, figures in entries)
         try:
             with filesystem.opened(self._path, "ab") as file:
-                file.write(json.dumps({"step": step, **finite}).encode() + b"\n")
-            with filesystem.tensorflow_files(), self._events.as_default(step):
-                for name, value in finite.items():
-                    tf.summary.scalar(name, value)
+                file.write("".join(lines).encode())
+            with filesystem.tensorflow_files(), self._events.as_default():
+                for step, figures in entries:
+                    for name, value in figures.items():
+                        tf.summary.scalar(name, value, step)
                 self._events.flush()
         except OSError as error:
             raise InputError(f"cannot write {self._path}: {cause_of(error)}") from error
+        self._flushed_at = time.monotonic()
 
     def write_results(self, results: Mapping[str, float]) -> None:
         """Logs the lines of eval_results.txt, but for `loss`: here that is the training loss."""
         scores = {name: results[name] for name in results if name not in ("global_step", "loss")}
         self.write(int(results["global_step"]), scores)
+        self.flush()
 
 
 def _step_of(line: bytes) -> float:

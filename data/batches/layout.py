@@ -39,6 +39,10 @@ class Costs:
     shape: float
     # A group with more tokens than this is split, to bound the memory of its activations.
     most_tokens: float = math.inf
+    # Groups go to the replicas in turn, and a step waits for the slowest.
+    replicas: int = 1
+    # A row's length is a multiple of this.
+    tile: int = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +84,9 @@ class Layout:
         packed = {length: [pack(group, length) for group in groups] for length in lengths}
         needs = {length: np.array([list(map(len, packed[length]))]) for length in lengths}
         grids = self.grids or _fitting_grids(needs[self.row_length], self.row_length, self.costs)
-        best = min(grids, key=lambda grid: _step_costs(needs[grid.row_length], grid, self.costs)[0])
+        best = min(
+            grids, key=lambda grid: _group_costs(needs[grid.row_length], grid, self.costs).sum()
+        )
         return best, packed[best.row_length]
 
 
@@ -100,10 +106,15 @@ def _fitting_grids(needs: np.ndarray, row_length: int, costs: Costs) -> list[Gri
     return [Grid(int(count), row_length) for count in np.unique(np.ceil(rows / parts))]
 
 
-def _step_costs(needs: np.ndarray, grid: Grid, costs: Costs) -> np.ndarray:
-    """Each step's cost in this grid, given the rows that its groups need: [steps, groups]."""
+def _group_costs(needs: np.ndarray, grid: Grid, costs: Costs) -> np.ndarray:
+    """Each group's cost in this grid, given the rows that it needs: [steps, groups]."""
     tokens = grid.rows * grid.row_length * (1 + costs.attention * grid.row_length)
-    return np.ceil(needs / grid.rows).sum(axis=1) * (tokens + costs.micro_batch)
+    return np.ceil(needs / grid.rows) * (tokens + costs.micro_batch)
+
+
+def _step_costs(needs: np.ndarray, grid: Grid, costs: Costs) -> np.ndarray:
+    by_replica = _group_costs(needs, grid, costs).reshape(len(needs), -1, costs.replicas)
+    return by_replica.sum(axis=1).max(axis=1)
 
 
 def plan_layout(
@@ -119,7 +130,7 @@ def plan_layout(
     `max_shapes` is None when nothing is compiled, and shapes are free.
     """
     step_costs = {}
-    for row_length in row_lengths(extent.tokens):
+    for row_length in row_lengths(extent.tokens, costs.tile):
         needs = np.array([[len(pack(group, row_length)) for group in step] for step in sample])
         for grid in _fitting_grids(needs, row_length, costs):
             step_costs[grid] = _step_costs(needs, grid, costs)
@@ -154,7 +165,7 @@ def _cheap_set(
         chosen = best
 
 
-def row_lengths(longest: int) -> list[int]:
+def row_lengths(longest: int, tile: int) -> list[int]:
     """Longer rows fill better, but attention costs more in them."""
-    shortest = 8 * math.ceil(longest / 8)
-    return list(range(shortest, max(shortest, 256) + 1, 8))
+    shortest = tile * math.ceil(longest / tile)
+    return list(range(shortest, max(shortest, 256) + 1, tile))

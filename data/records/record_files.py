@@ -75,7 +75,8 @@ def read_records(path: str) -> Iterator[bytes]:
 
 def _scan(path: str) -> dict[str, Any]:
     """Reads the whole file once, which also checks every checksum."""
-    records = tf.data.TFRecordDataset(os.fsencode(path), buffer_size=1 << 20)
+    megabytes = 16 if filesystem.is_remote(path) else 1  # Each request to a bucket is slow.
+    records = tf.data.TFRecordDataset(os.fsencode(path), buffer_size=megabytes << 20)
     offsets, count, position = [], 0, 0
     try:
         for batch in records.batch(_RECORDS_SCANNED_AT_ONCE):

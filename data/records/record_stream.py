@@ -8,9 +8,11 @@ holds raw records, and only those taken are decoded.
 import functools
 import random
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
+from core import filesystem
 from core.errors import InputError
 from data.batches.examples import Example
 from data.batches.order import shuffled
@@ -20,6 +22,7 @@ from data.records.objectives import masked_afresh, next_words
 from data.records.record_files import RECORDS_IN_A_BLOCK, RecordFile
 
 _BLOCKS_IN_A_WINDOW = 128
+_REQUESTS_AT_ONCE = 16
 
 _Record = tuple[RecordFile, bytes]
 
@@ -58,6 +61,9 @@ class ShuffledRecords:
         self._size = sum(file.num_records for file in files)
         self._epoch = functools.lru_cache(2)(self._plan_epoch)
         self._window = functools.lru_cache(2)(self._read_window)
+        self._is_remote = any(filesystem.is_remote(file.path) for file in files)
+        self._readers = ThreadPoolExecutor(_REQUESTS_AT_ONCE if self._is_remote else 1)
+        self._requested: dict[tuple[int, int], list[Future[list[_Record]]]] = {}
 
     def __len__(self) -> int:
         return self._size
@@ -102,11 +108,20 @@ class ShuffledRecords:
         return order, (np.cumsum(sizes) - sizes)[::_BLOCKS_IN_A_WINDOW]
 
     def _read_window(self, epoch: int, window: int) -> list[_Record]:
-        order, _ = self._epoch(epoch)
-        records: list[_Record] = []
-        for block in order[window * _BLOCKS_IN_A_WINDOW :][:_BLOCKS_IN_A_WINDOW]:
-            number = int(np.searchsorted(self._first_blocks, block, side="right")) - 1
-            file = self._files[number]
-            stored = file.records(int(block - self._first_blocks[number]))
-            records += ((file, record) for record in stored)
+        blocks = self._requested.get((epoch, window)) or self._request(epoch, window)
+        if self._is_remote:  # The next window arrives while this one is learned from.
+            is_last = window + 1 == len(self._epoch(epoch)[1])
+            following = (epoch + 1, 0) if is_last else (epoch, window + 1)
+            self._requested = {following: self._request(*following)}
+        records = [record for block in blocks for record in block.result()]
         return [records[index] for index in shuffled(len(records), self._seed, epoch, window)]
+
+    def _request(self, epoch: int, window: int) -> list[Future[list[_Record]]]:
+        order, _ = self._epoch(epoch)
+        blocks = order[window * _BLOCKS_IN_A_WINDOW :][:_BLOCKS_IN_A_WINDOW]
+        return [self._readers.submit(self._read_block, block) for block in blocks]
+
+    def _read_block(self, block: int) -> list[_Record]:
+        number = int(np.searchsorted(self._first_blocks, block, side="right")) - 1
+        file = self._files[number]
+        return [(file, record) for record in file.records(int(block - self._first_blocks[number]))]

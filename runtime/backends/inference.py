@@ -21,6 +21,7 @@ from modeling.task_models import TaskModel
 from modeling.types import Tensor
 from runtime.backends import Outputs
 from runtime.devices import Devices
+from runtime.hardware import HARDWARE
 
 # Batches of rows of indices.
 Batches = list[list[list[int]]]
@@ -100,6 +101,8 @@ class Inference:
                 if np.less_equal(dataclasses.astuple(needed), dataclasses.astuple(shape)).all():
                     return batches, shape
         row_length = _best_row_length(examples, batch_tokens, attention_cost(self._config))
+        if self._devices.needs_static_shapes:
+            row_length = row_lengths(row_length, self._devices.hardware.tile)[0]
         batches, shape = plan(row_length, batch_tokens // row_length)
         if compiles and len(batches) > replicas:  # A lone batch may be too small for later calls.
             known.append(shape := _with_room_to_spare(shape))
@@ -142,7 +145,8 @@ def _best_row_length(examples: Sequence[Example], batch_tokens: int, attention: 
         batches, shape = _plan_batches(sample, row_length, batch_tokens // row_length, 1)
         return len(batches) * shape.rows * row_length * (1 + attention * row_length)
 
-    offers = (length for length in row_lengths(longest) if length <= min(batch_tokens, total))
+    lengths = row_lengths(longest, HARDWARE["CPU"].tile)
+    offers = (length for length in lengths if length <= min(batch_tokens, total))
     return min([longest, *offers], key=cost)
 
 

@@ -173,3 +173,12 @@ def test_an_unused_nvidia_card_is_pointed_out(monkeypatch, caplog):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     with devices.Devices(ModelOptions()).at_work():
         assert "Devices: the CPU" in caplog.text and "NVIDIA card" in caplog.text
+
+
+@pytest.mark.slow
+def test_each_script_traces_through_the_real_tpu_strategy(short_flags, tmp_path):
+    lines = [
+        command_line(run, short_flags[run] | {"use_tpu": True}, tmp_path / run) for run in RUNS
+    ]
+    output = finish(start_program(f"{TWO_DEVICES}import tests.traced_tpu", *lines))
+    assert output.count("2 TPU replicas") == output.count("Traced for 2 cores.") == len(RUNS)
