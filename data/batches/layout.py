@@ -84,9 +84,8 @@ class Layout:
         packed = {length: [pack(group, length) for group in groups] for length in lengths}
         needs = {length: np.array([list(map(len, packed[length]))]) for length in lengths}
         grids = self.grids or _fitting_grids(needs[self.row_length], self.row_length, self.costs)
-        best = min(
-            grids, key=lambda grid: _group_costs(needs[grid.row_length], grid, self.costs).sum()
-        )
+        costs = [_group_costs(needs[grid.row_length], grid, self.costs).sum() for grid in grids]
+        best = grids[int(np.argmin(costs))]
         return best, packed[best.row_length]
 
 
