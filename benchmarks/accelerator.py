@@ -58,7 +58,7 @@ class Checks:
         _write_inputs(folder)
         records = {"input_file": folder / "text.txt", "output_file": folder / "records"}
         # One start for all, since random weights depend on the device.
-        new = {"init_checkpoint": None, "bert_config_file": folder / "config.json"}
+        new: Flags = {"init_checkpoint": None, "bert_config_file": folder / "config.json"}
         start = self._training("start", **new, num_train_steps=1, do_eval=False)
         making = "create_pretraining_data", self._input | records | {"dupe_factor": 1}
         self._cpu_loss = run(making, start, self._training("cpu"), on_cpu=True)["loss"]
