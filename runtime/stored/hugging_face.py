@@ -76,14 +76,15 @@ def download(name: str) -> str:
     import huggingface_hub
 
     model, _, pinned = name.partition("@")
-    revision = pinned or None
     try:
         # The config comes alone first, so that a wrong model costs no large download.
-        config_file = huggingface_hub.hf_hub_download(model, CONFIG_FILE, revision=revision)
+        config_file = huggingface_hub.hf_hub_download(model, CONFIG_FILE, revision=pinned or None)
         _settings_of(read_json(config_file), name)
         wanted = [CONFIG_FILE, *hugging_face_tokenizer.FILES]
         wanted += [WEIGHTS_FILE, _SHARD_INDEX_FILE, "model-*-of-*.safetensors"]
-        return huggingface_hub.snapshot_download(model, revision=revision, allow_patterns=wanted)
+        # The cache names its folder after the commit. A branch may have moved on since.
+        commit = os.path.basename(os.path.dirname(config_file))
+        return huggingface_hub.snapshot_download(model, revision=commit, allow_patterns=wanted)
     except InputError:
         raise
     except Exception as error:  # The hub's client and its HTTP library share no base class.
