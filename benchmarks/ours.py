@@ -53,11 +53,11 @@ def train(job: Job) -> Play:
 
     layout = feeder.layout
     for grid in layout.grids:  # Compiles each shape.
-        step([stacked([stacked([fill_batch([stream.take([0])], layout.shape(grid))])])], 0)
+        step([[stacked([fill_batch([stream.take([0])], layout.shape(grid))])]], 0)
 
     def play(examples: list[dict[str, Any]]) -> None:
         for number, batch in enumerate(in_batches(_examples(examples))):
-            step([stacked([stacked(layout.micro_batches([batch]))])], number)
+            step([[stacked(layout.micro_batches([batch]))]], number)
 
     if not layout.grids:
         play(job["sample"][:BATCH_SIZE])

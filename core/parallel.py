@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
 from core.errors import InputError
@@ -26,7 +26,7 @@ def available_cores() -> int:
 
 def parallel_map(
     function: Callable[..., Result], jobs: Iterable[tuple[Any, ...]], num_workers: int | None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """`function(*job)` for each job. The function must not run TensorFlow operations."""
     num_workers = num_workers or available_cores()
     jobs = iter(jobs)
@@ -67,6 +67,20 @@ def _end_with_parent() -> None:
 
 def _run(*job: Any) -> Any:
     return _function(*job)
+
+
+def in_background(items: Generator[Item, None, None], num_ahead: int) -> Iterator[Item]:
+    """The items, made by a thread up to `num_ahead` before they are asked for."""
+    end: Any = object()
+    thread = concurrent.futures.ThreadPoolExecutor(1)
+    coming = collections.deque(thread.submit(next, items, end) for _ in range(num_ahead))
+    try:
+        while (item := coming.popleft().result()) is not end:
+            coming.append(thread.submit(next, items, end))
+            yield item
+    finally:
+        thread.shutdown(cancel_futures=True)
+        items.close()
 
 
 def in_parts(items: Iterable[Item], size: int = 2048) -> Iterator[list[Item]]:

@@ -12,11 +12,10 @@ from core.errors import log
 from core.progress import duration
 from core.shared_options import TrainingOptions
 from data.batches.examples import Example
-from data.batches.packing import Batch
 from modeling.task_models import TaskModel
 from runtime.devices import Devices
 from runtime.evaluation import Evaluation, Split
-from training.feeding import Feeder
+from training.feeding import Feeder, Shares
 from training.memory import peak_memory
 from training.plan import Plan
 from training.run_folder import RunFolder
@@ -95,12 +94,12 @@ def _time_steps(step: TrainingStep, feeder: Feeder, devices: Devices, steps: ran
     firsts: dict[object, tuple[int, float]] = {}
     others: list[tuple[int, float]] = []
     # A run of few steps goes round again, until enough have been timed.
-    calls = (range(n, n + 1) for _ in range(_FEWEST_STEPS + 1) for n in steps)
+    numbers = (n for _ in range(_FEWEST_STEPS + 1) for n in steps)
     started = time.monotonic()
-    for shares, num_tokens in feeder.ahead(calls):
-        step(shares, steps.start)
+    for shares in feeder.ahead(numbers):
+        step([shares], steps.start)
         now = time.monotonic()
-        call, started = (num_tokens, now - started), now
+        call, started = (feeder.num_tokens(shares), now - started), now
         if (shape := _shapes(shares) if feeder.compiles else None) in firsts:
             others.append(call)
         else:
@@ -121,8 +120,8 @@ def _is_enough(step_seconds: Sequence[float], num_steps: int) -> bool:
     return len(step_seconds) >= _TIMED_SHARE * num_steps or seconds >= _MOST_SECONDS
 
 
-def _shapes(shares: Sequence[Batch]) -> frozenset[tuple[int, ...]]:
-    return frozenset(share["token_ids"].shape[2:] for share in shares)
+def _shapes(shares: Shares) -> frozenset[tuple[int, ...]]:
+    return frozenset(share["token_ids"].shape[1:] for share in shares)
 
 
 def _operations(model: TaskModel, example: Example) -> int:

@@ -1,12 +1,13 @@
 """From a step's number to the packed micro-batches of each replica."""
 
-import collections
-import concurrent.futures
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from core.parallel import available_cores, in_background, parallel_map
 from core.shared_options import TrainingOptions
 from data.batches.examples import Example
 from data.batches.layout import Costs, plan_layout
@@ -19,8 +20,11 @@ from runtime.devices import Devices
 
 _SAMPLED_EXAMPLES = 4096
 _MOST_SHAPES = 4
-# So many calls are packed before the devices ask, which hides the reading of a window of records.
-_CALLS_AHEAD = 8
+# So many steps are packed before the devices ask, which hides the reading of a window of records.
+_STEPS_AHEAD = 16
+
+# A step's input: for each own replica, its arrays [micro-batch, ...].
+Shares = list[Batch]
 
 
 class Feeder:
@@ -36,13 +40,15 @@ class Feeder:
         self._devices = devices
         self._batch_size = options.train_batch_size
         self._num_groups = devices.num_replicas * options.gradient_accumulation_steps
+        self._own_groups = [
+            number
+            for number in range(self._num_groups)
+            if number % devices.num_replicas in devices.own_replicas
+        ]
 
         # Always the first steps, so that a resumed run and every worker settle on one layout.
         num_sampled = min(num_steps, math.ceil(_SAMPLED_EXAMPLES / self._batch_size))
-        sample = [
-            [list(map(len, group)) for group in self._groups(step, range(self._num_groups))]
-            for step in range(num_sampled)
-        ]
+        sample = list(map(self._lengths_by_group, range(num_sampled)))
         tokens_a_step = sum(sum(map(sum, step)) for step in sample) / num_sampled
         self.compiles = devices.compiles(tokens_a_step * num_steps, config.hidden_size)
         most_shapes = _MOST_SHAPES if self.compiles else None
@@ -55,37 +61,29 @@ class Feeder:
             1 if devices.needs_static_shapes or devices.has_workers else most_shapes,
         )
 
-    def __call__(self, steps: range) -> tuple[list[Batch], int]:
-        """Each own replica's arrays [step, micro-batch, ...], and the real tokens in the steps."""
-        by_step = list(map(self._own_micro_batches, steps))
-        shares = [stacked(list(map(stacked, share))) for share in zip(*by_step, strict=True)]
-        own_tokens = sum(int(np.count_nonzero(share["sequence_ids"])) for share in shares)
-        # A worker's tokens stand for the others', whose shares are as large.
-        return shares, own_tokens * (self._devices.num_replicas // len(shares))
+    def ahead(self, steps: Iterable[int], in_a_call: int = 1) -> Iterator[Shares]:
+        """Each step's input, packed while earlier steps run."""
+        devices = self._devices
+        # A CPU's cores are better spent on learning. Elsewhere one is left to drive the devices.
+        spare_cores = 1 if devices.kind == "CPU" else max(1, available_cores() - 1)
+        num_workers = min(spare_cores, len(devices.own_replicas))
+        jobs = ((self._fetch(step, self._own_groups),) for step in steps)
+        packed = parallel_map(self._packed, jobs, num_workers)
+        return in_background(packed, max(_STEPS_AHEAD, in_a_call))
 
-    def ahead(self, calls: Iterable[range]) -> Iterator[tuple[list[Batch], int]]:
-        """Each call's input, packed while earlier calls run."""
-        # A TPU's call holds hundreds of steps.
-        num_ahead = 1 if self._devices.needs_static_shapes else _CALLS_AHEAD
-        packer = concurrent.futures.ThreadPoolExecutor(1)
-        packing: collections.deque[concurrent.futures.Future[tuple[list[Batch], int]]]
-        packing = collections.deque()
-        try:
-            for steps in calls:
-                packing.append(packer.submit(self, steps))
-                if len(packing) > num_ahead:
-                    yield packing.popleft().result()
-            while packing:
-                yield packing.popleft().result()
-        finally:
-            packer.shutdown(cancel_futures=True)
+    def num_tokens(self, shares: Shares) -> int:
+        """The real ones in a step. A worker's stand for the others', whose shares are as large."""
+        own = sum(int(np.count_nonzero(share["sequence_ids"])) for share in shares)
+        return own * (self._devices.num_replicas // len(shares))
 
-    def _own_micro_batches(self, step: int) -> list[list[Batch]]:
-        """Those of each own replica."""
-        own, num_replicas = self._devices.own_replicas, self._devices.num_replicas
-        numbers = [number for number in range(self._num_groups) if number % num_replicas in own]
-        groups = self._groups(step, numbers)
-        return [self._micro_batches(groups[first :: len(own)]) for first in range(len(own))]
+    def _lengths_by_group(self, step: int) -> list[list[int]]:
+        numbers = range(self._num_groups)
+        groups = self._groups(self._fetch(step, numbers), numbers)
+        return [list(map(len, group)) for group in groups]
+
+    def _packed(self, fetched: Any) -> Shares:
+        groups, count = self._groups(fetched, self._own_groups), len(self._devices.own_replicas)
+        return [stacked(self._micro_batches(groups[first::count])) for first in range(count)]
 
     def _micro_batches(self, groups: Sequence[Sequence[Example]]) -> list[Batch]:
         batches = self.layout.micro_batches(groups)
@@ -96,12 +94,16 @@ class Feeder:
         empty = {name: np.zeros_like(array) for name, array in batches[0].items()}
         return batches + [empty] * (most - len(batches))
 
-    def _groups(self, step: int, numbers: Sequence[int]) -> list[list[Example]]:
-        """Taken together, since each call to decode records has a fixed cost."""
+    def _fetch(self, step: int, numbers: Sequence[int]) -> Any:
+        """These groups of a step, together, since each call to decode records has a fixed cost."""
         positions = range(step * self._batch_size, (step + 1) * self._batch_size)
-        places = [positions[number :: self._num_groups] for number in numbers]
-        examples = iter(self._stream.take(position for each in places for position in each))
-        return [[next(examples) for _ in each] for each in places]
+        groups = (positions[number :: self._num_groups] for number in numbers)
+        return self._stream.fetch(itertools.chain.from_iterable(groups))
+
+    def _groups(self, fetched: Any, numbers: Sequence[int]) -> list[list[Example]]:
+        examples = iter(self._stream.examples(fetched))
+        sizes = (len(range(number, self._batch_size, self._num_groups)) for number in numbers)
+        return [list(itertools.islice(examples, size)) for size in sizes]
 
 
 def stacked(batches: Sequence[Batch]) -> Batch:

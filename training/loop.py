@@ -1,5 +1,6 @@
 """The training loop, for every task."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -8,18 +9,20 @@ from core.errors import InputError, log
 from core.interrupts import Interrupted, deferred_signals
 from core.progress import Progress
 from core.shared_options import TrainingOptions
-from data.batches.packing import Batch
 from modeling.task_models import TaskModel
 from runtime.devices import Devices
 from runtime.evaluation import Scores
 from runtime.stored.checkpoints import Checkpoint, load_weights
-from training.feeding import Feeder
+from training.feeding import Feeder, Shares
 from training.meter import Meter
 from training.metrics_log import MetricsLog
 from training.plan import Plan
 from training.run_folder import RunFolder
 from training.run_state import RunState
 from training.step import StepResult, TrainingStep
+
+# A GPU is waited for once in so many steps.
+_STEPS_IN_A_GPU_CALL = 10
 
 
 class Trainer:
@@ -80,45 +83,61 @@ class Trainer:
         state = self._state
         meter = Meter(self.metrics, self._plan.num_steps)
         progress = Progress("Training", self._plan.num_steps, "steps", state.step)
-        with progress, deferred_signals() as signals:
-            for shares, num_tokens in self._feeder.ahead(self._calls()):
+        must_stop = False
+        most = self._most_steps_in_a_call()
+        packed = self._feeder.ahead(range(state.step, self._plan.num_steps), most)
+        with progress, deferred_signals() as signals, self._folder.saving():
+            for size in self._call_sizes(most):
                 if self._has_run_out_of_patience():
                     log.info("Stopping early: no better score since step %d.", state.best_step)
                     break
+                steps = list(itertools.islice(packed, size))
                 started = time.monotonic()
-                results = self._learn(shares, bool(signals))
+                results = self._learn(steps, bool(signals))
+                num_tokens = sum(map(self._feeder.num_tokens, steps))
                 meter.add(state.step, results, num_tokens, time.monotonic() - started)
                 progress.update(state.step, meter.status)
                 self._validate()
                 # Workers must all stop at one step, so they heed only what the step has summed.
                 is_alone = not self._devices.has_workers
                 must_stop = bool(results[-1].signals or (signals and is_alone))
-                if must_stop or state.step % self._options.save_checkpoints_steps == 0:
-                    self._save()
                 if must_stop:
-                    raise Interrupted(signals, self._folder.prefix(state.step))
+                    break
+                if state.step % self._options.save_checkpoints_steps == 0:
+                    self._save()
             self._save()
-            if signals and not self._devices.has_workers:
-                raise Interrupted(signals, self._folder.prefix(state.step))
+        self._devices.wait_for_all()  # Until the chief has written, no worker may leave.
+        if must_stop or (signals and not self._devices.has_workers):
+            raise Interrupted(signals, self._folder.prefix(state.step))
         meter.summarize(state.step)
 
-    def _calls(self) -> Iterator[range]:
-        """The steps of each call to the devices. A call ends where a save or a score is due."""
+    def _most_steps_in_a_call(self) -> int:
+        if self._devices.needs_static_shapes:
+            return self._options.iterations_per_loop
+        # In float16 each step's loss scale depends on the step before.
+        is_queued = self._devices.kind == "GPU" and self._model.compute_dtype != "float16"
+        return _STEPS_IN_A_GPU_CALL if is_queued else 1
+
+    def _call_sizes(self, most: int) -> Iterator[int]:
+        """The steps in each call to the devices. A call ends where a save or a score is due.
+
+        Calls start short and double, so that the devices do not wait for the first to be packed.
+        """
         options, validation = self._options, self._plan.validation
-        most = options.iterations_per_loop if self._devices.needs_static_shapes else 1
-        start = self._state.step
-        for end in range(start + 1, self._plan.num_steps + 1):
+        first = start = self._state.step
+        for end in range(first + 1, self._plan.num_steps + 1):
             is_due = end % options.save_checkpoints_steps == 0 or end == self._plan.num_steps
-            if is_due or end - start == most or (validation and validation.is_due(end)):
-                yield range(start, end)
+            is_full = end - start >= min(most, start - first)
+            if is_due or is_full or (validation and validation.is_due(end)):
+                yield end - start
                 start = end
 
-    def _learn(self, shares: list[Batch], has_signal: bool) -> list[StepResult]:
+    def _learn(self, steps: list[Shares], has_signal: bool) -> list[StepResult]:
         state = self._state
         is_scaled = self._model.compute_dtype == "float16"
         while True:
             scale = state.loss_scale if is_scaled else 1.0
-            results = self._step(shares, state.step, scale, has_signal)
+            results = self._step(steps, state.step, scale, has_signal)
             is_finite = [math.isfinite(result.gradient_norm + result.loss) for result in results]
             if not all(is_finite) and scale <= 1:
                 raise InputError(
@@ -158,6 +177,8 @@ class Trainer:
             return
         if self._devices.is_chief:
             variables = self._model.named_weights() | self._step.slots()
-            self._folder.save(variables, self._state, spare_best=self._keep_best)
+            # On a CPU, writing meanwhile would cost a second copy of everything, and a core.
+            meanwhile = self._devices.kind != "CPU"
+            self._folder.save(variables, self._state, self._keep_best, meanwhile)
         self._devices.wait_for_all()
         self._saved_step = self._state.step

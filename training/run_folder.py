@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -26,6 +27,7 @@ _CHECKPOINT_NAME = re.compile(r"model\.ckpt-(\d+)")
 class RunFolder:
     def __init__(self, path: str) -> None:
         self.path = path
+        self._writing: Future[None] | None = None
 
     def prefix(self, step: int) -> str:
         return os.path.join(self.path, f"model.ckpt-{step}")
@@ -82,7 +84,33 @@ class RunFolder:
                 log.warning("%s\nFalling back on the checkpoint before it.", error)
         return RunState()
 
-    def save(self, variables: Mapping[str, Variable], state: RunState, spare_best: bool) -> None:
+    @contextlib.contextmanager
+    def saving(self) -> Iterator[None]:
+        """At its end every checkpoint is written."""
+        try:
+            yield
+        finally:
+            self._wait_for_writing()
+
+    def save(
+        self, variables: Mapping[str, Variable], state: RunState, spare_best: bool, meanwhile: bool
+    ) -> None:
+        """With `meanwhile`, it returns once the values are copied, and a thread writes them."""
+        self._wait_for_writing()
+        if not meanwhile:
+            self._write(variables, state, spare_best)
+            return
+        thread = ThreadPoolExecutor(1)
+        copies = checkpoints.copied_to_host(variables), dataclasses.replace(state)
+        self._writing = thread.submit(self._write, *copies, spare_best)
+        thread.shutdown(wait=False)
+
+    def _wait_for_writing(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def _write(self, variables: Mapping[str, Variable], state: RunState, spare_best: bool) -> None:
         checkpoints.save(self.prefix(state.step), {**variables, **state.tensors()})
         # Any later checkpoint is one that could not be restored.
         steps = [step for step in self.saved_steps() if step <= state.step]

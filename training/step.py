@@ -13,6 +13,7 @@ from modeling.task_models import TaskModel
 from modeling.types import Tensor, Variable
 from runtime.backends.inference import batch_spec
 from runtime.devices import Devices
+from training.feeding import Shares, stacked
 from training.memory import release_freed_memory
 from training.optimizer import CLIP_NORM, OPTIMIZERS, WarmupThenDecay
 
@@ -69,23 +70,29 @@ class TrainingStep:
 
     def __call__(
         self,
-        shares: Sequence[Batch],
+        steps: Sequence[Shares],
         first_step: int,
         loss_scale: float = 1.0,
         signal: bool = False,
     ) -> list[StepResult]:
-        """Learns from each own replica's arrays [step, micro-batch, ...]."""
-        self._graph = self._graph or self._trace(shares)
-        shapes = {share["token_ids"].shape[2:] for share in shares}
+        """Takes these steps. It waits for the devices only after it has handed over the last."""
+        self._graph = self._graph or self._trace(steps[0])
+        shapes = {share["token_ids"].shape[1:] for shares in steps for share in shares}
         is_new = not shapes <= self._shapes_seen
         if is_new:
             self._shapes_seen |= shapes
             release_freed_memory()
-        inputs = np.int64(first_step), np.float32(loss_scale), np.float32(signal)
-        results = self._graph(list(shares), *inputs).numpy()
+        # A TPU loops over its steps by itself.
+        calls = [steps] if self._devices.needs_static_shapes else [[each] for each in steps]
+        scalars = np.float32(loss_scale), np.float32(signal)
+        pending = [
+            self._graph(list(map(stacked, zip(*call, strict=True))), np.int64(step), *scalars)
+            for step, call in enumerate(calls, start=first_step)
+        ]
+        results = [StepResult(*row) for each in pending for row in each.numpy().tolist()]
         if is_new:
             release_freed_memory()
-        return [StepResult(*row) for row in results.tolist()]
+        return results
 
     def slots(self) -> dict[str, Variable]:
         """The optimizer's state, under its names in a checkpoint."""
@@ -143,17 +150,19 @@ class TrainingStep:
         norm = self._compiled_update(scale, step, rate)
         return tf.stack([loss / scale, norm, rate, signals])
 
-    def _trace(self, shares: Sequence[Batch]) -> Any:
+    def _trace(self, shares: Shares) -> Any:
         spec = batch_spec([None] * 4)
         if self._devices.needs_static_shapes:
             arrays = shares[0].items()
-            spec = {name: tf.TensorSpec([None, *a.shape[1:]], a.dtype) for name, a in arrays}
+            spec = {name: tf.TensorSpec([None, *a.shape], a.dtype) for name, a in arrays}
         scalars = [tf.TensorSpec([], tf.int64), tf.TensorSpec([]), tf.TensorSpec([])]
         graph = tf.function(self._steps, [[spec] * len(shares), *scalars], autograph=False)
         graph.get_concrete_function()
         return graph
 
     def _steps(self, shares: list[Batch], first_step: Tensor, *scalars: Tensor) -> Tensor:
+        """Each own replica's arrays are [step, micro-batch, ...]."""
+
         def one_step(index: Tensor) -> Tensor:
             stacks = [{name: arrays[index] for name, arrays in share.items()} for share in shares]
             step = first_step + tf.cast(index, tf.int64)

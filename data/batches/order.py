@@ -5,7 +5,7 @@ That is what lets a resumed run equal an unbroken one without replaying its inpu
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,7 +21,15 @@ class ExampleStream(Protocol):
     def __len__(self) -> int:
         """The number of examples in an epoch."""
 
-    def take(self, positions: Iterable[int]) -> list[Example]: ...
+    def fetch(self, positions: Iterable[int]) -> Any:
+        """The part of taking them that needs files or TensorFlow."""
+        return list(positions)
+
+    def examples(self, fetched: Any) -> list[Example]:
+        """The rest, which a forked process can do."""
+
+    def take(self, positions: Iterable[int]) -> list[Example]:
+        return self.examples(self.fetch(positions))
 
 
 def shuffled(size: int, *seeds: int) -> np.ndarray:
@@ -29,7 +37,7 @@ def shuffled(size: int, *seeds: int) -> np.ndarray:
     return np.random.RandomState([seed % 2**32 for seed in seeds]).permutation(size)
 
 
-class ShuffledExamples:
+class ShuffledExamples(ExampleStream):
     """Examples held in memory, all shuffled anew for each epoch."""
 
     def __init__(self, examples: Sequence[Example], seed: int) -> None:
@@ -40,6 +48,6 @@ class ShuffledExamples:
     def __len__(self) -> int:
         return len(self._examples)
 
-    def take(self, positions: Iterable[int]) -> list[Example]:
-        places = (divmod(position, len(self)) for position in positions)
+    def examples(self, fetched: list[int]) -> list[Example]:
+        places = (divmod(position, len(self)) for position in fetched)
         return [self._examples[self._order(epoch)[index]] for epoch, index in places]

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence, Sized
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from data.batches.examples import Example
 
@@ -99,23 +100,43 @@ def fill_batch(rows: Sequence[Sequence[Example]], shape: BatchShape) -> Batch:
         name: np.zeros(size, dtype)
         for (name, dtype), size in zip(BATCH_DTYPES.items(), sizes, strict=True)
     }
-    counting = np.arange(shape.row_length)
-    slot = 0
-    for row_index, row in enumerate(rows):
-        start = 0
+    examples = [example for row in rows for example in row]
+    if not examples:
+        return batch
+    sequences, sequence_starts, starts = [], [], []
+    for number, row in enumerate(rows):
+        start = number * shape.row_length
         for example in row:
-            tokens = (row_index, slice(start, start + len(example)))
-            batch["token_ids"][tokens] = example.token_ids
-            batch["segment_ids"][tokens] = example.segment_ids
-            reads = (slot, slice(len(example.reads)))
-            batch["reads"][reads] = example.reads + (row_index * shape.row_length + start)
-            batch["read_mask"][reads] = 1
-            targets = (slot, slice(len(example.targets)))
-            batch["targets"][targets] = example.targets
-            batch["weights"][targets] = 1 if example.weights is None else example.weights
+            starts.append(start)
             for length in example.lengths or (len(example),):
-                batch["position_ids"][row_index, start : start + length] = counting[:length]
-                batch["sequence_ids"][row_index, start : start + length] = start + 1
+                sequences.append(length)
+                sequence_starts.append(start)
                 start += length
-            slot += 1
+
+    def put(name: str, places: np.ndarray, values: ArrayLike) -> None:
+        batch[name].reshape(-1)[places] = values
+
+    firsts, positions = _runs(sequence_starts, sequences)
+    tokens = firsts + positions
+    put("token_ids", tokens, np.concatenate([example.token_ids for example in examples]))
+    put("segment_ids", tokens, np.concatenate([example.segment_ids for example in examples]))
+    put("position_ids", tokens, positions)
+    put("sequence_ids", tokens, firsts % shape.row_length + 1)
+
+    slots = np.arange(len(examples))
+    counts = [len(example.reads) for example in examples]
+    reads = np.add(*_runs(slots * shape.reads, counts))
+    put("reads", reads, np.concatenate([e.reads for e in examples]) + np.repeat(starts, counts))
+    put("read_mask", reads, 1)
+
+    targets = np.add(*_runs(slots * shape.targets, [len(e.targets) for e in examples]))
+    weights = [np.ones(len(e.targets)) if e.weights is None else e.weights for e in examples]
+    put("targets", targets, np.concatenate([example.targets for example in examples]))
+    put("weights", targets, np.concatenate(weights))
     return batch
+
+
+def _runs(starts: ArrayLike, lengths: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """For each element of these runs: where its run starts, and how far into the run it lies."""
+    before = np.repeat(np.cumsum(lengths) - lengths, lengths)
+    return np.repeat(starts, lengths), np.arange(len(before)) - before

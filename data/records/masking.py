@@ -21,18 +21,18 @@ class Masker:
         self, vocabulary: Vocabulary, whole_words: bool, shares: Sequence[float] = PAPERS_SHARES
     ) -> None:
         masked, kept, replaced = shares
-        self._masked_share = masked / 100
-        self._kept_share_of_the_rest = kept / (kept + replaced) if kept else 0.0
+        self.masked_share = masked / 100
+        self.kept_share_of_the_rest = kept / (kept + replaced) if kept else 0.0
         vocabulary.require(CLS, SEP, MASK)
         ids = vocabulary.ids
-        self._mask = ids[MASK]
-        self._special = {ids[CLS], ids[SEP]}
-        self._replacements = [index for index in ids.values() if index < len(vocabulary)]
-        self._continuations = {ids[t] for t in ids if whole_words and t.startswith("##")}
+        self.mask = ids[MASK]
+        self.special = {ids[CLS], ids[SEP]}
+        self.replacements = [index for index in ids.values() if index < len(vocabulary)]
+        self.continuations = {ids[t] for t in ids if whole_words and t.startswith("##")}
 
     def num_joined(self, token_ids: Sequence[int]) -> int:
         """How many of these pieces are masked together with the one before."""
-        return sum(map(self._continuations.__contains__, token_ids)) if self._continuations else 0
+        return sum(map(self.continuations.__contains__, token_ids)) if self.continuations else 0
 
     def __call__(
         self, token_ids: Sequence[int], budget: int, rng: random.Random
@@ -40,9 +40,9 @@ class Masker:
         """The masked ids, and the positions to predict in rising order."""
         groups: list[list[int]] = []
         for position, token in enumerate(token_ids):
-            if token in self._continuations and groups:
+            if token in self.continuations and groups:
                 groups[-1].append(position)
-            elif token not in self._special:
+            elif token not in self.special:
                 groups.append([position])
         rng.shuffle(groups)
 
@@ -55,8 +55,8 @@ class Masker:
                 continue
             chosen += group
             for position in group:
-                if rng.random() < self._masked_share:
-                    masked[position] = self._mask
-                elif rng.random() >= self._kept_share_of_the_rest:
-                    masked[position] = rng.choice(self._replacements)
+                if rng.random() < self.masked_share:
+                    masked[position] = self.mask
+                elif rng.random() >= self.kept_share_of_the_rest:
+                    masked[position] = rng.choice(self.replacements)
         return masked, sorted(chosen)

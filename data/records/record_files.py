@@ -14,8 +14,7 @@ from core import filesystem
 from core.errors import InputError, cause_of
 from core.files import write_json
 from core.json_text import read_json
-from data.batches.examples import Example
-from data.records.record_format import RecordFormat
+from data.records.record_format import RecordFormat, Records
 
 RECORDS_IN_A_BLOCK = 128
 
@@ -39,7 +38,7 @@ class RecordFile:
     def records(self, block: int) -> list[bytes]:
         return _read(self.path, self.offsets[block], self.offsets[block + 1])
 
-    def examples(self, block: int) -> list[Example]:
+    def examples(self, block: int) -> Records:
         return self.format.parse(self.records(block), self.path)
 
 

@@ -1,7 +1,7 @@
 """The original's pre-training record: a `tf.train.Example` of padded lists."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +13,32 @@ from data.batches.examples import Example
 _NEXT_SENTENCE = "next_sentence_labels"
 _TOKEN_FEATURES = ("input_ids", "input_mask", "segment_ids")
 _MASK_FEATURES = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
+
+
+@dataclasses.dataclass(frozen=True)
+class Records:
+    """Decoded records, a row each, padded with zeros.
+
+    The first read and target are [CLS] and the next-sentence label.
+    """
+
+    token_ids: np.ndarray
+    segment_ids: np.ndarray
+    lengths: np.ndarray
+    reads: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+
+    def __iter__(self) -> Iterator[Example]:
+        for tokens, segments, end, *rest in zip(*vars(self).values(), strict=True):
+            yield Example(tokens[:end], segments[:end], *rest)
+
+    def words(self) -> np.ndarray:
+        """The token ids with the masks undone."""
+        rows, slots = np.nonzero(self.weights[:, 1:])
+        words = self.token_ids.copy()
+        words[rows, self.reads[rows, slots + 1]] = self.targets[rows, slots + 1]
+        return words
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,8 +87,7 @@ class RecordFormat:
             features[_NEXT_SENTENCE].int64_list.value.append(int(is_random_next))
         return bytes(example.SerializeToString(deterministic=True))
 
-    def parse(self, records: Sequence[bytes], path: str) -> list[Example]:
-        """Examples whose first read and target are [CLS] and the next-sentence label."""
+    def parse(self, records: Sequence[bytes], path: str) -> Records:
         lengths = dict.fromkeys(_TOKEN_FEATURES, self.max_seq_length)
         lengths |= dict.fromkeys(_MASK_FEATURES, self.max_predictions_per_seq)
         lengths |= {_NEXT_SENTENCE: 1} if self.has_pairs else {}
@@ -81,16 +106,10 @@ class RecordFormat:
         targets = np.hstack([parsed.get(_NEXT_SENTENCE, zeros), parsed["masked_lm_ids"]])
         weights = np.hstack([zeros + self.has_pairs, parsed["masked_lm_weights"]], dtype=np.float32)
         num_tokens = parsed["input_mask"].sum(axis=1)
-        is_padded_at_end = parsed["input_mask"] == (
-            np.arange(self.max_seq_length) < num_tokens[:, None]
-        )
-        if not is_padded_at_end.all() or ((reads < 0) | (reads >= num_tokens[:, None])).any():
+        is_token = np.arange(self.max_seq_length) < num_tokens[:, None]
+        is_padded_at_end = (parsed["input_mask"] == is_token).all()
+        if not is_padded_at_end or ((reads < 0) | (reads >= num_tokens[:, None])).any():
             raise InputError(f"{path} holds a record whose input_mask does not cover its tokens.")
-        token_ids = parsed["input_ids"].astype(np.int32)
-        segment_ids = parsed["segment_ids"].astype(np.int8)
-        return [
-            Example(
-                token_ids[row, :end], segment_ids[row, :end], reads[row], targets[row], weights[row]
-            )
-            for row, end in enumerate(num_tokens)
-        ]
+        token_ids = parsed["input_ids"].astype(np.int32) * is_token
+        segment_ids = parsed["segment_ids"].astype(np.int8) * is_token
+        return Records(token_ids, segment_ids, num_tokens, reads, targets, weights)

@@ -5,8 +5,8 @@ position can be found by arithmetic, so resuming reads one window and replays no
 holds raw records, and only those taken are decoded.
 """
 
+import collections
 import functools
-import random
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -15,24 +15,28 @@ import numpy as np
 from core import filesystem
 from core.errors import InputError
 from data.batches.examples import Example
-from data.batches.order import shuffled
+from data.batches.order import ExampleStream, shuffled
 from data.batches.packing import Extent
+from data.records.fresh_masks import FreshMasks
 from data.records.masking import Masker, masking_budget
-from data.records.objectives import masked_afresh, next_words
+from data.records.objectives import next_words
 from data.records.record_files import RECORDS_IN_A_BLOCK, RecordFile
+from data.records.record_format import Records
 
 _BLOCKS_IN_A_WINDOW = 128
 _REQUESTS_AT_ONCE = 16
 
 _Record = tuple[RecordFile, bytes]
+# The positions asked for, and for each format the records that have it, with their places there.
+_Fetched = tuple[np.ndarray, list[tuple[list[int], Records]]]
 
 
-class ShuffledRecords:
+class ShuffledRecords(ExampleStream):
     def __init__(
         self,
         files: Sequence[RecordFile],
         seed: int,
-        check: Callable[[list[Example], str], object] = lambda examples, path: None,
+        check: Callable[[Records, str], object] = lambda records, path: None,
         masker: Masker | None = None,
         direction: str = "both",
         masking_rate: float | None = None,
@@ -45,9 +49,8 @@ class ShuffledRecords:
         self._files = files
         self._seed = seed
         self._check = check
-        self._masker = masker
+        self._fresh_masks = masker and FreshMasks(masker, seed, masking_rate)
         self._direction = direction
-        self._masking_rate = masking_rate
         length = max(file.format.max_seq_length for file in files)
         most_masks = max(file.format.max_predictions_per_seq for file in files)
         if masking_rate is not None:
@@ -68,38 +71,50 @@ class ShuffledRecords:
     def __len__(self) -> int:
         return self._size
 
-    def take(self, positions: Iterable[int]) -> list[Example]:
-        records = {position: self._record_at(position) for position in positions}
+    def fetch(self, positions: Iterable[int]) -> _Fetched:
+        asked = np.fromiter(positions, np.int64)
+        records = self._records_at(asked)
+        by_format = collections.defaultdict(list)
+        for place, (file, _) in enumerate(records):
+            by_format[file.format].append(place)
+        return asked, [(at, self._decoded([records[n] for n in at])) for at in by_format.values()]
+
+    def examples(self, fetched: _Fetched) -> list[Example]:
+        positions, by_format = fetched
         examples: dict[int, Example] = {}
-        for format in {file.format for file, _ in records.values()}:
-            alike = {at: record for at, record in records.items() if record[0].format == format}
-            examples.update(zip(alike, self._decoded(list(alike.values())), strict=True))
-        if self._direction != "both":
-            return [next_words(examples[position], self._direction) for position in records]
-        if self._masker is None:
-            return [examples[position] for position in records]
-        masked = []
-        for position in records:
-            rng = random.Random(f"{self._seed}/{position}")
-            masked.append(masked_afresh(examples[position], self._masker, rng, self._masking_rate))
-        return masked
+        for places, records in by_format:
+            if self._direction != "both":
+                records = next_words(records, self._direction)
+            elif self._fresh_masks:
+                records = self._fresh_masks(records, positions[places])
+            examples.update(zip(places, records, strict=True))
+        return [examples[place] for place in range(len(positions))]
 
-    def _record_at(self, position: int) -> _Record:
-        epoch, index = divmod(position, self._size)
-        _, window_starts = self._epoch(epoch)
-        window = int(np.searchsorted(window_starts, index, side="right")) - 1
-        return self._window(epoch, window)[index - window_starts[window]]
+    def _records_at(self, positions: np.ndarray) -> list[_Record]:
+        found: dict[int, _Record] = {}
+        begin = end = 0
+        # In rising order, so that no window is read twice.
+        for position in np.sort(positions).tolist():
+            if position >= end:
+                epoch, index = divmod(position, self._size)
+                _, window_starts = self._epoch(epoch)
+                number = int(np.searchsorted(window_starts, index, side="right")) - 1
+                window = self._window(epoch, number)
+                begin = epoch * self._size + int(window_starts[number])
+                end = begin + len(window)
+            found[position] = window[position - begin]
+        return [found[position] for position in positions.tolist()]
 
-    def _decoded(self, records: list[_Record]) -> list[Example]:
+    def _decoded(self, records: list[_Record]) -> Records:
         file = records[0][0]
         try:
-            examples = file.format.parse([record for _, record in records], file.path)
-            self._check(examples, file.path)
+            decoded = file.format.parse([record for _, record in records], file.path)
+            self._check(decoded, file.path)
         except InputError:
             for record in records if len(records) > 1 else ():  # To name the right file.
                 self._decoded([record])
             raise
-        return examples
+        return decoded
 
     def _plan_epoch(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         """The order of the blocks, and the position at which each window starts."""

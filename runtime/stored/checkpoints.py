@@ -116,6 +116,13 @@ def write_state(folder: str, prefixes: list[str]) -> None:
     write_lines(os.path.join(folder, STATE_FILE), lines)
 
 
+def copied_to_host(variables: Mapping[str, Variable]) -> dict[str, Tensor]:
+    import tensorflow as tf
+
+    with tf.device("CPU:0"):
+        return {name: tf.identity(tf.convert_to_tensor(each)) for name, each in variables.items()}
+
+
 def save(prefix: str, tensors: Mapping[str, Tensor]) -> None:
     """Writes a checkpoint. Its index appears last, so one that has an index is whole."""
     import tensorflow as tf

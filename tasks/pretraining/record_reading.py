@@ -10,8 +10,9 @@ from core.errors import InputError, log
 from core.files import expand_globs
 from core.progress import Progress
 from data.batches.examples import Example
-from data.records.objectives import unmasked
+from data.records.objectives import next_words
 from data.records.record_files import RecordFile, RecordIndex
+from data.records.record_format import Records
 from modeling.config import BertConfig
 from tasks.pretraining.options import PretrainingOptions
 
@@ -51,13 +52,12 @@ def _check_lengths(file: RecordFile, options: PretrainingOptions, config: BertCo
         )
 
 
-def check_ids(examples: list[Example], path: str, config: BertConfig) -> None:
+def check_ids(records: Records, path: str, config: BertConfig) -> None:
     """Under XLA, an id past its table would silently read the last row."""
-    words = np.concatenate([part for e in examples for part in (e.token_ids, e.targets)])
-    segments = np.concatenate([example.segment_ids for example in examples])
     for name, ids, size in (
-        ("token", words, "vocab_size"),
-        ("segment", segments, "type_vocab_size"),
+        ("token", records.token_ids, "vocab_size"),
+        ("token", records.targets, "vocab_size"),
+        ("segment", records.segment_ids, "type_vocab_size"),
     ):
         if (outside := ids[(ids < 0) | (ids >= getattr(config, size))]).size:
             raise InputError(
@@ -66,28 +66,32 @@ def check_ids(examples: list[Example], path: str, config: BertConfig) -> None:
             )
 
 
-def _examples_of(
+def _blocks_of(
     files: Sequence[RecordFile], config: BertConfig, every_nth_block: int = 1
-) -> Iterator[Example]:
+) -> Iterator[Records]:
     blocks = ((file, block) for file in files for block in range(file.num_blocks))
     for file, block in itertools.islice(blocks, 0, None, every_nth_block):
-        examples = file.examples(block)
-        check_ids(examples, file.path, config)
-        yield from examples
+        records = file.examples(block)
+        check_ids(records, file.path, config)
+        yield records
 
 
 def sample_text(files: Sequence[RecordFile], config: BertConfig) -> np.ndarray:
     """The token ids of blocks from all over the records, end to end and without masks."""
     total = sum(file.num_records * file.format.max_seq_length for file in files)
-    examples = _examples_of(files, config, every_nth_block=math.ceil(total / _SAMPLED_TOKENS))
-    return np.concatenate([unmasked(example) for example in examples])
+    blocks = _blocks_of(files, config, every_nth_block=math.ceil(total / _SAMPLED_TOKENS))
+    rows = (pair for block in blocks for pair in zip(block.words(), block.lengths, strict=True))
+    return np.concatenate([words[:length] for words, length in rows])
 
 
 def evaluation_examples(
     options: PretrainingOptions, files: Sequence[RecordFile], config: BertConfig
 ) -> list[Example]:
     wanted = options.max_eval_steps * options.eval_batch_size
-    examples = list(itertools.islice(_examples_of(files, config), wanted))
+    blocks = _blocks_of(files, config)
+    if config.direction != "both":
+        blocks = (next_words(block, config.direction) for block in blocks)
+    examples = list(itertools.islice(itertools.chain.from_iterable(blocks), wanted))
     if not options.eval_file:  # The original goes round again until its batches are full.
         return list(itertools.islice(itertools.cycle(examples), wanted))
     if wanted < (available := sum(file.num_records for file in files)):

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from core.errors import InputError, log
 from core.files import fingerprint_of_items
 from data.records.masking import Masker
-from data.records.objectives import next_words
 from data.records.record_files import RecordFile, RecordIndex
 from data.records.record_stream import ShuffledRecords
 from modeling.config import BertConfig
@@ -86,8 +85,6 @@ def _evaluation(
     if not (options.do_eval or options.eval_file):
         return Evaluation([], [], 0)
     examples = evaluation_examples(options, files, config)
-    if objective in ONE_WAY_OBJECTIVES:
-        examples = [next_words(example, objective) for example in examples]
     score = functools.partial(pretraining_scores, examples, options.eval_batch_size, objective)
     batch_tokens = options.eval_batch_size * max(map(len, examples))
     return Evaluation([Split("Scoring", examples, score)], [], batch_tokens)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from core.errors import InputError
-from data.batches.examples import Example
 from data.records import record_files
+from data.records.fresh_masks import FreshMasks
 from data.records.masking import Masker
 from data.records.objectives import next_words
 from data.records.record_files import RecordIndex
@@ -104,13 +104,49 @@ def test_a_truncated_file_is_named(toys, tmp_path, lost):
     [("ltr", [(0, 30), (1, 31), (2, 5)]), ("rtl", [(1, 4), (2, 30), (3, 31)])],
 )
 def test_a_language_model_predicts_each_neighbour_in_the_unmasked_text(direction, pairs):
-    record = Example(
-        np.array([4, 30, 6, 5]), np.zeros(4), np.array([0, 2, 0]), [1, 31, 0], np.array([1, 1, 0])
-    )
-    example = next_words(record, direction)
+    layout = RecordFormat(5, 2, True)
+    records = layout.parse([layout.serialize([4, 30, 6, 5], 4, [2], [31], True)], "made up")
+    [example] = next_words(records, direction)
     assert example.token_ids.tolist() == [4, 30, 31, 5]
-    assert list(zip(example.reads, example.targets, strict=True))[1:] == pairs
-    assert example.weights.tolist() == [0, 1, 1, 1]
+    assert list(zip(example.reads, example.targets, strict=True))[1:4] == pairs
+    assert example.weights.tolist() == [0, 1, 1, 1, 0]
+
+
+def masked_afresh(masker, ids, rate, positions):
+    layout = RecordFormat(len(ids) + 3, 2, True)
+    record = layout.serialize(ids, 3, [1], [ids[1]], True)
+    records = layout.parse([record] * len(positions), "made up")
+    return FreshMasks(masker, 1, rate)(records, np.array(positions))
+
+
+@pytest.mark.parametrize("shares", [(80, 10, 10), (0, 20, 80), (100, 0, 0)])
+def test_fresh_masks_fall_evenly_on_the_words_and_in_the_shares_asked(tokenizer, shares):
+    ids = [4, *[20] * 24, 5, *[20] * 23, 5]
+    records = masked_afresh(Masker(tokenizer.vocabulary, False, shares), ids, 0.2, range(2000))
+    assert (records.weights == 1).all() and (records.targets == [1, *[20] * 10]).all()
+    assert (records.words()[:, :50] == ids).all()
+    times = np.bincount(records.reads[:, 1:].ravel(), minlength=53)
+    assert not times[[0, 25, 49, 50, 51, 52]].any()
+    assert times[times > 0] == pytest.approx([20_000 / 47] * 47, rel=0.2)
+    fates = np.take_along_axis(records.token_ids, records.reads[:, 1:], axis=1)
+    assert [100 * np.mean(fates == each) for each in (6, 20)] == pytest.approx(shares[:2], abs=2)
+
+
+def test_fresh_masks_take_whole_words_as_the_originals_do(tokenizer):
+    masker = Masker(tokenizer.vocabulary, True)
+    cat, ending = tokenizer.encode("cats")
+    ids = [4, cat, ending, ending, cat, cat, ending, 5, cat, ending, cat, 5]
+    records = masked_afresh(masker, ids, 4 / 12, range(3000))
+    ours = collections.Counter(tuple(e.reads[e.weights > 0][1:]) for e in records)
+    rng = random.Random(0)
+    originals = collections.Counter(tuple(masker(ids, 4, rng)[1]) for _ in range(3000))
+    assert dict(ours) == pytest.approx(dict(originals), abs=90)
+
+
+def test_fresh_masks_depend_on_the_position_alone(tokenizer):
+    masker, ids = Masker(tokenizer.vocabulary, False), [4, *range(10, 30), 5]
+    among_others, alone = (masked_afresh(masker, ids, 0.3, at) for at in ([5, 9, 2**40], [9]))
+    assert (among_others.token_ids == alone.token_ids).all(axis=1).tolist() == [False, True, False]
 
 
 @pytest.mark.parametrize("shares", [(100, 0, 0), (80, 0, 20), (0, 20, 80), (0, 100, 0)])

@@ -126,7 +126,9 @@ def test_a_single_multi_label_output_is_a_probability(tmp_path):
 
 
 @pytest.mark.parametrize("revision", [None, "0a1b2c3", "refs/pr/7"])
-def test_a_hub_name_may_pin_a_revision_and_all_files_come_from_one_commit(tmp_path, monkeypatch, revision):
+def test_a_hub_name_may_pin_a_revision_and_all_files_come_from_one_commit(
+    tmp_path, monkeypatch, revision
+):
     folder, asked = write_their_folder(tmp_path), []
 
     def fetch(name, file="", *, revision, allow_patterns=None):

@@ -43,7 +43,8 @@ def test_a_longer_run_is_timed_for_longer_up_to_a_limit(monkeypatch, num_steps, 
     clock = itertools.count(step=10)
     monkeypatch.setattr(dry_run, "time", SimpleNamespace(monotonic=clock.__next__))
     feeder = SimpleNamespace(
-        ahead=lambda calls: (([], 100) for _ in calls),
+        ahead=lambda steps: ([] for _ in steps),
+        num_tokens=lambda _: 100,
         compiles=False,
         layout=SimpleNamespace(grids=[]),
     )

@@ -1,16 +1,19 @@
 import json
+import threading
 
 import pytest
 import tensorflow as tf
 
 import bertkit
+from core.parallel import parallel_map
 from core.shared_options import ModelOptions
-from runtime import devices, strategies
+from runtime import devices, hardware, strategies
 from runtime.evaluation import read_results
+from runtime.stored import checkpoints
 from tests.processes import start_program
 from tests.support import as_flags, finish, largest_difference, read_weights, write
 from tests.workers import worker_environments
-from training import step
+from training import feeding, step
 
 # A script's name, which a variant of it follows after a hyphen.
 RUNS = [
@@ -142,6 +145,31 @@ def test_the_whole_step_compiles_with_static_shapes_as_a_tpu_needs(
         script_of(script), **short_flags[script], iterations_per_loop=3, output_dir=tmp_path
     )
     assert len(shapes) == 1 and all(shape.is_fully_defined() for shape in shapes[0])
+    assert_same_run(tmp_path, expected)
+
+
+def test_a_gpus_ways_leave_the_same_run(short_flags, alone, tmp_path, monkeypatch):
+    """Steps are queued, forked processes pack them, and a thread writes the checkpoints."""
+    expected, sizes, writers = alone("run_pretraining"), [], []
+    take_steps, save = step.TrainingStep.__call__, checkpoints.save
+
+    def counting(self, steps, *rest):
+        sizes.append(len(steps))
+        return take_steps(self, steps, *rest)
+
+    def noting_the_thread(*arguments):
+        writers.append(threading.current_thread())
+        save(*arguments)
+
+    monkeypatch.setattr(devices, "choose_strategy", lambda _: (tf.distribute.get_strategy(), "GPU"))
+    monkeypatch.setattr(hardware, "smallest_memory", lambda _: 16e9)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: [None])
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda _: {})
+    monkeypatch.setattr(feeding, "parallel_map", lambda *job: parallel_map(*job[:2], 2))
+    monkeypatch.setattr(step.TrainingStep, "__call__", counting)
+    monkeypatch.setattr(checkpoints, "save", noting_the_thread)
+    bertkit.run("run_pretraining", **short_flags["run_pretraining"], output_dir=tmp_path)
+    assert sizes[0] == 1 < max(sizes) and writers[0] is not threading.current_thread()
     assert_same_run(tmp_path, expected)
 
 
