@@ -43,7 +43,9 @@ def train(job: Job) -> Play:
     model: TaskModel
     if "model" in job:
         stored = open_model(job["model"])
-        model = Classifier(stored.spec.config, job["num_labels"], dtype=devices.dtype_policy)
+        model = Classifier(
+            stored.spec.config, job["num_labels"], will_be_loaded=True, dtype=devices.dtype_policy
+        )
         load_encoder(model, stored, will_train=True)
     else:
         model = Pretrainer(bertkit.BertConfig.from_dict(job["config"]), dtype=devices.dtype_policy)

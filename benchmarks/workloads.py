@@ -17,6 +17,7 @@ from core.files import write_lines
 from core.text import TextFile, read_lines
 from data.batches.examples import Example, encode_texts
 from data.records.record_files import RecordIndex
+from modeling.operations import word_prediction_operations
 from tasks.classification.glue_files import glue_task, read_rows
 
 BASE = "google-bert/bert-base-uncased"
@@ -37,7 +38,7 @@ class Workload:
     # Each as "module:function" in this package. Ours come first.
     contestants: dict[str, str]
     job: dict[str, Any]
-    # The operations that each round would take with nothing but its dense layers.
+    # The operations that each round would take with nothing but its dense and output layers.
     useful_operations: list[float] | None = None
     # For a contestant whose rounds are cut otherwise: the others' tokens in each, over its own.
     time_scales: dict[str, list[float]] = dataclasses.field(default_factory=dict)
@@ -78,12 +79,19 @@ def _tokens(examples: list[dict[str, Any]]) -> int:
     return sum(map(_length, examples))
 
 
+def _masks(examples: list[dict[str, Any]]) -> int:
+    return int(sum(sum(each.get("weights", [])[1:]) for each in examples))
+
+
 def _training(
     title: str, size: str, contestants: dict[str, str], rounds: list[list[Any]], **job: Any
 ) -> Workload:
     config = bertkit.BertConfig.named(size)
     parameters = 12 * config.num_hidden_layers * config.hidden_size**2
-    operations = [6.0 * parameters * _tokens(each) for each in rounds]
+    operations = [
+        6.0 * parameters * _tokens(each) + 3 * word_prediction_operations(config, _masks(each))
+        for each in rounds
+    ]
     return Workload(
         title,
         "examples",

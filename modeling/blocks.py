@@ -7,17 +7,24 @@ import keras
 from keras import ops
 
 from modeling.config import BertConfig
+from modeling.dropout import dropout
 from modeling.lean_ops import erf_gelu, standardize, tanh_gelu
+from modeling.pieces import piece
 from modeling.types import Tensor, Variable
 
 
 def initializer(stddev: float) -> keras.Initializer:
-    return keras.initializers.TruncatedNormal(stddev=stddev)
+    # Made in any case, since it draws a seed, and the seeds of later weights depend on that.
+    normal = keras.initializers.TruncatedNormal(stddev=stddev)
+    return normal if stddev else keras.initializers.Zeros()
+
+
+_GELUS = {"tanh": piece(tanh_gelu), "erf": piece(erf_gelu)}
 
 
 def activation(config: BertConfig) -> Callable[[Tensor], Tensor]:
     if config.activation == "gelu":
-        return tanh_gelu if config.gelu_form == "tanh" else erf_gelu
+        return _GELUS[config.gelu_form]
     return keras.activations.get(config.activation)
 
 
@@ -31,8 +38,20 @@ class LayerNorm(keras.layers.Layer):
         self.beta = self.add_weight(shape=(size,), initializer="zeros", autocast=False, name="beta")
         self.built = True
 
-    def call(self, hidden: Tensor) -> Tensor:
-        return ops.cast(standardize(hidden, self.epsilon) * self.gamma + self.beta, hidden.dtype)
+    def call(
+        self, hidden: Tensor, change: Tensor = None, rate: float = 0.0, key: Tensor = None
+    ) -> Tensor:
+        """A `change` gets dropout, and is added first."""
+        terms = [hidden] if change is None else [hidden, change]
+        return _normalized(self.gamma, self.beta, *terms, epsilon=self.epsilon, rate=rate, key=key)
+
+
+@piece
+def _normalized(
+    gamma: Tensor, beta: Tensor, *terms: Tensor, epsilon: float, rate: float, key: Tensor
+) -> Tensor:
+    total = terms[0] + dropout(terms[1], rate, key) if terms[1:] else terms[0]
+    return ops.cast(standardize(total, epsilon) * gamma + beta, total.dtype)
 
 
 class Block(keras.layers.Layer):

@@ -10,6 +10,7 @@ inside each, so a sequence's result does not depend on its neighbours:
 A padded batch is the case of one sequence a row.
 """
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +21,7 @@ from keras import ops
 from modeling.attention import SelfAttention, attention_mask
 from modeling.blocks import Block, activation, scoped
 from modeling.config import BertConfig
-from modeling.dropout import dropout, subkey
+from modeling.dropout import subkey
 from modeling.embeddings import Embeddings
 from modeling.types import Tensor, Variable
 
@@ -46,10 +47,10 @@ class TransformerLayer(Block):
         if positions is not None:
             # From here on tokens do not interact, so those that nobody reads can go.
             context, hidden = tf.gather(context, positions), tf.gather(hidden, positions)
-        attended = dropout(self.attention_dense(context), rate, subkey(key, 1))
-        hidden = self.attention_norm(hidden + attended)
+        attended = self.attention_dense(context)
+        hidden = self.attention_norm(hidden, attended, rate=rate, key=subkey(key, 1))
         transformed = self.output_dense(activation(self.config)(self.intermediate_dense(hidden)))
-        return self.output_norm(hidden + dropout(transformed, rate, subkey(key, 2)))
+        return self.output_norm(hidden, transformed, rate=rate, key=subkey(key, 2))
 
     def named_weights(self) -> dict[str, Variable]:
         return scoped(
@@ -82,13 +83,19 @@ class Encoder(Block):
     """Embeddings and the stack of layers: all the weights under `bert/`, the pooler's too."""
 
     def __init__(
-        self, config: BertConfig, recompute_activations: bool = False, **kwargs: Any
+        self,
+        config: BertConfig,
+        recompute_activations: bool = False,
+        will_be_loaded: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(config, **kwargs)
         self.recompute_activations = recompute_activations
-        self.embeddings = Embeddings(config, dtype=self.dtype_policy, name="embeddings")
+        # Drawing random weights takes seconds. A stored model may lack only the pooler's.
+        inner = dataclasses.replace(config, initializer_range=0) if will_be_loaded else config
+        self.embeddings = Embeddings(inner, dtype=self.dtype_policy, name="embeddings")
         self.stack = [
-            TransformerLayer(config, dtype=self.dtype_policy, name=f"layer_{index}")
+            TransformerLayer(inner, dtype=self.dtype_policy, name=f"layer_{index}")
             for index in range(config.num_hidden_layers)
         ]
         self.pooler = Pooler(config, dtype=self.dtype_policy, name="pooler")

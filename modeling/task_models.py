@@ -22,6 +22,8 @@ from modeling.types import Tensor, Variable
 Batch = Mapping[str, Tensor]
 Shapes = Mapping[str, tuple[int, ...]]
 
+_STORED: Mapping[str, Any] = {"dtype": "float32", "will_be_loaded": True}
+
 
 class TaskModel(Block):
     """What the training loop needs of a model. Calling it gives outputs [N, K, ...]."""
@@ -35,12 +37,15 @@ class TaskModel(Block):
         config: BertConfig,
         recompute_activations: bool = False,
         frozen_layers: int | None = None,
+        will_be_loaded: bool = False,
         **kwargs: Any,
     ) -> None:
         """With `frozen_layers`, the embeddings and that many layers above them do not learn."""
         # Casting is left to the encoder: targets must stay float32 to stay exact.
         super().__init__(config, autocast=False, **kwargs)
-        self.encoder = Encoder(config, recompute_activations, dtype=self.dtype_policy, name="bert")
+        self.encoder = Encoder(
+            config, recompute_activations, will_be_loaded, dtype=self.dtype_policy, name="bert"
+        )
         if frozen_layers is not None:
             for layer in (self.encoder.embeddings, *self.encoder.stack[:frozen_layers]):
                 layer.trainable = False
@@ -48,7 +53,7 @@ class TaskModel(Block):
     @classmethod
     def for_weights(cls, config: BertConfig, shapes: Shapes, scope: str, **settings: Any) -> Self:
         """The model that stored weights of these shapes fit. Its head's are under `scope`."""
-        return cls(config, dtype="float32")
+        return cls(config, **_STORED)
 
     def predictions(self, batch: Batch) -> Tensor:
         """What a predictor gets for each read."""
@@ -114,7 +119,7 @@ class FineTuningModel(TaskModel):
     @classmethod
     def for_weights(cls, config: BertConfig, shapes: Shapes, scope: str, **settings: Any) -> Self:
         [num_outputs] = shapes[f"{scope}output_bias"]
-        return cls(config, num_outputs=num_outputs, scope=scope, dtype="float32", **settings)
+        return cls(config, num_outputs=num_outputs, scope=scope, **_STORED, **settings)
 
     def head_weights(self) -> dict[str, Variable]:
         return {self.scope + name: weight for name, weight in self.head.named_weights().items()}
@@ -192,7 +197,7 @@ class Pretrainer(TaskModel):
     @classmethod
     def for_weights(cls, config: BertConfig, shapes: Shapes, scope: str, **settings: Any) -> Self:
         needed = {"cls/seq_relationship/output_bias", "bert/pooler/dense/kernel"}
-        return cls(config, next_sentence=needed <= shapes.keys(), dtype="float32")
+        return cls(config, next_sentence=needed <= shapes.keys(), **_STORED)
 
     def call(self, batch: Batch, key: Tensor = None) -> Tensor:
         vectors = _by_example(self.vectors_read(batch, key), batch)

@@ -11,7 +11,8 @@ import tensorflow as tf
 from core.errors import InputError, log
 from core.parallel import available_cores
 from core.shared_options import ModelOptions
-from runtime.hardware import HARDWARE
+from modeling.config import BertConfig
+from runtime.hardware import HARDWARE, SMALLEST_IN_PIECES
 from runtime.strategies import choose_strategy
 
 _TINY_HIDDEN_SIZE = 128
@@ -79,6 +80,11 @@ class Devices:
             work = num_tokens * max(1, width) ** 2
             return work >= self.hardware.tokens_that_repay_compiling
         return self.needs_static_shapes or self._xla == "on"
+
+    def compiles_in_pieces(self, config: BertConfig) -> bool:
+        """Whether a compiled step leaves its matrix products to oneDNN."""
+        size = config.num_hidden_layers * config.hidden_size
+        return self.kind == "CPU" and self.num_replicas == 1 and size >= SMALLEST_IN_PIECES
 
     def run(self, function: Callable[..., Any], shares: Sequence[Any], *shared: Any) -> list[Any]:
         """`function(share, *shared)` on each own replica, and their results. Call it in a graph."""

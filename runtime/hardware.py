@@ -29,6 +29,8 @@ HARDWARE = {
 }
 
 BASE_HIDDEN_SIZE = 768
+# Layers times width. In a smaller model, much of the work lies outside the layers.
+SMALLEST_IN_PIECES = 6 * 384
 # A CPU gains little from a larger pass than BERT-Base's on 1,280 tokens, so memory is spared.
 _CPU_ACTIVATIONS = 1280 * 12 * BASE_HIDDEN_SIZE
 _FEWEST_TOKENS = 768
@@ -36,8 +38,10 @@ _FEWEST_TOKENS = 768
 _SHARE_FOR_ACTIVATIONS = 0.5
 
 
-def most_tokens_on_a_cpu(config: BertConfig) -> float:
-    return max(_FEWEST_TOKENS, _CPU_ACTIVATIONS / (config.num_hidden_layers * config.hidden_size))
+def most_tokens_on_a_cpu(config: BertConfig, precision: str) -> float:
+    fitting = _CPU_ACTIVATIONS / (config.num_hidden_layers * config.hidden_size)
+    # In half precision twice as many fit, and every pass must cast all the weights.
+    return max(_FEWEST_TOKENS, fitting) * (1 if precision == "float32" else 2)
 
 
 def most_tokens_on_a_card(config: BertConfig, length: int, recomputes: bool, memory: int) -> float:

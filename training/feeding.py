@@ -113,7 +113,7 @@ def stacked(batches: Sequence[Batch]) -> Batch:
 def _costs(config: BertConfig, options: TrainingOptions, devices: Devices, length: int) -> Costs:
     most_tokens = math.inf
     if devices.kind == "CPU":
-        most_tokens = hardware.most_tokens_on_a_cpu(config)
+        most_tokens = hardware.most_tokens_on_a_cpu(config, options.precision)
     elif devices.kind == "GPU":
         memory, recomputes = hardware.smallest_memory("GPU"), options.recompute_activations
         most_tokens = hardware.most_tokens_on_a_card(config, length, recomputes, memory)

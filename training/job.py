@@ -64,6 +64,7 @@ def run_job(options: TrainingOptions, prepare: Callable[[], Job]) -> Scores:
             network = job.build(
                 plan.spec.config,
                 recompute_activations=options.recompute_activations,
+                will_be_loaded=plan.start is not None,
                 dtype=devices.dtype_policy,
                 **plan.card.head_settings,
             )
@@ -93,7 +94,10 @@ def _run_models(
         gc.collect()  # Keras layers hold cycles, so the model before this one may linger.
         with creating_weights(devices, seed=0):
             network = job.build(
-                model.spec.config, dtype=devices.dtype_policy, **model.card.head_settings
+                model.spec.config,
+                will_be_loaded=True,
+                dtype=devices.dtype_policy,
+                **model.card.head_settings,
             )
         job.load(network, model)
         return job.evaluation.outputs(Inference(network, devices), to_average=len(models) > 1)

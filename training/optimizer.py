@@ -1,7 +1,7 @@
 """The original's optimizer and learning-rate schedule, and three later optimizers."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
@@ -19,6 +19,15 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _NEWTON_SCHULZ_ROUNDS = 5
 # The root mean square of Muon's update: about twice Adam's, so that one rate suits both.
 _MUON_UPDATE_SIZE = 0.4
+
+
+class WeightState(NamedTuple):
+    """In TensorFlow's own variables, so that one compiled update serves all of a shape."""
+
+    weight: Variable
+    mean: Variable
+    square: Variable
+    is_dense: bool
 
 
 @keras.saving.register_keras_serializable(package="bertkit", name="WarmupThenDecay")
@@ -61,6 +70,7 @@ class BertAdam(keras.optimizers.Optimizer):
         if not self.built:
             super().build(variables)
             self._means, self._squares = self.add_optimizer_variables(variables, ["m", "v"])
+            self._is_dense = [each.name == "kernel" and len(each.shape) == 2 for each in variables]
 
     def slots(self, variable: Variable) -> dict[str, Variable]:
         """The variable's two moments, under their names in the original's checkpoints."""
@@ -68,15 +78,20 @@ class BertAdam(keras.optimizers.Optimizer):
         return {"adam_m": self._means[index], "adam_v": self._squares[index]}
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
-        self.update_at(self.iterations, gradient, variable, learning_rate)
+        self.update_at(self.iterations, gradient, self.state_of(variable), learning_rate)
 
-    def update_at(self, step: Tensor, gradient: Tensor, variable: Variable, rate: Tensor) -> None:
-        """Updates one variable, at a step counted from 0."""
+    def state_of(self, variable: Variable) -> WeightState:
+        mean, square = (slot.value for slot in self.slots(variable).values())
+        weight = variable.value if isinstance(variable, keras.Variable) else variable
+        return WeightState(weight, mean, square, self._is_dense[self._get_variable_index(variable)])
+
+    def update_at(self, step: Tensor, gradient: Tensor, state: WeightState, rate: Tensor) -> None:
+        """Updates one weight, at a step counted from 0."""
+        variable, stored_mean, stored_square, is_dense = state
         gradient = ops.convert_to_tensor(gradient, variable.dtype, sparse=False)
-        stored_mean, stored_square = self.slots(variable).values()
         mean = _BETA_1 * stored_mean + (1 - _BETA_1) * gradient
         square = self._beta_2 * stored_square + (1 - self._beta_2) * ops.square(gradient)
-        update = self._direction(variable, gradient, mean, square, step)
+        update = self._direction(is_dense, gradient, mean, square, step)
         # The original exempts biases and LayerNorm by name. They are exactly the vectors.
         if len(variable.shape) > 1:
             update = self._scaled(update + self.weight_decay_rate * variable, variable)
@@ -85,7 +100,7 @@ class BertAdam(keras.optimizers.Optimizer):
         self.assign_sub(variable, ops.cast(rate, variable.dtype) * update)
 
     def _direction(
-        self, variable: Variable, gradient: Tensor, mean: Tensor, square: Tensor, step: Tensor
+        self, is_dense: bool, gradient: Tensor, mean: Tensor, square: Tensor, step: Tensor
     ) -> Tensor:
         return mean / (ops.sqrt(square) + _EPSILON)
 
@@ -100,11 +115,11 @@ class AdamW(BertAdam):
     """Loshchilov and Hutter's: the moments are corrected for having started at zero."""
 
     def _direction(
-        self, variable: Variable, gradient: Tensor, mean: Tensor, square: Tensor, step: Tensor
+        self, is_dense: bool, gradient: Tensor, mean: Tensor, square: Tensor, step: Tensor
     ) -> Tensor:
         count = ops.cast(step, "float32") + 1
         mean, square = mean / (1 - _BETA_1**count), square / (1 - self._beta_2**count)
-        return super()._direction(variable, gradient, mean, square, step)
+        return super()._direction(is_dense, gradient, mean, square, step)
 
 
 class Lamb(AdamW):
@@ -128,17 +143,13 @@ class Muon(AdamW):
     ) -> None:
         super().__init__(learning_rate, weight_decay_rate, **kwargs)
 
-    def build(self, variables: Sequence[Variable]) -> None:
-        super().build(variables)
-        self._is_dense = [each.name == "kernel" and len(each.shape) == 2 for each in variables]
-
     def _direction(
-        self, variable: Variable, gradient: Tensor, mean: Tensor, square: Tensor, step: Tensor
+        self, is_dense: bool, gradient: Tensor, mean: Tensor, square: Tensor, step: Tensor
     ) -> Tensor:
-        if not self._is_dense[self._get_variable_index(variable)]:
-            return super()._direction(variable, gradient, mean, square, step)
+        if not is_dense:
+            return super()._direction(is_dense, gradient, mean, square, step)
         nesterov = _BETA_1 * mean + (1 - _BETA_1) * gradient
-        return _orthogonalized(nesterov) * (_MUON_UPDATE_SIZE * max(variable.shape) ** 0.5)
+        return _orthogonalized(nesterov) * (_MUON_UPDATE_SIZE * max(mean.shape) ** 0.5)
 
 
 def _orthogonalized(matrix: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """One training step: passes over micro-batches, one sum over replicas, clipping, the update."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +9,14 @@ import tensorflow as tf
 from core.shared_options import TrainingOptions
 from data.batches.packing import Batch
 from modeling.dropout import subkey
+from modeling.pieces import compiling_pieces
 from modeling.task_models import TaskModel
 from modeling.types import Tensor, Variable
 from runtime.backends.inference import batch_spec
 from runtime.devices import Devices
 from training.feeding import Shares, stacked
 from training.memory import release_freed_memory
-from training.optimizer import CLIP_NORM, OPTIMIZERS, WarmupThenDecay
+from training.optimizer import CLIP_NORM, OPTIMIZERS, WarmupThenDecay, WeightState
 
 
 class StepResult(NamedTuple):
@@ -33,6 +34,18 @@ def _zeros_on_each_replica(like: Variable) -> Variable:
         synchronization=tf.VariableSynchronization.ON_READ,
         aggregation=tf.VariableAggregation.SUM,
     )
+
+
+def _add(total: Variable, gradient: Tensor, is_first: Tensor) -> None:
+    so_far = tf.where(is_first, 0.0, total)
+    if isinstance(gradient, tf.IndexedSlices):  # The few rows of a table that were read.
+        total.assign(tf.tensor_scatter_nd_add(so_far, gradient.indices[:, None], gradient.values))
+    else:
+        total.assign(so_far + gradient)
+
+
+def _compiled_for_each_shape(function: Callable[..., None]) -> Any:
+    return tf.function(function, jit_compile=True, autograph=False)
 
 
 class TrainingStep:
@@ -56,16 +69,22 @@ class TrainingStep:
             # Summed in place, so that a step of many small passes holds one gradient, not two.
             self._gradients = [_zeros_on_each_replica(each) for each in self._weights.values()]
 
+        self._in_pieces = compiles and devices.compiles_in_pieces(model.config)
+        whole = compiles and not self._in_pieces
+        self._add, self._update_one = _add, self._clip_and_update
+        if self._in_pieces:
+            self._add, self._update_one = map(_compiled_for_each_shape, (_add, self._update_one))
+
         # Only what runs on one replica is compiled: XLA cannot span the sum over them.
         scalars = [tf.TensorSpec([], tf.uint32), tf.TensorSpec([], tf.bool)]
         free = [batch_spec([None] * 2), tf.TensorSpec([None]), *scalars]
         self._compiled_pass = tf.function(
             self._add_gradients,
             None if devices.needs_static_shapes else free,
-            jit_compile=compiles,
+            jit_compile=whole,
             autograph=False,
         )
-        self._compiled_update = tf.function(self._update, jit_compile=compiles, autograph=False)
+        self._compiled_update = tf.function(self._update, jit_compile=whole, autograph=False)
         self._graph: Any = None
 
     def __call__(
@@ -106,17 +125,12 @@ class TrainingStep:
         self, batch: Batch, factors: Tensor, key: Tensor, is_first: Tensor
     ) -> Tensor:
         """One pass over a micro-batch. Returns its share of the step's loss."""
-        with tf.GradientTape() as tape:
+        with compiling_pieces(self._in_pieces), tf.GradientTape() as tape:
             losses = self._model.losses(batch, key) * batch["weights"]
             loss = tf.reduce_sum(self._model.sum_terms(losses) * factors)
         gradients = tape.gradient(loss, list(self._weights.values()))
         for total, gradient in zip(self._gradients, gradients, strict=True):
-            so_far = tf.where(is_first, 0.0, total)
-            if isinstance(gradient, tf.IndexedSlices):  # The few rows of a table that were read.
-                rows = gradient.indices[:, None]
-                total.assign(tf.tensor_scatter_nd_add(so_far, rows, gradient.values))
-            else:
-                total.assign(so_far + gradient)
+            self._add(total, gradient, is_first)
         return loss
 
     def replica_step(self, stack: Batch, step: Tensor, scale: Tensor, signal: Tensor) -> Tensor:
@@ -185,7 +199,7 @@ class TrainingStep:
 
         def apply() -> None:
             for gradient, weight in zip(gradients, self._weights.values(), strict=True):
-                self._optimizer.update_at(step, gradient * factor, weight, rate)
+                self._update_one(self._optimizer.state_of(weight), gradient, factor, step, rate)
 
         # An overflow is routine in float16. In other types it ends the run, so needs no branch.
         if self._model.compute_dtype == "float16":
@@ -193,3 +207,8 @@ class TrainingStep:
         else:
             apply()
         return norm
+
+    def _clip_and_update(
+        self, state: WeightState, gradient: Tensor, factor: Tensor, step: Tensor, rate: Tensor
+    ) -> None:
+        self._optimizer.update_at(step, gradient * factor, state, rate)

@@ -123,20 +123,26 @@ def fill_batch(rows: Sequence[Sequence[Example]], shape: BatchShape) -> Batch:
     put("position_ids", tokens, positions)
     put("sequence_ids", tokens, firsts % shape.row_length + 1)
 
-    slots = np.arange(len(examples))
     counts = [len(example.reads) for example in examples]
-    reads = np.add(*_runs(slots * shape.reads, counts))
+    reads = _in_slots(counts, shape.reads)
     put("reads", reads, np.concatenate([e.reads for e in examples]) + np.repeat(starts, counts))
     put("read_mask", reads, 1)
 
-    targets = np.add(*_runs(slots * shape.targets, [len(e.targets) for e in examples]))
+    targets = _in_slots([len(example.targets) for example in examples], shape.targets)
     weights = [np.ones(len(e.targets)) if e.weights is None else e.weights for e in examples]
     put("targets", targets, np.concatenate([example.targets for example in examples]))
     put("weights", targets, np.concatenate(weights))
     return batch
 
 
-def _runs(starts: ArrayLike, lengths: list[int]) -> tuple[np.ndarray, np.ndarray]:
+def _in_slots(counts: list[int], width: int) -> np.ndarray:
+    """The flat places of so many values at the start of each slot."""
+    if max(counts) > width:
+        raise ValueError(f"{max(counts)} values cannot fit a slot of {width}")
+    return np.flatnonzero(np.arange(width) < np.array(counts)[:, None])
+
+
+def _runs(starts: list[int], lengths: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """For each element of these runs: where its run starts, and how far into the run it lies."""
     before = np.repeat(np.cumsum(lengths) - lengths, lengths)
     return np.repeat(starts, lengths), np.arange(len(before)) - before

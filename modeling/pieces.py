@@ -1,0 +1,56 @@
+"""Compiling the stretches between a layer's matrix products, each once for all layers.
+
+The products are then oneDNN's, which are faster on a CPU than XLA's. A piece keeps only its inputs
+for the backward pass, and computes the rest again.
+"""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from modeling.types import Tensor
+
+_is_on = contextvars.ContextVar("compiles_pieces", default=False)
+
+
+@contextlib.contextmanager
+def compiling_pieces(is_on: bool) -> Iterator[None]:
+    """For tracing a graph that learns, and that is not compiled as a whole."""
+    before = _is_on.set(is_on)
+    try:
+        yield
+    finally:
+        _is_on.reset(before)
+
+
+def piece(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Marks a function without weights of its own. Only positional arguments get a gradient."""
+
+    def gradients(upstream: Tensor, inputs: Sequence[Tensor], **settings: Any) -> list[Tensor]:
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            result = function(*inputs, **settings)
+        return tape.gradient(result, inputs, upstream)
+
+    forward, backward = (
+        tf.function(each, jit_compile=True, autograph=False) for each in (function, gradients)
+    )
+
+    @functools.wraps(function)
+    def call(*arguments: Tensor, **settings: Any) -> Tensor:
+        if not _is_on.get():
+            return function(*arguments, **settings)
+
+        @tf.custom_gradient
+        def compiled(*inputs: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
+            # Unwatched, or TensorFlow would derive a backward pass of its own as well.
+            result = forward(*map(tf.stop_gradient, inputs), **settings)
+            return result, lambda up: backward(tf.convert_to_tensor(up), inputs, **settings)
+
+        return compiled(*map(tf.convert_to_tensor, arguments))
+
+    return call
