@@ -15,10 +15,11 @@ from core.errors import InputError, log
 from core.late import imported
 
 if TYPE_CHECKING:
+    from commands.search.index import SearchIndex
     from data.tokenization.tokenizer import Token, Tokenizer
     from modeling.bert_model import BertModel
     from modeling.config import BertConfig
-    from runtime.predictor import Predictor
+    from runtime.predictor import Hit, Predictor
     from tasks.classification.predictor import Classification, TextClassifier
     from tasks.multiple_choice.predictor import Choice, ChoicePicker
     from tasks.pretraining.predictor import MaskFiller, MaskGuess
@@ -38,11 +39,13 @@ __all__ = [
     "Classification",
     "Entity",
     "EntityTagger",
+    "Hit",
     "InputError",
     "MaskFiller",
     "MaskGuess",
     "Predictor",
     "QuestionAnswerer",
+    "SearchIndex",
     "TextClassifier",
     "Token",
     "Tokenizer",
@@ -51,15 +54,17 @@ __all__ = [
     "load_encoder",
     "load_tokenizer",
     "main",
+    "open_index",
     "run",
 ]
 
 # The names that are imported when first used.
 _LATE_NAMES = {
+    "commands.search.index": ("SearchIndex",),
     "data.tokenization.tokenizer": ("Token", "Tokenizer"),
     "modeling.bert_model": ("BertModel",),
     "modeling.config": ("BertConfig",),
-    "runtime.predictor": ("Predictor",),
+    "runtime.predictor": ("Hit", "Predictor"),
     "tasks.classification.predictor": ("Classification", "TextClassifier"),
     "tasks.multiple_choice.predictor": ("Choice", "ChoicePicker"),
     "tasks.pretraining.predictor": ("MaskFiller", "MaskGuess"),
@@ -120,6 +125,20 @@ def load_tokenizer(model: _Path, *, do_lower_case: bool | None = None) -> "Token
 
     casing = None if do_lower_case is None else as_switch(do_lower_case, "do_lower_case")
     return tokenizer_for(as_path(model, "model"), casing)
+
+
+def open_index(model: _Path, corpus: _Path, **flags: object) -> "SearchIndex":
+    """A corpus to search, embedded as far as it is new. The keywords are `bertkit search`'s flags.
+
+    open_index("sentence-transformers/all-MiniLM-L6-v2", "faq.csv").search("lost my card")
+    """
+    from commands.flags import from_keywords
+    from commands.process_settings import take_no_more_than_needed
+    from commands.search.index import SearchIndex
+    from commands.search.options import SearchOptions
+
+    take_no_more_than_needed()
+    return SearchIndex(from_keywords(SearchOptions, {"model": model, "corpus": corpus, **flags}))
 
 
 def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float]:

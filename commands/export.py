@@ -5,9 +5,10 @@ from core import filesystem
 from core.errors import log
 from core.files import new_folder
 from data.tokenization.wordpiece_learning import require_tensorflow_text
+from runtime.backends.tensorflow_backend import TensorFlowBackend
 from runtime.devices import whole_float32
 from runtime.export import hugging_face_writer, onnx_export, saved_model_export
-from runtime.export.padded_model import ExportCheck
+from runtime.export.padded_model import ExportCheck, exports_sentence_vector
 from tasks.loading import load_backend
 
 
@@ -19,6 +20,7 @@ def run(options: ExportOptions) -> None:
     with new_folder(options.output_dir) as folder, whole_float32():
         backend = load_backend(options)
         check = ExportCheck(backend)
+        _warn_of_lost_vector(backend, options.format)
         if options.format == "onnx":
             difference = onnx_export.export(backend, folder, check, bool(options.quantize))
         elif options.format == "huggingface":
@@ -32,3 +34,13 @@ def run(options: ExportOptions) -> None:
         f"Wrote {options.output_dir}. "
         f"On sample inputs it differs from the model by at most {difference:.1g}."
     )
+
+
+def _warn_of_lost_vector(backend: TensorFlowBackend, format: str) -> None:
+    sentence = backend.model.card.sentence
+    if sentence and sentence.unsupported:
+        log.warning("the export has no sentence vector, since that needs %s.", sentence.unsupported)
+    elif sentence and format != "huggingface" and not exports_sentence_vector(backend):
+        log.warning("the export has no sentence vector, since it cannot tell where a prompt ends.")
+    elif sentence and format == "saved_model_text" and (sentence.prompts or sentence.do_lower_case):
+        log.warning("the export leaves prompts and lower-casing to you; see its export.json.")

@@ -42,9 +42,13 @@ def _model(name: str) -> Facts:
     yield "labels", listing(card.labels, 30) if card.labels else None
     yield "parameters", f"{sum(math.prod(shapes[key]) for key in model.model_weight_names()):,}"
     settings = model.settings or dict(zip(SHAPE_SETTINGS, shapes[WORD_EMBEDDINGS], strict=False))
-    for setting in (*SHAPE_SETTINGS, "hidden_act", "gelu_form", "direction"):
+    for setting in (*SHAPE_SETTINGS, "hidden_act", "gelu_form", "direction", "family"):
         yield setting, settings.get(setting)
     yield from card.head_settings.items()
+    if sentence := card.sentence:
+        yield "pooling", sentence.unsupported or listing(sentence.pooling)
+        yield "vector size", sentence.size(shapes[WORD_EMBEDDINGS][-1])
+        yield from ((f"prompt {name}", repr(text)) for name, text in sentence.prompts.items())
     vocabulary = model.vocabulary
     yield "vocabulary", "none" if vocabulary is None else f"{len(vocabulary):,} entries"
     yield "added tokens", len(card.tokenizer_rules.added_tokens) or None

@@ -56,7 +56,7 @@ def read_rows(
 ) -> Iterator[Input]:
     table = open_table(file, known_names(form, typed, learned), split_list(typed.header or ""))
     texts_of = form.row_reader(table, typed, learned, needs_pairs)
-    names = _distinct(table.columns)
+    names = table.distinct_names()
     malformed = _HeldRows(file.path)
     for line, cells in table.rows(malformed):
         yield from malformed.release()
@@ -72,13 +72,3 @@ def read_rows(
         else:
             yield Input(line, fields, texts)
     yield from malformed.release()
-
-
-def _distinct(columns: list[str]) -> list[str]:
-    """A column with no name of its own is named by its place, or its cells would be lost."""
-    names: dict[str, None] = {}
-    for place, name in enumerate(map(str.strip, columns), 1):
-        while not name or name in names:
-            name = f"{name or 'column'}_{place}"
-        names[name] = None
-    return list(names)

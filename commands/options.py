@@ -27,7 +27,12 @@ class PredictOptions(LoadOptions, TextOptions, TakesArguments):
     )
     output_file: str | None = path("Where to write the JSON Lines. By default, standard output.")
     json: bool = option(False, "Write JSON Lines on a terminal too.")
-    embed: str | None = option(None, "Write a vector for each text, pooled so.", choices=POOLINGS)
+    embed: str | None = option(
+        None,
+        "Write a vector for each text: the model's own, the same with its prompt for a query or a "
+        "document, or the last layer pooled so.",
+        choices=("sentence", "query", "document", *POOLINGS),
+    )
     top_k: int = option(
         DEFAULT_TOP_K,
         "Guesses for each [MASK]. If given, also how many labels, answers or choices to list.",

@@ -1,12 +1,11 @@
 """`bertkit predict`: a line or a row in, a line out."""
 
 import functools
-import io
 import itertools
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from commands.input_lines import Input, LineParser, known_names
 from commands.input_rows import holds_rows, read_rows
@@ -16,7 +15,7 @@ from core.files import check_output_file, require_file, write_lines
 from core.json_text import json_line
 from core.late import imported
 from core.parallel import in_parts
-from core.text import TextFile
+from core.streams import piped_lines, print_as_utf8
 from data.batches.examples import PART_SEPARATOR
 from data.tables.text_columns import ColumnNames
 from runtime.json_form import Fields, JsonForm, VectorForm
@@ -55,7 +54,9 @@ def run(options: PredictOptions) -> None:
     backend = load_backend(options, xla="auto" if options.input_file else "off")
     model = backend.model
     form_type = VectorForm if options.embed else imported(model.head.json_form)
-    form = form_type(predictor_for(model, backend), options.typed("top_k"), options.embed or "mean")
+    form = form_type(
+        predictor_for(model, backend), options.typed("top_k"), options.embed or "sentence"
+    )
     if form.top_k and not form.ranks:
         log.warning("--top_k has no effect, since these results are not ranked.")
 
@@ -68,7 +69,7 @@ def run(options: PredictOptions) -> None:
         is_for_reading = sys.stdout.isatty() and not options.json
         show = functools.partial(_readable, form) if is_for_reading else _json
         for group in answered:
-            _print_as_utf8("".join(f"{show(*each)}\n" for each in group))
+            print_as_utf8("".join(f"{show(*each)}\n" for each in group))
     bad_rows.summarize()
 
 
@@ -85,17 +86,11 @@ def _batches(
     if options.arguments:
         yield map(parse, options.arguments)
     elif not options.input_file:
-        yield from (map(parse, lines) for lines in _piped_lines(file))
+        yield from (map(parse, lines) for lines in piped_lines(file, "a text"))
     elif holds_rows(file, typed, known_names(form, typed, learned)):
         yield read_rows(file, form, needs_pairs, typed, learned)
     else:
         yield map(parse, file.lines())
-
-
-def _piped_lines(pipe: TextFile) -> Iterator[list[str]]:
-    if sys.stdin.isatty():
-        log.info("Type a text and press Enter. Ctrl-D ends.")
-    return pipe.piped_lines(cast(io.BufferedReader, sys.stdin.buffer))
 
 
 def _answer(
@@ -129,15 +124,6 @@ def _write(path: str, answered: Iterator[Answered]) -> None:
     write_lines(path, fault.ending(itertools.chain(first, lines)))
     log.info("Wrote %s%s.", path, ", as far as the error below" if fault.error else "")
     fault.raise_again()
-
-
-def _print_as_utf8(text: str) -> None:
-    sys.stdout.flush()
-    if buffer := getattr(sys.stdout, "buffer", None):  # A notebook's output has none.
-        buffer.write(text.encode())
-    else:
-        sys.stdout.write(text)
-    sys.stdout.flush()
 
 
 def _json(given: Input, result: Fields) -> str:

@@ -5,6 +5,7 @@ import difflib
 from commands.experiments.options import AblationOptions, SweepOptions
 from commands.options import ExportOptions, InfoOptions, PredictOptions
 from commands.pretrain.options import PretrainOptions
+from commands.search.options import SearchOptions
 from core.errors import InputError
 from core.options import Command
 from tasks import task_commands
@@ -13,6 +14,7 @@ _EXPERIMENT = {"needs_tensorflow": False, "starts_runs": True}
 _GENERAL = (
     Command("pretrain", PretrainOptions, "commands.pretrain.run:run"),
     Command("predict", PredictOptions, "commands.predict:run"),
+    Command("search", SearchOptions, "commands.search.run:run"),
     Command("export", ExportOptions, "commands.export:run"),
     Command("info", InfoOptions, "commands.info:run"),
     Command("sweep", SweepOptions, "commands.experiments.sweep:run", **_EXPERIMENT),

@@ -31,6 +31,11 @@ class TextOptions(Options):
             raise InputError(f"--encoding={self.encoding} is not a text encoding.") from error
 
 
+class PromptOptions(Options):
+    query_prompt: str | None = option(None, "Put before each query. By default, the model's own.")
+    document_prompt: str | None = option(None, "Put before each document, likewise.")
+
+
 class ModelOptions(TextOptions):
     """Which model to run, and on what."""
 

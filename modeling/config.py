@@ -12,6 +12,7 @@ from core.json_text import read_json
 
 ACTIVATIONS = ("gelu", "relu", "tanh", "linear")
 GELU_FORMS = ("tanh", "erf")
+_FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta")
 DIRECTIONS = ("both", "ltr", "rtl")
 
 # The settings that a set of weights fixes. The others may change from run to run.
@@ -32,11 +33,12 @@ SIZE_NAMES = tuple(_NAMED_SIZES)
 
 @dataclasses.dataclass(frozen=True)
 class BertConfig:
-    """The original's settings with its defaults, and three that it left implicit.
+    """The original's settings with its defaults, and some that it left implicit.
 
     `gelu_form` is "tanh" for the original's approximation and "erf" for the exact function,
     which Hugging Face models use. With the `direction` "ltr" a token sees only those on its left,
-    and with "rtl" those on its right. Keys we do not know are kept in `extras`.
+    and with "rtl" those on its right. In a `family` other than "bert", all tokens are of segment 0,
+    and "distilbert" has ReLU in its pooler. Keys we do not know are kept in `extras`.
     """
 
     vocab_size: int
@@ -54,6 +56,7 @@ class BertConfig:
     gelu_form: str = "tanh"
     layer_norm_eps: float = 1e-12
     direction: str = "both"
+    family: str = "bert"
     extras: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
@@ -83,6 +86,16 @@ class BertConfig:
             raise InputError(f"gelu_form must be tanh or erf, not {self.gelu_form!r}")
         if self.direction not in DIRECTIONS:
             raise InputError(f"direction must be both, ltr or rtl, not {self.direction!r}")
+        if self.family not in _FAMILIES:
+            raise InputError(f"family must be one of {', '.join(_FAMILIES)}, not {self.family!r}")
+
+    @property
+    def reads_segments(self) -> bool:
+        return self.family == "bert"
+
+    @property
+    def reads_pairs(self) -> bool:
+        return self.type_vocab_size > 1 or not self.reads_segments
 
     @property
     def activation(self) -> str:
@@ -114,7 +127,10 @@ class BertConfig:
         return cls.from_dict(read_json(as_path(json_file, "json_file")))
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self.extras, **{name: getattr(self, name) for name in self._setting_names()}}
+        settings = {name: getattr(self, name) for name in self._setting_names()}
+        if self.family == "bert":
+            del settings["family"]
+        return {**self.extras, **settings}
 
     def to_json_string(self) -> str:
         return json.dumps(self.to_dict(), indent=2, sort_keys=True) + "\n"

@@ -16,6 +16,9 @@ class Embeddings(Block):
         super().__init__(config, **kwargs)
         self.words = self._table("word_embeddings", config.vocab_size)
         self.segments = self._table("token_type_embeddings", config.type_vocab_size)
+        if config.family == "distilbert":  # It has none, so they stay zero.
+            self.segments.assign(ops.zeros_like(self.segments))
+            self.segments.trainable = False
         self.positions = self._table("position_embeddings", config.max_position_embeddings)
         self.norm = self.layer_norm("layer_norm")
 
@@ -31,6 +34,8 @@ class Embeddings(Block):
     def call(
         self, token_ids: Tensor, segment_ids: Tensor, position_ids: Tensor, key: Tensor = None
     ) -> Tensor:
+        if not self.config.reads_segments:
+            segment_ids = ops.zeros_like(segment_ids)
         summed = (
             tf.gather(self.words, token_ids)
             + tf.gather(self.segments, segment_ids)

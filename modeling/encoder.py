@@ -73,7 +73,8 @@ class Pooler(Block):
         self.projection = self.dense("dense", config.hidden_size, config.hidden_size)
 
     def call(self, first_tokens: Tensor) -> Tensor:
-        return ops.tanh(self.projection(first_tokens))
+        squash = ops.relu if self.config.family == "distilbert" else ops.tanh
+        return squash(self.projection(first_tokens))
 
     def named_weights(self) -> dict[str, Variable]:
         return scoped({"dense": self.projection})

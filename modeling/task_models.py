@@ -31,6 +31,8 @@ class TaskModel(Block):
     uses_pooler = True
     # Whether an export has an output for each token, and not one for each row.
     reads_every_token = True
+    # For a loss that compares all of a step's examples: the shape of a table with a row for each.
+    step_table_shape: tuple[int, int] | None = None
 
     def __init__(
         self,
@@ -69,6 +71,10 @@ class TaskModel(Block):
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         """The loss of each target, shaped like `batch["targets"]`."""
+        raise NotImplementedError
+
+    def step_table_rows(self, batch: Batch, key: Tensor) -> Tensor:
+        """The table, with these examples' rows alone. `losses` gets it whole, in the batch."""
         raise NotImplementedError
 
     def sum_terms(self, values: Tensor) -> Tensor:

@@ -76,9 +76,16 @@ class Evaluation:
             for split in members[0]
         }
 
-    def report(self, outputs: Mapping[Split, Outputs], step: int, folder: str | None) -> Scores:
+    def report(
+        self,
+        outputs: Mapping[Split, Outputs],
+        step: int,
+        folder: str | None,
+        before: Scores | None = None,
+    ) -> Scores:
         """All the scores. They and the predictions are written if there is a `folder`."""
         scores = scores_of(self.dev, outputs)
+        scores |= {f"{name}_before": value for name, value in (before or {}).items()}
         if "eval_loss" in scores:
             scores["loss"] = scores["eval_loss"]
         test_scores = scores_of(self.test_only, outputs)
@@ -109,6 +116,10 @@ def scores_of(splits: Sequence[Split], outputs: Mapping[Split, Outputs]) -> Scor
         if split.score:
             scores |= split.score(outputs[split])
     return scores
+
+
+def shown(scores: Scores) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in sorted(scores.items()))
 
 
 def _write_results(folder: str, scores: Mapping[str, float], name: str) -> str:

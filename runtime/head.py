@@ -20,6 +20,8 @@ class Head(NamedTuple):
     # Its class in transformers, and the output layer's name there. Without one, no such export.
     architecture: str | None = None
     their_layer: str | None = None
+    # Without, any encoder has this head.
+    has_weights: bool = True
     # Whether its outputs stand for labels. A single one is then a regression's value.
     has_labels: bool = False
     # For a model that stores no length. By default, all the positions that it has.

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from core.errors import InputError, listing, log
+from core.shared_options import POOLINGS
 from data.tables.table import Table
 from data.tables.text_columns import USUAL_TEXT_NAMES, ColumnNames, find_text_columns
+from modeling.sentence_settings import ROLES
 
 Fields = dict[str, Any]
 # From a row's cells to its texts. It may raise InputError.
@@ -24,7 +26,8 @@ class JsonForm:
     predictor: Any
     # How many of the best to list, if the user said.
     top_k: int | None = None
-    pooling: str = "mean"
+    # A pooling, a role, or "sentence" for the model's own vector without one.
+    vector: str = "sentence"
 
     # The fields that hold an input's texts. The second may hold a list of them.
     fields: ClassVar[tuple[str, ...]] = ("text", "text_pair")
@@ -48,7 +51,7 @@ class JsonForm:
 
     def check(self, texts: list[str]) -> None:
         """Raises InputError for an input that `results` could not answer."""
-        if any(texts[1:]) and self.predictor.config.type_vocab_size == 1:
+        if any(texts[1:]) and not self.predictor.config.reads_pairs:
             raise InputError("the model's type_vocab_size is 1, so it cannot read pairs of texts.")
 
     def inputs_at_once(self) -> int:
@@ -64,7 +67,8 @@ class JsonForm:
 
 class VectorForm(JsonForm):
     def results(self, inputs: list[list[str]]) -> list[Fields]:
-        vectors = self.predictor.embed(inputs, self.pooling)
+        pooling, role = (self.vector if self.vector in each else None for each in (POOLINGS, ROLES))
+        vectors = self.predictor.embed(inputs, pooling, role=role)
         return [{"embedding": vector} for vector in vectors.astype(float).round(6).tolist()]
 
     def readable(self, result: Fields) -> list[str]:

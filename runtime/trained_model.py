@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Self
 
 from core.errors import InputError
+from modeling.sentence_settings import SentenceSettings
 from runtime.head import NO_HEAD, Head
 from runtime.stored.model_card import ModelCard
 from runtime.stored.model_spec import ModelSpec
@@ -16,6 +17,8 @@ class TrainedModel:
     head: Head
     card: ModelCard
     max_seq_length: int
+    # The limit for its sentence vector, which may be lower.
+    sentence_length: int
 
     @classmethod
     def of(cls, stored: StoredModel, head: Head, max_seq_length: int | None = None) -> Self:
@@ -32,11 +35,16 @@ class TrainedModel:
         usual = min(head.usual_length or positions, positions)
         length = max_seq_length or card.input_settings.get("max_seq_length") or usual
         stored.spec.check_length(length)
-        return cls(stored, head, card, length)
+        own = None if max_seq_length else card.sentence and card.sentence.max_seq_length
+        return cls(stored, head, card, length, min(own or length, positions))
 
     @property
     def spec(self) -> ModelSpec:
         return self.stored.spec
+
+    @property
+    def sentence(self) -> SentenceSettings:
+        return self.card.sentence or SentenceSettings()
 
     @property
     def reads_pairs(self) -> bool:

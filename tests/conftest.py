@@ -232,6 +232,7 @@ def task_flags(toys, pretrained):
         "run_ner": files("{}.txt") | {"max_seq_length": 16},
         "run_squad": squad,
         "run_swag": files("swag-{}.csv"),
+        "run_embedder": files("{}.csv") | {"num_train_epochs": 3, "learning_rate": 3e-3},
     }
 
 

@@ -22,7 +22,15 @@ from training.run_folder import RunFolder
 
 # A finished run cannot take these up, and whoever changed one wants a second run.
 _TRAINING_FLAGS = ("learning_rate", "train_batch_size", "optimizer", "random_seed")
-_RECIPE = (*_TRAINING_FLAGS, "keep_best", "patience", "freeze_layers", "class_weights", "start")
+_RECIPE = (
+    *_TRAINING_FLAGS,
+    "keep_best",
+    "patience",
+    "freeze_layers",
+    "class_weights",
+    "scale",
+    "start",
+)
 _WAY_OUT = "Choose another --output_dir, or delete this one."
 
 
@@ -154,6 +162,8 @@ def _differences(folder: RunFolder, stored: ModelCard, plan: Plan) -> list[str]:
         differences.append("it learned from other training data")
     elif stored.head_settings != card.head_settings:
         differences.append(f"its head has {stored.head_settings}, not {card.head_settings}")
+    if stored.sentence != card.sentence:
+        differences.append("its pooling, prompts or length are other ones")
     if source and not started_from(stored, source) and not is_in(folder, source):
         start = stored.run["start"]["name"] if stored.run["start"] else "random weights"
         now = "whose weights have changed since" if start == source.name else f"not {source.name}"

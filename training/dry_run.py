@@ -57,7 +57,7 @@ def estimate(
     preparing = stopwatch.seconds()
     timing = _time_steps(step, feeder, devices, steps)
 
-    num_examples = len(steps) * options.train_batch_size
+    num_examples = len(steps) * options.train_batch_size * plan.stream.examples_a_row
     sample = plan.stream.take(range(min(num_examples, _SAMPLED_EXAMPLES)))
     tokens = num_examples * statistics.fmean(map(len, sample))
     operations = num_examples * statistics.fmean(_operations(model, each) for each in sample)

@@ -38,7 +38,7 @@ class Feeder:
     ) -> None:
         self._stream = stream
         self._devices = devices
-        self._batch_size = options.train_batch_size
+        self._batch_size = options.train_batch_size * stream.examples_a_row
         self._num_groups = devices.num_replicas * options.gradient_accumulation_steps
         self._own_groups = [
             number

@@ -12,7 +12,7 @@ from runtime.backends import Outputs
 from runtime.backends.inference import Inference
 from runtime.backends.weights import creating_weights
 from runtime.devices import Devices
-from runtime.evaluation import Evaluation, Scores, Split, scores_of
+from runtime.evaluation import Evaluation, Scores, Split, scores_of, shown
 from runtime.head import Head
 from runtime.stored.model_card import ModelCard
 from runtime.stored.stored_model import StoredModel, open_model
@@ -39,6 +39,8 @@ class Job(NamedTuple):
     models: Sequence[StoredModel]
     # The options to train with, if the job has filled some in.
     options: TrainingOptions | None = None
+    # Whether the model has a dev score before it is trained.
+    scores_the_start: bool = False
 
 
 def run_job(options: TrainingOptions, prepare: Callable[[], Job]) -> Scores:
@@ -78,9 +80,12 @@ def run_job(options: TrainingOptions, prepare: Callable[[], Job]) -> Scores:
         def score_dev() -> Scores:
             return scores_of(evaluation.dev, evaluation.outputs(inference, dev_only=True))
 
+        before = score_dev() if job.scores_the_start else {}
+        if before:
+            log.info("Before training: %s", shown(before))
         trainer = Trainer(network, devices, options, plan, score_dev)
         step = trainer.train()
-        scores = evaluation.report(evaluation.outputs(inference), step, reports_to)
+        scores = evaluation.report(evaluation.outputs(inference), step, reports_to, before)
         is_logged = plan.validation and plan.validation.keep_best
         if evaluation.dev and not is_logged:
             trainer.metrics.write_results(scores)

@@ -11,7 +11,7 @@ from core.progress import Progress
 from core.shared_options import TrainingOptions
 from modeling.task_models import TaskModel
 from runtime.devices import Devices
-from runtime.evaluation import Scores
+from runtime.evaluation import Scores, shown
 from runtime.stored.checkpoints import Checkpoint, load_weights
 from training.feeding import Feeder, Shares
 from training.meter import Meter
@@ -162,8 +162,7 @@ class Trainer:
         scores = self._score_dev()
         scores.pop("loss", None)  # In the log, that is the training loss.
         self.metrics.write(state.step, scores)
-        shown = ", ".join(f"{name} {value:.4g}" for name, value in sorted(scores.items()))
-        log.info("Step %d: %s", state.step, shown)
+        log.info("Step %d: %s", state.step, shown(scores))
         if validation.metric and state.note_score(scores[validation.metric]) and self._keep_best:
             self._save()
 

@@ -73,14 +73,22 @@ class TrainingStep:
         whole = compiles and not self._in_pieces
         self._add, self._update_one = _add, self._clip_and_update
         if self._in_pieces:
-            self._add, self._update_one = map(_compiled_for_each_shape, (_add, self._update_one))
+            self._add = _compiled_for_each_shape(self._add)
+            self._update_one = _compiled_for_each_shape(self._update_one)
 
         # Only what runs on one replica is compiled: XLA cannot span the sum over them.
         scalars = [tf.TensorSpec([], tf.uint32), tf.TensorSpec([], tf.bool)]
-        free = [batch_spec([None] * 2), tf.TensorSpec([None]), *scalars]
+        batch, table = batch_spec([None] * 2), tf.TensorSpec(model.step_table_shape or [])
+        free = [batch, table, tf.TensorSpec([None]), *scalars]
         self._compiled_pass = tf.function(
             self._add_gradients,
             None if devices.needs_static_shapes else free,
+            jit_compile=whole,
+            autograph=False,
+        )
+        self._compiled_rows = tf.function(
+            self._table_rows,
+            None if devices.needs_static_shapes else [batch, scalars[0]],
             jit_compile=whole,
             autograph=False,
         )
@@ -122,16 +130,37 @@ class TrainingStep:
         }
 
     def _add_gradients(
-        self, batch: Batch, factors: Tensor, key: Tensor, is_first: Tensor
+        self, batch: Batch, table: Tensor, factors: Tensor, key: Tensor, is_first: Tensor
     ) -> Tensor:
         """One pass over a micro-batch. Returns its share of the step's loss."""
         with compiling_pieces(self._in_pieces), tf.GradientTape() as tape:
-            losses = self._model.losses(batch, key) * batch["weights"]
+            losses = self._model.losses({**batch, "step_table": table}, key) * batch["weights"]
             loss = tf.reduce_sum(self._model.sum_terms(losses) * factors)
         gradients = tape.gradient(loss, list(self._weights.values()))
         for total, gradient in zip(self._gradients, gradients, strict=True):
             self._add(total, gradient, is_first)
         return loss
+
+    def _table_rows(self, batch: Batch, key: Tensor) -> Tensor:
+        with compiling_pieces(self._in_pieces):
+            return self._model.step_table_rows(batch, key)
+
+    def _step_table(self, stack: Batch, key: Tensor, num_filled: Tensor) -> Tensor:
+        """What each pass must know of the others, from forward passes with the same dropout."""
+        if self._model.step_table_shape is None:
+            return tf.zeros([])
+        if self._devices.num_replicas == 1:  # A lone pass has no others.
+            num_filled *= tf.sign(num_filled - 1)
+
+        def add_rows(index: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
+            batch = {name: arrays[index] for name, arrays in stack.items()}
+            return index + 1, table + self._compiled_rows(batch, subkey(key, index))
+
+        start = 0, tf.zeros(self._model.step_table_shape)
+        _, table = tf.while_loop(
+            lambda n, _: n < num_filled, add_rows, start, parallel_iterations=1
+        )
+        return self._sum_over_replicas([table])[0]
 
     def replica_step(self, stack: Batch, step: Tensor, scale: Tensor, signal: Tensor) -> Tensor:
         """All that one replica does in a step. Returns the fields of a StepResult."""
@@ -142,14 +171,17 @@ class TrainingStep:
         factors = tf.math.divide_no_nan(scale, counts)
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
         key = subkey(subkey(tf.constant(self._seed, tf.uint32), step), replica)
+        # A replica without examples makes one pass too, which clears its gradients.
+        num_filled = tf.maximum(1, tf.reduce_sum(tf.sign(stack["sequence_ids"][:, 0, 0])))
+        table = self._step_table(stack, key, num_filled)
 
         def one_pass(index: Tensor, loss: Tensor) -> tuple[Tensor, Tensor]:
             batch = {name: arrays[index] for name, arrays in stack.items()}
-            share = self._compiled_pass(batch, factors, subkey(key, index), tf.equal(index, 0))
+            share = self._compiled_pass(
+                batch, table, factors, subkey(key, index), tf.equal(index, 0)
+            )
             return index + 1, loss + share
 
-        # A replica without examples makes one pass too, which clears its gradients.
-        num_filled = tf.maximum(1, tf.reduce_sum(tf.sign(stack["sequence_ids"][:, 0, 0])))
         _, loss = tf.while_loop(
             lambda index, _: index < num_filled,
             one_pass,

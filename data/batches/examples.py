@@ -41,13 +41,16 @@ def lay_out(
     tokenizer: Tokenizer, first: Sequence[int], second: Sequence[int] | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The token ids and segment ids of one text or a pair."""
-    separator = tokenizer.vocab[SEP]
-    token_ids = [tokenizer.vocab[CLS], *first, separator]
-    if second is not None:
-        token_ids += [*second, separator]
+    vocabulary = tokenizer.vocabulary
+    pieces = first if second is None else [*first, *vocabulary.between_texts, *second]
+    token_ids = [vocabulary.ids[CLS], *pieces, vocabulary.ids[SEP]]
     segment_ids = np.zeros(len(token_ids), np.int8)
-    segment_ids[len(first) + 2 :] = 1
+    segment_ids[len(first) + 2 :] = vocabulary.second_segment
     return np.array(token_ids, np.int32), segment_ids
+
+
+def num_special_tokens(tokenizer: Tokenizer, is_pair: bool) -> int:
+    return 2 + len(tokenizer.vocabulary.between_texts) * is_pair
 
 
 def fitted_lengths(first: int, second: int, room: int) -> tuple[int, int]:
@@ -74,7 +77,7 @@ class TextEncoder:
     def __call__(self, texts: Sequence[str]) -> list[Example]:
         first = self._tokenizer.encode(texts[0])
         second = self._tokenizer.encode(texts[1]) if len(texts) > 1 else []
-        room = self._max_seq_length - (3 if second else 2)
+        room = self._max_seq_length - num_special_tokens(self._tokenizer, bool(second))
         firsts, seconds = [first], [second]
         self._num_texts += 1
         if len(first) + len(second) > room:

@@ -17,6 +17,8 @@ class ExampleStream(Protocol):
     """An endless run of shuffled epochs. Step t takes positions [t * batch, (t + 1) * batch)."""
 
     extent: Extent
+    # For a row of the data that is several examples. A batch and an epoch are counted in rows.
+    examples_a_row: int = 1
 
     def __len__(self) -> int:
         """The number of examples in an epoch."""

@@ -5,12 +5,13 @@ import dataclasses
 import random
 from collections.abc import Iterator, Sequence
 
+from data.batches.examples import lay_out, num_special_tokens
 from data.corpus.blocks import Block
 from data.records.masking import Masker, masking_budget
 from data.records.record_format import RecordFormat
 from data.records.segments import Document, Segments, sentence_pairs, single_segments
 from data.tokenization.tokenizer import Tokenizer
-from data.tokenization.vocabulary import CLS, SEP, UNK
+from data.tokenization.vocabulary import UNK
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +28,9 @@ class InstanceMaker:
         """The block's records, and counts of what went into them."""
         # The first block takes the seed as it is, which gives the original's records.
         rng = random.Random(f"{self.seed}/{number}" if number else self.seed)
-        encoded = (list(filter(None, map(self.tokenizer.encode, lines))) for lines in block)
+        # Byte-level pieces hold the space between two sentences.
+        spaced = (map(" ".__add__, lines) for lines in block)
+        encoded = (list(filter(None, map(self.tokenizer.encode, lines))) for lines in spaced)
         documents = list(filter(None, encoded))
         rng.shuffle(documents)
         sentences = [sentence for document in documents for sentence in document]
@@ -53,15 +56,13 @@ class InstanceMaker:
     ) -> Iterator[Segments]:
         length = self.format.max_seq_length
         if self.format.has_pairs:
-            return sentence_pairs(documents, index, length, self.short_seq_prob, rng)
+            room = length - num_special_tokens(self.tokenizer, is_pair=True)
+            return sentence_pairs(documents, index, room, self.short_seq_prob, rng)
         return single_segments(documents[index], length, self.short_seq_prob, rng)
 
     def _record(self, segments: Segments, rng: random.Random) -> bytes:
-        vocab = self.tokenizer.vocab
-        token_ids = [vocab[CLS], *segments.first, vocab[SEP]]
-        first_length = len(token_ids)
-        if segments.second is not None:
-            token_ids += [*segments.second, vocab[SEP]]
+        laid_out, segment_ids = lay_out(self.tokenizer, segments.first, segments.second)
+        token_ids, first_length = laid_out.tolist(), len(laid_out) - int(segment_ids.sum())
         limit = self.format.max_predictions_per_seq
         budget = masking_budget(len(token_ids), self.masked_lm_prob, limit)
         masked, positions = self.masker(token_ids, budget, rng)

@@ -28,7 +28,7 @@ class Masker:
         self.mask = ids[MASK]
         self.special = {ids[CLS], ids[SEP]}
         self.replacements = [index for index in ids.values() if index < len(vocabulary)]
-        self.continuations = {ids[t] for t in ids if whole_words and t.startswith("##")}
+        self.continuations = set(vocabulary.continuations()) if whole_words else set()
 
     def num_joined(self, token_ids: Sequence[int]) -> int:
         """How many of these pieces are masked together with the one before."""

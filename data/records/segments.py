@@ -25,13 +25,12 @@ class Segments(NamedTuple):
 def sentence_pairs(
     documents: Sequence[Document],
     index: int,
-    max_seq_length: int,
+    room: int,
     short_seq_prob: float,
     rng: random.Random,
 ) -> Iterator[Segments]:
-    """Pairs from one document. In half of them the second comes from another."""
+    """Pairs of up to `room` pieces from one document. In half, the second comes from another."""
     document = documents[index]
-    room = max_seq_length - 3
     target = _target_length(room, short_seq_prob, rng)
     start = 0
     while start < len(document):
@@ -68,7 +67,7 @@ def single_segments(
 
 def _target_length(room: int, short_seq_prob: float, rng: random.Random) -> int:
     # Some are short, as the texts of fine-tuning are.
-    return rng.randint(2, room) if rng.random() < short_seq_prob else room
+    return rng.randint(min(2, room), room) if rng.random() < short_seq_prob else room
 
 
 def _joined(sentences: Document) -> list[int]:

@@ -51,6 +51,15 @@ class Table:
                 return keys.index(key)
         return None
 
+    def distinct_names(self) -> list[str]:
+        """A column with no name of its own is named by its place, or its cells would be lost."""
+        names: dict[str, None] = {}
+        for place, name in enumerate(map(str.strip, self.columns), 1):
+            while not name or name in names:
+                name = f"{name or 'column'}_{place}"
+            names[name] = None
+        return list(names)
+
     def missing(self, what: str, way_out: str) -> InputError:
         found = listing(map(repr, (column[:30] for column in self.columns)), 12)
         return InputError(f"{self.path} has no column {what}. Its columns are {found}.\n{way_out}")

@@ -31,6 +31,7 @@ _LABELS = (
 )
 
 USUAL_TEXT_NAMES = (*_PAIRS, *_SINGLES)
+USUAL_NAMES = (*USUAL_TEXT_NAMES, *_PAIRS.values(), *itertools.chain(*_LABELS))
 _LAYOUTS = (
     "Labelled texts are read from CSV, TSV, JSON Lines, a workbook or Parquet, from fastText's or "
     "TREC's lines, and from a folder for each label."
@@ -63,9 +64,9 @@ class TextTable:
             name for each in (typed, known) for name in (each.text, each.text_pair, each.label)
         ]
         expected = [part for name in given if name for part in (name, *split_list(name))]
-        expected += [*_PAIRS, *_PAIRS.values(), *_SINGLES, *itertools.chain(*_LABELS)]
+        expected += USUAL_NAMES
         table = open_table(file, expected, split_list(typed.header or ""))
-        labels = _label_columns(table, typed.label or known.label, is_typed=bool(typed.label))
+        labels = find_label_columns(table, typed.label or known.label, is_typed=bool(typed.label))
         texts = find_text_columns(table, typed, learned, labels)
         if len({*texts, *labels}) < len(texts) + len(labels):
             raise InputError(f"{file}: the texts and the labels each need a column of their own.")
@@ -112,7 +113,7 @@ def _way_out(flag: str) -> str:
     return f"Name it with --{flag} or, if the file has no header, list all with --column_names."
 
 
-def _label_columns(table: Table, name: str | None, is_typed: bool) -> list[int]:
+def find_label_columns(table: Table, name: str | None, is_typed: bool) -> list[int]:
     for names in ([name], split_list(name)) if name else ():
         found = [column for each in names if (column := table.find([each])) is not None]
         if len(found) == len(names):

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
+MAX_WORD_LENGTH = 200
+
 
 class AddedToken(NamedTuple):
     """Text that is one token wherever it stands, also within a word or across a space."""
@@ -24,11 +26,13 @@ class Rules(NamedTuple):
     # None strips them if the text is lower-cased.
     strip_accents: bool | None = None
     tokenize_chinese_chars: bool = True
+    # A word of more characters is unknown.
+    longest_word: int = MAX_WORD_LENGTH
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         added = tuple(AddedToken(**token) for token in stored["added_tokens"])
-        return cls(added, stored["strip_accents"], stored["tokenize_chinese_chars"])
+        return cls(**{**stored, "added_tokens": added})
 
     def to_dict(self) -> dict[str, Any]:
         return self._asdict() | {"added_tokens": [token._asdict() for token in self.added_tokens]}

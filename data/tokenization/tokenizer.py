@@ -14,8 +14,6 @@ from data.tokenization.added_tokens import AddedTokenFinder
 from data.tokenization.vocabulary import UNK, Vocabulary
 from data.tokenization.words import Span, character_sources, split_words
 
-MAX_WORD_LENGTH = 200
-
 _CACHE_ENTRIES = 300_000
 _LONGEST_CACHED = 40
 _ALARMING_UNKNOWN_SHARE = 0.1
@@ -81,7 +79,7 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """The ids of the text's pieces, without [CLS] or [SEP]."""
-        text = _as_text(text)
+        text = as_text(text)
         if self._added is None:
             return self._encode(text)
         ids = []
@@ -91,7 +89,7 @@ class Tokenizer:
 
     def encode_with_offsets(self, text: str) -> list[Token]:
         """The text's pieces, each with the characters of `text` that it came from."""
-        text = _as_text(text)
+        text = as_text(text)
         if self._added is None:
             return self._align(text, 0)
         tokens = []
@@ -129,7 +127,7 @@ class Tokenizer:
 
     def _word_pieces(self, word: str) -> tuple[int, ...]:
         """WordPiece: the longest entry that matches, again and again from the left."""
-        if len(word) > MAX_WORD_LENGTH:
+        if len(word) > self._rules.longest_word:
             return self._unknown
         ids = []
         entries = self._starts
@@ -173,7 +171,7 @@ def _is_whole(value: Any) -> bool:
     return True
 
 
-def _as_text(text: str) -> str:
+def as_text(text: str) -> str:
     if not isinstance(text, str):
         raise wrong_argument("text", "a string", text)
     return text

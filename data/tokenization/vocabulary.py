@@ -1,7 +1,7 @@
 """A WordPiece vocabulary: one token a line, whose id is its line number from zero."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 from core.errors import InputError, listing
@@ -9,13 +9,16 @@ from core.text import read_lines
 from data.tokenization.rules import PLAIN, Rules
 from data.tokenization.words import fold
 
-CLS, SEP, MASK, UNK = "[CLS]", "[SEP]", "[MASK]", "[UNK]"
+CLS, SEP, MASK, UNK, PAD = "[CLS]", "[SEP]", "[MASK]", "[UNK]", "[PAD]"
 
 # Released cased vocabularies are above 25%, and uncased ones below 0.1%.
 _CASED_SHARE = 0.01
 
 
 class Vocabulary:
+    # The segment id of a pair's second text.
+    second_segment = 1
+
     def __init__(
         self, tokens: Iterable[str], name: str = "the vocabulary", rules: Rules = PLAIN
     ) -> None:
@@ -38,6 +41,19 @@ class Vocabulary:
 
     def with_rules(self, rules: Rules) -> "Vocabulary":
         return Vocabulary(self.tokens, self.name, rules)
+
+    @functools.cached_property
+    def between_texts(self) -> list[int]:
+        """The ids that part the two texts of a pair."""
+        return [self.ids[SEP]]
+
+    def continuations(self) -> Iterator[int]:
+        """The pieces that go on with a word."""
+        return (index for token, index in self.ids.items() if token.startswith("##"))
+
+    def spelled(self, token_id: int) -> str:
+        """A piece as it is shown to people."""
+        return self.tokens[token_id]
 
     def word_pieces(self) -> list[str]:
         """The entries, less the added tokens at their end."""

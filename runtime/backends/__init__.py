@@ -17,3 +17,6 @@ class Backend(Protocol):
 
     def vectors(self, examples: Sequence[Example]) -> Iterator[np.ndarray]:
         """For each example, the last layer's vectors of all its tokens."""
+
+    def sentence_vectors(self, examples: Sequence[Example]) -> np.ndarray:
+        """A row for each example, which reads the tokens to pool."""

@@ -9,7 +9,7 @@ import tensorflow_text as tf_text
 
 from core.errors import InputError
 from data.batches.examples import head_length
-from data.tokenization.tokenizer import MAX_WORD_LENGTH, Tokenizer
+from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import CLS, SEP, UNK
 from data.tokenization.words import CJK_RANGES
 from modeling.types import Tensor
@@ -31,6 +31,7 @@ class GraphTokenizer(tf.Module):
                 "Pass --format=saved_model, and tokenize with bertkit.load_tokenizer."
             )
         self._max_seq_length = max_seq_length
+        self._longest_word = rules.longest_word
         self._keeps_tail = keeps_tail
         self._cls, self._sep, self._unknown = tokenizer.convert_tokens_to_ids([CLS, SEP, UNK])
         # The operation refuses blank and repeated entries, so it gets its own numbering.
@@ -42,7 +43,7 @@ class GraphTokenizer(tf.Module):
         self._ids = tf.constant(list(entries.values()), tf.int32)
         self._word_piece = tf_text.FastWordpieceTokenizer(
             list(entries),
-            max_bytes_per_word=MAX_WORD_LENGTH * _MOST_BYTES_IN_A_CHARACTER,
+            max_bytes_per_word=rules.longest_word * _MOST_BYTES_IN_A_CHARACTER,
             token_out_type=tf.int32,
             unknown_token=UNK,
             no_pretokenization=True,
@@ -62,7 +63,7 @@ class GraphTokenizer(tf.Module):
             texts = replace(tf_text.normalize_utf8(texts, "NFD"), r"\p{Mn}", "")
         words = tf.strings.split(replace(texts, r"[\p{P}[:punct:]]", r" \0 "))
         # The operation's limit counts bytes, and the original's counts characters.
-        is_long = tf.strings.length(words.flat_values, "UTF8_CHAR") > MAX_WORD_LENGTH
+        is_long = tf.strings.length(words.flat_values, "UTF8_CHAR") > self._longest_word
         pieces = self._word_piece.tokenize(tf.where(is_long, UNK, words.flat_values))
         return tf.gather(self._ids, words.with_values(pieces).merge_dims(1, 2))
 

@@ -10,11 +10,16 @@ import safetensors
 from safetensors import numpy as safetensors_numpy
 
 from core.errors import InputError
-from core.files import write_json, write_lines
+from core.files import write_bytes, write_json, write_lines
+from data.tokenization.library import TOKENIZER_FILE, LibraryVocabulary
+from data.tokenization.vocabulary import CLS, MASK, PAD, SEP, UNK
 from runtime.backends.tensorflow_backend import TensorFlowBackend
 from runtime.export.padded_model import ExportCheck
-from runtime.head import NO_HEAD, Head
+from runtime.export.sentence_transformers_writer import torch_activation, write_modules
+from runtime.head import NO_HEAD
 from runtime.stored import hugging_face, hugging_face_tokenizer
+from runtime.stored.families import FAMILIES
+from runtime.stored.hugging_face import POSITIONS, SEGMENTS
 from runtime.stored.model_card import VOCAB_FILE, ModelCard
 from runtime.stored.stored_model import open_model
 from runtime.trained_model import TrainedModel
@@ -44,35 +49,65 @@ def export(backend: TensorFlowBackend, folder: str, check: ExportCheck) -> float
 
 def _write_folder(backend: TensorFlowBackend, folder: str) -> None:
     model = backend.model
-    weights = {
-        name: weight.numpy()
-        for name, weight in backend.network.named_weights().items()
-        if name in model.stored.weights.shapes
-    }
+    variables = backend.network.named_weights() | backend.sentence_head.named_weights()
+    weights = {name: each.numpy() for name, each in variables.items() if _is_written(name, model)}
     config = _config(model, weights)
-    tensors = {}
-    for name, array in _in_target_units(weights, model.card).items():
-        tensor = array.T if name.endswith("/kernel") else array
-        tensors[_their_name(name, model.head)] = np.ascontiguousarray(tensor)
+    if FAMILIES[config["model_type"]].skips_positions:
+        weights[POSITIONS] = np.pad(weights[POSITIONS], ((config["pad_token_id"] + 1, 0), (0, 0)))
+    tensors = {
+        _their_name(name, model): array.T if name.endswith("/kernel") else array
+        for name, array in _in_target_units(weights, model.card).items()
+        if not name.startswith("sentence/")
+    }
+    write_json(os.path.join(folder, hugging_face.CONFIG_FILE), config)
+    _save_weights(tensors, folder)
+    _write_tokenizer(model, folder)
+    if model.card.sentence and not model.sentence.unsupported:
+        write_modules(model, weights, folder, _save_weights)
+
+
+def _is_written(name: str, model: TrainedModel) -> bool:
+    """A relative's class has no place for some of BERT's weights."""
+    family, architecture = model.spec.config.family, model.head.architecture or ""
+    is_pooled = architecture.endswith(("SequenceClassification", "MultipleChoice"))
+    if family == "distilbert" and (name == SEGMENTS or ("/pooler/" in name and not is_pooled)):
+        return False
+    return name in model.stored.weights.shapes and (family == "bert" or "/seq_rel" not in name)
+
+
+def _save_weights(tensors: dict[str, np.ndarray], folder: str) -> None:
+    """After the config, whose permissions it takes."""
     path = os.path.join(folder, hugging_face.WEIGHTS_FILE)
+    laid_out = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
     try:
-        safetensors_numpy.save_file(tensors, path, metadata={"format": "pt"})
+        safetensors_numpy.save_file(laid_out, path, metadata={"format": "pt"})
     except safetensors.SafetensorError as error:  # As it reports a full disk.
         raise OSError(str(error)) from error
-    write_json(os.path.join(folder, hugging_face.CONFIG_FILE), config)
     os.chmod(path, os.stat(os.path.join(folder, hugging_face.CONFIG_FILE)).st_mode)
-
-    _write_tokenizer(model, folder)
 
 
 def _write_tokenizer(model: TrainedModel, folder: str) -> None:
+    vocabulary, settings = model.spec.tokenizer.vocabulary, {}
+    if isinstance(vocabulary, LibraryVocabulary):
+        write_bytes(os.path.join(folder, TOKENIZER_FILE), [vocabulary.definition.encode()])
+        for name in vocabulary.ids.keys() & {CLS, SEP, MASK, PAD, UNK}:
+            settings[f"{name.strip('[]').lower()}_token"] = vocabulary.tokens[vocabulary.ids[name]]
+        settings = dict(sorted(settings.items()), tokenizer_class="PreTrainedTokenizerFast")
+    else:
+        write_lines(os.path.join(folder, VOCAB_FILE), vocabulary.word_pieces())
+        settings = _word_piece_settings(model)
+    path = os.path.join(folder, hugging_face_tokenizer.CONFIG_FILE)
+    write_json(path, {**settings, "model_max_length": model.max_seq_length})
+
+
+def _word_piece_settings(model: TrainedModel) -> dict[str, Any]:
     tokenizer = model.spec.tokenizer
     rules = tokenizer.vocabulary.rules
-    write_lines(os.path.join(folder, VOCAB_FILE), tokenizer.vocabulary.word_pieces())
     settings: dict[str, Any] = {
-        "tokenizer_class": "BertTokenizer",
+        "tokenizer_class": "BertTokenizer"
+        if model.spec.config.reads_segments
+        else "DistilBertTokenizer",
         "do_lower_case": tokenizer.do_lower_case,
-        "model_max_length": model.max_seq_length,
         "strip_accents": rules.strip_accents,
         "tokenize_chinese_chars": rules.tokenize_chinese_chars,
     }
@@ -82,17 +117,19 @@ def _write_tokenizer(model: TrainedModel, folder: str) -> None:
             token.id: {name: getattr(token, name) for name in fields}
             for token in rules.added_tokens
         }
-    write_json(os.path.join(folder, hugging_face_tokenizer.CONFIG_FILE), settings)
+    return settings
 
 
-def _their_name(name: str, head: Head) -> str:
-    if head is NO_HEAD:
+def _their_name(name: str, model: TrainedModel) -> str:
+    head, family = model.head, FAMILIES[model.spec.config.family]
+    if head.architecture == NO_HEAD.architecture:
         name = name.removeprefix("bert/")
     elif head.their_layer and name.startswith(f"{head.scope}output_"):
         name = f"{head.their_layer}/{name.removeprefix(head.scope)}"
     for pattern, replacement in _RENAMES:
         name = re.sub(pattern, replacement, name)
-    return name.replace("/", ".")
+    is_classifier = head.architecture == "BertForSequenceClassification"
+    return family.own_name(name.replace("/", "."), is_classifier)
 
 
 def _in_target_units(weights: Mapping[str, np.ndarray], card: ModelCard) -> dict[str, np.ndarray]:
@@ -111,14 +148,26 @@ def _config(model: TrainedModel, weights: Mapping[str, np.ndarray]) -> dict[str,
     ours, card, head = model.spec.config, model.card, model.head
     has_next_sentence = "cls/seq_relationship/output_bias" in weights
     is_tanh_gelu = (ours.activation, ours.gelu_form) == ("gelu", "tanh")
-    if "[PAD]" not in model.spec.tokenizer.vocab:
+    family, padding = FAMILIES[ours.family], model.spec.tokenizer.vocab.get(PAD)
+    if padding is None:
         raise InputError("the vocabulary has no [PAD], which transformers needs.")
-    config = {name: getattr(ours, name) for name in hugging_face.SHARED_SETTINGS} | {
-        "model_type": "bert",
-        "architectures": ["BertForPreTraining" if has_next_sentence else head.architecture],
-        "hidden_act": "gelu_pytorch_tanh" if is_tanh_gelu else ours.activation,
-        "pad_token_id": model.spec.tokenizer.vocab["[PAD]"],
+    settings = {name: getattr(ours, name) for name in hugging_face.SHARED_SETTINGS}
+    settings["hidden_act"] = "gelu_pytorch_tanh" if is_tanh_gelu else ours.activation
+    settings["max_position_embeddings"] += family.skips_positions * (padding + 1)
+    config = {
+        theirs: value
+        for name, value in settings.items()
+        if (theirs := family.settings.get(name, name))
     }
+    architecture = "BertForPreTraining" if has_next_sentence else head.architecture or ""
+    config |= {
+        "model_type": ours.family,
+        "architectures": [family.class_name(architecture)],
+        "pad_token_id": padding,
+    }
+    if head.has_labels and not card.labels:
+        activation = torch_activation(card.rank_activation or "linear")
+        config["sentence_transformers"] = {"activation_fn": activation}
     if head.has_labels:
         labels = card.labels or ["LABEL_0"]
         config["id2label"] = dict(enumerate(labels))

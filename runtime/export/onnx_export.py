@@ -21,6 +21,7 @@ from runtime.backends.tensorflow_backend import TensorFlowBackend
 from runtime.export.padded_model import (
     INPUT_NAMES,
     INPUT_SPECS,
+    SENTENCE_OUTPUT,
     ExportCheck,
     flattened,
     padded_outputs,
@@ -82,7 +83,7 @@ def _convert(backend: TensorFlowBackend) -> tuple[Any, dict[str, Variable]]:
     """The graph, and the weights that it lacks. tf2onnx would copy constants dozens of times."""
     import tf2onnx
 
-    weights = {f"weight_{index}": weight for index, weight in enumerate(backend.network.weights)}
+    weights = {f"weight_{index}": weight for index, weight in enumerate(backend.variables())}
     specs = INPUT_SPECS + [tf.TensorSpec(w.shape, w.dtype, name) for name, w in weights.items()]
 
     def from_ids(*arrays: Tensor) -> dict[str, Tensor]:
@@ -93,6 +94,8 @@ def _convert(backend: TensorFlowBackend) -> tuple[Any, dict[str, Variable]]:
     with _warnings_hidden():
         function = tf.function(from_ids, specs, autograph=False)
         proto, _ = tf2onnx.convert.from_function(function, specs, _OPSET)
+    # Last, so that the other outputs have the same places in every export.
+    proto.graph.output.sort(key=lambda output: output.name == SENTENCE_OUTPUT)
     used = {name for node in proto.graph.node for name in node.input}
     for value in [each for each in proto.graph.input if each.name in weights]:
         proto.graph.input.remove(value)

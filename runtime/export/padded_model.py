@@ -1,5 +1,6 @@
 """A model as other programs want it: a function of padded ids, with named outputs."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +20,8 @@ from runtime.trained_model import TrainedModel
 INPUT_NAMES = ("input_ids", "input_mask", "segment_ids")
 INPUT_SPECS = [tf.TensorSpec([None, None], tf.int32, name) for name in INPUT_NAMES]
 
+SENTENCE_OUTPUT = "sentence_embedding"
+
 TOLERANCE = 1e-4
 
 Arrays = dict[str, np.ndarray]
@@ -31,20 +34,34 @@ def padded_outputs(backend: TensorFlowBackend, *arrays: Tensor) -> dict[str, Ten
     every_token = tf.reshape(tf.range(shape[0] * shape[1]), shape)
     with forward_only():
         outputs = backend.network.exported_outputs(rows, every_token)
+    if exports_sentence_vector(backend):
+        hidden = tf.reshape(outputs["sequence_output"], (-1, backend.model.spec.config.hidden_size))
+        batch = {**rows, "reads": every_token, "read_mask": tf.sign(rows["sequence_ids"])}
+        outputs[SENTENCE_OUTPUT] = backend.sentence_head(hidden, batch)
     if not backend.model.stored.has_pooler:
         outputs.pop("pooled_output", None)
     return outputs
 
 
+def exports_sentence_vector(backend: TensorFlowBackend) -> bool:
+    """Padded ids do not tell where a prompt ends."""
+    sentence = backend.model.card.sentence
+    if sentence is None or sentence.unsupported or isinstance(backend.network, FineTuningModel):
+        return False
+    return sentence.include_prompt or not sentence.prompts
+
+
 def settings_of(model: TrainedModel) -> dict[str, Any]:
     """What a user of an export must know to feed it and to read its outputs."""
     rules = model.spec.tokenizer.vocabulary.rules
+    sentence = dataclasses.replace(model.sentence, max_seq_length=model.sentence_length)
     return {
         "head": model.head.name,
         "labels": model.card.labels,
         "do_lower_case": model.spec.tokenizer.do_lower_case,
         "max_seq_length": model.max_seq_length,
         **({} if rules == PLAIN else {"tokenizer_rules": rules.to_dict()}),
+        **({"sentence": dataclasses.asdict(sentence)} if model.card.sentence else {}),
         **model.head.export_settings(model.card),
     }
 
@@ -67,7 +84,10 @@ class ExportCheck:
     def packed_outputs(self, backend: TensorFlowBackend) -> list[list[np.ndarray]]:
         """What is compared for each row of each batch, computed as in training."""
         run = backend.outputs if isinstance(backend.network, FineTuningModel) else backend.vectors
-        return [list(run(self._examples(batch))) for batch in self.batches]
+        batches = list(map(self._examples, self.batches))
+        if not exports_sentence_vector(backend):
+            return [list(run(examples)) for examples in batches]
+        return [[*run(examples), backend.sentence_vectors(examples)] for examples in batches]
 
     def rows_of(self, outputs: Mapping[str, Tensor], batch: Arrays) -> list[np.ndarray]:
         """An export's outputs in the form of `packed_outputs`."""
@@ -77,7 +97,8 @@ class ExportCheck:
             values = np.asarray(outputs["logits" if "logits" in outputs else "sequence_output"])
         if not self._reads_every_token:
             return list(values[:, None])
-        return [row[mask > 0] for row, mask in zip(values, batch["input_mask"], strict=True)]
+        rows = [row[mask > 0] for row, mask in zip(values, batch["input_mask"], strict=True)]
+        return [*rows, np.asarray(outputs[SENTENCE_OUTPUT])] if SENTENCE_OUTPUT in outputs else rows
 
     def difference(self, found: list[list[np.ndarray]]) -> float:
         """The largest difference from the source, given the rows of each of the `batches`."""

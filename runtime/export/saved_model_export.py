@@ -10,6 +10,7 @@ from core import filesystem
 from core.errors import InputError, log
 from core.files import make_folder, write_json
 from data.batches.examples import TextEncoder
+from data.tokenization.library import LibraryTokenizer
 from modeling.token_models import TokenModel
 from modeling.types import Tensor
 from runtime.backends.tensorflow_backend import TensorFlowBackend
@@ -31,7 +32,7 @@ def export(backend: TensorFlowBackend, folder: str, check: ExportCheck, takes_te
     """Returns the largest difference from the model."""
     model = backend.model
     module = tf.Module()
-    module.weights = [weight.value for weight in backend.network.weights]
+    module.weights = [weight.value for weight in backend.variables()]
 
     def from_ids(input_ids: Tensor, input_mask: Tensor, segment_ids: Tensor) -> dict[str, Tensor]:
         return _with_labels(model, padded_outputs(backend, input_ids, input_mask, segment_ids))
@@ -77,11 +78,16 @@ def _text_signatures(backend: TensorFlowBackend, module: Any) -> dict[str, Any]:
     from runtime.export.graph_tokenizer import GraphTokenizer  # It loads tensorflow-text.
 
     model = backend.model
+    if isinstance(model.spec.tokenizer, LibraryTokenizer):
+        raise InputError(
+            f"saved_model_text holds a WordPiece tokenizer, and {model.stored.name} has another "
+            "kind. Choose --format=saved_model, and tokenize with its tokenizer.json."
+        )
     long_text = model.setting("long_text", "head")
     if long_text == "windows" or isinstance(backend.network, TokenModel):
         log.warning("the export has no windows: it cuts texts to %d pieces.", model.max_seq_length)
     module.tokenizer = GraphTokenizer(
-        model.spec.tokenizer, model.max_seq_length, keeps_tail=long_text == "head_tail"
+        model.spec.tokenizer, model.sentence_length, keeps_tail=long_text == "head_tail"
     )
 
     def from_pair(text: Tensor, text_pair: Tensor | None) -> dict[str, Tensor]:
@@ -96,7 +102,7 @@ def _text_signatures(backend: TensorFlowBackend, module: Any) -> dict[str, Any]:
         "text": tf.function(lambda text: from_pair(text, None), [_TEXT], autograph=False),
         "tokenize": tf.function(tokenize, [_TEXT], autograph=False),
     }
-    if model.spec.config.type_vocab_size > 1:
+    if model.spec.config.reads_pairs:
         signatures["pair"] = tf.function(from_pair, [_TEXT, _TEXT_PAIR], autograph=False)
     default = "pair" if model.reads_pairs else "text"
     return signatures | {"serving_default": signatures[default]}
@@ -104,7 +110,7 @@ def _text_signatures(backend: TensorFlowBackend, module: Any) -> dict[str, Any]:
 
 def _check_tokenizer(model: TrainedModel, signatures: Any) -> None:
     long_text = model.setting("long_text", "head").replace("windows", "head")
-    encode = TextEncoder(model.spec.tokenizer, model.max_seq_length, long_text)
+    encode = TextEncoder(model.spec.tokenizer, model.sentence_length, long_text)
     cases = {"text": [_SAMPLE_TEXTS], "pair": [_SAMPLE_TEXTS, _SAMPLE_TEXTS[::-1]]}
     for name in cases.keys() & signatures.keys():
         columns = cases[name]

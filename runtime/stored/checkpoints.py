@@ -28,7 +28,8 @@ _STATE_LINE = re.compile(r'model_checkpoint_path:\s*"(.*)"')
 class Weights(Protocol):
     """Stored tensors under the original's names, read one at a time to spare memory."""
 
-    shapes: Mapping[str, tuple[int, ...]]
+    @property
+    def shapes(self) -> Mapping[str, tuple[int, ...]]: ...
 
     def read(self, name: str) -> np.ndarray: ...
 

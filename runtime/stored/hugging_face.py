@@ -1,4 +1,4 @@
-"""Hugging Face BERT folders and hub names, presented under the original's names."""
+"""Hugging Face folders and hub names, presented under the original's names."""
 
 import os
 import re
@@ -10,21 +10,25 @@ import numpy as np
 import safetensors
 
 from core import filesystem
-from core.errors import InputError
+from core.errors import InputError, listing
 from core.files import fingerprint
 from core.json_text import read_json
 from data.tokenization.vocabulary import Vocabulary
 from runtime.head import Head
-from runtime.stored import hugging_face_tokenizer
+from runtime.stored import hugging_face_tokenizer, sentence_transformers
 from runtime.stored.checkpoints import WORD_EMBEDDINGS
+from runtime.stored.families import FAMILIES, Family
 from runtime.stored.model_card import ModelCard
 
 CONFIG_FILE = "config.json"
+# A folder of theirs has one of these.
+MARKS = (CONFIG_FILE, sentence_transformers.MODULES_FILE)
 MULTI_LABEL_PROBLEM = "multi_label_classification"
 
 WEIGHTS_FILE = "model.safetensors"
 _SHARD_INDEX_FILE = "model.safetensors.index.json"
-_TABLES = (WORD_EMBEDDINGS, "bert/embeddings/position_embeddings")
+POSITIONS = "bert/embeddings/position_embeddings"
+SEGMENTS = "bert/embeddings/token_type_embeddings"
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
 
@@ -38,6 +42,7 @@ _ACTIVATIONS = {
 }
 
 SHARED_SETTINGS = {
+    "hidden_act": "gelu",
     "vocab_size": 30522,
     "hidden_size": 768,
     "num_hidden_layers": 12,
@@ -80,7 +85,7 @@ def download(name: str) -> str:
         # The config comes alone first, so that a wrong model costs no large download.
         config_file = huggingface_hub.hf_hub_download(model, CONFIG_FILE, revision=pinned or None)
         _settings_of(read_json(config_file), name)
-        wanted = [CONFIG_FILE, *hugging_face_tokenizer.FILES]
+        wanted = [CONFIG_FILE, *hugging_face_tokenizer.FILES, *sentence_transformers.FILES]
         wanted += [WEIGHTS_FILE, _SHARD_INDEX_FILE, "model-*-of-*.safetensors"]
         # The cache names its folder after the commit. A branch may have moved on since.
         commit = os.path.basename(os.path.dirname(config_file))
@@ -99,16 +104,30 @@ def read_folder(
     folder: str, name: str, heads: Sequence[Head]
 ) -> tuple["SafetensorsWeights", ModelCard, dict[str, Any], Vocabulary | None]:
     """The weights, and what our own folders have in their other three files."""
+    sentence_files = sentence_transformers.SentenceFiles(folder)
+    folder = sentence_files.encoder_folder
     theirs = read_json(os.path.join(folder, CONFIG_FILE))
     settings = _settings_of(theirs, name)
+    family = FAMILIES[theirs.get("model_type", "bert")]
     architecture = (theirs.get("architectures") or [""])[0]
-    named = [head for head in heads if head.their_layer and head.architecture == architecture]
+    named = [
+        head
+        for head in heads
+        if head.their_layer and family.class_name(head.architecture or "") == architecture
+    ]
     scopes = {"cls/seq_relationship": "cls/seq_relationship/"}
     for head in [*named, *heads]:  # Several heads call their layer "classifier" there.
         if head.their_layer:
             scopes.setdefault(head.their_layer, head.scope)
-    weights = SafetensorsWeights(folder, name, scopes)
-    num_words, num_positions = (weights.shapes.get(table, [0])[0] for table in _TABLES)
+    weights = SafetensorsWeights(folder, name, family, scopes, _unused_positions(theirs, family))
+    if (sentence := sentence_files.settings()) and not sentence.unsupported:
+        weights.add_dense_layers(sentence_files.dense_folders())
+    num_words, num_positions = (
+        weights.shapes.get(table, [0])[0] for table in (WORD_EMBEDDINGS, POSITIONS)
+    )
+    # Where none is stored, sentence-transformers takes the sigmoid.
+    has_one_output = weights.shapes.get("output_bias") == (1,)
+    rank_activation = sentence_files.rank_activation(theirs) or "sigmoid"
     head_settings = _head_settings(theirs, weights)
     try:
         tokenizer = hugging_face_tokenizer.TokenizerFiles(folder, name)
@@ -119,9 +138,11 @@ def read_folder(
             labels=_labels(theirs, folder, fewest=1 if head_settings else 2),
             input_settings={"max_seq_length": length} if length else {},
             head_settings=head_settings,
-            tokenizer_rules=tokenizer.rules(num_words),
+            tokenizer_rules=tokenizer.rules(num_words, settings.get("family", "bert")),
+            sentence=sentence,
+            rank_activation=rank_activation if has_one_output else None,
         )
-        return weights, card, settings, tokenizer.word_pieces
+        return weights, card, settings, tokenizer.vocabulary
     except InputError:
         raise
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
@@ -133,20 +154,34 @@ def read_folder(
 
 def _settings_of(theirs: Mapping[str, Any], name: str) -> dict[str, Any]:
     model_type = theirs.get("model_type", "bert")
-    if model_type != "bert":
+    if not isinstance(model_type, str) or model_type not in FAMILIES:
         raise InputError(
-            f"{name} is a {model_type} model, and bertkit runs BERT alone. "
-            "Choose one whose model_type is bert, such as google-bert/bert-base-uncased."
+            f"{name} is a {model_type} model, and bertkit runs only these: {listing(FAMILIES)}. "
+            "Choose one whose model_type is among them, such as google-bert/bert-base-uncased."
         )
     if theirs.get("position_embedding_type", "absolute") != "absolute" or theirs.get("is_decoder"):
         raise InputError(
             f"{name} has relative positions or is a decoder, which the paper's BERT is not. "
             "Choose a plain BERT, such as google-bert/bert-base-uncased."
         )
-    their_activation = theirs.get("hidden_act", "gelu")
-    hidden_act, gelu_form = _ACTIVATIONS.get(their_activation, (their_activation, "erf"))
-    settings = {key: theirs.get(key, default) for key, default in SHARED_SETTINGS.items()}
-    return settings | {"hidden_act": hidden_act, "gelu_form": gelu_form}
+    family = FAMILIES[model_type]
+    settings = {
+        ours: theirs.get(family.settings.get(ours, ours) or "", default)
+        for ours, default in {**SHARED_SETTINGS, **family.defaults}.items()
+    }
+    if family.skips_positions:
+        settings["max_position_embeddings"] -= _unused_positions(theirs, family)
+    hidden_act, gelu_form = _ACTIVATIONS.get(
+        settings["hidden_act"], (settings["hidden_act"], "erf")
+    )
+    settings |= {"hidden_act": hidden_act, "gelu_form": gelu_form}
+    return settings if model_type == "bert" else settings | {"family": model_type}
+
+
+def _unused_positions(theirs: Mapping[str, Any], family: Family) -> int:
+    """They are left behind, so that every model's positions count from 0."""
+    padding = theirs.get("pad_token_id")
+    return family.skips_positions * ((padding if isinstance(padding, int) else 1) + 1)
 
 
 def _head_settings(theirs: Mapping[str, Any], weights: "SafetensorsWeights") -> dict[str, Any]:
@@ -170,32 +205,58 @@ def _labels(theirs: Mapping[str, Any], folder: str, fewest: int) -> tuple[str, .
 
 
 class SafetensorsWeights:
-    def __init__(self, folder: str, name: str, scopes: Mapping[str, str]) -> None:
+    def __init__(
+        self, folder: str, name: str, family: Family, scopes: Mapping[str, str], skipped: int
+    ) -> None:
+        """The first `skipped` positions are left out."""
         self._places: dict[str, tuple[str, str]] = {}
-        shapes = {}
+        self._skipped = skipped
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        found: dict[str, tuple[str, tuple[int, ...]]] = {}
         for path in _weight_files(folder, name):
-            try:
-                with safetensors.safe_open(path, "numpy") as file:
-                    for theirs in file.keys():  # noqa: SIM118  It is not a dict.
-                        ours = _original_name(theirs, scopes)
-                        shape = tuple(file.get_slice(theirs).get_shape())
-                        shapes[ours] = shape[::-1] if ours.endswith("/kernel") else shape
-                        self._places[ours] = (path, theirs)
-            except (safetensors.SafetensorError, OSError) as error:
-                raise InputError(f"{path} cannot be read as safetensors: {error}") from error
-        self.shapes: Mapping[str, tuple[int, ...]] = shapes
+            found |= {theirs: (path, shape) for theirs, shape in _shapes_in(path).items()}
+        for theirs, berts in family.as_berts(found).items():
+            self._add(_original_name(berts, scopes), theirs, *found[theirs])
+        if "type_vocab_size" in family.settings and WORD_EMBEDDINGS in self.shapes:
+            self.shapes[SEGMENTS] = (1, self.shapes[WORD_EMBEDDINGS][-1])
+
+    def add_dense_layers(self, folders: Sequence[str]) -> None:
+        for number, folder in enumerate(folders):
+            path = os.path.join(folder, WEIGHTS_FILE)
+            for theirs, shape in _shapes_in(path).items():
+                kind = "bias" if theirs.endswith("bias") else "kernel"
+                self._add(f"sentence/dense_{number}/{kind}", theirs, path, shape)
 
     def read(self, name: str) -> np.ndarray:
+        if name == SEGMENTS and name not in self._places:
+            return np.zeros(self.shapes[name], np.float32)
         path, theirs = self._places[name]
         # Opened anew each time, or every page read would stay mapped and count as memory in use.
         with safetensors.safe_open(path, "numpy") as file:
             tensor = file.get_tensor(theirs).astype(np.float32, copy=False)
+        if name == POSITIONS:
+            return tensor[self._skipped :]
         return tensor.T if name.endswith("/kernel") else tensor
+
+    def _add(self, ours: str, theirs: str, path: str, shape: tuple[int, ...]) -> None:
+        if ours == POSITIONS:
+            shape = (shape[0] - self._skipped, *shape[1:])
+        self.shapes[ours] = shape[::-1] if ours.endswith("/kernel") else shape
+        self._places[ours] = (path, theirs)
 
     def fingerprint(self) -> str:
         # Any training moves the biases, and they are quick to read.
         vectors = sorted(name for name, shape in self.shapes.items() if len(shape) == 1)
         return fingerprint(self.read(name).tobytes() for name in vectors)
+
+
+def _shapes_in(path: str) -> dict[str, tuple[int, ...]]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            names = file.keys()
+            return {name: tuple(file.get_slice(name).get_shape()) for name in names}
+    except (safetensors.SafetensorError, OSError) as error:
+        raise InputError(f"{path} cannot be read as safetensors: {error}") from error
 
 
 def _weight_files(folder: str, name: str) -> list[str]:

@@ -1,28 +1,36 @@
 """What a Hugging Face folder says of its tokenizer, in up to four files."""
 
 import functools
+import json
 import os
 from typing import Any
 
 from core import filesystem
 from core.errors import InputError, listing, log
 from core.json_text import read_json
-from data.tokenization.rules import AddedToken, Rules
+from data.tokenization.library import TOKENIZER_FILE, LibraryVocabulary
+from data.tokenization.rules import MAX_WORD_LENGTH, PLAIN, AddedToken, Rules
 from data.tokenization.vocabulary import CLS, MASK, SEP, UNK, Vocabulary
 from runtime.stored.model_card import VOCAB_FILE
 
 CONFIG_FILE = "tokenizer_config.json"
-_TOKENIZER_FILE = "tokenizer.json"
 _ADDED_TOKENS_FILE = "added_tokens.json"
-FILES = (VOCAB_FILE, CONFIG_FILE, _TOKENIZER_FILE, _ADDED_TOKENS_FILE)
+FILES = (VOCAB_FILE, CONFIG_FILE, TOKENIZER_FILE, _ADDED_TOKENS_FILE, "merges.txt")
 
 # They list these as added too. Typed in a text, ours stay text.
 _SPECIAL_TOKENS = ("[PAD]", UNK, CLS, SEP, MASK)
 _SHORTEST_LENGTH = 5
+_THEIR_LONGEST_WORD = 100
 _FOLLOWED_VALUES = {
     "do_basic_tokenize": (None, True),
     "never_split": (None, []),
-    "tokenizer_class": (None, "BertTokenizer", "BertTokenizerFast"),
+    "tokenizer_class": (
+        None,
+        "BertTokenizer",
+        "BertTokenizerFast",
+        "DistilBertTokenizer",
+        "DistilBertTokenizerFast",
+    ),
 }
 
 
@@ -30,11 +38,15 @@ class TokenizerFiles:
     def __init__(self, folder: str, name: str) -> None:
         self._folder, self._name = folder, name
         self._config = self._read(CONFIG_FILE)
-        self._tokenizer = self._read(_TOKENIZER_FILE)
+        self._tokenizer = self._read(TOKENIZER_FILE)
 
     @property
     def do_lower_case(self) -> bool | None:
-        return self._setting("do_lower_case", "lowercase")
+        return False if self._is_librarys else self._setting("do_lower_case", "lowercase")
+
+    @property
+    def _is_librarys(self) -> bool:
+        return isinstance(self.vocabulary, LibraryVocabulary)
 
     def max_length(self, num_positions: int) -> int | None:
         """None where they set no limit of their own, which they write as a huge number."""
@@ -43,30 +55,44 @@ class TokenizerFiles:
         return length if is_limit else None
 
     @functools.cached_property
-    def word_pieces(self) -> Vocabulary | None:
-        """Since version 5, transformers saves no vocab.txt."""
+    def vocabulary(self) -> Vocabulary | None:
+        """The files tell its kind, whatever the model's. Since version 5 there is no vocab.txt."""
         if filesystem.exists(path := os.path.join(self._folder, VOCAB_FILE)):
             return Vocabulary.from_file(path)
         if not self._tokenizer:
+            if filesystem.exists(os.path.join(self._folder, "merges.txt")):
+                raise InputError(
+                    f"{self._name} has no {TOKENIZER_FILE}. transformers writes one if you load "
+                    "the tokenizer with from_pretrained and call save_pretrained."
+                )
             return None
         model = self._tokenizer.get("model") or {}
-        if model.get("type", "WordPiece") != "WordPiece" or not model.get("vocab"):
-            raise InputError(
-                f"{os.path.join(self._folder, _TOKENIZER_FILE)} is not a WordPiece tokenizer, "
-                "the only kind that BERT uses."
-            )
+        # Early files name no type.
+        is_word_piece = not {"merges", "unk_id"} & model.keys() and model.get("vocab")
+        if model.get("type", "WordPiece") != "WordPiece" or not is_word_piece:
+            return self._library_vocabulary()
         tokens = {index: token for token, index in model["vocab"].items()}
         in_order = (tokens.get(index, "") for index in range(max(tokens) + 1))
         return Vocabulary(in_order, f"the vocabulary of {self._name}")
 
-    def rules(self, num_embeddings: int) -> Rules:
+    def rules(self, num_embeddings: int, family: str) -> Rules:
+        if self._is_librarys:
+            return PLAIN
         self._warn_of_other_rules()
         strip_accents = self._setting("strip_accents", "strip_accents")
         return Rules(
             self._added_tokens(num_embeddings),
             None if strip_accents == self.do_lower_case else strip_accents,
             self._setting("tokenize_chinese_chars", "handle_chinese_chars") is not False,
+            MAX_WORD_LENGTH if family == "bert" else _THEIR_LONGEST_WORD,
         )
+
+    def _library_vocabulary(self) -> Vocabulary:
+        splitter = self._tokenizer.get("pre_tokenizer") or {}
+        if splitter.get("type") == "ByteLevel" and "add_prefix_space" in self._config:
+            splitter["add_prefix_space"] = bool(self._config["add_prefix_space"])
+        definition = json.dumps(self._tokenizer, ensure_ascii=False)
+        return LibraryVocabulary(definition, os.path.join(self._folder, TOKENIZER_FILE))
 
     def _read(self, name: str) -> dict[str, Any]:
         path = os.path.join(self._folder, name)
@@ -85,7 +111,7 @@ class TokenizerFiles:
         entries += self._tokenizer.get("added_tokens") or []
         decoder = self._config.get("added_tokens_decoder") or {}
         entries += [entry | {"id": index} for index, entry in decoder.items()]
-        pieces = self.word_pieces.tokens[: len(self.word_pieces)] if self.word_pieces else []
+        pieces = self.vocabulary.tokens[: len(self.vocabulary)] if self.vocabulary else []
 
         tokens, misfits = [], []
         for index, entry in sorted({int(entry["id"]): entry for entry in entries}.items()):

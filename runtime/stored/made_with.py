@@ -12,6 +12,8 @@ from modeling.config import BertConfig
 
 def describe(config: BertConfig, vocabulary: Vocabulary | None) -> dict[str, Any]:
     noted: dict[str, Any] = {"num_attention_heads": config.num_attention_heads}
+    if config.family != "bert":
+        noted["family"] = config.family
     if vocabulary is not None:
         tokens = vocabulary.tokens[: len(vocabulary)]
         unused = _unused_ranges(tokens)
@@ -32,6 +34,8 @@ def check(
             f"{name} was trained with {heads} attention heads, but its config's "
             f"num_attention_heads is {config.num_attention_heads}. Set it to {heads} again."
         )
+    if (family := noted.get("family", "bert")) != config.family:
+        raise InputError(f"{name} was trained as {family}. Set its config's family to that again.")
     if vocabulary is None or not noted.keys() >= {"entries", "unused", "vocabulary"}:
         return
     if _fingerprint(vocabulary.tokens[: noted["entries"]], noted["unused"]) != noted["vocabulary"]:

@@ -9,6 +9,7 @@ from core.errors import InputError
 from core.files import write_json
 from core.json_text import read_json
 from data.tokenization.rules import PLAIN, Rules
+from modeling.sentence_settings import SentenceSettings
 
 CARD_FILE = "bertkit.json"
 CONFIG_FILE = "bert_config.json"
@@ -18,8 +19,8 @@ WEIGHTS_PREFIX = "bert_model.ckpt"
 # In bert_config.json, where the model would be misread without its card.
 NEEDS_CARD = "needs_bertkit_json"
 
-# A folder gets the later version only if it has tokenizer rules, which the first does not know.
-FORMAT_VERSION, VERSION_WITH_RULES = 1, 2
+# A folder gets the later version only if the first would misread it.
+FORMAT_VERSION, LATEST_VERSION = 1, 2
 _STORED_TYPES: dict[str, Any] = {
     "do_lower_case": bool,
     "head": str,
@@ -31,6 +32,8 @@ _STORED_TYPES: dict[str, Any] = {
     "run": dict,
     "made_with": dict,
     "tokenizer_rules": dict,
+    "sentence": dict,
+    "rank_activation": str,
 }
 
 
@@ -54,6 +57,10 @@ class ModelCard:
     # To notice an edit of the vocabulary or the config.
     made_with: dict[str, Any] | None = None
     tokenizer_rules: Rules = PLAIN
+    # For a model that was trained to make one vector of a text.
+    sentence: SentenceSettings | None = None
+    # What turns a cross-encoder's logit into the score that `rank` gives.
+    rank_activation: str | None = None
 
     @classmethod
     def read(cls, folder: str) -> Self | None:
@@ -62,10 +69,10 @@ class ModelCard:
             return None
         stored = read_json(path)
         version = stored.pop("format_version", None)
-        if version not in (FORMAT_VERSION, VERSION_WITH_RULES):
+        if version not in (FORMAT_VERSION, LATEST_VERSION):
             raise InputError(
                 f"{path} has format version {version}, and this bertkit reads versions up to "
-                f"{VERSION_WITH_RULES}. Upgrade bertkit."
+                f"{LATEST_VERSION}. Upgrade bertkit."
             )
         known = {key: stored[key] for key in _STORED_TYPES if stored.get(key) is not None}
         for key, value in known.items():
@@ -79,10 +86,12 @@ class ModelCard:
 
     def write(self, folder: str) -> None:
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
-        del stored["tokenizer_rules"]
-        if self.tokenizer_rules != PLAIN:
-            stored["format_version"] = VERSION_WITH_RULES
-            stored["tokenizer_rules"] = self.tokenizer_rules.to_dict()
+        stored["tokenizer_rules"] = self.tokenizer_rules != PLAIN and self.tokenizer_rules.to_dict()
+        for name in ("tokenizer_rules", "sentence", "rank_activation"):
+            if not stored[name]:
+                del stored[name]
+        if stored.keys() & {"tokenizer_rules", "sentence"} or "family" in (self.made_with or ()):
+            stored["format_version"] = LATEST_VERSION
         write_json(os.path.join(folder, CARD_FILE), stored)
 
 
@@ -91,4 +100,6 @@ def _field(name: str, stored: Any) -> Any:
         raise TypeError(name)
     if name == "tokenizer_rules":
         return Rules.from_dict(stored)
+    if name == "sentence":
+        return SentenceSettings.from_dict(stored)
     return tuple(stored) if name == "labels" else stored

@@ -13,6 +13,7 @@ from core.files import read_chunks, write_bytes, write_lines
 from core.json_text import read_json
 from core.options import Options
 from data.batches.examples import Example
+from data.tokenization.library import TOKENIZER_FILE, LibraryVocabulary, tokenizer_of
 from data.tokenization.rules import PLAIN
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import CLS, SEP, Vocabulary
@@ -59,7 +60,7 @@ class ModelSpec:
         if self.vocabulary is None:
             raise InputError("the model has no vocab.txt beside it. Name one with --vocab_file.")
         self.vocabulary.require(CLS, SEP)
-        return Tokenizer(self.vocabulary, bool(self.do_lower_case))
+        return tokenizer_of(self.vocabulary, bool(self.do_lower_case))
 
     def check_length(self, max_seq_length: int) -> None:
         if max_seq_length > self.config.max_position_embeddings:
@@ -70,7 +71,7 @@ class ModelSpec:
 
     def check_segments(self, examples: Iterable[Example]) -> None:
         """Under XLA, a segment id past the table would silently read its last row."""
-        if self.config.type_vocab_size == 1 and any(e.segment_ids.any() for e in examples):
+        if not self.config.reads_pairs and any(e.segment_ids.any() for e in examples):
             raise InputError("the model's type_vocab_size is 1, so it cannot read pairs of texts.")
 
     def noted_in(self, card: ModelCard) -> ModelCard:
@@ -90,6 +91,9 @@ class ModelSpec:
         write_bytes(os.path.join(folder, CONFIG_FILE), [config.to_json_string().encode()])
         if self.vocabulary is None:
             return
+        if isinstance(self.vocabulary, LibraryVocabulary):
+            write_bytes(os.path.join(folder, TOKENIZER_FILE), [self.vocabulary.definition.encode()])
+            return
         path = os.path.join(folder, VOCAB_FILE)
         if filesystem.exists(self.vocabulary.name) and not self.vocabulary.new_ids:
             write_bytes(path, read_chunks(self.vocabulary.name))
@@ -98,7 +102,7 @@ class ModelSpec:
 
     def _is_misread_without(self, card: ModelCard) -> bool:
         belies_casing = self.vocabulary and self.vocabulary.is_cased == self.do_lower_case
-        has_settings = card.labels or card.input_settings or card.head_settings
+        has_settings = card.labels or card.input_settings or card.head_settings or card.sentence
         return bool(has_settings or belies_casing or card.tokenizer_rules != PLAIN)
 
 
@@ -167,7 +171,7 @@ def _resolve_config(
     config = _parse({**(stored or {}), **typed}, config_file)
     if model is None:
         return config
-    for name in (*SHAPE_SETTINGS, "direction"):
+    for name in (*SHAPE_SETTINGS, "direction", "family"):
         if stored and stored.get(name, getattr(config, name)) != getattr(config, name):
             raise InputError(
                 f"--bert_config_file={config_file} has {name} {getattr(config, name)}, but "

@@ -10,6 +10,8 @@ from typing import Any
 from core import filesystem
 from core.errors import InputError, listing, log
 from core.json_text import read_json
+from core.text import TextFile
+from data.tokenization.library import TOKENIZER_FILE, LibraryVocabulary
 from data.tokenization.rules import PLAIN
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
@@ -51,7 +53,7 @@ class StoredModel:
         return resolve(self, self.overrides)
 
     def has_head(self, head: Head) -> bool:
-        return f"{head.scope}output_bias" in self.weights.shapes
+        return not head.has_weights or f"{head.scope}output_bias" in self.weights.shapes
 
     def head_among(self, heads: Sequence[Head]) -> Head:
         """The one that its card names, else the first that it has the weights of."""
@@ -61,7 +63,8 @@ class StoredModel:
                 f"{self.name} has the head {self.card.head!r}, which is not one of "
                 f"{listing(head.name for head in heads)}. Upgrade bertkit, or mend {CARD_FILE}."
             )
-        return next(filter(self.has_head, [*named, *heads]), NO_HEAD)
+        with_weights = (head for head in heads if head.has_weights)
+        return next(filter(self.has_head, [*named, *with_weights]), NO_HEAD)
 
     def num_outputs(self, head: Head) -> int:
         return self.weights.shapes[f"{head.scope}output_bias"][0]
@@ -148,7 +151,7 @@ def _locate(name: str) -> tuple[str, str | None]:
     if prefix := checkpoints.as_prefix(name) or checkpoint_in(name):
         return os.path.dirname(prefix), prefix
     if filesystem.isdir(name):
-        if filesystem.exists(os.path.join(name, hugging_face.CONFIG_FILE)):
+        if any(filesystem.exists(os.path.join(name, file)) for file in hugging_face.MARKS):
             return name, None
         if others := checkpoints.prefixes_in(name):
             raise InputError(f"{name} holds several checkpoints. Name one: {listing(others, 5)}.")
@@ -181,6 +184,9 @@ def stored_beside(folder: str) -> tuple[dict[str, Any] | None, Vocabulary | None
     settings = {key: value for key, value in _stored_config(folder).items() if key != NEEDS_CARD}
     vocab_file = os.path.join(folder, VOCAB_FILE)
     vocabulary = Vocabulary.from_file(vocab_file) if filesystem.exists(vocab_file) else None
+    path = os.path.join(folder, TOKENIZER_FILE)
+    if vocabulary is None and all(map(filesystem.exists, (path, os.path.join(folder, CARD_FILE)))):
+        vocabulary = LibraryVocabulary(TextFile(path).text(), path)
     return settings or None, vocabulary
 
 

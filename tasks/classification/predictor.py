@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import overload
 
 import numpy as np
@@ -19,6 +19,11 @@ from tasks.classification.metrics import values_of
 from tasks.classification.own_data_outputs import pool_windows
 
 _SCORES_AT_ONCE = 1_000_000
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "linear": np.asarray,
+    "sigmoid": lambda logits: np.exp(-np.logaddexp(0, -logits)),
+    "tanh": np.tanh,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,18 +70,34 @@ class TextClassifier(Predictor):
             raise InputError(
                 "this model reads pairs of texts. Pass predict(first, second), or a list of pairs."
             )
-        long_text = self._model.setting("long_text", "head")
-        encode = TextEncoder(self.tokenizer, self.max_seq_length, long_text)
         problem_type = stored_label_set(self._model.card).problem_type
         results: list[Classification] = []
+        for logits in self._logits(inputs, "predict"):
+            results += (self._result(problem_type, row) for row in values_of(problem_type, logits))
+        is_single = isinstance(texts, str) and isinstance(text_pairs, str | None)
+        return results[0] if is_single else results
+
+    def _logits(self, inputs: Sequence[Sequence[str]], activity: str) -> Iterator[np.ndarray]:
+        long_text = self._model.setting("long_text", "head")
+        encode = TextEncoder(self.tokenizer, self.max_seq_length, long_text)
         for part in in_parts(inputs):
             windows = [encode(each) for each in part]
             outputs = self._run(list(itertools.chain.from_iterable(windows)))
-            logits = pool_windows(outputs, list(map(len, windows)))
-            results += (self._result(problem_type, row) for row in values_of(problem_type, logits))
-        encode.summarize("predict")
-        is_single = isinstance(texts, str) and isinstance(text_pairs, str | None)
-        return results[0] if is_single else results
+            yield pool_windows(outputs, list(map(len, windows)))
+        encode.summarize(activity)
+
+    def _relevance(self, query: str, passages: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Of two labels, the second says that a passage fits."""
+        activation, name = self._model.card.rank_activation or "linear", self._model.stored.name
+        if len(self.labels) > 2:
+            raise InputError(f"{name} has {len(self.labels)} labels. Ranking needs one or two.")
+        if activation not in _ACTIVATIONS:
+            raise InputError(f"{name} ranks with {activation}, which bertkit does not run.")
+        pairs = [(query, passage) for passage in passages]
+        logits = np.concatenate(list(self._logits(pairs, "rank"))).astype(float)
+        if len(self.labels) == 2:
+            logits, activation = np.diff(logits), "sigmoid"
+        return logits[:, 0], _ACTIVATIONS[activation](logits[:, 0])
 
     def _result(self, problem_type: str, values: np.ndarray) -> Classification:
         scores = dict(zip(self.labels, values.tolist(), strict=False))

@@ -42,9 +42,9 @@ def _prepare(options: OptionsT, head: Head, read_task: TaskReader[OptionsT]) -> 
     card = ModelCard() if options.do_train else models[0].card_for(head)
     options = options.inheriting(card.input_settings)
     spec = models[0].spec if models else resolve(None, Overrides.of(options))
-    _check_spec(spec, options)
+    check_spec(spec, options)
     for model in models[1:]:
-        _check_spec(model.spec, options)
+        check_spec(model.spec, options)
         _check_same_tokenizer(model, models[0])
     task = read_task(options, spec.tokenizer, card)
     _check_examples(task, spec)
@@ -54,7 +54,7 @@ def _prepare(options: OptionsT, head: Head, read_task: TaskReader[OptionsT]) -> 
         start, rtl_start = starting_models(models, options.can_join_directions)
         spec = start.spec if start else spec
         task = _as_flags_ask(task, options, spec, joins_directions=bool(rtl_start))
-        plan = _plan(options, head, task, spec, start, rtl_start)
+        plan = plan_training(options, head, task, spec, start, rtl_start)
     else:
         for model in models:
             _check_outputs(model, head, task)
@@ -88,13 +88,13 @@ def _prepare(options: OptionsT, head: Head, read_task: TaskReader[OptionsT]) -> 
     return Job(head, build, load_start, load, evaluation, plan, models)
 
 
-def _plan(
+def plan_training(
     options: FineTuningOptions,
     head: Head,
     task: TaskData,
     spec: ModelSpec,
     start: StoredModel | None,
-    rtl_start: StoredModel | None,
+    rtl_start: StoredModel | None = None,
 ) -> Plan:
     assert task.train is not None
     steps_an_epoch = task.train.epoch_size / options.train_batch_size
@@ -169,7 +169,7 @@ def _as_flags_ask(
     return dataclasses.replace(task, train=train, head_settings=settings)
 
 
-def _check_spec(spec: ModelSpec, options: FineTuningOptions) -> None:
+def check_spec(spec: ModelSpec, options: FineTuningOptions) -> None:
     spec.check_length(options.max_seq_length)
     if (options.freeze_layers or 0) > spec.config.num_hidden_layers:
         raise InputError(

@@ -1,7 +1,12 @@
-"""The bare encoder, and its vectors."""
+"""Vectors of texts: the encoder's features, and training an embedder."""
 
 from core.options import Command
-from runtime.head import Task
-from tasks.embedding.options import FeatureOptions
+from runtime.head import NO_HEAD, Task
+from tasks.embedding.options import EmbedderOptions, FeatureOptions
 
-TASK = Task((Command("extract_features", FeatureOptions, "tasks.embedding.run:run"),))
+HEAD = NO_HEAD._replace(name="embedding", scope="sentence/", has_weights=False)
+_COMMANDS = (
+    Command("extract_features", FeatureOptions, "tasks.embedding.features:run"),
+    Command("run_embedder", EmbedderOptions, "tasks.embedding.run:run"),
+)
+TASK = Task(_COMMANDS, HEAD)

@@ -53,9 +53,17 @@ class MaskFiller(Predictor):
             results += (self._guesses(np.concatenate(logits), top_k) for logits in outputs)
         return results[0] if isinstance(texts, str) else results
 
+    def _between_masks(self, text: str) -> list[str]:
+        """A mask is [MASK], or the model's own name for it."""
+        vocab = self.tokenizer.vocab
+        own = self.tokenizer.inv_vocab[vocab[MASK]] if MASK in vocab else MASK
+        return text.replace(own, MASK).split(MASK)
+
     def _windows(self, text: str) -> list[Example]:
         """One example or, for a text too long, a window around each mask."""
-        first, *others = map(self.tokenizer.encode, text.split(MASK))
+        *before, last = self._between_masks(text)
+        # A mask stands for a word with the space before it.
+        first, *others = map(self.tokenizer.encode, [*map(str.rstrip, before), last])
         if not others:
             raise InputError(f"the text {text!r:.60} has no {MASK} to fill.")
         pieces, masks = first, []
@@ -71,11 +79,11 @@ class MaskFiller(Predictor):
         return examples
 
     def _guesses(self, logits: np.ndarray, top_k: int) -> list[MaskGuess]:
-        tokens = self.tokenizer.inv_vocab
+        vocabulary = self.tokenizer.vocabulary
         return [
-            MaskGuess(tokens[index], float(scores[index]), mask)
+            MaskGuess(vocabulary.spelled(index), float(scores[index]), mask)
             for mask, scores in enumerate(probabilities(logits))
-            for index in np.argsort(-scores[: len(self.tokenizer.vocabulary)])[:top_k]
+            for index in np.argsort(-scores[: len(vocabulary)])[:top_k]
         ]
 
 
@@ -84,7 +92,7 @@ class GuessForm(JsonForm):
     ranks = True
 
     def check(self, texts: list[str]) -> None:
-        if MASK not in texts[0]:
+        if len(self.predictor._between_masks(texts[0])) < 2:
             raise InputError(
                 f"there is no {MASK} to fill, and the model is not fine-tuned for a task. "
                 "For a vector, pass --embed=mean."

@@ -57,7 +57,7 @@ def check_ids(records: Records, path: str, config: BertConfig) -> None:
     for name, ids, size in (
         ("token", records.token_ids, "vocab_size"),
         ("token", records.targets, "vocab_size"),
-        ("segment", records.segment_ids, "type_vocab_size"),
+        ("segment", records.segment_ids * config.reads_segments, "type_vocab_size"),
     ):
         if (outside := ids[(ids < 0) | (ids >= getattr(config, size))]).size:
             raise InputError(

@@ -12,8 +12,9 @@ from core.errors import InputError, listing, log
 from core.files import check_output_file, expand_globs, new_folder, write_lines
 from core.text import TextFile
 from data.corpus.documents import read_documents
+from data.tokenization.library import LibraryTokenizer
 from data.tokenization.rules import PLAIN, Rules
-from data.tokenization.tokenizer import MAX_WORD_LENGTH, Tokenizer
+from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
 from data.tokenization.wordpiece_learning import (
     Counts,
@@ -77,6 +78,8 @@ def _count(
 def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> None:
     model = open_model(options.init_checkpoint or "", heads(), Overrides.of(options))
     old = model.spec.tokenizer
+    if isinstance(old, LibraryTokenizer):
+        raise InputError(f"words can be added only to WordPiece, which {model.name} does not use.")
     if options.words_file:
         words = _listed_words(TextFile(options.words_file, options.encoding), old)
     else:
@@ -110,7 +113,7 @@ def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> Non
 
 
 def _is_new(word: str, tokenizer: Tokenizer) -> bool:
-    return word not in tokenizer.vocab and len(word) <= MAX_WORD_LENGTH
+    return word not in tokenizer.vocab and len(word) <= tokenizer.vocabulary.rules.longest_word
 
 
 def _listed_words(file: TextFile, tokenizer: Tokenizer) -> list[str]:

@@ -88,4 +88,6 @@ def _spans(
                 if start <= end < start + max_length and end + shift in pieces:
                     first = windows.characters.item(start + shift, 0)
                     last = windows.characters.item(end + shift, 1)
-                    yield Candidate(context[first:last], first, last, rows[start][0], rows[end][1])
+                    # In a byte-level vocabulary, a piece may be a mere space.
+                    if (text := context[first:last]) and text == text.strip():
+                        yield Candidate(text, first, last, rows[start][0], rows[end][1])

@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from data.batches.examples import Example, lay_out
+from data.batches.examples import Example, lay_out, num_special_tokens
 from data.tokenization.tokenizer import Tokenizer
 
 
@@ -50,9 +50,10 @@ class WindowMaker:
         self, tokenizer: Tokenizer, max_seq_length: int, doc_stride: int, max_query_length: int
     ) -> None:
         self._tokenizer = tokenizer
-        self._max_seq_length = max_seq_length
+        self._num_special = num_special_tokens(tokenizer, is_pair=True)
+        self._room = max_seq_length - self._num_special
         self._doc_stride = doc_stride
-        self._max_query_length = max_query_length
+        self._max_query_length = min(max_query_length, self._room - 1)
         self._positions = np.arange(max_seq_length, dtype=np.int32)
         # The questions about a context come together, so it is tokenized once.
         self._encode_context = functools.lru_cache(1)(self._pieces_and_characters)
@@ -60,7 +61,7 @@ class WindowMaker:
     def __call__(self, question: str, context: str) -> Windows:
         query = self._tokenizer.encode(question)[: self._max_query_length]
         pieces, characters = self._encode_context(context)
-        room = self._max_seq_length - len(query) - 3
+        room = self._room - len(query)
         ranges = [range(min(room, len(pieces)))]
         while ranges[-1].stop < len(pieces):
             start = ranges[-1].start + min(room, self._doc_stride)
@@ -69,7 +70,7 @@ class WindowMaker:
         for held in ranges:
             token_ids, segment_ids = lay_out(self._tokenizer, query, pieces[held.start : held.stop])
             examples.append(Example(token_ids, segment_ids, self._positions[: len(token_ids)]))
-        return Windows(examples, ranges, len(query) + 2, characters)
+        return Windows(examples, ranges, len(query) + self._num_special - 1, characters)
 
     def _pieces_and_characters(self, context: str) -> tuple[list[int], np.ndarray]:
         tokens = self._tokenizer.encode_with_offsets(context)

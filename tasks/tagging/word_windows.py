@@ -11,8 +11,9 @@ from data.tokenization.vocabulary import UNK
 
 
 def encode_words(words: Sequence[str], tokenizer: Tokenizer) -> list[list[int]]:
-    # A word of invisible characters has no pieces, and still needs its tag.
-    return [tokenizer.encode(word) or [tokenizer.vocab[UNK]] for word in words]
+    # Byte-level pieces hold the space before a word. A word of invisible characters has no pieces,
+    # and still needs its tag.
+    return [tokenizer.encode(f" {word}") or [tokenizer.vocab[UNK]] for word in words]
 
 
 def word_windows(

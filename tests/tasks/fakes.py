@@ -32,6 +32,10 @@ class FakeBackend:
         for example in examples:
             yield np.repeat(example.token_ids[:, None], CONFIG["hidden_size"], axis=1)
 
+    def sentence_vectors(self, examples):
+        pairs = zip(self.vectors(examples), examples, strict=True)
+        return np.array([tokens[each.reads].mean(axis=0) for tokens, each in pairs], np.float32)
+
     def _logits(self, example):
         pieces = [TOKENS[index] for index in example.token_ids]
         return np.array([self._rule(pieces, read) for read in example.reads], np.float32)

@@ -38,6 +38,7 @@ CASES = {
     "multiple_choice": Case(
         "run_swag", "eval_accuracy", 0.9, "a film ||| the cat bad ||| the dog good", '"index": 1'
     ),
+    "embedding": Case("run_embedder", "eval_neighbour_accuracy", 0.9, "a cat", '"embedding": ['),
     # The toy run is too short to learn. test_pretraining.py has one that does.
     "pretraining": Case("run_pretraining", "", 0, "the [MASK] is", '"token": '),
 }
@@ -75,7 +76,7 @@ def test_its_folder_says_what_it_holds(trained, head, capsys):
     folder = trained(CASES[head.name].script)
     card, weights = json.loads((folder / "bertkit.json").read_text()), read_weights(folder)
     assert (card["head"], card["global_step"]) == (head.name, weights["global_step"])
-    assert f"{head.scope}output_bias" in weights
+    assert (f"{head.scope}output_bias" in weights) == head.has_weights
     bertkit.run("info", folder)
     assert ["head", head.name] in map(str.split, capsys.readouterr().out.splitlines())
 
@@ -109,9 +110,13 @@ def test_an_ensemble_of_the_stored_model_and_its_export_scores_as_the_run_did(
     run = trained(script)
     bertkit.run("export", model=run, format="huggingface", output_dir=tmp_path / "export")
     files = {name: value for name, value in task_flags[script].items() if name.endswith("_file")}
-    flags = {"init_checkpoint": [run, tmp_path / "export"], "output_dir": tmp_path / "again"}
+    models = [run, tmp_path / "export"] if head.has_weights else tmp_path / "export"
+    flags = {"init_checkpoint": models, "output_dir": tmp_path / "again"}
     bertkit.run(script, **files, **flags, do_eval=True, do_predict=True)
     before, after = (read_results(f / "eval_results.txt") for f in (run, tmp_path / "again"))
+    before = {name: value for name, value in before.items() if not name.endswith("_before")}
+    if not head.has_weights:  # Only a model of ours knows its step.
+        del before["global_step"], after["global_step"]
     assert after == pytest.approx(before, abs=1e-5)
     training_only = ("bert", "model.ckpt", "checkpoint", "vocab", "metrics", "events", ".")
     for path in run.iterdir():

@@ -23,6 +23,7 @@ RUNS = [
     "run_squad",
     "run_ner",
     "run_swag",
+    "run_embedder",
 ]
 TWO_DEVICES = """
 import tensorflow as tf

@@ -1,0 +1,1 @@
+"""`bertkit search`: finding the rows of a corpus that fit a query."""

@@ -1,0 +1,96 @@
+"""BEIR's layout: corpus.jsonl, queries.jsonl, and relevance judgments in qrels/."""
+
+import collections
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+from core import filesystem
+from core.errors import BadRows, InputError, listing, log
+from core.text import TextFile
+from data.tables.numbers import parse_number
+from data.tables.table import open_table
+from tasks.embedding.text_sets import MATCHES, TextSet, TextSets
+
+_JUDGMENT_COLUMNS = ("query-id", "corpus-id", "score")
+
+
+class Collection(NamedTuple):
+    queries: list[str]
+    documents: list[str]
+    # For each query, how relevant each of the documents that answer it is.
+    gains: list[dict[int, float]]
+
+    @classmethod
+    def of(cls, rows: Sequence[TextSet]) -> Self:
+        """Each first text is to find its matches among all the later ones."""
+        documents = list(dict.fromkeys(text for row in rows for text in row.texts[1:]))
+        places = {text: place for place, text in enumerate(documents)}
+        gains: dict[str, dict[int, float]] = collections.defaultdict(dict)
+        for row in rows:
+            gains[row.texts[0]][places[row.texts[1]]] = 1.0
+        return cls(list(gains), documents, list(gains.values()))
+
+    def matches(self) -> TextSets:
+        pairs = zip(self.queries, self.gains, strict=True)
+        rows = [TextSet((query, self.documents[n])) for query, gains in pairs for n in gains]
+        return TextSets(MATCHES, rows)
+
+
+def is_beir(folder: str) -> bool:
+    return filesystem.isdir(os.path.join(folder, "qrels"))
+
+
+def judgments_file(folder: str, parts: Sequence[str]) -> str | None:
+    paths = (os.path.join(folder, "qrels", f"{part}.tsv") for part in parts)
+    return next(filter(filesystem.exists, paths), None)
+
+
+def read_collection(folder: str, parts: Sequence[str], encoding: str | None) -> Collection:
+    """With the judgments of the first of these parts that the folder has."""
+    if not (path := judgments_file(folder, parts)):
+        raise InputError(f"{folder}/qrels holds none of {listing(f'{n}.tsv' for n in parts)}.")
+    documents, queries = (
+        _texts(TextFile(os.path.join(folder, name), encoding))
+        for name in ("corpus.jsonl", "queries.jsonl")
+    )
+    places = {key: place for place, key in enumerate(documents)}
+    gains: dict[str, dict[int, float]] = collections.defaultdict(dict)
+    unknown = []
+    for line, (query, document, score) in _cells(TextFile(path, encoding), _JUDGMENT_COLUMNS):
+        if (gain := parse_number(score, ".")) is None:
+            raise InputError(f"{path}, line {line}: the score {score!r:.40} is not a number.")
+        if query not in queries or document not in places:
+            unknown.append(line)
+        elif gain > 0:
+            gains[query][places[document]] = gain
+    if unknown:
+        log.warning(
+            "%s: lines %s name ids that no text has, and are left out.", path, listing(unknown)
+        )
+    if not gains:
+        raise InputError(f"{path} names no relevant document for any query.")
+    log.info(f"{path}: {len(gains):,} queries, on {len(documents):,} documents.")
+    return Collection(
+        [queries[key] for key in gains], list(documents.values()), list(gains.values())
+    )
+
+
+def _texts(file: TextFile) -> dict[str, str]:
+    texts = {}
+    for line, (key, text, *title) in _cells(file, ("_id", "text"), optional="title"):
+        if key in texts:
+            raise InputError(f"{file.path}, line {line}: the id {key!r:.40} is used twice.")
+        texts[key] = " ".join(filter(None, [*title, text]))
+    return texts
+
+
+def _cells(
+    file: TextFile, names: Sequence[str], optional: str = ""
+) -> Iterator[tuple[int, list[str]]]:
+    table = open_table(file, names)
+    found = {name: table.find([name]) for name in filter(None, (*names, optional))}
+    if missing := [name for name in names if found[name] is None]:
+        raise table.missing(repr(missing[0]), f"In BEIR's layout it has {listing(names)}.")
+    for line, cells in table.rows(BadRows(file.path, None)):
+        yield line, [cells[column].strip() for column in found.values() if column is not None]

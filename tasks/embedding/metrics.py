@@ -1,0 +1,63 @@
+"""Scoring vectors: by what they retrieve, by rank correlation, or by their nearest neighbours."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from runtime.evaluation import Scores
+from runtime.sentences import nearest
+from tasks.embedding.beir import Collection
+
+_TOP = 10
+_LONG_TOP = 100
+
+
+def ranking_scores(
+    rankings: Sequence[Sequence[int]], gains: Sequence[Mapping[int, float]]
+) -> Scores:
+    """As trec_eval defines them. Each ranking lists documents, the best first."""
+    discounts = 1 / np.log2(np.arange(_TOP) + 2)
+    by_query = []
+    for ranking, relevant in zip(rankings, gains, strict=True):
+        found = np.array([relevant.get(document, 0.0) for document in ranking])
+        ideal = np.sort(list(relevant.values()))[::-1]
+        reached, best = (each[:_TOP] @ discounts[: len(each)] for each in (found, ideal))
+        ranks = np.flatnonzero(found) + 1
+        recalls = [np.sum(ranks <= top) / len(relevant) for top in (_TOP, _LONG_TOP)]
+        by_query.append([reached / best, np.max((ranks <= _TOP) / ranks, initial=0), *recalls])
+    names = (f"ndcg_at_{_TOP}", f"mrr_at_{_TOP}", f"recall_at_{_TOP}", f"recall_at_{_LONG_TOP}")
+    return dict(zip(names, np.mean(by_query, axis=0).tolist(), strict=True))
+
+
+def retrieval_scores(collection: Collection, similarity: str, vectors: np.ndarray) -> Scores:
+    """`vectors` has the queries', then the documents'. A query's own text is no find."""
+    queries, documents = np.split(vectors, [len(collection.queries)])
+    found, _ = nearest(queries, documents, similarity, _LONG_TOP + 1)
+    rankings = [
+        [n for n in ranking if n in gains or collection.documents[n] != query]
+        for ranking, query, gains in zip(
+            found.tolist(), collection.queries, collection.gains, strict=True
+        )
+    ]
+    return ranking_scores(rankings, collection.gains)
+
+
+def correlation_scores(scores: Sequence[float], vectors: np.ndarray) -> Scores:
+    """`vectors` has each pair's two in turn. They are compared by their cosine."""
+    from scipy import stats
+
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+    cosines = np.sum(units[::2] * units[1::2], axis=1)
+    if not (np.ptp(cosines) and np.ptp(scores)):
+        return {"spearman": 0.0, "pearson": 0.0}
+    return {
+        "spearman": float(stats.spearmanr(scores, cosines)[0]),
+        "pearson": float(stats.pearsonr(scores, cosines)[0]),
+    }
+
+
+def neighbour_scores(labels: Sequence[str], similarity: str, vectors: np.ndarray) -> Scores:
+    """The share of texts whose nearest other text has their label."""
+    found, _ = nearest(vectors, vectors, similarity, 2)
+    others = np.where(found[:, 0] == np.arange(len(found)), found[:, -1], found[:, 0])
+    return {"neighbour_accuracy": float(np.mean(np.array(labels)[others] == labels))}

@@ -1,0 +1,73 @@
+"""The texts that an embedder learns from, as the stream of examples that `Embedder` describes."""
+
+import collections
+import functools
+import random
+from collections.abc import Sequence
+
+import numpy as np
+
+from data.batches.examples import Example
+from data.batches.order import ExampleStream, shuffled
+from data.batches.packing import Extent
+from runtime.sentences import SentenceEncoder
+from tasks.embedding.text_sets import LABELLED, SCORED, TextSet, TextSets
+
+# A text's place in the step is no target to count. Its tag stands for the text.
+_WEIGHTS = np.array([0, 1], np.float32)
+
+
+def role_of(kind: str, place: int) -> str | None:
+    """Only matching texts have two sides."""
+    return None if kind in (SCORED, LABELLED) else "document" if place else "query"
+
+
+class TextSetStream(ExampleStream):
+    """A labelled text is matched with another of its label, drawn anew in each epoch."""
+
+    def __init__(self, sets: TextSets, encode: SentenceEncoder, batch_size: int, seed: int) -> None:
+        self._kind, self._rows, self._seed = sets.kind, sets.rows, seed
+        self.examples_a_row = max(2, *(len(row.texts) for row in sets.rows))
+        self._step_size = batch_size * self.examples_a_row
+        self._order = functools.lru_cache(2)(lambda epoch: shuffled(len(sets.rows), seed, epoch))
+        # The empty text fills the place of a negative that a row lacks.
+        keys = {("", None)} | {
+            (text, role_of(sets.kind, place))
+            for row in sets.rows
+            for place, text in enumerate(row.texts)
+        }
+        self.encoded = {(text, role): encode([text], role) for text, role in keys}
+        encode.summarize("The training data")
+        longest = max(map(len, self.encoded.values()))
+        self.extent = Extent(longest, longest, len(_WEIGHTS))
+
+        names = (name for row in sets.rows for name in ([row.label] if row.label else row.texts))
+        self._tags = {name: tag for tag, name in enumerate(dict.fromkeys(["", *names]))}
+        self._by_label = collections.defaultdict(list)
+        for row in sets.rows if sets.kind == LABELLED else ():
+            self._by_label[row.label].append(row.texts[0])
+        # Only the scores' order counts, and float32 holds ranks exactly.
+        self._ranks = {score: n for n, score in enumerate(sorted({row.score for row in sets.rows}))}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def examples(self, fetched: list[int]) -> list[Example]:
+        return list(map(self._example, fetched))
+
+    def _example(self, position: int) -> Example:
+        number, place = divmod(position, self.examples_a_row)
+        epoch, index = divmod(number, len(self))
+        row: TextSet = self._rows[self._order(epoch)[index]]
+        if self._kind == LABELLED and place:
+            text = self._partner(row.texts[0], self._by_label[row.label], number)
+        else:
+            text = row.texts[place] if place < len(row.texts) else ""
+        tag = self._ranks[row.score] if self._kind == SCORED else self._tags[row.label or text]
+        known = self.encoded[text, role_of(self._kind, place) if text else None]
+        targets = (position % self._step_size + 1, tag)
+        return Example(known.token_ids, known.segment_ids, known.reads, targets, _WEIGHTS)
+
+    def _partner(self, text: str, texts: Sequence[str], number: int) -> str:
+        drawn = random.Random(f"{self._seed}/{number}").sample(texts, min(2, len(texts)))
+        return drawn[-1] if drawn[0] == text else drawn[0]

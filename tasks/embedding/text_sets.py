@@ -1,0 +1,122 @@
+"""What an embedder learns from and is scored on, and reading it from a table."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from core.comma_lists import split_list
+from core.errors import BadRows, InputError, listing, log
+from data.batches.order import shuffled
+from data.tables.header import column_key
+from data.tables.numbers import decimal_mark, parse_number
+from data.tables.table import Table, open_table
+from data.tables.text_columns import (
+    USUAL_NAMES,
+    ColumnNames,
+    find_label_columns,
+    find_text_columns,
+)
+from tasks.embedding.options import EmbedderOptions
+
+MATCHES, SCORED, LABELLED = "matching texts", "scored pairs", "labelled texts"
+
+_FIRSTS = ("anchor", "query", "question", "claim", "title")
+_SECONDS = ("positive", "pos", "passage", "document", "answer", "context", "response", "text")
+_SCORES = ("similarity", "similarity_score", "relevance")
+_NEGATIVE = re.compile(r"(hard)?neg(ative)?\d*")
+
+
+class TextSet(NamedTuple):
+    """A text, any text that goes with it, and then texts that do not."""
+
+    texts: tuple[str, ...]
+    score: float = 0.0
+    label: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class TextSets:
+    kind: str
+    rows: list[TextSet]
+
+    def split(self, share: float) -> tuple[Self, Self]:
+        """The rows to train on and those held out. No first text is on both sides."""
+        firsts = list(dict.fromkeys(row.texts[0] for row in self.rows))
+        held = {firsts[index] for index in shuffled(len(firsts), 0)[: int(share * len(firsts))]}
+        kept, held_out = (
+            [r for r in self.rows if (r.texts[0] in held) == h] for h in (False, True)
+        )
+        return dataclasses.replace(self, rows=kept), dataclasses.replace(self, rows=held_out)
+
+
+def read_text_sets(paths: Sequence[str], options: EmbedderOptions) -> TextSets:
+    first, *others = (_read(path, options) for path in paths)
+    for path, other in zip(paths[1:], others, strict=True):
+        if other.kind != first.kind:
+            raise InputError(f"{path} holds {other.kind}, and {paths[0]} holds {first.kind}.")
+    return TextSets(first.kind, [row for each in (first, *others) for row in each.rows])
+
+
+def _read(path: str, options: EmbedderOptions) -> TextSets:
+    typed = [options.text_column, options.text_pair_column, options.label_column]
+    expected = [*filter(None, typed), *_FIRSTS, *_SECONDS, *_SCORES, "negative", *USUAL_NAMES]
+    table = open_table(options.text_file(path), expected, split_list(options.column_names or ""))
+    texts, label = _columns(table, options)
+    kind = MATCHES if label is None else SCORED if texts[1:] else LABELLED
+    columns = texts if label is None else [*texts, label]
+    log.info("%s: %s, in %s.", path, kind, listing(repr(table.columns[n].strip()) for n in columns))
+
+    bad_rows = BadRows(path, options.skip_bad_rows)
+    lines = [(line, [cells[n].strip() for n in columns]) for line, cells in table.rows(bad_rows)]
+    mark, _ = decimal_mark((cells[-1] for _, cells in lines if kind == SCORED), table.separator)
+    rows = []
+    for line, cells in lines:
+        if "" in (needed := cells[:2] if kind == MATCHES else cells):
+            bad_rows.report(line, f"{table.columns[columns[needed.index('')]].strip()!r} is empty.")
+        elif kind == MATCHES:
+            rows.append(TextSet(tuple(filter(None, cells))))
+        elif kind == LABELLED:
+            rows.append(TextSet((cells[0],), label=cells[1].casefold()))
+        elif (score := parse_number(cells[2], mark)) is not None:
+            rows.append(TextSet((cells[0], cells[1]), score))
+        else:
+            bad_rows.report(line, f"a pair's score must be a number, and is {cells[2]!r:.40}.")
+    bad_rows.summarize()
+    if not rows:
+        raise InputError(f"{path} holds no rows.")
+    # As where a file of matches has a column that says so.
+    if kind == SCORED and len(rows) > 1 and len({row.score for row in rows}) == 1:
+        raise InputError(f"{path}: all pairs have one score. If they all match, remove its column.")
+    return TextSets(kind, rows)
+
+
+def _columns(table: Table, options: EmbedderOptions) -> tuple[list[int], int | None]:
+    """The texts' columns, and that of the label or score."""
+    labels = find_label_columns(table, options.label_column, bool(options.label_column))
+    if options.label_column and len(labels) != 1:
+        raise table.missing(repr(options.label_column), "Name one with --label_column.")
+    label = labels[0] if labels else table.find(_SCORES)
+    first, second = options.text_column, options.text_pair_column
+    # Beside a label, a title and a text are more likely one document than a pair.
+    firsts = _FIRSTS if label is None else _FIRSTS[:-1]
+    first = first or next((name for name in firsts if table.find([name]) is not None), None)
+    if first and not second:
+        others = (n for n in _SECONDS if table.find([n]) not in (None, table.find([first])))
+        is_sure = not (options.text_column and label is not None)
+        second = next(others, None) if is_sure else None
+    typed = ColumnNames(first if second else options.text_column or _lone(table, first), second)
+    texts = find_text_columns(table, typed, None, [] if label is None else [label])
+    if label is None and len(texts) < 2:
+        raise table.missing(
+            "of second texts or of labels", "Name it with --text_pair_column or --label_column."
+        )
+    negatives = [n for n, name in enumerate(table.columns) if _NEGATIVE.fullmatch(column_key(name))]
+    if negatives and label is not None:
+        raise InputError(f"{table.path} has both negatives and labels. Remove one of the two.")
+    return [*texts, *(n for n in negatives if n not in texts)], label
+
+
+def _lone(table: Table, first: str | None) -> str | None:
+    """The usual names come with their own partners, so only another one needs naming."""
+    return None if first is None or table.find(USUAL_NAMES) == table.find([first]) else first
