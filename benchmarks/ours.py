@@ -2,10 +2,12 @@
 
 # ruff: noqa: E402
 from commands.console import import_tensorflow_quietly
-from tasks.loading import load_backend
+from tasks.loading import load_backend, predictor_for
 
 import_tensorflow_quietly()
 
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,18 +15,32 @@ import numpy as np
 import tensorflow as tf
 
 import bertkit
-from benchmarks.protocol import BATCH_SIZE, MATRIX_SIZE, Job, in_batches, take_turns
+from benchmarks.protocol import (
+    BATCH_SIZE,
+    MATRIX_SIZE,
+    MAX_SEQ_LENGTH,
+    VECTORS,
+    Job,
+    in_batches,
+    take_turns,
+)
 from core.shared_options import LoadOptions
 from data.batches.examples import Example
-from data.batches.order import ShuffledExamples
+from data.batches.order import ExampleStream, ShuffledExamples
 from data.batches.packing import fill_batch
 from data.tokenization.vocabulary import Vocabulary
+from modeling.embedder import Embedder
+from modeling.sentence_settings import SentenceSettings
 from modeling.task_models import Classifier, Pretrainer, TaskModel
 from runtime.backends.inference import Inference
 from runtime.backends.weights import load_encoder
 from runtime.devices import Devices
+from runtime.sentences import SentenceEncoder
 from runtime.stored.stored_model import open_model
 from tasks.common.options import FineTuningOptions
+from tasks.embedding.options import EmbedderOptions
+from tasks.embedding.stream import TextSetStream
+from tasks.embedding.text_sets import MATCHES, SCORED, TextSet, TextSets
 from training.feeding import Feeder, stacked
 from training.optimizer import WarmupThenDecay
 from training.step import TrainingStep
@@ -53,17 +69,62 @@ def train(job: Job) -> Play:
     feeder = Feeder(stream, model.config, options, devices, job["num_steps"])
     step = TrainingStep(model, devices, options, WarmupThenDecay(2e-5, 10**6, 0), feeder.compiles)
 
-    layout = feeder.layout
-    for grid in layout.grids:  # Compiles each shape.
-        step([[stacked([fill_batch([stream.take([0])], layout.shape(grid))])]], 0)
+    _warm_up(step, feeder, stream)
 
     def play(examples: list[dict[str, Any]]) -> None:
         for number, batch in enumerate(in_batches(_examples(examples))):
-            step([[stacked(layout.micro_batches([batch]))]], number)
+            step([[stacked(feeder.layout.micro_batches([batch]))]], number)
 
-    if not layout.grids:
-        play(job["sample"][:BATCH_SIZE])
     return play
+
+
+def train_embedder(job: Job) -> Play:
+    """The rounds' rows in their given order. Compiling falls into the start, with a rate of 0."""
+    options = EmbedderOptions(train_batch_size=BATCH_SIZE)
+    devices, stored = Devices(options), open_model(job["model"])
+    config, sentence = stored.spec.config, stored.card.sentence or SentenceSettings()
+    model = Embedder(config, sentence, BATCH_SIZE, is_scored=job["is_scored"], will_be_loaded=True)
+    load_encoder(model, stored, will_train=False)
+    rows = [TextSet(tuple(texts), score) for each in job["rounds"] for texts, score in each]
+    encode = SentenceEncoder(stored.spec.tokenizer, sentence, MAX_SEQ_LENGTH)
+    stream = TextSetStream(
+        TextSets(SCORED if job["is_scored"] else MATCHES, rows), encode, BATCH_SIZE, 0
+    )
+    stream._order = functools.lru_cache(lambda _: np.arange(len(rows)))
+    num_steps = len(rows) // BATCH_SIZE
+    feeder = Feeder(stream, config, options, devices, num_steps)
+    schedule = WarmupThenDecay(job["learning_rate"], num_steps, num_steps // 10)
+    step = TrainingStep(model, devices, options, schedule, feeder.compiles)
+    _warm_up(step, feeder, stream, at_step=num_steps)
+    for slot in step.slots().values():
+        slot.assign(tf.zeros_like(slot))
+    steps = enumerate(feeder.ahead(range(num_steps)))
+
+    def play(rows: Any) -> object:
+        if rows == VECTORS:
+            outputs = Inference(model, devices)([encode([text], None) for text in job["dev"]], 1024)
+            return np.concatenate(outputs).tolist()
+        for number, shares in itertools.islice(steps, len(rows) // BATCH_SIZE):
+            step([shares], number)
+        return None
+
+    return play
+
+
+def _warm_up(step: TrainingStep, feeder: Feeder, stream: ExampleStream, at_step: int = 0) -> None:
+    """Compiles each shape or, if nothing is compiled, takes a step."""
+    layout = feeder.layout
+    for grid in layout.grids:
+        step([[stacked([fill_batch([stream.take([0])], layout.shape(grid))])]], at_step)
+    if not layout.grids:
+        step(list(feeder.ahead([0])), at_step)
+
+
+def embed(job: Job) -> Play:
+    backend = load_backend(LoadOptions(model=job["model"]), xla="auto")
+    embedder = predictor_for(backend.model, backend)
+    embedder.embed(job["sample"])
+    return embedder.embed
 
 
 def predict(job: Job) -> Play:
@@ -90,5 +151,7 @@ if __name__ == "__main__":
     matrix = tf.random.normal((MATRIX_SIZE, MATRIX_SIZE))
     # XLA has kernels of its own, which may be the machine's best.
     compiled = tf.function(tf.matmul, jit_compile=True)
-    contestants = {each.__name__: each for each in (train, predict, respond, tokenize)}
+    contestants = {
+        each.__name__: each for each in (train, train_embedder, embed, predict, respond, tokenize)
+    }
     take_turns(contestants, lambda: matrix @ matrix, lambda: compiled(matrix, matrix).numpy())

@@ -18,6 +18,8 @@ Contestant = Callable[[Job], Callable[[Any], object]]
 BATCH_SIZE = 32
 MAX_SEQ_LENGTH = 128
 MATRIX_SIZE = 2048
+# In place of a round, it asks an embedder for the vectors of its dev set.
+VECTORS = "vectors"
 
 
 def take_turns(contestants: Mapping[str, Contestant], *products: Callable[[], object]) -> None:
@@ -32,6 +34,9 @@ def take_turns(contestants: Mapping[str, Contestant], *products: Callable[[], ob
     play = contestants[name](job)
     print(json.dumps({"setup": time.perf_counter() - started, "flops": flops}), file=answers)
     for line in sys.stdin:
+        if line.strip() == VECTORS:
+            print(json.dumps({VECTORS: play(VECTORS)}), file=answers)
+            continue
         seconds = _seconds(play, job["rounds"][int(line)])
         print(json.dumps({"seconds": seconds, "memory": _peak_memory()}), file=answers)
 

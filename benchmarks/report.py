@@ -21,8 +21,8 @@ def _speedups(result: Result, peer: str) -> np.ndarray:
 def table(results: Sequence[Result]) -> list[str]:
     flops = max(each["flops"] for result in results for each in result["contestants"].values())
     lines = [
-        "| Work | Contestant | Rate | Our speed-up | Utilisation | Peak GB | Start, s |",
-        "|---|---|---|---|---|---|---|",
+        "| Work | Contestant | Rate | Our speed-up | Utilisation | Peak GB | Start, s | Score |",
+        "|---" * 8 + "|",
     ]
     for result in results:
         for name, each in result["contestants"].items():
@@ -35,6 +35,7 @@ def table(results: Sequence[Result]) -> list[str]:
                 f"{np.median(operations / seconds) / flops:.0%}" if operations else "",
                 f"{each['memory'] / 1e9:.1f}",
                 f"{each['setup']:.0f}",
+                f"{100 * each['score']:.1f}" if each.get("score") else "",
             ]
             lines.append(f"| {' | '.join(cells)} |")
     return [*lines, "", f"The best float32 matrix product ran at {flops / 1e9:.0f} GFLOP/s."]

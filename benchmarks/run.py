@@ -16,9 +16,12 @@ import tempfile
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
+import numpy as np
+
+from benchmarks.protocol import VECTORS
 from commands.dispatch import run_command
 from core.errors import InputError, log
-from core.options import Command, Options, option, required_path
+from core.options import Command, Options, option, path, required_path
 
 if TYPE_CHECKING:
     from benchmarks.workloads import Workload
@@ -31,7 +34,8 @@ _OUR_SETTINGS = ("XLA_FLAGS", "TF_ENABLE_ONEDNN_OPTS")
 class BenchmarkOptions(Options):
     __doc__ = __doc__
 
-    glue_dir: str = required_path("The folder, or a comma list, that holds MRPC, MNLI and SST-2.")
+    glue_dir: str = required_path("The folder, or a comma list, that holds the GLUE tasks.")
+    banking77_dir: str | None = path("The folder with its train.csv and test.csv.")
     corpus: str = required_path("A few megabytes of text with a sentence a line.")
     workloads: str | None = option(None, "A comma list, such as mrpc,tokenize. By default, all.")
     rounds: int = option(3, "Turns for each contestant.", minimum=1, maximum=10)
@@ -49,7 +53,11 @@ class _Contestant:
         self.result["seconds"].append(answer["seconds"])
         self.result["memory"] = answer["memory"]
 
-    def _answer(self) -> dict[str, float]:
+    def vectors(self) -> np.ndarray:
+        print(VECTORS, file=self._process.stdin, flush=True)
+        return np.array(self._answer()[VECTORS], np.float32)
+
+    def _answer(self) -> dict[str, Any]:
         assert self._process.stdout is not None
         if line := self._process.stdout.readline():
             return dict(json.loads(line))
@@ -88,34 +96,42 @@ def _measure(workload: "Workload", scratch: str) -> dict[str, Any]:
             for contestant in order:
                 contestant.play(number)
             order.reverse()  # So that a drift in the machine's speed favours nobody.
+        for contestant in order:
+            contestant.result["score"] = workload.score and workload.score(contestant.vectors())
     for label, scales in workload.time_scales.items():
         result = contestants[label].result
         result["seconds"] = list(map(operator.mul, result["seconds"], scales))
-    facts = {key: value for key, value in vars(workload).items() if key != "job"}
+    facts = {key: value for key, value in vars(workload).items() if key not in ("job", "score")}
     return facts | {"contestants": {label: each.result for label, each in contestants.items()}}
 
 
 def run(options: BenchmarkOptions) -> None:
-    from benchmarks import report
-    from benchmarks.workloads import WORKLOADS, Inputs
+    from benchmarks import embedders, report, workloads
     from core.files import make_folder, write_json, write_lines
     from core.json_text import read_json
 
-    names = options.workloads.split(",") if options.workloads else list(WORKLOADS)
-    if unknown := set(names) - WORKLOADS.keys():
-        raise InputError(f"--workloads: {unknown.pop()} is not one of {', '.join(WORKLOADS)}.")
+    known = workloads.WORKLOADS | embedders.WORKLOADS
+    names = options.workloads.split(",") if options.workloads else list(known)
+    if unknown := set(names) - known.keys():
+        raise InputError(f"--workloads: {unknown.pop()} is not one of {', '.join(known)}.")
     if not os.path.exists(_PEERS_PYTHON):
         raise InputError("the peers are not installed. Run scripts/setup peers.")
     make_folder(options.output_dir)
-    path = os.path.join(options.output_dir, "results.json")
-    results = read_json(path) if os.path.exists(path) else {}
+    results_file = os.path.join(options.output_dir, "results.json")
+    results = read_json(results_file) if os.path.exists(results_file) else {}
     with tempfile.TemporaryDirectory() as scratch:
-        inputs = Inputs(options.glue_dir.split(","), options.corpus, scratch, options.rounds)
+        inputs = workloads.Inputs(
+            options.glue_dir.split(","),
+            options.corpus,
+            scratch,
+            options.rounds,
+            options.banking77_dir,
+        )
         for name in names:
             log.info("Measuring %s.", name)
-            results[name] = _measure(WORKLOADS[name](inputs), scratch)
-            write_json(path, results)
-    ordered = [results[name] for name in WORKLOADS if name in results]
+            results[name] = _measure(known[name](inputs), scratch)
+            write_json(results_file, results)
+    ordered = [results[name] for name in known if name in results]
     print(*(table := report.table(ordered)), sep="\n")
     write_lines(os.path.join(options.output_dir, "results.md"), table)
     report.draw(ordered, os.path.join(options.output_dir, "results.png"))

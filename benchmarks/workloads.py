@@ -42,6 +42,8 @@ class Workload:
     useful_operations: list[float] | None = None
     # For a contestant whose rounds are cut otherwise: the others' tokens in each, over its own.
     time_scales: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    # For an embedder: from its vectors of the dev set, after the last round, to its score.
+    score: Callable[[np.ndarray], float] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Inputs:
     corpus: str
     scratch: str
     num_rounds: int
+    banking77_dir: str | None = None
 
     def task(self, name: str) -> list[dict[str, Any]]:
         """The task's training examples, shuffled."""

@@ -86,6 +86,7 @@ def shell_with_forks(script, folder):
             ["README.md", "docs/guide-classify.md"],
             ["exports/tickets/1/saved_model.pb", "runs/tickets/predictions.csv"],
         ),
+        (["docs/guide-search.md"], ["runs/tickets.vectors/vectors.npy", "runs/embedder/vocab.txt"]),
         (["docs/migration.md"], ["classifier.keras"]),
         (["docs/guide-domain.md"], ["domain/classifier/eval_results.txt"]),
         (["docs/reproducing.md"], ["runs/sweep/results.md"]),
@@ -93,13 +94,17 @@ def shell_with_forks(script, folder):
     ],
     ids=lambda names: names[0],
 )
-def test_a_page_runs_at_small_size_on_a_toy_model(pretrained, tmp_path, pages, made):
+def test_a_page_runs_at_small_size_on_a_toy_model(pretrained, trained, tmp_path, pages, made):
+    toy_models = {
+        r"(google[-/]|sentence-transformers/)[\w/-]+": str(pretrained),
+        r"cross-encoder/[\w-]+": str(trained("run_classifier")),
+    }
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     for name in list(topics)[:20]:
         write(tmp_path / f"documents/{name}.txt", topics[name])
     for page in pages:
         commands, program = (blocks(ROOT / page, language) for language in ("bash", "python"))
-        for pattern, small in {**SMALL_SIZES, r"google[-/][\w/-]+": str(pretrained)}.items():
+        for pattern, small in (SMALL_SIZES | toy_models).items():
             commands, program = (re.sub(pattern, small, text) for text in (commands, program))
         shell_with_forks(commands, tmp_path)
         python(f"import sys; sys.path.insert(0, {str(ROOT)!r})\n{program}", cwd=tmp_path)

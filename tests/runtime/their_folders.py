@@ -64,6 +64,8 @@ def write_relative(folder, family, padding=1):
     """`write_their_folder`'s encoder, as one of BERT's relatives stores it."""
     tensors = load_file(write_their_folder(folder) / "model.safetensors")
     tensors = {name.removeprefix("bert."): each for name, each in tensors.items()}
+    # With gains near 0 it would hardly learn.
+    tensors |= {k: 1 + each for k, each in tensors.items() if k.endswith("LayerNorm.weight")}
     segments = tensors.pop("embeddings.token_type_embeddings.weight")
     settings = json.loads((folder / "config.json").read_text()) | {"model_type": family}
     if family == "distilbert":
