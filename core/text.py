@@ -150,7 +150,9 @@ def _sample(chunks: Iterator[bytes]) -> bytes:
             return chunk[:4096]
         if not chunk.isascii():
             passages = _PASSAGE.findall(_without_stray_bytes(chunk))
-            return max(passages, key=lambda each: len(each.translate(None, _ASCII)))
+            passage = max(passages, key=lambda each: len(each.translate(None, _ASCII)))
+            # Without spaces it may begin with more ASCII than chardet reads.
+            return passage[-len(passage.lstrip(_ASCII)) - 400 :]
     return b""
 
 

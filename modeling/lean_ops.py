@@ -35,12 +35,16 @@ def forward_only() -> Iterator[None]:
         _may_learn.reset(before)
 
 
+def may_learn() -> bool:
+    return _may_learn.get()
+
+
 def _with_own_gradient(function: Callable[[Tensor], WithGradient]) -> Callable[[Tensor], Tensor]:
     differentiable = tf.custom_gradient(function)
 
     @functools.wraps(function)
     def call(inputs: Tensor) -> Tensor:
-        return differentiable(inputs) if _may_learn.get() else function(inputs)[0]
+        return differentiable(inputs) if may_learn() else function(inputs)[0]
 
     return call
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from modeling.lean_ops import may_learn
 from modeling.types import Tensor
 
 _is_on = contextvars.ContextVar("compiles_pieces", default=False)
@@ -19,7 +20,7 @@ _is_on = contextvars.ContextVar("compiles_pieces", default=False)
 
 @contextlib.contextmanager
 def compiling_pieces(is_on: bool) -> Iterator[None]:
-    """For tracing a graph that learns, and that is not compiled as a whole."""
+    """For tracing a graph that is not compiled as a whole."""
     before = _is_on.set(is_on)
     try:
         yield
@@ -44,6 +45,9 @@ def piece(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def call(*arguments: Tensor, **settings: Any) -> Tensor:
         if not _is_on.get():
             return function(*arguments, **settings)
+        tensors = list(map(tf.convert_to_tensor, arguments))
+        if not may_learn():
+            return forward(*tensors, **settings)
 
         @tf.custom_gradient
         def compiled(*inputs: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
@@ -51,6 +55,6 @@ def piece(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
             result = forward(*map(tf.stop_gradient, inputs), **settings)
             return result, lambda up: backward(tf.convert_to_tensor(up), inputs, **settings)
 
-        return compiled(*map(tf.convert_to_tensor, arguments))
+        return compiled(*tensors)
 
     return call

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from modeling.blocks import Block, scoped
 from modeling.config import BertConfig
+from modeling.lean_ops import erf_gelu
 from modeling.sentence_settings import SentenceSettings
 from modeling.types import Tensor, Variable
 
@@ -24,7 +25,9 @@ class SentenceHead(Block):
         for size, each in zip(
             settings.sizes(config.hidden_size), settings.dense_layers, strict=False
         ):
-            layer = keras.layers.Dense(each.size, each.activation, each.has_bias, dtype="float32")
+            # Keras's GELU has an operation that ONNX lacks.
+            activation = erf_gelu if each.activation == "gelu" else each.activation
+            layer = keras.layers.Dense(each.size, activation, each.has_bias, dtype="float32")
             layer.build((None, size))
             self.stack.append(layer)
 

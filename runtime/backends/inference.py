@@ -17,6 +17,7 @@ from data.batches.layout import row_lengths
 from data.batches.packing import BATCH_DTYPES, Batch, BatchShape, Extent, fill_batch, pack
 from modeling.lean_ops import forward_only
 from modeling.operations import attention_cost
+from modeling.pieces import compiling_pieces
 from modeling.task_models import TaskModel
 from modeling.types import Tensor
 from runtime.backends import Outputs
@@ -111,10 +112,11 @@ class Inference:
     def _graph(self, compiles: bool) -> Callable[..., Any]:
         devices = self._devices
         model = self._forward  # A reference to self would make a cycle, and keep the weights.
+        in_pieces = compiles and devices.compiles_in_pieces(self._config)
 
-        @tf.function(jit_compile=compiles, autograph=False)
+        @tf.function(jit_compile=compiles and not in_pieces, autograph=False)
         def forward(batch: Batch) -> Tensor:
-            with forward_only():
+            with forward_only(), compiling_pieces(in_pieces):
                 return model(batch)
 
         def on_replica(batch: Batch) -> Tensor:

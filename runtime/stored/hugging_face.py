@@ -127,7 +127,10 @@ def read_folder(
     )
     # Where none is stored, sentence-transformers takes the sigmoid.
     has_one_output = weights.shapes.get("output_bias") == (1,)
-    rank_activation = sentence_files.rank_activation(theirs) or "sigmoid"
+    activation = sentence_files.rank_activation(theirs)
+    rank_activation = (activation or "sigmoid") if has_one_output else None
+    # These were never run by the original's tokenizer.
+    is_of_later_make = "family" in settings or sentence_files.are_present(theirs)
     head_settings = _head_settings(theirs, weights)
     try:
         tokenizer = hugging_face_tokenizer.TokenizerFiles(folder, name)
@@ -138,9 +141,9 @@ def read_folder(
             labels=_labels(theirs, folder, fewest=1 if head_settings else 2),
             input_settings={"max_seq_length": length} if length else {},
             head_settings=head_settings,
-            tokenizer_rules=tokenizer.rules(num_words, settings.get("family", "bert")),
+            tokenizer_rules=tokenizer.rules(num_words, is_of_later_make),
             sentence=sentence,
-            rank_activation=rank_activation if has_one_output else None,
+            rank_activation=rank_activation,
         )
         return weights, card, settings, tokenizer.vocabulary
     except InputError:

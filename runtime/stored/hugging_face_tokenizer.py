@@ -75,7 +75,8 @@ class TokenizerFiles:
         in_order = (tokens.get(index, "") for index in range(max(tokens) + 1))
         return Vocabulary(in_order, f"the vocabulary of {self._name}")
 
-    def rules(self, num_embeddings: int, family: str) -> Rules:
+    def rules(self, num_embeddings: int, has_their_limit: bool) -> Rules:
+        """Without `has_their_limit`, a word may be as long as the original allows."""
         if self._is_librarys:
             return PLAIN
         self._warn_of_other_rules()
@@ -84,7 +85,7 @@ class TokenizerFiles:
             self._added_tokens(num_embeddings),
             None if strip_accents == self.do_lower_case else strip_accents,
             self._setting("tokenize_chinese_chars", "handle_chinese_chars") is not False,
-            MAX_WORD_LENGTH if family == "bert" else _THEIR_LONGEST_WORD,
+            _THEIR_LONGEST_WORD if has_their_limit else MAX_WORD_LENGTH,
         )
 
     def _library_vocabulary(self) -> Vocabulary:

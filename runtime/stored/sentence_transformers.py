@@ -31,6 +31,7 @@ POOLING_SWITCHES = {
     "lasttoken": "pooling_mode_lasttoken",
 }
 _ACTIVATIONS = {path.rpartition(".")[2]: ours for ours, path in DENSE_ACTIVATIONS.items()}
+_OLD_ACTIVATION = "sbert_ce_default_activation_function"
 _VECTOR = "sentence_embedding"
 
 
@@ -51,6 +52,9 @@ class SentenceFiles:
         self.encoder_folder = self._modules[0][1] if self._modules else root
         self._general = _read(root, MODEL_FILE)
 
+    def are_present(self, config: Mapping[str, Any]) -> bool:
+        return bool(self._modules) or _OLD_ACTIVATION in config
+
     def dense_folders(self) -> list[str]:
         return [folder for kind, folder in self._modules if kind == "Dense"]
 
@@ -70,7 +74,7 @@ class SentenceFiles:
         path = (
             self._general.get("activation_fn")
             or (config.get("sentence_transformers") or {}).get("activation_fn")
-            or config.get("sbert_ce_default_activation_function")
+            or config.get(_OLD_ACTIVATION)
         )
         return _activation(path) if path else None
 

@@ -191,3 +191,8 @@ def test_json_may_be_nested_100_deep(tmp_path):
 def test_bad_json_is_refused_with_its_cause(tmp_path, content, cause):
     with pytest.raises(InputError, match=cause):
         read_json(write(tmp_path / "file", content))
+
+
+def test_utf8_is_known_after_a_long_run_without_spaces(tmp_path):
+    text = '{"a":"' + "QUJD" * 80_000 + '","b":"▁"}'
+    assert TextFile(write(tmp_path / "compact.json", text)).text() == text

@@ -1,13 +1,17 @@
 """A large model's step on a CPU is compiled in pieces. Here a small one's is."""
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
 import bertkit
+from core.shared_options import LoadOptions
+from data.batches.examples import Example
 from modeling.dropout import subkey
 from modeling.encoder import Encoder
 from modeling.pieces import compiling_pieces
 from runtime import devices
+from tasks.loading import load_backend
 from tests.support import CONFIG, largest_difference, read_weights, write_config
 
 DROPOUT = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
@@ -74,3 +78,13 @@ def test_more_layers_compile_no_more_and_have_the_plain_gradient(precision):
     expected = traced(3, False)()
     share = 1e-4 if precision == "float32" else 0.05
     assert tf.norm(pieces() - expected) < share * tf.norm(expected)
+
+
+def test_pieces_predict_what_the_plain_graph_does(pretrained, monkeypatch):
+    monkeypatch.setattr(devices, "SMALLEST_IN_PIECES", 0)
+    examples = [Example(np.arange(4, n), np.zeros(n - 4), np.arange(2)) for n in (7, 12, 30)]
+    plain, in_pieces = (
+        load_backend(LoadOptions.of(model=str(pretrained)), xla).outputs(examples)
+        for xla in ("off", "on")
+    )
+    assert np.abs(np.subtract(plain, in_pieces)).max() < 1e-5
