@@ -17,6 +17,7 @@ TRAINING_FILES = (
     "tasks/common/choosing_models.py",
     "tasks/common/output_layer.py",
     "tasks/common/two_directions.py",
+    "tasks/embedding/features.py",
     "tasks/pretraining/quick_recipe.py",
     "tasks/pretraining/record_*.py",
     "tasks/pretraining/vocabulary_building.py",
@@ -56,7 +57,7 @@ def test_tasks_and_their_options_import_without_tensorflow_or_numpy():
         (["core/**/*.py", "data/**/*.py"], ["data/records/*", "*/wordpiece_learning.py"]),
         (["modeling/config.py", "modeling/operations.py"], []),
         (["runtime/stored/*.py"], []),
-        (["tasks/**/*.py", "commands/predict.py"], TRAINING_FILES),
+        (["tasks/**/*.py", "commands/predict.py", "commands/search/*.py"], TRAINING_FILES),
     ],
     ids=["core and data", "config", "stored models", "readers, metrics and predictors"],
 )

@@ -20,7 +20,7 @@ RESPELLED = {
     # None is still a CoNLL file's first column. In a table, the words are found by name.
     "run_ner": ["/word_column/default was 1, and is None"],
     # None is still the mean, but for a model that stores another vector, where that was wrong.
-    "Predictor.embed": ["/pooling/default was 'mean', and is None"],
+    "Predictor.embed": ["/pooling/default was \"'mean'\", and is 'None'"],
 }
 
 
@@ -54,7 +54,7 @@ def test_every_public_name_remains():
 def test_parameters_and_fields_keep_their_names_places_and_defaults(name):
     released = SURFACE["parameters"][name]
     now = usage.parameters_of(functools.reduce(getattr, name.split("."), bertkit))
-    assert breaks(released, now) == RESPELLED.get(f"Predictor.{name.partition('.')[2]}", [])
+    assert breaks(released, now) == RESPELLED.get(name, [])
     for added in now.keys() - released.keys():
         assert "default" in now[added] or now[added]["kind"].startswith("var_")
 

@@ -38,7 +38,7 @@ CASES = {
     "multiple_choice": Case(
         "run_swag", "eval_accuracy", 0.9, "a film ||| the cat bad ||| the dog good", '"index": 1'
     ),
-    "embedding": Case("run_embedder", "eval_neighbour_accuracy", 0.9, "a cat", '"embedding": ['),
+    "embedder": Case("run_embedder", "eval_neighbour_accuracy", 0.9, "a cat", '"embedding": ['),
     # The toy run is too short to learn. test_pretraining.py has one that does.
     "pretraining": Case("run_pretraining", "", 0, "the [MASK] is", '"token": '),
 }
