@@ -34,7 +34,7 @@ print(json.dumps([[[e["entity_group"], e["start"], e["end"]] for e in each] for 
 def test_sentence_embeddings_are_the_same(hub, peers):
     model = hub("sentence-transformers/all-MiniLM-L6-v2")
     expected = json.loads(python(MEAN_POOLING, model, *SENTENCES, interpreter=peers))
-    np.testing.assert_allclose(bertkit.load(model).embed(SENTENCES), expected, atol=1e-4)
+    np.testing.assert_allclose(bertkit.load(model).embed(SENTENCES, "mean"), expected, atol=1e-4)
 
 
 def test_the_same_entities_are_found_at_the_same_offsets(hub, peers):

@@ -206,8 +206,9 @@ def test_an_unused_nvidia_card_is_pointed_out(monkeypatch, caplog):
 
 @pytest.mark.slow
 def test_each_script_traces_through_the_real_tpu_strategy(short_flags, tmp_path):
-    lines = [
-        command_line(run, short_flags[run] | {"use_tpu": True}, tmp_path / run) for run in RUNS
-    ]
+    flags = {run: short_flags[run] | {"use_tpu": True} for run in RUNS}
+    # An embedder is scored before it learns, and here nothing can run.
+    flags["run_embedder"] |= {"eval_file": "", "do_eval": False, "eval_fraction": 0}
+    lines = [command_line(run, flags[run], tmp_path / run) for run in RUNS]
     output = finish(start_program(f"{TWO_DEVICES}import tests.traced_tpu", *lines))
     assert output.count("2 TPU replicas") == output.count("Traced for 2 cores.") == len(RUNS)
