@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 from keras import ops
 
-from modeling.blocks import Block, scoped
+from modeling.blocks import Block, before_bias, scoped
 from modeling.config import BertConfig
 from modeling.dropout import dropout
 from modeling.pieces import piece
@@ -34,9 +34,7 @@ class SelfAttention(Block):
 
     def call(self, hidden: Tensor, visible: Tensor, key: Tensor = None) -> Tensor:
         return _attend(
-            self.query(hidden),
-            self.key(hidden),
-            self.value(hidden),
+            *(before_bias(dense, hidden) for dense in (self.query, self.key, self.value)),
             visible=visible,
             heads=self.config.num_attention_heads,
             rate=self.config.attention_probs_dropout_prob,

@@ -1,15 +1,17 @@
 """Keras's building blocks with BERT's settings, which all differ from Keras's defaults."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import ops
 
 from modeling.config import BertConfig
 from modeling.dropout import dropout
 from modeling.lean_ops import erf_gelu, standardize, tanh_gelu
-from modeling.pieces import piece
+from modeling.pieces import Biased, piece
 from modeling.types import Tensor, Variable
 
 
@@ -25,7 +27,18 @@ _GELUS = {"tanh": piece(tanh_gelu), "erf": piece(erf_gelu)}
 def activation(config: BertConfig) -> Callable[[Tensor], Tensor]:
     if config.activation == "gelu":
         return _GELUS[config.gelu_form]
-    return keras.activations.get(config.activation)
+    return _plain_activation(config.activation)
+
+
+@functools.cache
+def _plain_activation(name: str) -> Callable[[Tensor], Tensor]:
+    return piece(keras.activations.get(name))
+
+
+def before_bias(dense: keras.layers.Dense, inputs: Tensor) -> Biased:
+    """The layer's output, in the form that only a piece takes."""
+    kernel, bias = (ops.cast(weight, inputs.dtype) for weight in (dense.kernel, dense.bias))
+    return Biased(tf.matmul(inputs, kernel), bias)
 
 
 class LayerNorm(keras.layers.Layer):

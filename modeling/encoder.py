@@ -19,7 +19,7 @@ import tensorflow as tf
 from keras import ops
 
 from modeling.attention import SelfAttention, attention_mask
-from modeling.blocks import Block, activation, scoped
+from modeling.blocks import Block, activation, before_bias, scoped
 from modeling.config import BertConfig
 from modeling.dropout import subkey
 from modeling.embeddings import Embeddings
@@ -47,9 +47,10 @@ class TransformerLayer(Block):
         if positions is not None:
             # From here on tokens do not interact, so those that nobody reads can go.
             context, hidden = tf.gather(context, positions), tf.gather(hidden, positions)
-        attended = self.attention_dense(context)
+        attended = before_bias(self.attention_dense, context)
         hidden = self.attention_norm(hidden, attended, rate=rate, key=subkey(key, 1))
-        transformed = self.output_dense(activation(self.config)(self.intermediate_dense(hidden)))
+        inner = activation(self.config)(before_bias(self.intermediate_dense, hidden))
+        transformed = before_bias(self.output_dense, inner)
         return self.output_norm(hidden, transformed, rate=rate, key=subkey(key, 2))
 
     def named_weights(self) -> dict[str, Variable]:

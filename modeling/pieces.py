@@ -7,8 +7,8 @@ for the backward pass, and computes the rest again.
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -28,33 +28,44 @@ def compiling_pieces(is_on: bool) -> Iterator[None]:
         _is_on.reset(before)
 
 
+class Biased(NamedTuple):
+    """A dense layer's output, for a piece to add up. oneDNN adds a bias at half its speed."""
+
+    product: Tensor
+    bias: Tensor
+
+
 def piece(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Marks a function without weights of its own. Only positional arguments get a gradient."""
 
-    def gradients(upstream: Tensor, inputs: Sequence[Tensor], **settings: Any) -> list[Tensor]:
+    def plain(inputs: tuple[Any, ...], **settings: Any) -> Tensor:
+        summed = (tf.nn.bias_add(*each) if isinstance(each, Biased) else each for each in inputs)
+        return function(*summed, **settings)
+
+    def gradients(upstream: Tensor, inputs: tuple[Any, ...], **settings: Any) -> list[Tensor]:
         with tf.GradientTape() as tape:
-            tape.watch(inputs)
-            result = function(*inputs, **settings)
-        return tape.gradient(result, inputs, upstream)
+            tape.watch(tensors := tf.nest.flatten(inputs))
+            result = plain(inputs, **settings)
+        return tape.gradient(result, tensors, upstream)
 
     forward, backward = (
-        tf.function(each, jit_compile=True, autograph=False) for each in (function, gradients)
+        tf.function(each, jit_compile=True, autograph=False) for each in (plain, gradients)
     )
 
     @functools.wraps(function)
-    def call(*arguments: Tensor, **settings: Any) -> Tensor:
+    def call(*arguments: Any, **settings: Any) -> Tensor:
         if not _is_on.get():
-            return function(*arguments, **settings)
-        tensors = list(map(tf.convert_to_tensor, arguments))
+            return plain(arguments, **settings)
+        inputs = tf.nest.map_structure(tf.convert_to_tensor, arguments)
         if not may_learn():
-            return forward(*tensors, **settings)
+            return forward(inputs, **settings)
 
         @tf.custom_gradient
-        def compiled(*inputs: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
+        def compiled(*_: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
             # Unwatched, or TensorFlow would derive a backward pass of its own as well.
-            result = forward(*map(tf.stop_gradient, inputs), **settings)
+            result = forward(tf.nest.map_structure(tf.stop_gradient, inputs), **settings)
             return result, lambda up: backward(tf.convert_to_tensor(up), inputs, **settings)
 
-        return compiled(*tensors)
+        return compiled(*tf.nest.flatten(inputs))
 
     return call
