@@ -56,6 +56,7 @@ __all__ = [
     "main",
     "open_index",
     "run",
+    "train",
 ]
 
 # The names that are imported when first used.
@@ -85,7 +86,7 @@ def load(
     vocab_file: _Path | None = None,
     do_lower_case: bool | None = None,
 ) -> "Predictor":
-    """The predictor for a model folder, a checkpoint, a Hugging Face folder or a hub name.
+    """The predictor for a model folder, checkpoint, ONNX export, Hugging Face folder or hub name.
 
     Its class follows the model's task: TextClassifier, QuestionAnswerer, EntityTagger,
     ChoicePicker, MaskFiller, or a plain Predictor that only embeds. The keywords default to what
@@ -163,6 +164,15 @@ def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float
     options = from_keywords(chosen.options_type, flags, arguments)
     with contextlib.nullcontext() if log.hasHandlers() else showing_messages():
         return execute(chosen, options)
+
+
+def train(file: _Path, /, *, output_dir: _Path, **flags: object) -> "Predictor":
+    """Trains a model on the file as `bertkit train` does, with its flags as keywords, and loads it.
+
+    For the scores instead, call run("train", file, output_dir=...).
+    """
+    run("train", file, output_dir=output_dir, **flags)
+    return load(output_dir)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

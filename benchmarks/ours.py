@@ -128,17 +128,23 @@ def embed(job: Job) -> Play:
 
 
 def predict(job: Job) -> Play:
-    options = FineTuningOptions()
-    inference = Inference(load_backend(LoadOptions(model=job["model"])).network, Devices(options))
-    batch_tokens = options.predict_batch_size * options.max_seq_length
-    inference(_examples(job["sample"]), batch_tokens)  # Compiles.
-    return lambda examples: inference(_examples(examples), batch_tokens)
+    backend = load_backend(LoadOptions(model=job["model"]), xla="auto")
+    backend.outputs(_examples(job["sample"]))  # Compiles.
+    return lambda examples: backend.outputs(_examples(examples))
+
+
+def predict_export(job: Job) -> Play:
+    return predict(job | {"model": job["export"]})
 
 
 def respond(job: Job) -> Play:
     classifier = bertkit.load(job["model"])
     classifier.predict("A first call.")
     return lambda lines: [classifier.predict(line) for line in lines]
+
+
+def respond_export(job: Job) -> Play:
+    return respond(job | {"model": job["export"]})
 
 
 def tokenize(job: Job) -> Play:
@@ -151,7 +157,8 @@ if __name__ == "__main__":
     matrix = tf.random.normal((MATRIX_SIZE, MATRIX_SIZE))
     # XLA has kernels of its own, which may be the machine's best.
     compiled = tf.function(tf.matmul, jit_compile=True)
+    of_models = (predict, predict_export, respond, respond_export)
     contestants = {
-        each.__name__: each for each in (train, train_embedder, embed, predict, respond, tokenize)
+        each.__name__: each for each in (train, train_embedder, embed, *of_models, tokenize)
     }
     take_turns(contestants, lambda: matrix @ matrix, lambda: compiled(matrix, matrix).numpy())

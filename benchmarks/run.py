@@ -26,8 +26,8 @@ from core.options import Command, Options, option, path, required_path
 if TYPE_CHECKING:
     from benchmarks.workloads import Workload
 
-_ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_PEERS_PYTHON = os.path.join(_ROOT, ".venv-peers", "bin", "python")
+ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+PEERS_PYTHON = os.path.join(ROOT, ".venv-peers", "bin", "python")
 _OUR_SETTINGS = ("XLA_FLAGS", "TF_ENABLE_ONEDNN_OPTS")
 
 
@@ -68,7 +68,7 @@ class _Contestant:
 @contextlib.contextmanager
 def _started(name: str, job_file: str) -> Iterator[_Contestant]:
     module, function = name.split(":")
-    python = sys.executable if module == "ours" else _PEERS_PYTHON
+    python = sys.executable if module == "ours" else PEERS_PYTHON
     command = [python, "-m", f"benchmarks.{module}", function, job_file]
     # Each runs with its own settings, not with those that bertkit chose for this process.
     environment = {key: value for key, value in os.environ.items() if key not in _OUR_SETTINGS}
@@ -76,7 +76,7 @@ def _started(name: str, job_file: str) -> Iterator[_Contestant]:
     with (
         tempfile.TemporaryFile("w+") as messages,
         subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=messages, text=True, cwd=_ROOT, env=environment
+            command, stdin=pipe, stdout=pipe, stderr=messages, text=True, cwd=ROOT, env=environment
         ) as process,
     ):
         yield _Contestant(name, process, messages)
@@ -114,7 +114,7 @@ def run(options: BenchmarkOptions) -> None:
     names = options.workloads.split(",") if options.workloads else list(known)
     if unknown := set(names) - known.keys():
         raise InputError(f"--workloads: {unknown.pop()} is not one of {', '.join(known)}.")
-    if not os.path.exists(_PEERS_PYTHON):
+    if not os.path.exists(PEERS_PYTHON):
         raise InputError("the peers are not installed. Run scripts/setup peers.")
     make_folder(options.output_dir)
     results_file = os.path.join(options.output_dir, "results.json")

@@ -25,6 +25,7 @@ BASE = "google-bert/bert-base-uncased"
 # transformers' group_by_length sorts this many batches' worth at a time.
 _GROUPED_BATCHES = 50
 _GROUPING_PEER = "transformers, group_by_length"
+_FOLDER = "bertkit on TensorFlow"
 _LATENCY_CALLS = 20
 _PREDICTED_ROWS = 256
 
@@ -166,21 +167,30 @@ def pretraining(size: str, steps: int, inputs: Inputs) -> Workload:
 def prediction(inputs: Inputs) -> Workload:
     """The rounds are parts of one file, and the part before them is the warm-up."""
     sample, *rounds = in_batches(inputs.task("MRPC"), _PREDICTED_ROWS)[: 1 + inputs.num_rounds]
-    contestants = {"bertkit": "ours:predict", "ONNX Runtime": "peer_torch:predict_onnx"}
-    job = {"model": _classifier(inputs), "sample": sample, "rounds": rounds}
-    return Workload("Predict, Base, MRPC", "examples", list(map(len, rounds)), contestants, job)
+    contestants = {
+        "bertkit": "ours:predict_export",
+        _FOLDER: "ours:predict",
+        "ONNX Runtime": "peer_torch:predict_onnx",
+    }
+    job = {**_classifier(inputs), "sample": sample, "rounds": rounds}
+    return Workload(
+        "Predict by export, Base, MRPC", "examples", list(map(len, rounds)), contestants, job
+    )
 
 
 def latency(inputs: Inputs) -> Workload:
     lines = [line for line in read_lines(inputs.corpus) if 8 <= len(line.split()) <= 12]
     rounds = in_batches(lines, _LATENCY_CALLS)[: inputs.num_rounds]
     contestants = {
-        "bertkit": "ours:respond",
+        "bertkit": "ours:respond_export",
+        _FOLDER: "ours:respond",
         "transformers pipeline": "peer_torch:respond",
         "ONNX Runtime": "peer_torch:respond_onnx",
     }
-    job = {"model": _classifier(inputs), "rounds": rounds}
-    return Workload("One sentence a call, Base", "calls", list(map(len, rounds)), contestants, job)
+    job = {**_classifier(inputs), "rounds": rounds}
+    return Workload(
+        "One sentence by export, Base", "calls", list(map(len, rounds)), contestants, job
+    )
 
 
 def tokenizing(inputs: Inputs) -> Workload:
@@ -194,7 +204,7 @@ def tokenizing(inputs: Inputs) -> Workload:
     return Workload("Tokenize", "MB", [megabytes] * inputs.num_rounds, contestants, job)
 
 
-def _classifier(inputs: Inputs) -> str:
+def _classifier(inputs: Inputs) -> dict[str, str]:
     """Base with a head from one step of training. The speed does not depend on what it learned."""
     run, exported = (os.path.join(inputs.scratch, name) for name in ("run", "classifier"))
     if not os.path.exists(exported):
@@ -204,7 +214,8 @@ def _classifier(inputs: Inputs) -> str:
             "run_classifier", **flags, train_file=table, init_checkpoint=BASE, output_dir=run
         )
         bertkit.run("export", model=run, format="huggingface", output_dir=exported)
-    return exported
+        bertkit.run("export", model=run, format="onnx", output_dir=f"{exported}-onnx")
+    return {"model": exported, "export": f"{exported}-onnx"}
 
 
 WORKLOADS: dict[str, Callable[[Inputs], Workload]] = {

@@ -54,7 +54,7 @@ def run_command(command: Command, arguments: Sequence[str]) -> int:
     with showing_messages(), _tpu_access(command):
         try:
             options = parse(command.options_type, arguments)
-            if command.needs_tensorflow or any(map(filesystem.is_remote, arguments)):
+            if _needs_tensorflow(command, options) or any(map(filesystem.is_remote, arguments)):
                 import_tensorflow_quietly()
             execute(command, options)
             return _show("", end="")  # What is still buffered can fail too.
@@ -83,6 +83,14 @@ def execute(command: Command, options: Options) -> dict[str, float]:
         if isinstance(error, MemoryError) or kind == "ResourceExhaustedError":
             raise InputError(f"out of memory.{_ways_to_need_less(options)}") from error
         raise
+
+
+def _needs_tensorflow(command: Command, options: Options) -> bool:
+    if models := list(filter(None, map(options.typed, command.model_flags))):
+        from runtime.stored.exported import is_export
+
+        return any(filesystem.is_remote(name) or not is_export(name) for name in models)
+    return command.needs_tensorflow
 
 
 def _tpu_access(command: Command) -> contextlib.AbstractContextManager[None]:

@@ -1,28 +1,35 @@
 """`bertkit export`: an export is kept only once it has been loaded and compared with its model."""
 
 from commands.options import ExportOptions
+from commands.shrinking import Shrinking
 from core import filesystem
 from core.errors import log
 from core.files import new_folder
 from data.tokenization.wordpiece_learning import require_tensorflow_text
 from runtime.backends.tensorflow_backend import TensorFlowBackend
 from runtime.devices import whole_float32
+from runtime.evaluation import Scores
 from runtime.export import hugging_face_writer, onnx_export, saved_model_export
 from runtime.export.padded_model import ExportCheck, exports_sentence_vector
-from tasks.loading import load_backend
+from tasks.loading import load_model
 
 
-def run(options: ExportOptions) -> None:
+def run(options: ExportOptions) -> Scores:
     if options.format == "onnx":
         onnx_export.require_libraries()
     if options.format == "saved_model_text":
         require_tensorflow_text("--format=saved_model_text", "choose another format")
+    scores: Scores = {}
     with new_folder(options.output_dir) as folder, whole_float32():
-        backend = load_backend(options)
+        model = load_model(options)
+        shrinking = Shrinking(model, options) if options.quantize else None
+        backend = TensorFlowBackend(model)
         check = ExportCheck(backend)
         _warn_of_lost_vector(backend, options.format)
         if options.format == "onnx":
-            difference = onnx_export.export(backend, folder, check, bool(options.quantize))
+            difference = onnx_export.export(backend, folder, check)
+            if shrinking:
+                difference, scores = shrinking.run(folder, check)
         elif options.format == "huggingface":
             difference = hugging_face_writer.export(backend, folder, check)
         else:
@@ -34,6 +41,7 @@ def run(options: ExportOptions) -> None:
         f"Wrote {options.output_dir}. "
         f"On sample inputs it differs from the model by at most {difference:.1g}."
     )
+    return scores
 
 
 def _warn_of_lost_vector(backend: TensorFlowBackend, format: str) -> None:

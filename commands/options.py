@@ -1,7 +1,7 @@
-"""The options of `predict`, `export` and `info`."""
+"""The options of `predict`, `export`, `info` and `report`."""
 
 from core.errors import InputError
-from core.options import TakesArguments, option, path, required_path
+from core.options import PassesFlagsOn, TakesArguments, option, path, required_path
 from core.shared_options import DEFAULT_TOP_K, POOLINGS, LoadOptions, TextOptions
 
 
@@ -47,10 +47,12 @@ class PredictOptions(LoadOptions, TextOptions, TakesArguments):
             raise InputError("--column_names is for a table, which must be the --input_file.")
 
 
-class ExportOptions(LoadOptions):
+class ExportOptions(LoadOptions, PassesFlagsOn):
     """Writes a model for TensorFlow Serving, transformers or ONNX Runtime, and checks it.
 
     bertkit export --model=runs/reviews --format=onnx --output_dir=exports/reviews
+
+    With --eval_file it also takes the training script's flags for reading that file.
     """
 
     format: str = option(
@@ -61,8 +63,16 @@ class ExportOptions(LoadOptions):
     )
     output_dir: str = required_path("A new folder for the export.")
     quantize: str | None = option(None, "Shrink an ONNX export's weights.", choices=("int8",))
+    eval_file: str | None = path(
+        "Rows to score on before and after --quantize. A few serve to find the layers that "
+        "are better left in float32."
+    )
 
     def check(self) -> None:
+        if self.arguments and not self.eval_file:
+            raise InputError(f"{self.arguments[0]!r} is not a flag of export.\n--help lists them.")
+        if self.eval_file and not self.quantize:
+            raise InputError("--eval_file is for --quantize. Without that, an export is exact.")
         if self.quantize and self.format != "onnx":
             raise InputError("--quantize needs --format=onnx.")
 
@@ -79,3 +89,18 @@ class InfoOptions(TakesArguments):
     def check(self) -> None:
         if not (self.arguments or self.model):
             raise InputError("name a model or a record file.")
+
+
+class ReportOptions(TakesArguments):
+    """Writes a run's report.html again, or one that sets several runs side by side.
+
+    bertkit report runs/small runs/large --output_file=both.html
+    """
+
+    output_file: str | None = path(
+        "By default report.html: in the run's folder or, for several runs, in this one."
+    )
+
+    def check(self) -> None:
+        if not self.arguments:
+            raise InputError("name a run's output folder, or several.")

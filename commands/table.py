@@ -1,20 +1,27 @@
 """Every command: the tasks' own, and those that serve all tasks."""
 
 import difflib
+from typing import Any
 
 from commands.experiments.options import AblationOptions, SweepOptions
-from commands.options import ExportOptions, InfoOptions, PredictOptions
+from commands.options import ExportOptions, InfoOptions, PredictOptions, ReportOptions
 from commands.pretrain.options import PretrainOptions
 from commands.search.options import SearchOptions
+from commands.serve.options import ServeOptions
+from commands.train.options import DistillOptions, TrainOptions
 from core.errors import InputError
 from core.options import Command
 from tasks import task_commands
 
-_EXPERIMENT = {"needs_tensorflow": False, "starts_runs": True}
+_EXPERIMENT: dict[str, Any] = {"needs_tensorflow": False, "starts_runs": True}
 _GENERAL = (
+    Command("train", TrainOptions, "commands.train.run:run"),
+    Command("distill", DistillOptions, "commands.train.distilling:run"),
+    Command("report", ReportOptions, "commands.reports.run:run", needs_tensorflow=False),
     Command("pretrain", PretrainOptions, "commands.pretrain.run:run"),
-    Command("predict", PredictOptions, "commands.predict:run"),
-    Command("search", SearchOptions, "commands.search.run:run"),
+    Command("predict", PredictOptions, "commands.predict:run", model_flags=("model",)),
+    Command("serve", ServeOptions, "commands.serve.run:run", model_flags=("model",)),
+    Command("search", SearchOptions, "commands.search.run:run", model_flags=("model", "reranker")),
     Command("export", ExportOptions, "commands.export:run"),
     Command("info", InfoOptions, "commands.info:run"),
     Command("sweep", SweepOptions, "commands.experiments.sweep:run", **_EXPERIMENT),

@@ -104,6 +104,8 @@ class Command(NamedTuple):
     needs_tensorflow: bool = True
     # Whether it leaves the training to processes of their own.
     starts_runs: bool = False
+    # Its flags that name models. If all of those are ONNX exports, it needs no TensorFlow.
+    model_flags: tuple[str, ...] = ()
 
 
 def _check_value(name: str, value: Any, spec: Spec) -> None:

@@ -127,7 +127,9 @@ class TrainingOptions(ModelOptions):
 class LoadOptions(Options):
     """A trained model, and what the original's checkpoints do not say about themselves."""
 
-    model: str = required_path("A model folder, a checkpoint, a Hugging Face folder or a hub name.")
+    model: str = required_path(
+        "A model folder, a checkpoint, an ONNX export, a Hugging Face folder or a hub name."
+    )
     bert_config_file: str | None = path("A bert_config.json. By default, the model's own.")
     vocab_file: str | None = path("The WordPiece vocabulary. By default, the model's own.")
     do_lower_case: bool | None = option(None, "Lower-case the text. By default, as it was trained.")

@@ -7,7 +7,8 @@ for the backward pass, and computes the rest again.
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterator
+import types
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -16,6 +17,9 @@ from modeling.lean_ops import may_learn
 from modeling.types import Tensor
 
 _is_on = contextvars.ContextVar("compiles_pieces", default=False)
+_stand_ins: contextvars.ContextVar[Mapping[str, Callable[..., Tensor]]] = contextvars.ContextVar(
+    "stand_ins", default=types.MappingProxyType({})
+)
 
 
 @contextlib.contextmanager
@@ -26,6 +30,16 @@ def compiling_pieces(is_on: bool) -> Iterator[None]:
         yield
     finally:
         _is_on.reset(before)
+
+
+@contextlib.contextmanager
+def replacing_pieces(by_name: Mapping[str, Callable[..., Tensor]]) -> Iterator[None]:
+    """For tracing a graph for a runtime that wants the same functions spelled its own way."""
+    before = _stand_ins.set(by_name)
+    try:
+        yield
+    finally:
+        _stand_ins.reset(before)
 
 
 class Biased(NamedTuple):
@@ -40,7 +54,7 @@ def piece(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     def plain(inputs: tuple[Any, ...], **settings: Any) -> Tensor:
         summed = (tf.nn.bias_add(*each) if isinstance(each, Biased) else each for each in inputs)
-        return function(*summed, **settings)
+        return _stand_ins.get().get(function.__name__, function)(*summed, **settings)
 
     def gradients(upstream: Tensor, inputs: tuple[Any, ...], **settings: Any) -> list[Tensor]:
         with tf.GradientTape() as tape:

@@ -15,8 +15,8 @@ DENSE_ACTIVATIONS = {
     "sigmoid": "activation.Sigmoid",
 }
 # The names under which a model may store the prompt of each role.
-_PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
-ROLES = tuple(_PROMPT_NAMES)
+PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
+ROLES = tuple(PROMPT_NAMES)
 
 
 class DenseLayer(NamedTuple):
@@ -51,7 +51,7 @@ class SentenceSettings:
         return cls(**{**stored, "pooling": tuple(stored["pooling"]), "dense_layers": layers})
 
     def prompt(self, role: str | None) -> str:
-        names = _PROMPT_NAMES[role] if role else [self.default_prompt_name or ""]
+        names = PROMPT_NAMES[role] if role else [self.default_prompt_name or ""]
         return next(filter(None, map(self.prompts.get, names)), "")
 
     def with_prompts(self, query: str | None, document: str | None) -> Self:

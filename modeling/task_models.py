@@ -159,10 +159,16 @@ class Classifier(FineTuningModel):
         self.target_deviation = target_deviation
 
     def call(self, batch: Batch, key: Tensor = None) -> Tensor:
-        summaries = self.encoder.summary_positions(batch, batch["reads"])
-        pooled = self.encoder.pooler(self.vectors_read({**batch, "reads": summaries}, key))
-        logits = self.head(pooled, key=subkey(key, 1))
+        logits = self.head(self._pooled(batch, key), key=subkey(key, 1))
         return _by_example(logits * self.target_deviation + self.target_mean, batch)
+
+    def pooled(self, batch: Batch) -> Tensor:
+        """What the output layer reads, [N, 1, H]."""
+        return _by_example(ops.cast(self._pooled(batch, None), "float32"), batch)
+
+    def _pooled(self, batch: Batch, key: Tensor) -> Tensor:
+        summaries = self.encoder.summary_positions(batch, batch["reads"])
+        return self.encoder.pooler(self.vectors_read({**batch, "reads": summaries}, key))
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         logits = self(batch, key=key)
@@ -208,8 +214,7 @@ class Pretrainer(TaskModel):
     def call(self, batch: Batch, key: Tensor = None) -> Tensor:
         vectors = _by_example(self.vectors_read(batch, key), batch)
         masked = ops.reshape(vectors[:, 1:], (-1, self.config.hidden_size))
-        word_logits = self.masked_lm(masked, self.encoder.embeddings.words)
-        words = _outcome(word_logits, batch["targets"][:, 1:])
+        words = _outcome(self.word_logits(masked), batch["targets"][:, 1:])
         if not self.uses_pooler:
             return ops.pad(words, ((0, 0), (1, 0), (0, 0)))
         sentence_logits = self.next_sentence(self.encoder.pooler(vectors[:, 0]))
@@ -217,8 +222,10 @@ class Pretrainer(TaskModel):
 
     def predictions(self, batch: Batch) -> Tensor:
         """Logits [N, K, V] at every read, to fill in a few masks."""
-        logits = self.masked_lm(self.vectors_read(batch, None), self.encoder.embeddings.words)
-        return _by_example(logits, batch)
+        return _by_example(self.word_logits(self.vectors_read(batch, None)), batch)
+
+    def word_logits(self, vectors: Tensor) -> Tensor:
+        return self.masked_lm(vectors, self.encoder.embeddings.words)
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         vectors, targets = _by_example(self.vectors_read(batch, key), batch), batch["targets"]

@@ -15,6 +15,7 @@ from core.parallel import in_parts
 from core.text import read_lines
 from data.batches.examples import Example
 from runtime.backends import Outputs
+from runtime.report.findings import Findings
 
 RESULTS_FILE = "eval_results.txt"
 TEST_SCORES_FILE = "test_scores.txt"
@@ -36,6 +37,8 @@ class Split:
     # a time, and what it returns goes to `score` and `write` in their place.
     condense: Callable[[Iterable[np.ndarray]], Any] | None = None
     part_size: int = 1
+    # For the report. Only the first dev split's are asked for.
+    findings: Callable[[Outputs], Findings] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

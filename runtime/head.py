@@ -27,6 +27,10 @@ class Head(NamedTuple):
     # For a model that stores no length. By default, all the positions that it has.
     usual_length: int | None = None
     needs_both_directions: bool = False
+    # Whether its outputs are logits over the vocabulary, which an ONNX export has in a second file.
+    has_word_logits: bool = False
+    # The command that trains and scores it. That command's module has its `read_task`.
+    script: str | None = None
     reads_pairs: Callable[[ModelCard], bool] = lambda card: False
     # What an export's user must know to read its outputs, besides the labels.
     export_settings: Callable[[ModelCard], dict[str, Any]] = lambda card: {}

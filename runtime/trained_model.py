@@ -31,6 +31,8 @@ class TrainedModel:
                 f"{stored.name} names {len(card.labels)} labels, and has "
                 f"{stored.num_outputs(head)} outputs."
             )
+        if card.thresholds and len(card.thresholds) != len(card.labels or ()):
+            raise InputError(f"{stored.name} must have a threshold for each of its labels.")
         positions = config.max_position_embeddings
         usual = min(head.usual_length or positions, positions)
         length = max_seq_length or card.input_settings.get("max_seq_length") or usual

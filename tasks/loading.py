@@ -1,27 +1,23 @@
 """From a model's name to the predictor that suits it."""
 
-from typing import TYPE_CHECKING
-
 from core.late import imported
 from core.shared_options import LoadOptions
 from runtime.backends import Backend
+from runtime.backends.choice import backend_for
 from runtime.predictor import Predictor
 from runtime.stored.model_spec import Overrides
 from runtime.stored.stored_model import open_model
 from runtime.trained_model import TrainedModel
 from tasks import heads
 
-if TYPE_CHECKING:
-    from runtime.backends.tensorflow_backend import TensorFlowBackend
 
-
-def load_backend(options: LoadOptions, xla: str = "off") -> "TensorFlowBackend":
-    """Without XLA one graph serves every length, so no call waits for a compiler."""
-    from runtime.backends.tensorflow_backend import TensorFlowBackend
-
+def load_model(options: LoadOptions) -> TrainedModel:
     stored = open_model(options.model, heads(), Overrides.of(options))
-    model = TrainedModel.of(stored, stored.head_among(heads()), options.max_seq_length)
-    return TensorFlowBackend(model, xla)
+    return TrainedModel.of(stored, stored.head_among(heads()), options.max_seq_length)
+
+
+def load_backend(options: LoadOptions, xla: str = "off") -> Backend:
+    return backend_for(load_model(options), xla)
 
 
 def predictor_for(model: TrainedModel, backend: Backend) -> Predictor:

@@ -13,6 +13,7 @@ BELOW_TASKS = ("training", "runtime", "modeling", "data", "core")
 # The only files of `tasks/` that may import TensorFlow.
 TRAINING_FILES = (
     "tasks/*/run.py",
+    "tasks/classification/teaching.py",
     "tasks/common/fine_tuning.py",
     "tasks/common/choosing_models.py",
     "tasks/common/output_layer.py",

@@ -29,6 +29,8 @@ _RECIPE = (
     "freeze_layers",
     "class_weights",
     "scale",
+    "calibrate",
+    "fit_head",
     "start",
 )
 _WAY_OUT = "Choose another --output_dir, or delete this one."

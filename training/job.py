@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from core.errors import log
 from core.shared_options import TrainingOptions
+from data.batches.examples import Example
 from modeling.task_models import TaskModel
 from runtime.backends import Outputs
 from runtime.backends.inference import Inference
@@ -14,12 +15,14 @@ from runtime.backends.weights import creating_weights
 from runtime.devices import Devices
 from runtime.evaluation import Evaluation, Scores, Split, scores_of, shown
 from runtime.head import Head
+from runtime.report.findings import Findings
 from runtime.stored.model_card import ModelCard
 from runtime.stored.stored_model import StoredModel, open_model
 from training.continuation import continued_card
 from training.dry_run import estimate
 from training.loop import Trainer
 from training.plan import Plan
+from training.reporter import Reporter
 from training.run_folder import RunFolder
 
 
@@ -39,8 +42,14 @@ class Job(NamedTuple):
     models: Sequence[StoredModel]
     # The options to train with, if the job has filled some in.
     options: TrainingOptions | None = None
+    # For an ONNX export, what `Inference` is for a network.
+    run_export: Callable[[StoredModel], Callable[..., Outputs]] | None = None
     # Whether the model has a dev score before it is trained.
     scores_the_start: bool = False
+    # Each gets the network, and a function from examples to its outputs or those of a method.
+    # The first goes before training. The second goes after it, and returns changes to the card.
+    start_head: Callable[[Any, Callable[..., Outputs]], Findings | None] | None = None
+    calibrate: Callable[[Any, Callable[..., Outputs]], dict[str, Any]] | None = None
 
 
 def run_job(options: TrainingOptions, prepare: Callable[[], Job]) -> Scores:
@@ -49,18 +58,18 @@ def run_job(options: TrainingOptions, prepare: Callable[[], Job]) -> Scores:
     job = prepare()
     options = job.options or options
     folder = RunFolder(options.output_dir)
-    reports_to = folder.path if devices.is_chief else None
+    reporter = Reporter(folder.path if devices.is_chief else None, options, job.evaluation)
 
     with folder.claimed(devices.is_chief and not options.dry_run), devices.at_work():
         if job.plan is None:
-            return _run_models(job, job.models, devices, reports_to)
+            return _run_models(job, job.models, devices, reporter)
 
         plan = dataclasses.replace(job.plan, card=continued_card(folder, job.plan, job.head))
         if plan.card.global_step is not None and not options.dry_run:
             log.info("The run in %s is finished, so there is nothing to train.", folder.path)
             if devices.is_chief and plan.card != ModelCard.read(folder.path):
                 plan.card.write(folder.path)
-            return _run_models(job, [open_model(folder.path)], devices, reports_to)
+            return _run_models(job, [open_model(folder.path)], devices, reporter)
 
         with creating_weights(devices, options.random_seed):
             network = job.build(
@@ -80,22 +89,30 @@ def run_job(options: TrainingOptions, prepare: Callable[[], Job]) -> Scores:
         def score_dev() -> Scores:
             return scores_of(evaluation.dev, evaluation.outputs(inference, dev_only=True))
 
+        def run(examples: Sequence[Example], method: Any = None) -> Outputs:
+            runner = Inference(network, devices, method) if method else inference
+            return runner(examples, evaluation.dev_batch_tokens, "Reading the examples")
+
+        findings = job.start_head(network, run) if job.start_head else None
         before = score_dev() if job.scores_the_start else {}
         if before:
             log.info("Before training: %s", shown(before))
         trainer = Trainer(network, devices, options, plan, score_dev)
-        step = trainer.train()
-        scores = evaluation.report(evaluation.outputs(inference), step, reports_to, before)
+        step = trainer.train(lambda: job.calibrate(network, run) if job.calibrate else {})
+        scores = reporter.score(evaluation.outputs(inference), step, before, findings)
         is_logged = plan.validation and plan.validation.keep_best
         if evaluation.dev and not is_logged:
             trainer.metrics.write_results(scores)
+        reporter.write_page(warns=True)
         return scores
 
 
 def _run_models(
-    job: Job, models: Sequence[StoredModel], devices: Devices, reports_to: str | None
+    job: Job, models: Sequence[StoredModel], devices: Devices, reporter: Reporter
 ) -> Scores:
     def outputs_of(model: StoredModel) -> dict[Split, Outputs]:
+        if model.is_export and job.run_export:
+            return job.evaluation.outputs(job.run_export(model), to_average=len(models) > 1)
         gc.collect()  # Keras layers hold cycles, so the model before this one may linger.
         with creating_weights(devices, seed=0):
             network = job.build(
@@ -108,4 +125,6 @@ def _run_models(
         return job.evaluation.outputs(Inference(network, devices), to_average=len(models) > 1)
 
     outputs = job.evaluation.average(list(map(outputs_of, models)))
-    return job.evaluation.report(outputs, models[0].global_step, reports_to)
+    scores = reporter.score(outputs, models[0].global_step)
+    reporter.write_page(warns=False)
+    return scores

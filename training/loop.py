@@ -1,9 +1,11 @@
 """The training loop, for every task."""
 
+import dataclasses
 import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from core.errors import InputError, log
 from core.interrupts import Interrupted, deferred_signals
@@ -59,8 +61,11 @@ class Trainer:
             plan.write_files()
         self.metrics = MetricsLog(options.output_dir, self._state.step, devices.is_chief)
 
-    def train(self) -> int:
-        """Trains to the end and leaves the model folder. Returns the step of its weights."""
+    def train(self, finish: Callable[[], dict[str, Any]] = dict) -> int:
+        """Trains to the end and leaves the model folder. Returns the step of its weights.
+
+        `finish` may change the weights before they are written, and returns changes to the card.
+        """
         state, plan = self._state, self._plan
         if state.step:
             log.info("Resuming from %s.", self._folder.prefix(state.step))
@@ -74,8 +79,9 @@ class Trainer:
             best = Checkpoint(self._folder.prefix(step))
             load_weights(best, self._model.named_weights(), best.prefix)
             log.info("Keeping the weights of step %d, which scored best.", step)
+        card = dataclasses.replace(plan.card, **finish())
         if self._devices.is_chief:
-            self._folder.finish(self._model.named_weights(), plan.card, step)
+            self._folder.finish(self._model.named_weights(), card, step)
         log.info("The model is in %s.", self._folder.path)
         return step
 

@@ -6,12 +6,15 @@ from typing import Protocol
 import numpy as np
 
 from data.batches.examples import Example
+from runtime.trained_model import TrainedModel
 
 # For each example, an array with a row for each of its reads.
 Outputs = list[np.ndarray]
 
 
 class Backend(Protocol):
+    model: TrainedModel
+
     def outputs(self, examples: Sequence[Example]) -> Outputs:
         """The head's logits."""
 

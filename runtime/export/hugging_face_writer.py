@@ -14,6 +14,7 @@ from core.files import write_bytes, write_json, write_lines
 from data.tokenization.library import TOKENIZER_FILE, LibraryVocabulary
 from data.tokenization.vocabulary import CLS, MASK, PAD, SEP, UNK
 from runtime.backends.tensorflow_backend import TensorFlowBackend
+from runtime.export.model_readme import write_readme
 from runtime.export.padded_model import ExportCheck
 from runtime.export.sentence_transformers_writer import torch_activation, write_modules
 from runtime.head import NO_HEAD
@@ -62,6 +63,7 @@ def _write_folder(backend: TensorFlowBackend, folder: str) -> None:
     write_json(os.path.join(folder, hugging_face.CONFIG_FILE), config)
     _save_weights(tensors, folder)
     _write_tokenizer(model, folder)
+    write_readme(model, folder)
     if model.card.sentence and not model.sentence.unsupported:
         write_modules(model, weights, folder, _save_weights)
 
@@ -172,6 +174,8 @@ def _config(model: TrainedModel, weights: Mapping[str, np.ndarray]) -> dict[str,
         labels = card.labels or ["LABEL_0"]
         config["id2label"] = dict(enumerate(labels))
         config["label2id"] = {label: index for index, label in enumerate(labels)}
+    if card.thresholds:
+        config["thresholds"] = card.thresholds
     if card.head_settings.get("multi_label"):
         config["problem_type"] = hugging_face.MULTI_LABEL_PROBLEM
     elif head.has_labels and (not card.labels or card.head_settings.get("several_values")):

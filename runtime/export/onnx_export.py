@@ -1,13 +1,13 @@
-"""ONNX files for ONNX Runtime, in float32 or with int8 weights."""
+"""ONNX files for ONNX Runtime, with all that bertkit needs to run them itself."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import json
 import logging
 import math
 import os
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -16,26 +16,20 @@ import tensorflow as tf
 
 from core.errors import InputError
 from core.files import write_json
+from modeling.lean_ops import forward_only
+from modeling.pieces import replacing_pieces
 from modeling.types import Tensor, Variable
+from runtime.backends.onnx_backend import open_session
 from runtime.backends.tensorflow_backend import TensorFlowBackend
-from runtime.export.padded_model import (
-    INPUT_NAMES,
-    INPUT_SPECS,
-    SENTENCE_OUTPUT,
-    ExportCheck,
-    flattened,
-    padded_outputs,
-    settings_of,
-)
+from runtime.export.fusable_forms import NUMBERS, fusable_pieces
+from runtime.export.padded_model import INPUT_SPECS, ExportCheck, padded_outputs, settings_of
+from runtime.stored.exported import MODEL_FILE, SENTENCE_OUTPUT, WORDS_FILE, describe_weights
+from runtime.trained_model import TrainedModel
 
-_MODEL_FILE = "model.onnx"
 _OPSET = 17
 # An ONNX file is one protocol buffer, which holds 2 GiB. More weights go in a file beside it.
 _MOST_BYTES_INSIDE = 2_000_000_000
-_WEIGHTS_FILE = "model.onnx.data"
 _ALIGNMENT = 1 << 16
-# Rounding to int8 moves every output a little. A broken file's outputs are unrelated.
-_LEAST_QUANTIZED_SIMILARITY = 0.8
 
 
 def require_libraries() -> None:
@@ -43,74 +37,111 @@ def require_libraries() -> None:
         raise InputError("--format=onnx needs two more libraries: pip install tf2onnx onnxruntime")
 
 
-def export(backend: TensorFlowBackend, folder: str, check: ExportCheck, quantizes: bool) -> float:
+def export(backend: TensorFlowBackend, folder: str, check: ExportCheck) -> float:
     """Returns the largest difference from the model."""
     import onnx
 
-    graph, weights = _convert(backend)
-    path = os.path.join(folder, _MODEL_FILE)
-    is_large = 4 * sum(math.prod(weight.shape) for weight in weights.values()) > _MOST_BYTES_INSIDE
-    if is_large:
-        graph.graph.initializer.extend(_stored_beside(weights, folder))
-    else:
-        graph.graph.initializer.extend(
-            onnx.numpy_helper.from_array(weight.numpy(), name) for name, weight in weights.items()
-        )
+    graph, weights = _convert(backend, lambda *ids: padded_outputs(backend, *ids), INPUT_SPECS)
+    # Last, so that the other outputs have the same places in every export.
+    graph.graph.output.sort(key=lambda output: output.name == SENTENCE_OUTPUT)
     for value in graph.graph.input:
         batch, length = value.type.tensor_type.shape.dim
         batch.dim_param, length.dim_param = "batch", "length"
     settings = settings_of(backend.model)
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in settings.items()})
-    onnx.save(graph, path)
+    _save(graph, weights, os.path.join(folder, MODEL_FILE))
     del graph
-    backend.model.spec.write(folder)
     write_json(os.path.join(folder, "export.json"), settings)
-
-    exact = _outputs(path, check)
-    difference = check.require_same(exact)
-    if not quantizes:
-        return difference
-    _quantize(path, is_large)
-    rounded = _outputs(path, check)
-    before, after = flattened(exact), flattened(rounded)
-    similarity = before @ after / (np.linalg.norm(before) * np.linalg.norm(after))
-    if not similarity >= _LEAST_QUANTIZED_SIMILARITY:
-        raise InputError("int8 changes this model's outputs too much. Export without --quantize.")
-    return check.difference(rounded)
+    describe(backend.model, folder)
+    if backend.model.head.has_word_logits:
+        _export_word_logits(backend, os.path.join(folder, WORDS_FILE))
+    return check.require_same(sample_outputs(folder, check))
 
 
-def _convert(backend: TensorFlowBackend) -> tuple[Any, dict[str, Variable]]:
+def describe(model: TrainedModel, folder: str, unrounded: list[str] | None = None) -> None:
+    """Writes the files that a model folder has beside its weights, less what names the run."""
+    sentence = model.card.sentence
+    card = dataclasses.replace(
+        model.card,
+        do_lower_case=model.spec.do_lower_case,
+        input_settings=model.card.input_settings | {"max_seq_length": model.max_seq_length},
+        sentence=sentence and dataclasses.replace(sentence, max_seq_length=model.sentence_length),
+        run=None,
+    )
+    model.spec.write(folder, model.spec.noted_in(card))
+    describe_weights(folder, model.stored.weights, model.stored.model_weight_names(), unrounded)
+
+
+def sample_outputs(folder: str, check: ExportCheck) -> list[list[np.ndarray]]:
+    session = open_session(os.path.join(folder, MODEL_FILE))
+    names = [output.name for output in session.get_outputs()]
+    return [
+        check.rows_of(dict(zip(names, session.run(names, batch), strict=True)), batch)
+        for batch in check.batches
+    ]
+
+
+def _export_word_logits(backend: TensorFlowBackend, path: str) -> None:
+    """In a file of their own, since ONNX Runtime computes every output of a file at every call."""
+    size = backend.model.spec.config.hidden_size
+
+    def from_vectors(vectors: Tensor) -> dict[str, Tensor]:
+        with forward_only():
+            return {"logits": backend.network.word_logits(vectors)}
+
+    _save(*_convert(backend, from_vectors, [tf.TensorSpec([None, size], name="vectors")]), path)
+    sample = np.random.default_rng(0).standard_normal((3, size), np.float32)
+    [found] = open_session(path).run(None, {"vectors": sample})
+    if not np.allclose(found, from_vectors(tf.constant(sample))["logits"], rtol=1e-4, atol=1e-4):
+        raise InputError("the export guesses other words than the model, so it was not kept.")
+
+
+def _convert(
+    backend: TensorFlowBackend, compute: Callable[..., dict[str, Tensor]], inputs: list[Any]
+) -> tuple[Any, dict[str, Variable]]:
     """The graph, and the weights that it lacks. tf2onnx would copy constants dozens of times."""
     import tf2onnx
 
     weights = {f"weight_{index}": weight for index, weight in enumerate(backend.variables())}
-    specs = INPUT_SPECS + [tf.TensorSpec(w.shape, w.dtype, name) for name, w in weights.items()]
+    weights |= {name: tf.constant(value) for name, value in NUMBERS.items()}
+    specs = inputs + [tf.TensorSpec(w.shape, w.dtype, name) for name, w in weights.items()]
 
-    def from_ids(*arrays: Tensor) -> dict[str, Tensor]:
-        stand_ins = zip(weights.values(), arrays[len(INPUT_NAMES) :], strict=True)
-        with keras.StatelessScope(list(stand_ins)):
-            return padded_outputs(backend, *arrays[: len(INPUT_NAMES)])
+    def traced(*arrays: Tensor) -> dict[str, Tensor]:
+        given = dict(zip(weights, arrays[len(inputs) :], strict=True))
+        stand_ins = [(weights[name], given[name]) for name in weights if name not in NUMBERS]
+        with keras.StatelessScope(stand_ins), replacing_pieces(fusable_pieces(given)):
+            return compute(*arrays[: len(inputs)])
 
-    with _warnings_hidden():
-        function = tf.function(from_ids, specs, autograph=False)
+    with warnings_hidden():
+        function = tf.function(traced, specs, autograph=False)
         proto, _ = tf2onnx.convert.from_function(function, specs, _OPSET)
-    # Last, so that the other outputs have the same places in every export.
-    proto.graph.output.sort(key=lambda output: output.name == SENTENCE_OUTPUT)
     used = {name for node in proto.graph.node for name in node.input}
     for value in [each for each in proto.graph.input if each.name in weights]:
         proto.graph.input.remove(value)
     return proto, {name: weight for name, weight in weights.items() if name in used}
 
 
-def _stored_beside(weights: dict[str, Variable], folder: str) -> Iterator[Any]:
+def _save(graph: Any, weights: dict[str, Variable], path: str) -> None:
+    import onnx
+
+    if 4 * sum(math.prod(weight.shape) for weight in weights.values()) > _MOST_BYTES_INSIDE:
+        graph.graph.initializer.extend(_stored_beside(weights, f"{path}.data"))
+    else:
+        graph.graph.initializer.extend(
+            onnx.numpy_helper.from_array(weight.numpy(), name) for name, weight in weights.items()
+        )
+    onnx.save(graph, path)
+
+
+def _stored_beside(weights: dict[str, Variable], path: str) -> Iterator[Any]:
     """Writes the weights as ONNX's external data, and yields the tensors that point to it."""
     from onnx import TensorProto
 
-    with open(os.path.join(folder, _WEIGHTS_FILE), "wb") as file:
+    with open(path, "wb") as file:
         for name, weight in weights.items():
             # Only aligned data can be mapped into memory.
             file.write(bytes(-file.tell() % _ALIGNMENT))
-            place = {"location": _WEIGHTS_FILE, "offset": file.tell()}
+            place = {"location": os.path.basename(path), "offset": file.tell()}
             place["length"] = file.write(np.ascontiguousarray(weight.numpy(), "<f4").data)
             yield TensorProto(
                 name=name,
@@ -121,39 +152,8 @@ def _stored_beside(weights: dict[str, Variable], folder: str) -> Iterator[Any]:
             )
 
 
-def _quantize(path: str, is_large: bool) -> None:
-    from onnxruntime import quantization
-
-    folder = os.path.dirname(path)
-    with _warnings_hidden(), tempfile.TemporaryDirectory(dir=folder) as rounded:
-        quantization.quantize_dynamic(
-            path,
-            os.path.join(rounded, _MODEL_FILE),
-            ["MatMul", "Gather"],
-            per_channel=True,
-            # Without it, the products overflow on processors that have AVX2 alone.
-            reduce_range=True,
-            use_external_data_format=is_large,
-        )
-        for name in os.listdir(rounded):
-            os.replace(os.path.join(rounded, name), os.path.join(folder, name))
-
-
-def _outputs(path: str, check: ExportCheck) -> list[list[np.ndarray]]:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
-    return [
-        check.rows_of(dict(zip(names, session.run(names, batch), strict=True)), batch)
-        for batch in check.batches
-    ]
-
-
 @contextlib.contextmanager
-def _warnings_hidden() -> Iterator[None]:
+def warnings_hidden() -> Iterator[None]:
     """The converters give advice that is meant for us, not for the user."""
     disabled, handlers = logging.root.manager.disable, logging.root.handlers[:]
     logging.disable(logging.WARNING)

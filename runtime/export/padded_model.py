@@ -15,12 +15,10 @@ from modeling.lean_ops import forward_only
 from modeling.task_models import FineTuningModel
 from modeling.types import Tensor
 from runtime.backends.tensorflow_backend import TensorFlowBackend
+from runtime.stored.exported import INPUT_NAMES, SENTENCE_OUTPUT
 from runtime.trained_model import TrainedModel
 
-INPUT_NAMES = ("input_ids", "input_mask", "segment_ids")
 INPUT_SPECS = [tf.TensorSpec([None, None], tf.int32, name) for name in INPUT_NAMES]
-
-SENTENCE_OUTPUT = "sentence_embedding"
 
 TOLERANCE = 1e-4
 
@@ -62,6 +60,7 @@ def settings_of(model: TrainedModel) -> dict[str, Any]:
         "max_seq_length": model.max_seq_length,
         **({} if rules == PLAIN else {"tokenizer_rules": rules.to_dict()}),
         **({"sentence": dataclasses.asdict(sentence)} if model.card.sentence else {}),
+        **({"thresholds": model.card.thresholds} if model.card.thresholds else {}),
         **model.head.export_settings(model.card),
     }
 

@@ -15,12 +15,12 @@ from modeling.token_models import TokenModel
 from modeling.types import Tensor
 from runtime.backends.tensorflow_backend import TensorFlowBackend
 from runtime.export.padded_model import (
-    INPUT_NAMES,
     INPUT_SPECS,
     ExportCheck,
     padded_outputs,
     settings_of,
 )
+from runtime.stored.exported import INPUT_NAMES
 from runtime.trained_model import TrainedModel
 
 _TEXT, _TEXT_PAIR = (tf.TensorSpec([None], tf.string, name) for name in ("text", "text_pair"))

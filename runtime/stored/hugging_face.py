@@ -144,6 +144,7 @@ def read_folder(
             tokenizer_rules=tokenizer.rules(num_words, is_of_later_make),
             sentence=sentence,
             rank_activation=rank_activation,
+            thresholds=_thresholds(theirs) if head_settings.get("multi_label") else None,
         )
         return weights, card, settings, tokenizer.vocabulary
     except InputError:
@@ -153,6 +154,13 @@ def read_folder(
             f"the tokenizer's files in {folder} are not as transformers writes them ({error!r}). "
             "Save them again with save_pretrained."
         ) from error
+
+
+def _thresholds(theirs: Mapping[str, Any]) -> tuple[float, ...] | None:
+    """As our own exports store them. transformers has no place for any."""
+    stored = theirs.get("thresholds")
+    is_ours = isinstance(stored, list) and all(type(each) is float for each in stored)
+    return tuple(stored or ()) if is_ours else None
 
 
 def _settings_of(theirs: Mapping[str, Any], name: str) -> dict[str, Any]:

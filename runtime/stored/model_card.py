@@ -21,6 +21,7 @@ NEEDS_CARD = "needs_bertkit_json"
 
 # A folder gets the later version only if the first would misread it.
 FORMAT_VERSION, LATEST_VERSION = 1, 2
+_LATER_FIELDS = ("tokenizer_rules", "sentence", "thresholds")
 _STORED_TYPES: dict[str, Any] = {
     "do_lower_case": bool,
     "head": str,
@@ -34,6 +35,7 @@ _STORED_TYPES: dict[str, Any] = {
     "tokenizer_rules": dict,
     "sentence": dict,
     "rank_activation": str,
+    "thresholds": list,
 }
 
 
@@ -61,6 +63,8 @@ class ModelCard:
     sentence: SentenceSettings | None = None
     # What turns a cross-encoder's logit into the score that `rank` gives.
     rank_activation: str | None = None
+    # With several labels a row: the probability above which each applies, if not one half.
+    thresholds: tuple[float, ...] | None = None
 
     @classmethod
     def read(cls, folder: str) -> Self | None:
@@ -87,10 +91,10 @@ class ModelCard:
     def write(self, folder: str) -> None:
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
         stored["tokenizer_rules"] = self.tokenizer_rules != PLAIN and self.tokenizer_rules.to_dict()
-        for name in ("tokenizer_rules", "sentence", "rank_activation"):
+        for name in (*_LATER_FIELDS, "rank_activation"):
             if not stored[name]:
                 del stored[name]
-        if stored.keys() & {"tokenizer_rules", "sentence"} or "family" in (self.made_with or ()):
+        if stored.keys() & _LATER_FIELDS or "family" in (self.made_with or ()):
             stored["format_version"] = LATEST_VERSION
         write_json(os.path.join(folder, CARD_FILE), stored)
 
@@ -102,4 +106,6 @@ def _field(name: str, stored: Any) -> Any:
         return Rules.from_dict(stored)
     if name == "sentence":
         return SentenceSettings.from_dict(stored)
-    return tuple(stored) if name == "labels" else stored
+    if name == "thresholds" and not all(0 <= each <= 1 for each in stored):
+        raise TypeError(name)
+    return tuple(stored) if isinstance(stored, list) else stored

@@ -19,6 +19,7 @@ from modeling.types import Variable
 from runtime.head import NO_HEAD, Head
 from runtime.stored import checkpoints, hugging_face
 from runtime.stored.checkpoints import WORD_EMBEDDINGS, Checkpoint, Weights, load_weights
+from runtime.stored.exported import ExportedWeights, is_export
 from runtime.stored.model_card import (
     CARD_FILE,
     CONFIG_FILE,
@@ -70,6 +71,14 @@ class StoredModel:
         return self.weights.shapes[f"{head.scope}output_bias"][0]
 
     @property
+    def is_export(self) -> bool:
+        return isinstance(self.weights, ExportedWeights)
+
+    @property
+    def is_rounded(self) -> bool:
+        return isinstance(self.weights, ExportedWeights) and self.weights.is_rounded
+
+    @property
     def has_pooler(self) -> bool:
         return "bert/pooler/dense/kernel" in self.weights.shapes
 
@@ -110,15 +119,16 @@ class StoredModel:
 def open_model(
     name: str, heads: Sequence[Head] = (), overrides: Overrides | None = None
 ) -> StoredModel:
-    """Opens a checkpoint, a model folder, a Hugging Face folder or a hub name.
+    """Opens a checkpoint, a model folder, an ONNX export, a Hugging Face folder or a hub name.
 
     Hugging Face's output layers get the names that the `heads` have for them.
     """
     name = os.path.expanduser(name)
     folder, prefix = _locate(name)
     weights: Weights
-    if prefix:
-        weights, card = Checkpoint(prefix), ModelCard.read(folder)
+    if prefix or is_export(folder):
+        weights = Checkpoint(prefix) if prefix else ExportedWeights(folder)
+        card = ModelCard.read(folder)
         settings, vocabulary = stored_beside(folder)
     else:
         weights, card, settings, vocabulary = hugging_face.read_folder(folder, name, heads)
@@ -147,11 +157,12 @@ def tokenizer_for(name: str, do_lower_case: bool | None) -> Tokenizer:
 
 
 def _locate(name: str) -> tuple[str, str | None]:
-    """The model's folder, and its checkpoint unless it is Hugging Face's."""
+    """The model's folder, and its checkpoint if it has one."""
     if prefix := checkpoints.as_prefix(name) or checkpoint_in(name):
         return os.path.dirname(prefix), prefix
     if filesystem.isdir(name):
-        if any(filesystem.exists(os.path.join(name, file)) for file in hugging_face.MARKS):
+        marks = (os.path.join(name, file) for file in hugging_face.MARKS)
+        if is_export(name) or any(map(filesystem.exists, marks)):
             return name, None
         if others := checkpoints.prefixes_in(name):
             raise InputError(f"{name} holds several checkpoints. Name one: {listing(others, 5)}.")

@@ -22,6 +22,7 @@ HEAD = Head(
     architecture="BertForSequenceClassification",
     their_layer="classifier",
     has_labels=True,
+    script="run_classifier",
     reads_pairs=_reads_pairs,
     export_settings=lambda card: {"problem_type": stored_label_set(card).problem_type},
 )

@@ -1,4 +1,4 @@
-"""A classifier's guesses beside the right labels, in memory that grows with the labels alone."""
+"""A classifier's guesses beside the right labels, without keeping its logits."""
 
 import collections
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from tasks.common.tally import Tally
 
 
 class Comparison:
-    """Takes the rows in blocks, and keeps only counts."""
+    """Takes the rows in blocks, and keeps counts and each row's guess."""
 
     def __init__(self, label_set: LabelSet) -> None:
         self._label_set = label_set
@@ -21,6 +21,9 @@ class Comparison:
         self._loss = 0.0
         # With one label a row: the count of each pair of a true and a guessed label.
         self.confusion: collections.Counter[tuple[int, int]] = collections.Counter()
+        # For each row: the labels guessed, and the probability that just these are right.
+        self.guesses: list[list[int]] = []
+        self.confidences: list[float] = []
 
     def add(self, targets: Sequence[Target], logits: np.ndarray) -> None:
         self._num_rows += len(targets)
@@ -35,12 +38,15 @@ class Comparison:
         np.add.at(self._guessed, guesses, 1)
         np.add.at(self._right, classes[classes == guesses], 1)
         self._num_exact += int(np.sum(classes == guesses))
-        logarithms = special.log_softmax(logits, axis=1)[np.arange(len(classes)), classes]
-        self._loss -= logarithms.sum(dtype=float)
+        logarithms = special.log_softmax(logits, axis=1)
+        self._loss -= logarithms[np.arange(len(classes)), classes].sum(dtype=float)
+        self.guesses += guesses[:, None].tolist()
+        self.confidences += np.exp(logarithms.max(axis=1)).tolist()
         self.confusion.update(zip(classes.tolist(), guesses.tolist(), strict=True))
 
     def _add_sets(self, shares: np.ndarray, logits: np.ndarray) -> None:
-        gold, guessed = shares >= APPLIES, logits > 0
+        gold = shares >= APPLIES
+        guessed = logits > special.logit(self._label_set.thresholds or APPLIES)
         self._gold += gold.sum(axis=0)
         self._guessed += guessed.sum(axis=0)
         self._right += (gold & guessed).sum(axis=0)
@@ -48,6 +54,8 @@ class Comparison:
         # As logaddexp(0, logits), which takes several times as long.
         softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
         self._loss += (softplus - logits * shares).mean(axis=1).sum(dtype=float)
+        self.guesses += (np.flatnonzero(row).tolist() for row in guessed)
+        self.confidences += np.exp((logits * guessed - softplus).sum(axis=1)).tolist()
 
     def scores(self) -> Scores:
         """As scikit-learn's: with one label a row, macro F1 passes over labels that never occur."""

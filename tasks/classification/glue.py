@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -14,11 +14,14 @@ from data.batches.examples import Example, encode_texts
 from data.tokenization.tokenizer import Tokenizer
 from runtime.backends import Outputs
 from runtime.evaluation import Scores, Split
+from runtime.report.findings import Findings
 from runtime.stored.model_card import ModelCard
+from tasks.classification.findings import findings_of
 from tasks.classification.glue_files import GlueFile, GlueTask, Row, glue_task, read_rows
-from tasks.classification.labels import REGRESSION, SINGLE_LABEL
+from tasks.classification.labels import REGRESSION, SINGLE_LABEL, LabelSet
 from tasks.classification.metrics import label_scores
 from tasks.classification.options import ClassifierOptions
+from tasks.common.calibration import Rescaling, fit_temperature
 from tasks.common.logits import probabilities
 from tasks.common.task_data import TaskData, TrainingSet
 
@@ -39,11 +42,15 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, _: ModelCard) ->
         examples = encode_texts(texts, tokenizer, options.max_seq_length, path)
         return path, rows, examples
 
-    dev, test, train = [], [], None
+    dev, test, train, calibrate = [], [], None, None
     for suffix, file in _present(glue.dev, options).items() if options.needs_dev else ():
         path, rows, examples = read(file)
+        rows, examples = options.dev_rows(rows), options.dev_rows(examples)
         targets = np.array([row.target for row in rows])
-        dev.append(Split(path, examples, score=functools.partial(_score, glue, suffix, targets)))
+        score = functools.partial(_score, glue, suffix, targets)
+        dev.append(Split(path, examples, score, findings=functools.partial(_findings, glue, rows)))
+        if options.calibrate and glue.labels and not suffix:
+            calibrate = functools.partial(_calibrate, examples, targets)
     for suffix, file in _present(glue.test, options).items() if options.do_predict else ():
         path, _rows, examples = read(file)
         test.append(Split(path, examples, write=functools.partial(_write, glue, suffix)))
@@ -51,7 +58,8 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, _: ModelCard) ->
         _path, rows, examples = read(glue.train)
         for example, row in zip(examples, rows, strict=True):
             example.targets = (row.target or 0,)
-        train = TrainingSet(examples, fingerprint_of_items(rows), len(examples))
+        texts = [row.texts for row in rows]
+        train = TrainingSet(examples, fingerprint_of_items(rows), len(examples), sources=texts)
     return TaskData(
         name=glue.name,
         num_outputs=len(glue.labels) or 1,
@@ -62,6 +70,7 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, _: ModelCard) ->
         dev=dev,
         test=test,
         softmax_axis=-1 if glue.labels else None,
+        calibrate=calibrate,
     )
 
 
@@ -81,6 +90,19 @@ def _score(glue: GlueTask, suffix: str, targets: np.ndarray, outputs: Outputs) -
     problem = SINGLE_LABEL if glue.labels else REGRESSION
     scores = label_scores(problem, glue.metrics, targets, np.concatenate(outputs))
     return {f"eval_{name}{suffix}": value for name, value in scores.items()}
+
+
+def _findings(glue: GlueTask, rows: list[Row], outputs: Outputs) -> Findings:
+    label_set = LabelSet(SINGLE_LABEL if glue.labels else REGRESSION, glue.labels)
+    numbers, targets = map(str, range(1, len(rows) + 1)), [(row.target or 0,) for row in rows]
+    texts = (row.texts for row in rows)
+    return findings_of(label_set, numbers, texts, targets, np.concatenate(outputs))
+
+
+def _calibrate(
+    examples: list[Example], targets: np.ndarray, run: Callable[..., Outputs]
+) -> Rescaling:
+    return fit_temperature(np.concatenate(run(examples)), targets.astype(int))
 
 
 def _write(glue: GlueTask, suffix: str, outputs: Outputs, folder: str) -> None:

@@ -26,6 +26,8 @@ Places = Mapping[str, str]
 _MOST_NUMBERED_CLASSES = 20
 _WHOLE = re.compile(r"[-+]?\d+")
 _OBJECT = re.compile(r"""\{['"][^'"]*['"]:""")
+_NUMBERS = re.compile(r"\d+(,\d+)*")
+_THREE_NUMBERS = re.compile(r"\d+,\d+,\d\d?\b")
 _TWO_NUMBERS = re.compile(r"[1-9]?\d,[1-9]?\d")
 
 
@@ -111,6 +113,8 @@ def _problem_type(cells: Places, field_separator: str | None, labels: Sequence[s
         return MULTI_LABEL
     if multi_hot_width(cells, _separator_in(cells)):
         return MULTI_LABEL
+    if any(map(_THREE_NUMBERS.match, cells)) and all(map(_NUMBERS.fullmatch, map(tidy, cells))):
+        return MULTI_LABEL  # No number is written so.
     numbers = {tidy(cell): place for cell, place in cells.items() if is_number(cell)}
     if not labels and len(numbers) > len(set(map(tidy, cells))) / 2:
         return _problem_of_numbers(numbers, field_separator)

@@ -1,4 +1,4 @@
-"""The rows of a user's table as examples. Texts are tokenized as they are read, and not kept."""
+"""The rows of a user's table as examples."""
 
 import collections
 import dataclasses
@@ -37,6 +37,7 @@ class LabelledRow:
     # The same for the same texts.
     digest: int
     cells: tuple[str, ...]
+    texts: tuple[str, ...] = ()
     target: Target = ()
 
 
@@ -61,7 +62,8 @@ def read_rows(
         content = "\t".join(texts).encode(errors="replace")
         digest = int.from_bytes(hashlib.blake2b(content, digest_size=7).digest())
         labels = tuple(sys.intern(cells[column]) for column in source.label_columns)
-        rows.append(LabelledRow(line, tuple(encoder(texts)) if any(texts) else (), digest, labels))
+        examples = tuple(encoder(texts)) if any(texts) else ()
+        rows.append(LabelledRow(line, examples, digest, labels, tuple(texts)))
         num_totals = num_totals + 1 if _is_total(cells, labels) else 0
     if 0 < num_totals < len(rows):
         totals = rows[-num_totals:]

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from core.errors import InputError, listing
 from data.batches.sparse import SparseVector
@@ -26,6 +27,16 @@ class LabelSet:
     # In the order of the model's outputs. A regression has none.
     labels: tuple[str, ...] = ()
     separator: str | None = None
+    # With several labels a row, each one's least probability if they were tuned. A run fills it.
+    thresholds: list[float] = dataclasses.field(default_factory=list, compare=False)
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.problem_type == MULTI_LABEL
+
+    def applying(self, probabilities: Any) -> Any:
+        """Which labels apply, for an array that has a probability for each."""
+        return probabilities > (self.thresholds or APPLIES)
 
     def target(
         self, cells: Sequence[str], columns: Sequence[str], mark: str, by_position: bool
@@ -109,5 +120,6 @@ def stored_label_set(card: ModelCard) -> LabelSet:
     if not card.labels or card.head_settings.get("several_values"):
         return LabelSet(REGRESSION)
     if card.head_settings.get("multi_label"):
-        return LabelSet(MULTI_LABEL, card.labels, card.input_settings.get("label_separator") or "|")
+        separator = card.input_settings.get("label_separator") or "|"
+        return LabelSet(MULTI_LABEL, card.labels, separator, list(card.thresholds or ()))
     return LabelSet(SINGLE_LABEL, card.labels)

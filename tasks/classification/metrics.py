@@ -5,29 +5,35 @@ import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import special, stats
-from sklearn import metrics
 
 from runtime.evaluation import Scores
 from tasks.classification.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
-from tasks.common.logits import mean_cross_entropy, probabilities
+from tasks.common.logits import mean_cross_entropy, probabilities, sigmoid
 
-_METRICS: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
-    "accuracy": metrics.accuracy_score,
-    "f1": metrics.f1_score,
-    "mcc": metrics.matthews_corrcoef,
-    "mae": metrics.mean_absolute_error,
-    "rmse": metrics.root_mean_squared_error,
-    "pearson": lambda gold, guess: stats.pearsonr(gold, guess)[0] if len(gold) > 1 else math.nan,
-    "spearman": lambda gold, guess: stats.spearmanr(gold, guess)[0],
-}
+
+def _metrics() -> dict[str, Callable[[np.ndarray, np.ndarray], float]]:
+    # They take a second to import, and predicting does without them.
+    from scipy import stats
+    from sklearn import metrics
+
+    return {
+        "accuracy": metrics.accuracy_score,
+        "f1": metrics.f1_score,
+        "mcc": metrics.matthews_corrcoef,
+        "mae": metrics.mean_absolute_error,
+        "rmse": metrics.root_mean_squared_error,
+        "pearson": lambda gold, guess: (
+            stats.pearsonr(gold, guess)[0] if gold[1:].size else math.nan
+        ),
+        "spearman": lambda gold, guess: stats.spearmanr(gold, guess)[0],
+    }
 
 
 def values_of(problem_type: str, logits: np.ndarray) -> np.ndarray:
     """Each label's probability, or a regression's value."""
     if problem_type == SINGLE_LABEL:
         return probabilities(logits)
-    return special.expit(logits) if problem_type == MULTI_LABEL else logits
+    return sigmoid(logits) if problem_type == MULTI_LABEL else logits
 
 
 def label_scores(
@@ -42,5 +48,5 @@ def label_scores(
         loss = mean_cross_entropy(list(logits), list(targets))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # A model that always says the same scores 0, or nan.
-        scores = {name: float(_METRICS[name](targets, guesses)) for name in names}
+        scores = {name: float(_metrics()[name](targets, guesses)) for name in names}
     return {**scores, "loss": float(loss)}

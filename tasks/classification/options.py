@@ -1,8 +1,13 @@
 """The options of run_classifier.py."""
 
+import os
+
+from core import filesystem
 from core.errors import InputError
 from core.options import TakesArguments, option, path
-from tasks.common.options import SKIP_BAD_ROWS, SplitFileOptions
+from runtime.stored.model_card import ModelCard
+from tasks.classification.glue_files import GLUE_TASKS
+from tasks.common.options import CALIBRATE, SKIP_BAD_ROWS, SplitFileOptions, TeacherOptions
 
 _FOR_OWN_DATA = (
     *("train_file", "eval_file", "predict_file", "eval_fraction", "column_names"),
@@ -11,7 +16,7 @@ _FOR_OWN_DATA = (
 )
 
 
-class ClassifierOptions(SplitFileOptions):
+class ClassifierOptions(SplitFileOptions, TeacherOptions):
     """Fine-tunes BERT to classify or score texts: your own table, a GLUE task or XNLI.
 
     python run_classifier.py --train_file=reviews.csv --do_train \\
@@ -68,10 +73,38 @@ class ClassifierOptions(SplitFileOptions):
         "it, in windows whose outputs are averaged.",
         choices=("head", "head_tail", "windows"),
     )
+    pooling: str = option(
+        "cls",
+        "mean adds a layer that starts by taking the mean of all tokens, which suits an embedder.",
+        choices=("cls", "mean"),
+    )
+    fit_head: bool = option(
+        False,
+        "Start the output layer as logistic regression on the frozen vectors. Without a dev set, "
+        "cross-validation calibrates and scores it.",
+    )
+    calibrate: bool = option(False, f"{CALIBRATE} With several labels a row, tune thresholds too.")
     skip_bad_rows: bool = option(False, SKIP_BAD_ROWS)
     xnli_language: str = option("zh", "The language of XNLI to train on and to score.")
 
+    @classmethod
+    def flags_to_score(cls, card: ModelCard, file: str) -> dict[str, str]:
+        """A GLUE task's dev set is known by its folder."""
+        is_folder = filesystem.isdir(file)
+        for task in GLUE_TASKS:
+            is_its_own = is_folder or os.path.basename(file) in (f.name for f in task.dev.values())
+            if task.name == card.task and is_its_own:
+                folder = file if is_folder else os.path.dirname(file) or "."
+                return {"task_name": task.name, "data_dir": folder}
+        return {"eval_file": file}
+
     def check(self) -> None:
+        if self.teacher and self.class_weights:
+            raise InputError("--class_weights does not go with --teacher, whose outputs set them.")
+        if self.teacher and self.fit_head:
+            raise InputError("--fit_head does not go with --teacher. Pass one of the two.")
+        if self.pooling == "mean" and self.do_train and not self.init_checkpoint:
+            raise InputError("--pooling=mean needs an --init_checkpoint.")
         if not self.task_name:
             super().check()
             return

@@ -47,6 +47,7 @@ _LOGITS_A_PART = 1 << 26
 
 
 def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard) -> TaskData:
+    """In training, the card is the teacher's if there is one."""
     reader = _Reader(options, tokenizer, card)
     eval_files = optional_files(options, "eval_file", _NAMES)
     train: Rows = []
@@ -57,11 +58,13 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard)
             train, held_out = hold_out(train, reader.label_set.problem_type, options.eval_fraction)
         _check_held_out(held_out, len(train), options, card, has_dev=bool(eval_files))
 
-    dev, test = [], []
+    dev, test, calibrate = [], [], None
     if held_out or (eval_files and (options.do_train or options.needs_dev)):
-        rows = held_out or reader.labelled(eval_files)
+        rows = options.dev_rows(held_out or reader.labelled(eval_files))
         name = listing(eval_files) or "the held-out rows"
-        dev.append(_dev_split(name, RowOutputs(rows, reader.label_set, "eval", bool(held_out))))
+        outputs = RowOutputs(rows, reader.label_set, "eval", bool(held_out))
+        dev.append(_dev_split(name, outputs))
+        calibrate = outputs.calibrate if options.calibrate and reader.label_set.labels else None
     if options.do_predict:
         test.append(reader.to_predict(find_file(options, "predict_file", _NAMES)))
 
@@ -84,11 +87,14 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard)
         test=test,
         softmax_axis=-1 if label_set.problem_type == SINGLE_LABEL else None,
         head_settings=_head_settings(label_set, train) if options.do_train else {},
+        calibrate=calibrate,
+        thresholds=label_set.thresholds,
     )
 
 
 def _dev_split(name: str, outputs: RowOutputs) -> Split:
-    split = Split(name, _examples(outputs.rows), outputs.score, outputs.write_report)
+    examples = _examples(outputs.rows)
+    split = Split(name, examples, outputs.score, outputs.write_report, findings=outputs.findings)
     if not (labels := outputs.label_set.labels):
         return split
     part_size = _LOGITS_A_PART // len(labels)
@@ -110,9 +116,11 @@ class _Reader:
         columns = card.input_settings.get("columns")
         self.learned = ColumnNames(**columns) if columns else None
         self._label_set = None
-        if not options.do_train:
+        if not options.do_train or options.teacher:
             labels = tuple(split_list(options.labels or "")) or card.labels
-            self._label_set = stored_label_set(dataclasses.replace(card, labels=labels))
+            # The thresholds come with the model that is loaded.
+            card = dataclasses.replace(card, labels=labels, thresholds=None)
+            self._label_set = stored_label_set(card)
 
     @property
     def label_set(self) -> LabelSet:
@@ -243,7 +251,8 @@ def _training_set(rows: Rows, label_set: LabelSet, options: ClassifierOptions) -
             if choice or len(row.examples) > 1:  # A long text counts once, like any other.
                 example.weights = target_weights(row.target, by_label, 1 / len(row.examples))
     examples = _examples(rows)
-    return TrainingSet(examples, fingerprint_of_rows(rows), len(examples), options.class_weights)
+    texts = [row.texts for row in rows for _ in row.examples]
+    return TrainingSet(examples, fingerprint_of_rows(rows), len(examples), choice, sources=texts)
 
 
 def _overview(label_set: LabelSet, targets: Sequence[Target]) -> str:

@@ -3,23 +3,28 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from core.errors import BadRows, log
 from core.files import write_lines
 from core.parallel import in_parts
+from data.batches.examples import Example
+from data.batches.order import shuffled
 from data.tables.header import column_key
 from data.tables.spreadsheet import write_csv
 from data.tables.table import Table
 from runtime.backends import Outputs
 from runtime.evaluation import Scores
+from runtime.report.findings import Findings
 from tasks.classification.comparison import Comparison
+from tasks.classification.findings import compared_findings, findings_of
 from tasks.classification.label_cells import SEPARATORS
 from tasks.classification.labelled_rows import LabelledRow
-from tasks.classification.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL, LabelSet
+from tasks.classification.labels import APPLIES, MULTI_LABEL, REGRESSION, SINGLE_LABEL, LabelSet
 from tasks.classification.metrics import label_scores, values_of
+from tasks.common.calibration import MOST_LOGITS, Rescaling, fit_each_label, fit_temperature
 from tasks.common.tally import table
 
 PREDICTIONS_FILE = "predictions.csv"
@@ -74,6 +79,25 @@ class RowOutputs:
         named = {f"{self.part}_{name}": scores[name] for name in (*names, "loss")}
         return named | ({"held_out_rows": len(self.rows)} if self.is_held_out else {})
 
+    def findings(self, outputs: Outputs) -> Findings:
+        rows, label_set = self.rows, self.label_set
+        names, texts = (str(row.line) for row in rows), (row.texts for row in rows)
+        targets = [row.target for row in rows]
+        if label_set.problem_type != REGRESSION:
+            return compared_findings(label_set, names, texts, targets, self.compare(outputs))
+        logits = pool_windows(outputs, [len(row.examples) for row in rows])
+        return findings_of(label_set, names, texts, targets, logits)
+
+    def calibrate(self, run: Callable[[Sequence[Example]], Outputs]) -> Rescaling:
+        indices = shuffled(len(self.rows), 0)[: MOST_LOGITS // len(self.label_set.labels)]
+        rows = [self.rows[index] for index in indices]
+        outputs = run([example for row in rows for example in row.examples])
+        logits = pool_windows(outputs, [len(row.examples) for row in rows])
+        targets = np.stack([np.asarray(row.target) for row in rows])
+        if self.label_set.is_multi_label:
+            return fit_each_label(logits, targets >= APPLIES)
+        return fit_temperature(logits, targets[:, 0].astype(int))
+
     def write_report(self, outputs: Outputs, folder: str) -> None:
         problem, labels = self.label_set.problem_type, self.label_set.labels
         if problem == REGRESSION:
@@ -124,8 +148,9 @@ class RowOutputs:
             label, confidence = labels[values.argmax()], values.max()
         else:  # A set of labels is as sure as its least sure yes or no.
             separator = self.label_set.separator or SEPARATORS[0]
-            label = separator.join(labels[index] for index in np.flatnonzero(values > 0.5))
-            confidence = np.maximum(values, 1 - values).min()
+            applies = self.label_set.applying(values)
+            label = separator.join(labels[index] for index in np.flatnonzero(applies))
+            confidence = np.where(applies, values, 1 - values).min()
         return label, f"{confidence:.4f}".replace(".", mark)
 
     def _values(self, outputs: Outputs) -> Iterator[np.ndarray]:

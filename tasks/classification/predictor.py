@@ -14,14 +14,15 @@ from data.batches.examples import TextEncoder
 from runtime.arguments import Text, as_texts, side_by_side
 from runtime.json_form import Fields, JsonForm
 from runtime.predictor import Predictor
-from tasks.classification.labels import MULTI_LABEL, REGRESSION, stored_label_set
+from tasks.classification.labels import REGRESSION, LabelSet, stored_label_set
 from tasks.classification.metrics import values_of
 from tasks.classification.own_data_outputs import pool_windows
+from tasks.common.logits import sigmoid
 
 _SCORES_AT_ONCE = 1_000_000
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "linear": np.asarray,
-    "sigmoid": lambda logits: np.exp(-np.logaddexp(0, -logits)),
+    "sigmoid": sigmoid,
     "tanh": np.tanh,
 }
 
@@ -70,10 +71,11 @@ class TextClassifier(Predictor):
             raise InputError(
                 "this model reads pairs of texts. Pass predict(first, second), or a list of pairs."
             )
-        problem_type = stored_label_set(self._model.card).problem_type
+        label_set = stored_label_set(self._model.card)
         results: list[Classification] = []
         for logits in self._logits(inputs, "predict"):
-            results += (self._result(problem_type, row) for row in values_of(problem_type, logits))
+            values = values_of(label_set.problem_type, logits)
+            results += (self._result(label_set, row) for row in values)
         is_single = isinstance(texts, str) and isinstance(text_pairs, str | None)
         return results[0] if is_single else results
 
@@ -99,13 +101,13 @@ class TextClassifier(Predictor):
             logits, activation = np.diff(logits), "sigmoid"
         return logits[:, 0], _ACTIVATIONS[activation](logits[:, 0])
 
-    def _result(self, problem_type: str, values: np.ndarray) -> Classification:
+    def _result(self, label_set: LabelSet, values: np.ndarray) -> Classification:
         scores = dict(zip(self.labels, values.tolist(), strict=False))
-        if problem_type == REGRESSION:
+        if label_set.problem_type == REGRESSION:
             return Classification(None, float(values[0]), scores, ())
         best = self.labels[values.argmax()]
-        applying = itertools.compress(self.labels, values > 0.5)
-        labels = tuple(applying) if problem_type == MULTI_LABEL else (best,)
+        applying = itertools.compress(self.labels, label_set.applying(values))
+        labels = tuple(applying) if label_set.is_multi_label else (best,)
         return Classification(best, scores[best], scores, labels)
 
 

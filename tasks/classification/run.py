@@ -1,20 +1,47 @@
 """run_classifier.py: a task of GLUE by its name, or else the user's own table."""
 
+import dataclasses
+
 from core import filesystem
 from core.errors import InputError
+from data.tokenization.tokenizer import Tokenizer
 from runtime.evaluation import Scores
+from runtime.stored.mean_layer import with_mean_layer
+from runtime.stored.model_card import ModelCard
 from tasks.classification import HEAD, glue, own_data
 from tasks.classification.glue_files import glue_task
+from tasks.classification.head_start import with_fitted_head
 from tasks.classification.options import ClassifierOptions
+from tasks.classification.teaching import taught_by
 from tasks.common.fine_tuning import fine_tune
+from tasks.common.task_data import TaskData
+from tasks.common.teacher import open_teacher
 
 
 def run(options: ClassifierOptions) -> Scores:
-    if not options.task_name:
-        return fine_tune(options, HEAD, own_data.read_task)
-    task = glue_task(options.task_name)
-    if task.train is None and (options.do_train or options.do_eval):
-        raise InputError(f"{task.name} is a test set alone. Use --do_predict with an MNLI model.")
-    if not filesystem.isdir(options.data_dir or ""):
-        raise InputError(f"--data_dir: {options.data_dir} is not a folder.")
-    return fine_tune(options, HEAD, glue.read_task)
+    if options.task_name:
+        task = glue_task(options.task_name)
+        if task.train is None and (options.do_train or options.do_eval):
+            raise InputError(
+                f"{task.name} is a test set alone. Use --do_predict with an MNLI model."
+            )
+        if not filesystem.isdir(options.data_dir or ""):
+            raise InputError(f"--data_dir: {options.data_dir} is not a folder.")
+    return fine_tune(
+        options, HEAD, read_task, with_mean_layer if options.pooling == "mean" else None
+    )
+
+
+def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard) -> TaskData:
+    teacher = open_teacher(options, HEAD)
+    if options.task_name:
+        task = glue.read_task(options, tokenizer, card)
+    else:
+        task = own_data.read_task(options, tokenizer, teacher.card if teacher else card)
+    if options.fit_head and options.do_train:
+        return with_fitted_head(task)
+    if teacher:
+        return dataclasses.replace(
+            task, teach=lambda task: taught_by(teacher, task, options, tokenizer)
+        )
+    return task

@@ -23,6 +23,8 @@ def choose_models(options: TrainingOptions, head: Head, most: int | None) -> lis
         )
     models = [open_model(name, heads(), Overrides.of(options)) for name in names]
     if options.do_train:
+        if exports := [model.name for model in models if model.is_export]:
+            raise InputError(f"{exports[0]} is an ONNX export, and cannot learn. Name its model.")
         return [_as_the_run_began(model, options.output_dir) for model in models]
     models = _with_own_model(models, options, head)
     if not models:

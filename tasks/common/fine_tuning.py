@@ -5,17 +5,22 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from core.errors import InputError, listing, log
 from core.late import imported
 from data.batches.order import ShuffledExamples
 from data.tokenization.tokenizer import Tokenizer, warn_if_mostly_unknown
 from modeling.task_models import FineTuningModel
+from runtime.backends import Outputs
+from runtime.backends.onnx_backend import OnnxBackend
 from runtime.backends.weights import load_encoder
 from runtime.evaluation import Evaluation, Scores
 from runtime.head import Head
 from runtime.stored.model_card import ModelCard
 from runtime.stored.model_spec import ModelSpec, Overrides, resolve
 from runtime.stored.stored_model import StoredModel
+from runtime.trained_model import TrainedModel
 from tasks.common.choosing_models import choose_models
 from tasks.common.options import FineTuningOptions
 from tasks.common.output_layer import load_output_layer, output_order, reuse_output_layer
@@ -32,13 +37,23 @@ OptionsT = TypeVar("OptionsT", bound=FineTuningOptions)
 TaskReader = Callable[[OptionsT, Tokenizer, ModelCard], TaskData]
 
 
-def fine_tune(options: OptionsT, head: Head, read_task: TaskReader[OptionsT]) -> Scores:
-    return run_job(options, lambda: _prepare(options, head, read_task))
+# Changes a model before training starts from it.
+Adapter = Callable[[StoredModel], StoredModel]
 
 
-def _prepare(options: OptionsT, head: Head, read_task: TaskReader[OptionsT]) -> Job:
+def fine_tune(
+    options: OptionsT, head: Head, read_task: TaskReader[OptionsT], adapt: Adapter | None = None
+) -> Scores:
+    return run_job(options, lambda: _prepare(options, head, read_task, adapt))
+
+
+def _prepare(
+    options: OptionsT, head: Head, read_task: TaskReader[OptionsT], adapt: Adapter | None
+) -> Job:
     most_to_train = 2 if options.can_join_directions else 1
     models = choose_models(options, head, most_to_train if options.do_train else None)
+    if adapt and options.do_train:
+        models = list(map(adapt, models))
     card = ModelCard() if options.do_train else models[0].card_for(head)
     options = options.inheriting(card.input_settings)
     spec = models[0].spec if models else resolve(None, Overrides.of(options))
@@ -53,6 +68,7 @@ def _prepare(options: OptionsT, head: Head, read_task: TaskReader[OptionsT]) -> 
     if options.do_train:
         start, rtl_start = starting_models(models, options.can_join_directions)
         spec = start.spec if start else spec
+        task = task.teach(task) if task.teach else task
         task = _as_flags_ask(task, options, spec, joins_directions=bool(rtl_start))
         plan = plan_training(options, head, task, spec, start, rtl_start)
     else:
@@ -68,12 +84,23 @@ def _prepare(options: OptionsT, head: Head, read_task: TaskReader[OptionsT]) -> 
         if rtl_start:
             load_rtl_encoder(network, rtl_start)
 
+    def order_for(model: StoredModel) -> list[int]:
+        """The task takes up the model's thresholds too. An ensemble's average has none."""
+        order, thresholds = output_order(model, head, task), model.card.thresholds
+        if thresholds and not models[1:]:
+            task.thresholds[:] = [thresholds[index] for index in order]
+        return order
+
     def load(network: FineTuningModel, model: StoredModel) -> None:
         load_encoder(network, model, will_train=False)
-        load_output_layer(network, model, output_order(model, head, task))
+        load_output_layer(network, model, order_for(model))
+
+    def run_export(model: StoredModel) -> Callable[..., Outputs]:
+        backend, order = OnnxBackend(TrainedModel.of(model, head)), order_for(model)
+        return lambda examples, *_: [logits[:, order] for logits in backend.outputs(examples)]
 
     build = functools.partial(
-        imported(head.network),
+        task.network or imported(head.network),
         num_outputs=task.num_outputs,
         scope=head.scope,
         frozen_layers=options.freeze_layers,
@@ -85,7 +112,25 @@ def _prepare(options: OptionsT, head: Head, read_task: TaskReader[OptionsT]) -> 
         options.predict_batch_size * options.max_seq_length,
         task.softmax_axis,
     )
-    return Job(head, build, load_start, load, evaluation, plan, models)
+    job = Job(head, build, load_start, load, evaluation, plan, models, run_export=run_export)
+    if task.start_head:
+        job = job._replace(start_head=functools.partial(task.start_head, task))
+    return job._replace(calibrate=functools.partial(_calibrate, task)) if task.calibrate else job
+
+
+def _calibrate(
+    task: TaskData, network: FineTuningModel, run: Callable[..., Outputs]
+) -> dict[str, Any]:
+    """The scale goes into the output layer, so every export has it."""
+    assert task.calibrate is not None
+    scale, shift, thresholds = task.calibrate(run)
+    layer, factors = network.head, np.asarray(scale, np.float32)
+    layer.kernel.assign(layer.kernel.numpy() * factors.reshape(-1, 1))
+    layer.bias.assign(layer.bias.numpy() * factors + np.asarray(shift, np.float32))
+    task.thresholds[:] = thresholds or ()
+    tuned = ", and the thresholds are tuned on it, which flatters its scores" * bool(thresholds)
+    log.info("The probabilities are calibrated on the dev set%s.", tuned)
+    return {"thresholds": thresholds}
 
 
 def plan_training(
@@ -121,6 +166,8 @@ def plan_training(
         main_metric=task.main_metric,
         **task.input_settings,
     )
+    asked = ("calibrate", "fit_head")
+    run["settings"] |= {name: getattr(options, name) for name in asked if hasattr(options, name)}
     if rtl_start:
         run["rtl_start"] = rtl_start.weights.fingerprint()
     card = ModelCard(

@@ -14,3 +14,7 @@ def mean_cross_entropy(logits: Sequence[np.ndarray], targets: Sequence[int]) -> 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:
     return np.asarray(special.softmax(logits, axis=-1), np.float32)
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.asarray(special.expit(logits))

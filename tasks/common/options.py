@@ -1,11 +1,15 @@
 """The options that the fine-tuning scripts share."""
 
+from collections.abc import Callable
 from typing import Any
 
 from core.errors import InputError
 from core.options import Options, option, path
 from core.shared_options import TrainingOptions
+from runtime.stored.model_card import ModelCard
 
+CALIBRATE = "Scale the finished model's probabilities to fit the dev set."
+HOLD_OUT = "The share of the training data to score on, where there is no dev set."
 SKIP_BAD_ROWS = "Skip and count training and dev rows that are malformed, instead of stopping."
 
 
@@ -40,6 +44,14 @@ class FineTuningOptions(TrainingOptions):
         None, "Train on a random part of this size, the same for every seed.", minimum=1
     )
 
+    # No flag: which of the dev set's rows are used.
+    dev_rows: Callable[[list[Any]], list[Any]] = list
+
+    @classmethod
+    def flags_to_score(cls, card: ModelCard, file: str) -> dict[str, str]:
+        """Those that name the file as the dev set of a model with this card."""
+        return {"eval_file": file}
+
     def head_settings(self, depth: int) -> dict[str, Any]:
         """What the flags add to the head of a model with so many layers."""
         return {}
@@ -52,6 +64,7 @@ class FineTuningOptions(TrainingOptions):
     @property
     def needs_dev(self) -> bool:
         watches = self.keep_best or self.early_stopping_patience or self.eval_every_steps
+        watches = watches or getattr(self, "calibrate", False)
         return self.do_eval or (self.do_train and bool(watches))
 
     def check(self) -> None:
@@ -90,6 +103,22 @@ class SplitFileOptions(FineTuningOptions):
         return [name for name in is_used if is_used[name]]
 
 
+class HoldOutOptions(SplitFileOptions):
+    eval_fraction: float = option(0.0, HOLD_OUT, minimum=0, maximum=0.5)
+
+    @property
+    def may_hold_out(self) -> bool:
+        return self.do_train and self.eval_fraction > 0 and not self.eval_file
+
+    @property
+    def needs_dev(self) -> bool:
+        return super().needs_dev or self.may_hold_out
+
+    def needed_files(self) -> list[str]:
+        names = super().needed_files()
+        return [name for name in names if name != "eval_file" or not self.may_hold_out]
+
+
 class BiLSTMOptions(Options):
     bilstm_layers: int = option(0, "Layers of a new BiLSTM on top of the encoder.", minimum=0)
     bilstm_size: int | None = option(
@@ -109,3 +138,18 @@ class BiLSTMOptions(Options):
         if not self.num_bilstm_layers:
             return {}
         return {"bilstm_layers": self.num_bilstm_layers, "bilstm_size": self.bilstm_size}
+
+
+class TeacherOptions(TrainingOptions):
+    teacher: str | None = path("A trained model whose outputs are learned too, as well as labels.")
+    unlabelled_file: str | None = path(
+        "More texts for the --teacher to label, one a line or in a table: a comma list."
+    )
+    temperature: float = option(
+        2.0, "Both models' logits are divided by this before they are compared.", minimum=0.1
+    )
+
+    def check(self) -> None:
+        super().check()
+        if not self.teacher and (stray := self.given & {"unlabelled_file", "temperature"}):
+            raise InputError(f"--{min(stray)} needs a --teacher.")

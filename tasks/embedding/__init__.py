@@ -4,7 +4,9 @@ from core.options import Command
 from runtime.head import NO_HEAD, Task
 from tasks.embedding.options import EmbedderOptions, FeatureOptions
 
-HEAD = NO_HEAD._replace(name="embedder", scope="sentence/", has_weights=False)
+HEAD = NO_HEAD._replace(
+    name="embedder", scope="sentence/", has_weights=False, script="run_embedder"
+)
 _COMMANDS = (
     Command("extract_features", FeatureOptions, "tasks.embedding.features:run"),
     Command("run_embedder", EmbedderOptions, "tasks.embedding.run:run"),

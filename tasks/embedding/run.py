@@ -9,14 +9,18 @@ import numpy as np
 from core.errors import InputError, log
 from core.files import fingerprint_of_items
 from data.batches.order import shuffled
-from data.tokenization.tokenizer import warn_if_mostly_unknown
+from data.tokenization.tokenizer import Tokenizer, warn_if_mostly_unknown
 from modeling.embedder import Embedder
 from modeling.sentence_settings import SentenceSettings
+from runtime.backends import Outputs
+from runtime.backends.onnx_backend import OnnxBackend
 from runtime.backends.weights import load_encoder
 from runtime.evaluation import Evaluation, Scores, Split
 from runtime.sentences import SentenceEncoder, require_support
+from runtime.stored.model_card import ModelCard
 from runtime.stored.model_spec import ModelSpec, Overrides, resolve
 from runtime.stored.stored_model import StoredModel
+from runtime.trained_model import TrainedModel
 from tasks.common.choosing_models import choose_models
 from tasks.common.fine_tuning import check_spec, plan_training
 from tasks.common.split_files import FOLDER_NAME, TABLE_NAMES, find_files, optional_files
@@ -50,7 +54,7 @@ def _prepare(options: EmbedderOptions) -> Job:
     check_spec(spec, options)
     encode = SentenceEncoder(spec.tokenizer, sentence, options.max_seq_length)
 
-    train, dev, test = _read_all(options)
+    train, dev, test = read_all(options)
     dev_splits, test_splits = (
         [_split(name, texts, encode, sentence.similarity)] if texts else []
         for name, texts in (("eval", dev), ("test", test))
@@ -84,6 +88,12 @@ def _prepare(options: EmbedderOptions) -> Job:
         else:
             log.warning("no --init_checkpoint, so the model starts from random weights.")
 
+    def run_export(model: StoredModel) -> Callable[..., Outputs]:
+        if options.pooling:
+            raise InputError("an ONNX export has its pooling built in. Leave --pooling out.")
+        backend = OnnxBackend(TrainedModel.of(model, HEAD))
+        return lambda examples, *_: list(backend.sentence_vectors(examples)[:, None])
+
     tokens = (options.eval_batch_size, options.predict_batch_size)
     evaluation = Evaluation(dev_splits, test_splits, *(n * options.max_seq_length for n in tokens))
     network = functools.partial(
@@ -95,7 +105,32 @@ def _prepare(options: EmbedderOptions) -> Job:
         scale=options.scale,
         frozen_layers=options.freeze_layers,
     )
-    return Job(HEAD, network, load_start, load, evaluation, plan, models, scores_the_start=True)
+    return Job(
+        HEAD,
+        network,
+        load_start,
+        load,
+        evaluation,
+        plan,
+        models,
+        run_export=run_export,
+        scores_the_start=True,
+    )
+
+
+def read_task(options: EmbedderOptions, tokenizer: Tokenizer, card: ModelCard) -> TaskData:
+    """The dev set alone."""
+    sentence = card.sentence or SentenceSettings()
+    encode = SentenceEncoder(tokenizer, sentence, options.max_seq_length)
+    texts = _read(options, "eval_file")
+    if isinstance(texts, beir.Collection):
+        queries, gains = options.dev_rows(texts.queries), options.dev_rows(texts.gains)
+        texts = texts._replace(queries=queries, gains=gains)
+    else:
+        texts = TextSets(texts.kind, options.dev_rows(texts.rows))
+    metric = "eval_" + _MAIN_METRICS[getattr(texts, "kind", MATCHES)]
+    dev = [_split("eval", texts, encode, sentence.similarity)]
+    return TaskData("embedder", 0, None, metric, {}, None, dev, [])
 
 
 def _sentence_settings(
@@ -129,7 +164,7 @@ def _with_sentence(
     return dataclasses.replace(plan, stream=stream, card=card)
 
 
-def _read_all(options: EmbedderOptions) -> tuple[TextSets | None, Texts | None, Texts | None]:
+def read_all(options: EmbedderOptions) -> tuple[TextSets | None, Texts | None, Texts | None]:
     """What to train on, and the dev and test sets."""
     test = _read(options, "predict_file") if options.do_predict else None
     has_dev = _has_dev(options)

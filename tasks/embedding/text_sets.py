@@ -21,8 +21,8 @@ from tasks.embedding.options import EmbedderOptions
 
 MATCHES, SCORED, LABELLED = "matching texts", "scored pairs", "labelled texts"
 
-_FIRSTS = ("anchor", "query", "question", "claim", "title")
-_SECONDS = ("positive", "pos", "passage", "document", "answer", "context", "response", "text")
+FIRSTS = ("anchor", "query", "question", "claim", "title")
+SECONDS = ("positive", "pos", "passage", "document", "answer", "context", "response", "text")
 _SCORES = ("similarity", "similarity_score", "relevance")
 _NEGATIVE = re.compile(r"(hard)?neg(ative)?\d*")
 
@@ -60,7 +60,7 @@ def read_text_sets(paths: Sequence[str], options: EmbedderOptions) -> TextSets:
 
 def _read(path: str, options: EmbedderOptions) -> TextSets:
     typed = [options.text_column, options.text_pair_column, options.label_column]
-    expected = [*filter(None, typed), *_FIRSTS, *_SECONDS, *_SCORES, "negative", *USUAL_NAMES]
+    expected = [*filter(None, typed), *FIRSTS, *SECONDS, *_SCORES, "negative", *USUAL_NAMES]
     table = open_table(options.text_file(path), expected, split_list(options.column_names or ""))
     texts, label = _columns(table, options)
     kind = MATCHES if label is None else SCORED if texts[1:] else LABELLED
@@ -99,10 +99,10 @@ def _columns(table: Table, options: EmbedderOptions) -> tuple[list[int], int | N
     label = labels[0] if labels else table.find(_SCORES)
     first, second = options.text_column, options.text_pair_column
     # Beside a label, a title and a text are more likely one document than a pair.
-    firsts = _FIRSTS if label is None else _FIRSTS[:-1]
+    firsts = FIRSTS if label is None else FIRSTS[:-1]
     first = first or next((name for name in firsts if table.find([name]) is not None), None)
     if first and not second:
-        others = (n for n in _SECONDS if table.find([n]) not in (None, table.find([first])))
+        others = (n for n in SECONDS if table.find([n]) not in (None, table.find([first])))
         is_sure = not (options.text_column and label is not None)
         second = next(others, None) if is_sure else None
     typed = ColumnNames(first if second else options.text_column or _lone(table, first), second)

@@ -13,5 +13,6 @@ HEAD = Head(
     architecture="BertForMultipleChoice",
     their_layer="classifier",
     reads_pairs=lambda card: True,
+    script="run_swag",
 )
 TASK = Task((Command("run_swag", SwagOptions, "tasks.multiple_choice.run:run"),), HEAD)

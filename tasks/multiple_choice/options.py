@@ -1,10 +1,10 @@
 """The options of run_swag.py."""
 
 from core.options import option
-from tasks.common.options import SKIP_BAD_ROWS, SplitFileOptions
+from tasks.common.options import SKIP_BAD_ROWS, HoldOutOptions
 
 
-class SwagOptions(SplitFileOptions):
+class SwagOptions(HoldOutOptions):
     """Fine-tunes BERT to choose among endings: SWAG, or any file in its layout.
 
     python run_swag.py --data_dir=swag --do_train --do_eval --train_batch_size=16 \\

@@ -1,18 +1,20 @@
 """run_swag.py: SWAG's rows as examples to train on and to choose for."""
 
-import functools
+from functools import partial
 
+from core.errors import listing
 from core.files import fingerprint_of_items
 from data.batches.examples import Example, encode_choices
 from data.tokenization.tokenizer import Tokenizer
 from runtime.evaluation import Scores, Split
 from runtime.stored.model_card import ModelCard
 from tasks.common.fine_tuning import fine_tune
-from tasks.common.split_files import TABLE_NAMES, find_file, find_files
+from tasks.common.held_out import hold_out
+from tasks.common.split_files import TABLE_NAMES, find_file, find_files, optional_files
 from tasks.common.task_data import TaskData, TrainingSet
 from tasks.multiple_choice import HEAD
 from tasks.multiple_choice.options import SwagOptions
-from tasks.multiple_choice.outputs import score_choices, write_choices
+from tasks.multiple_choice.outputs import findings_of, score_choices, write_choices
 from tasks.multiple_choice.swag import ChoiceRow, read_choices
 
 
@@ -21,29 +23,36 @@ def run(options: SwagOptions) -> Scores:
 
 
 def read_task(options: SwagOptions, tokenizer: Tokenizer, _: ModelCard) -> TaskData:
-    def read(path: str, needs_labels: bool) -> tuple[list[ChoiceRow], list[Example]]:
-        rows = read_choices(options.text_file(path), needs_labels, options.skip_bad_rows)
+    def read(path: str, needs_labels: bool) -> list[ChoiceRow]:
+        return read_choices(options.text_file(path), needs_labels, options.skip_bad_rows)
+
+    def encode(rows: list[ChoiceRow], name: str) -> list[Example]:
         questions = [(row.context, row.choices) for row in rows]
-        return rows, encode_choices(questions, tokenizer, options.max_seq_length, path)
+        return encode_choices(questions, tokenizer, options.max_seq_length, name)
 
     dev, test, train = [], [], None
-    if options.needs_dev:
-        path = find_file(options, "eval_file", TABLE_NAMES)
-        rows, examples = read(path, needs_labels=True)
-        dev.append(Split(path, examples, functools.partial(score_choices, "eval", rows)))
-    if options.do_predict:
-        path = find_file(options, "predict_file", TABLE_NAMES)
-        rows, examples = read(path, needs_labels=False)
-        is_labelled = all(row.label is not None for row in rows)
-        score = functools.partial(score_choices, "test", rows) if is_labelled else None
-        test.append(Split(path, examples, score, write_choices))
+    held_out: list[ChoiceRow] = []
     if options.do_train:
-        parts = [read(path, True) for path in find_files(options, "train_file", TABLE_NAMES)]
-        rows = [row for part, _ in parts for row in part]
-        examples = [example for _, part in parts for example in part]
+        paths = find_files(options, "train_file", TABLE_NAMES)
+        rows = [row for path in paths for row in read(path, needs_labels=True)]
+        if options.may_hold_out and not optional_files(options, "eval_file", TABLE_NAMES):
+            rows, held_out = hold_out(rows, options.eval_fraction, lambda row: row.context)
+        examples = encode(rows, listing(paths))
         for example, row in zip(examples, rows, strict=True):
             example.targets = (row.label or 0,)
-        train = TrainingSet(examples, fingerprint_of_items(rows), len(examples))
+        texts = [[row.context] for row in rows]
+        train = TrainingSet(examples, fingerprint_of_items(rows), len(examples), sources=texts)
+    if options.needs_dev:
+        name = "the held-out rows" if held_out else find_file(options, "eval_file", TABLE_NAMES)
+        rows = options.dev_rows(held_out or read(name, needs_labels=True))
+        scorer, findings = partial(score_choices, "eval", rows), partial(findings_of, rows)
+        dev.append(Split(name, encode(rows, name), scorer, findings=findings))
+    if options.do_predict:
+        path = find_file(options, "predict_file", TABLE_NAMES)
+        rows = read(path, needs_labels=False)
+        is_labelled = all(row.label is not None for row in rows)
+        score = partial(score_choices, "test", rows) if is_labelled else None
+        test.append(Split(path, encode(rows, path), score, write_choices))
     return TaskData(
         name="SWAG",
         num_outputs=1,

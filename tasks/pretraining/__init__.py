@@ -12,6 +12,7 @@ HEAD = Head(
     predictor="tasks.pretraining.predictor:MaskFiller",
     json_form="tasks.pretraining.predictor:GuessForm",
     architecture="BertForMaskedLM",
+    has_word_logits=True,
     needs_both_directions=True,  # A one-way model predicts the next word, and has seen no mask.
 )
 _COMMANDS = (

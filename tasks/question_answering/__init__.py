@@ -14,5 +14,6 @@ HEAD = Head(
     their_layer="qa_outputs",
     usual_length=SquadOptions.max_seq_length,
     reads_pairs=lambda card: True,
+    script="run_squad",
 )
 TASK = Task((Command("run_squad", SquadOptions, "tasks.question_answering.run:run"),), HEAD)

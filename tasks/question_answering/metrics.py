@@ -33,7 +33,7 @@ def _characters_and_words(text: str) -> list[str]:
     return _UNSPACED_CHARACTER.sub(r" \g<0> ", bare).split()
 
 
-def _splitter_for(answers: Answers) -> Callable[[str], list[str]]:
+def splitter_for(answers: Answers) -> Callable[[str], list[str]]:
     firsts = [texts[0] for texts in answers.values() if texts]
     num_unspaced = sum(bool(_UNSPACED_CHARACTER.search(text)) for text in firsts)
     is_unspaced = num_unspaced > _UNSPACED_SHARE * len(firsts)
@@ -46,7 +46,7 @@ def _overlap_f1(guess: list[str], gold: list[str]) -> float:
 
 
 def score_version_1(answers: Answers, predictions: Predictions) -> dict[str, float]:
-    split = _splitter_for(answers)
+    split = splitter_for(answers)
     exact, f1 = [], []
     for question, texts in answers.items():
         guess, golds = split(predictions[question]), [split(text) for text in texts]
@@ -58,7 +58,7 @@ def score_version_1(answers: Answers, predictions: Predictions) -> dict[str, flo
 def score_version_2(
     answers: Answers, predictions: Predictions, null_odds: Mapping[str, float]
 ) -> dict[str, float]:
-    split = _splitter_for(answers)
+    split = splitter_for(answers)
     by_metric: dict[str, dict[str, float]] = {"exact": {}, "f1": {}}
     for question, texts in answers.items():
         guess, golds = split(predictions[question]), list(filter(None, map(split, texts))) or [[]]

@@ -5,7 +5,8 @@ from typing import Any, Self
 
 from core.errors import InputError
 from core.options import option, path
-from tasks.common.options import BiLSTMOptions, FineTuningOptions
+from runtime.stored.model_card import ModelCard
+from tasks.common.options import HOLD_OUT, BiLSTMOptions, FineTuningOptions
 
 
 class SquadOptions(BiLSTMOptions, FineTuningOptions):
@@ -20,6 +21,9 @@ class SquadOptions(BiLSTMOptions, FineTuningOptions):
         "context and answer: a comma list of files or patterns."
     )
     predict_file: str | None = path("Questions to answer. They are scored if they have answers.")
+    eval_fraction: float = option(
+        0.0, f"{HOLD_OUT} --predict_file is then the test set.", minimum=0, maximum=0.5
+    )
     do_eval: bool = option(False, "Like --do_predict, but --predict_file must hold answers.")
     do_predict: bool = option(False, "Answer the questions in --predict_file.")
     max_seq_length: int = option(
@@ -35,6 +39,14 @@ class SquadOptions(BiLSTMOptions, FineTuningOptions):
     )
     verbose_logging: bool = option(False, "List every repaired or skipped question, not a few.")
 
+    @property
+    def holds_out(self) -> bool:
+        return self.do_train and self.eval_fraction > 0
+
+    @classmethod
+    def flags_to_score(cls, card: ModelCard, file: str) -> dict[str, str]:
+        return {"predict_file": file}
+
     def inheriting(self, stored: Mapping[str, Any]) -> Self:
         """A Hugging Face model may store a short length, and none for the question."""
         length = self.typed("max_seq_length") or stored.get("max_seq_length", self.max_seq_length)
@@ -46,7 +58,7 @@ class SquadOptions(BiLSTMOptions, FineTuningOptions):
         super().check()
         if self.do_train and not self.train_file:
             raise InputError("--do_train needs --train_file.")
-        if (self.do_predict or self.needs_dev) and not self.predict_file:
+        if (self.do_predict or (self.needs_dev and not self.holds_out)) and not self.predict_file:
             raise InputError("--predict_file is needed, to answer questions or to score them.")
         # Unless it trains, the model's own lengths may yet take the place of the defaults.
         is_settled = self.do_train or self.has_inherited or "max_query_length" in self.given

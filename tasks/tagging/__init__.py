@@ -13,5 +13,6 @@ HEAD = Head(
     architecture="BertForTokenClassification",
     their_layer="classifier",
     has_labels=True,
+    script="run_ner",
 )
 TASK = Task((Command("run_ner", NerOptions, "tasks.tagging.run:run"),), HEAD)

@@ -6,7 +6,13 @@ from typing import Any
 from core.comma_lists import split_list
 from core.errors import InputError
 from core.options import option
-from tasks.common.options import SKIP_BAD_ROWS, BiLSTMOptions, SplitFileOptions
+from tasks.common.options import (
+    CALIBRATE,
+    SKIP_BAD_ROWS,
+    BiLSTMOptions,
+    HoldOutOptions,
+    TeacherOptions,
+)
 
 _PAPERS_FEATURE_BILSTM_LAYERS = 2
 
@@ -59,7 +65,7 @@ class FeatureHeadOptions(BiLSTMOptions):
         }
 
 
-class NerOptions(FeatureHeadOptions, SplitFileOptions):
+class NerOptions(FeatureHeadOptions, HoldOutOptions, TeacherOptions):
     """Fine-tunes BERT to tag words with entities or plain tags, from CoNLL, a table or spans.
 
     python run_ner.py --data_dir=conll2003 --do_train --do_eval --do_predict \\
@@ -93,6 +99,7 @@ class NerOptions(FeatureHeadOptions, SplitFileOptions):
         "tags show.",
         choices=("entities", "plain"),
     )
+    calibrate: bool = option(False, CALIBRATE)
     skip_bad_rows: bool = option(False, f"{SKIP_BAD_ROWS} Not for CoNLL files.")
 
     def check(self) -> None:

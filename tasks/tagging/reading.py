@@ -17,8 +17,8 @@ from tasks.tagging.tag_tables import read_tag_table
 def read_tagged(path: str, options: NerOptions, is_to_predict: bool = False) -> TaggedFile:
     """In a file to predict, every row needs an output, so none is left out."""
     file = options.text_file(path)
-    flags = ColumnFlags(options.word_column, options.tag_column, options.sentence_column)
-    if _is_table(file, flags):
+    flags = _column_flags(options)
+    if is_tag_table(file, options):
         bad_rows = BadRows(path, None if is_to_predict else options.skip_bad_rows)
         tagged = read_tag_table(file, flags, bad_rows, keeps_unlabelled=is_to_predict)
     else:
@@ -33,7 +33,11 @@ def read_tagged(path: str, options: NerOptions, is_to_predict: bool = False) -> 
     return dataclasses.replace(tagged, sentences=named)
 
 
-def _is_table(file: TextFile, flags: ColumnFlags) -> bool:
+def _column_flags(options: NerOptions) -> ColumnFlags:
+    return ColumnFlags(options.word_column, options.tag_column, options.sentence_column)
+
+
+def is_tag_table(file: TextFile, options: NerOptions) -> bool:
     """CoNLL files are often named .tsv, so only a header tells a table from them."""
     if is_binary_table(file.path):
         return True
@@ -42,7 +46,7 @@ def _is_table(file: TextFile, flags: ColumnFlags) -> bool:
     # Two lines, since the first word may be a bracket.
     if is_json(file.path, " ".join(line for _, line in head[:2])):
         return True
-    typed = {column_key(name) for name in flags if name and not name.isdecimal()}
+    typed = {column_key(name) for name in _column_flags(options) if name and not name.isdecimal()}
     columns = set(map(column_key, find_header(head, [*typed, *USUAL_NAMES]).columns))
     num_usual = len(columns.intersection(map(column_key, USUAL_NAMES)))
     # Without the name, a lone "text" may be the first of a file's words.

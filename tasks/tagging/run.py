@@ -1,7 +1,9 @@
 """run_ner.py: tagged files as examples to train on and to tag."""
 
+import dataclasses
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from core.errors import log
 from core.files import fingerprint_of_items
@@ -9,15 +11,20 @@ from data.batches.examples import Example
 from data.tokenization.tokenizer import Tokenizer
 from runtime.evaluation import Scores
 from runtime.stored.model_card import ModelCard
+from runtime.trained_model import TrainedModel
 from tasks.common.fine_tuning import fine_tune
-from tasks.common.split_files import TABLE_NAMES, find_file, find_files
+from tasks.common.held_out import hold_out
+from tasks.common.split_files import TABLE_NAMES, find_file, find_files, optional_files
 from tasks.common.task_data import TaskData, TrainingSet
+from tasks.common.teacher import open_teacher, taught_task, unlabelled_files
 from tasks.tagging import HEAD
+from tasks.tagging.findings import commonest_tags
 from tasks.tagging.options import NerOptions
 from tasks.tagging.outputs import TagOutputs
 from tasks.tagging.reading import read_tagged
-from tasks.tagging.sentences import TaggedFile
+from tasks.tagging.sentences import Sentence, TaggedFile
 from tasks.tagging.tag_set import TagSet, check_tags_are_known, holds_answers, learn_tags
+from tasks.tagging.teaching import read_unlabelled, teach
 from tasks.tagging.word_windows import encode_words, word_windows
 
 _USUAL_NAMES = (
@@ -37,23 +44,35 @@ def run(options: NerOptions) -> Scores:
 
 
 def read_task(options: NerOptions, tokenizer: Tokenizer, card: ModelCard) -> TaskData:
-    train = None
+    train, teacher = None, open_teacher(options, HEAD)
+    held_out, calibrate = None, None
+    word_list: dict[str, str] = {}
     if options.do_train:
         files = [
             read_tagged(path, options) for path in find_files(options, "train_file", _USUAL_NAMES)
         ]
-        tag_set = learn_tags(files, options.tag_kind)
+        if teacher:
+            tag_set = TagSet.of_model(teacher.card, options.tag_kind)
+            for file in files:
+                check_tags_are_known(file, tag_set)
+        else:
+            tag_set = learn_tags(files, options.tag_kind)
+        if options.may_hold_out and not optional_files(options, "eval_file", _USUAL_NAMES):
+            files, held_out = _hold_out(files, options)
         train = _training_set(files, tag_set, tokenizer, options)
+        for file in files if options.needs_dev else ():
+            word_list |= commonest_tags(file.sentences, tag_set.scored_tags(file))
     else:
         tag_set = TagSet.of_model(card, options.tag_kind)
 
     dev, test = [], []
     if options.needs_dev:
-        file = read_tagged(find_file(options, "eval_file", _USUAL_NAMES), options)
+        file = held_out or read_tagged(find_file(options, "eval_file", _USUAL_NAMES), options)
+        file = file.with_only(options.dev_rows(file.sentences))
         check_tags_are_known(file, tag_set)
-        dev.append(
-            TagOutputs(file, tag_set, "eval", True).split(_examples(file, tokenizer, options))
-        )
+        scorer = TagOutputs(file, tag_set, "eval", True, word_list)
+        dev.append(scorer.split(examples := _examples(file, tokenizer, options)))
+        calibrate = functools.partial(scorer.calibrate, examples) if options.calibrate else None
     if options.do_predict:
         path = find_file(options, "predict_file", _USUAL_NAMES)
         file = read_tagged(path, options, is_to_predict=True)
@@ -73,7 +92,49 @@ def read_task(options: NerOptions, tokenizer: Tokenizer, card: ModelCard) -> Tas
         dev=dev,
         test=test,
         output_settings={"tag_names": options.tag_names} if options.tag_names else {},
+        calibrate=calibrate,
+        teach=functools.partial(_taught_by, teacher, files, options, tokenizer)
+        if teacher
+        else None,
     )
+
+
+def _hold_out(files: list[TaggedFile], options: NerOptions) -> tuple[list[TaggedFile], TaggedFile]:
+    """Whole documents, where a sentence is read with its neighbours."""
+
+    def group_of(place: tuple[int, Sentence]) -> Hashable:
+        number, sentence = place
+        return (number, sentence.document) if options.document_context else tuple(sentence.words)
+
+    places = [(number, each) for number, file in enumerate(files) for each in file.sentences]
+    kept, held = hold_out(places, options.eval_fraction, group_of)
+    rest = [
+        file.with_only([s for n, s in kept if n == number]) for number, file in enumerate(files)
+    ]
+    dev = TaggedFile("the held-out sentences", [sentence for _, sentence in held])
+    return [file for file in rest if file.sentences], dev
+
+
+def _taught_by(
+    teacher: TrainedModel,
+    files: Sequence[TaggedFile],
+    options: NerOptions,
+    tokenizer: Tokenizer,
+    task: TaskData,
+) -> TaskData:
+    assert task.train is not None
+    unlabelled = [read_unlabelled(path, options) for path in unlabelled_files(options)]
+    added = [example for file in unlabelled for example in _examples(file, tokenizer, options)]
+    as_trained = dataclasses.replace(
+        options,
+        max_seq_length=teacher.max_seq_length,
+        document_context=teacher.setting("document_context", False),
+    )
+    windows = (
+        _examples(file, teacher.spec.tokenizer, as_trained) for file in (*files, *unlabelled)
+    )
+    teach(teacher, list(itertools.chain.from_iterable(windows)), [*task.train.examples, *added])
+    return taught_task(task, added, teacher, options, "modeling.students:TaggerStudent")
 
 
 def _examples(file: TaggedFile, tokenizer: Tokenizer, options: NerOptions) -> list[Example]:
@@ -99,4 +160,5 @@ def _training_set(
     for example in examples:
         example.targets = list(itertools.islice(targets, len(example.reads)))
     content = ((sentence.words, sentence.tags) for file in files for sentence in file.sentences)
-    return TrainingSet(examples, fingerprint_of_items(content), len(examples))
+    texts = [[" ".join(sentence.words)] for file in files for sentence in file.sentences]
+    return TrainingSet(examples, fingerprint_of_items(content), len(examples), sources=texts)

@@ -35,6 +35,9 @@ class TaggedFile:
     # Only a CoNLL file's.
     lines: list[str] | None = None
 
+    def with_only(self, sentences: list[Sentence]) -> "TaggedFile":
+        return self if len(sentences) == len(self.sentences) else TaggedFile(self.path, sentences)
+
     def all_tags(self) -> Iterator[str]:
         return (tag for sentence in self.sentences for tag in sentence.tags or ())
 

@@ -8,17 +8,17 @@ from data.tables.table import Row, Table
 from tasks.tagging.sentences import LAYOUTS
 
 # Each list has the surest names first.
-_WORDS = ("tokens", "words", "token", "word", "form")
+WORDS = ("tokens", "words", "token", "word", "form")
 _TEXTS = ("text", "content", "sentence", "data")
 _TAGS = ("ner_tags", "ner_tag", "ner", "tags", "tag", "labels", "label", "bio", "iob", "entity")
 _SPANS = ("spans", "entities", "annotations", "completions", "label", "labels", "ner")
-_SENTENCES = (
+SENTENCES = (
     *("sentence_id", "sent_id", "sentence_idx", "sentence_index", "sentence_number"),
     *("sentence_num", "sentence_no", "sentence", "sent"),
 )
 _DOCUMENTS = ("document_id", "doc_id", "document", "doc")
 
-USUAL_NAMES = (*_WORDS, *_TEXTS, *_TAGS, *_SPANS, *_SENTENCES, *_DOCUMENTS)
+USUAL_NAMES = (*WORDS, *_TEXTS, *_TAGS, *_SPANS, *SENTENCES, *_DOCUMENTS)
 
 _ROWS_SAMPLED = 100
 
@@ -47,7 +47,7 @@ def find_columns(table: Table, rows: list[Row], flags: ColumnFlags) -> Columns:
     def holds_objects(index: int | None) -> bool:
         return is_nested(next(filter(None, map(as_list, filled(index))), None))
 
-    words = _column(table, flags.word, "word", _WORDS)
+    words = _column(table, flags.word, "word", WORDS)
     text = words if flags.word else table.find(_TEXTS)
     if text is not None and holds_objects(words):  # Prodigy's tokens.
         words = None
@@ -63,7 +63,7 @@ def find_columns(table: Table, rows: list[Row], flags: ColumnFlags) -> Columns:
     if column is None:
         raise table.missing("of words or texts", f"Name it with --word_column. {LAYOUTS}")
     sample = filled(column)[:_ROWS_SAMPLED]
-    sentence = _column(table, flags.sentence, "sentence", _SENTENCES)
+    sentence = _column(table, flags.sentence, "sentence", SENTENCES)
     sentence = None if sentence == column else sentence
     document = table.find(_DOCUMENTS)
     if 2 * sum(as_list(cell) is not None for cell in sample) > len(sample):

@@ -63,6 +63,9 @@ class TagSet:
         read = functools.cache(self.spelling_of(file).read)
         return [list(map(read, tags)) for tags in tags_of(file)]
 
+    def scored_tags(self, file: TaggedFile) -> Tags:
+        return self.usual_tags(file) if self.scheme else tags_of(file)
+
     def gold(self, file: TaggedFile) -> Tags:
         """The file's tags as the model's labels."""
         is_learned_as_written = self.spelling != USUAL

@@ -1,0 +1,1 @@
+"""`bertkit serve`: a model behind HTTP."""

@@ -1,0 +1,34 @@
+"""The options of `bertkit serve`."""
+
+from core.options import option
+from core.shared_options import LoadOptions
+
+KEY_VARIABLE = "BERTKIT_API_KEY"
+
+
+class ServeOptions(LoadOptions):
+    """Answers HTTP requests with a model, as OpenAI's and Hugging Face's servers do.
+
+    bertkit serve --model=exports/reviews --port=8080
+
+    Open the address in a browser to try the model. /openapi.json describes its routes.
+    """
+
+    host: str = option("127.0.0.1", "The address to listen on. 0.0.0.0 lets other machines in.")
+    port: int = option(8080, "The port; 0 for any that is free.", minimum=0, maximum=65535)
+    api_key: str | None = option(
+        None, f"Requests must then carry it as a bearer token. By default, ${KEY_VARIABLE}."
+    )
+    max_body_bytes: int = option(1 << 20, "A larger request gets status 413.", minimum=1)
+    max_texts: int = option(
+        256, "A request with more texts, choices or masks gets status 413.", minimum=1
+    )
+    max_requests: int = option(
+        128, "While so many are being answered or waiting, others get status 429.", minimum=1
+    )
+    max_batch_tokens: int = option(
+        2048, "Waiting requests are run together, up to so many tokens.", minimum=1
+    )
+    threads: int | None = option(
+        None, "The cores that the model computes on. By default, all.", minimum=1
+    )

@@ -1,0 +1,1 @@
+"""`bertkit train` and `bertkit distill`: choosing settings for the training scripts."""

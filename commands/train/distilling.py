@@ -1,0 +1,79 @@
+"""`bertkit distill`: a student's run, and then a table of it beside its teacher."""
+
+import math
+import os
+
+from commands.dev_sets import comparison, measure
+from commands.reports.tables import markdown
+from commands.train.options import DistillOptions
+from commands.train.run import begin, usual_settings
+from commands.train.script_call import ScriptCall, silently
+from core.errors import InputError, log
+from core.files import expand_globs, write_lines
+from core.shared_options import LoadOptions
+from data.tables.text_columns import ColumnNames
+from runtime.backends.choice import backend_for
+from runtime.evaluation import Scores
+from runtime.stored.model_spec import Overrides
+from runtime.stored.stored_model import open_model
+from runtime.trained_model import TrainedModel
+from tasks import heads
+from tasks.common.teacher import read_texts
+from tasks.loading import load_model
+from tasks.tagging.options import NerOptions
+from tasks.tagging.teaching import read_unlabelled
+
+_TABLE_FILE = "distillation.md"
+
+
+def run(options: DistillOptions) -> Scores:
+    teacher = load_model(LoadOptions(model=options.teacher))
+    if teacher.head.script not in ("run_classifier", "run_ner"):
+        raise InputError(f"--teacher={options.teacher} is neither a classifier nor a tagger.")
+    call, _ = begin(options, teacher.head.script)
+    call.chosen |= {name: getattr(options, name) for name in ("init_checkpoint", "teacher")}
+    call.chosen["unlabelled_file"] = options.unlabelled_file
+    student = open_model(options.init_checkpoint, heads(), Overrides.of(call.options()))
+    call.chosen |= usual_settings(call, student, _count_unlabelled(call, options, teacher))
+    scores = call.run()
+    if call.options().dry_run:
+        return scores
+    models = {"teacher": teacher, "student": load_model(LoadOptions(model=options.output_dir))}
+    return scores | _compare(models, call, options)
+
+
+def _count_unlabelled(call: ScriptCall, options: DistillOptions, teacher: TrainedModel) -> int:
+    script_options, count = call.options(), 0
+    named = options.unlabelled_file
+    for path in expand_globs(named, "unlabelled_file") if named else ():
+        with silently():
+            if isinstance(script_options, NerOptions):
+                count += len(read_unlabelled(path, script_options).sentences)
+            else:
+                columns = ColumnNames(**teacher.setting("columns", {}))
+                count += sum(1 for _ in read_texts(path, script_options, columns, 1))
+    return count
+
+
+def _compare(models: dict[str, TrainedModel], call: ScriptCall, options: DistillOptions) -> Scores:
+    """Both are scored on the student's dev set, each with its own tokenizer and length."""
+    measured = {}
+    for name, model in models.items():
+        with silently():
+            task = call.read_task(model.spec.tokenizer, max_seq_length=model.max_seq_length)
+        if not task.dev:
+            log.info("There is no dev set, so the two are not compared. See --eval_file.")
+            return {}
+        measured[name] = measure(backend_for(model), task)
+    header, *rows = comparison(measured, [_megabytes(model) for model in models.values()])
+    lines = markdown(header, rows)
+    if task.input_settings.get("eval_fraction") and not options.eval_file:
+        lines += ["", "The teacher may have learned from these held-out rows. See --eval_file."]
+    write_lines(os.path.join(options.output_dir, _TABLE_FILE), lines)
+    print(*lines, sep="\n")
+    return {f"teacher_{name}": value for name, value in measured["teacher"].scores.items()}
+
+
+def _megabytes(model: TrainedModel) -> float:
+    shapes = map(model.stored.weights.shapes.__getitem__, model.stored.model_weight_names())
+    return 4 * sum(map(math.prod, shapes)) / 1e6

@@ -1,0 +1,190 @@
+"""`bertkit train`: it looks at the file, chooses, and runs one of the training scripts."""
+
+import itertools
+import os
+from collections.abc import Sequence
+
+from commands.train import rules
+from commands.train.options import SCRIPTS, DistillOptions, TrainOptions
+from commands.train.script_call import Flags, ScriptCall, silently, values_of
+from commands.train.telling import Told, tell_task, training_file
+from core import filesystem
+from core.comma_lists import join_list
+from core.errors import InputError, log
+from core.shared_options import TextOptions
+from data.tokenization.tokenizer import Tokenizer
+from data.tokenization.vocabulary import Vocabulary
+from runtime.evaluation import Scores
+from runtime.stored.model_spec import Overrides
+from runtime.stored.stored_model import StoredModel, open_model
+from tasks import heads
+from tasks.common.options import FineTuningOptions
+from tasks.common.task_data import TaskData
+from tasks.embedding import run as embedder
+from tasks.embedding.options import EmbedderOptions
+from tasks.question_answering.squad import read_questions
+
+_TEXTS_SAMPLED = 300
+_HELD_OUT = 0.1
+# More would say no more of the model, and take rows from it.
+_MOST_HELD_OUT = 3000
+_MOST_SCORES = 10
+_PATIENCE = 4
+_LONGEST = 256
+_MOST_LABELS_TO_FIT = 500
+
+
+def run(options: TrainOptions) -> Scores:
+    call, told = begin(options, options.task and SCRIPTS[options.task])
+    survey = _Survey(call)
+    is_few = survey.has_few_rows and not call.is_typed("teacher")
+    name = options.init_checkpoint or _start_model(told.task, options.prefer, survey, is_few)
+    call.chosen["init_checkpoint"] = name
+    start = open_model(name, heads(), Overrides.of(call.options()))
+    if survey.task is None:
+        call.chosen |= _for_an_embedder(start, survey.num_rows)
+    elif is_few and start.card.sentence:
+        log.info("There are few rows a class, so the head is fitted on frozen sentence vectors.")
+        call.chosen |= _for_few_rows(call, start, survey.num_rows)
+    else:
+        call.chosen |= usual_settings(call, start)
+        call.chosen |= _head_on_vectors(survey.task, start, call)
+    return call.run()
+
+
+def begin(options: TrainOptions | DistillOptions, script: str | None) -> tuple[ScriptCall, Told]:
+    """The script's call, with all that it needs to read the files."""
+    source = options.train_file or os.path.expanduser(options.inputs[0])
+    source = join_list(options.inputs) if options.inputs[1:] else source
+    typed = values_of(options.other_flags)
+    flag, shown = training_file(source)
+    reading = TextOptions.of(encoding=typed.get("encoding"), sheet=typed.get("sheet"))
+    task = next((name for name in SCRIPTS if SCRIPTS[name] == script), None)
+    if "task_name" in typed:
+        flag, told = "data_dir", Told("labels", "as --task_name says")
+    else:
+        with silently():
+            told = tell_task(reading.text_file(shown), typed, task)
+    log.info("%s is for %s: %s.", source, SCRIPTS[told.task], told.reason)
+    call = ScriptCall(SCRIPTS[told.task], options.other_flags)
+    files: Flags = {"eval_file": options.eval_file, "predict_file": options.predict_file}
+    if told.task == "answers":
+        if options.eval_file and options.predict_file:
+            raise InputError("run_squad takes one file to score or predict. Pass one of the two.")
+        flag, source = "train_file", shown if filesystem.isdir(source) else source
+        files = {"predict_file": options.eval_file or options.predict_file}
+        if any(each.answers == () for each in read_questions(reading.text_file(shown), True)):
+            files["version_2_with_negative"] = True
+    call.chosen = {flag: source, **told.flags, **files, "output_dir": options.output_dir}
+    call.chosen |= {"do_train": True, "do_predict": bool(options.predict_file) or None}
+    if not options.eval_file and "task_name" not in typed:
+        call.chosen["eval_fraction"] = _HELD_OUT
+    return call, told
+
+
+class _Survey:
+    """What the data is like, whatever the model."""
+
+    def __init__(self, call: ScriptCall) -> None:
+        options, self.task = call.options(), None
+        sources: Sequence[Sequence[str]]
+        if isinstance(options, EmbedderOptions):
+            with silently():
+                sets, _, _ = embedder.read_all(options)
+            sources = [row.texts for row in sets.rows] if sets else []
+            self.num_rows = len(sources)
+        else:
+            # Every word is then one token.
+            wordless = Tokenizer(Vocabulary(["[PAD]", "[UNK]", "[CLS]", "[SEP]"]))
+            self.task = call.read_task(wordless)
+            assert self.task.train is not None
+            sources, self.num_rows = self.task.train.sources, self.task.train.epoch_size
+        spread = sources[:: 1 + len(sources) // _TEXTS_SAMPLED]
+        self.texts = [text[:1000] for text in itertools.chain.from_iterable(spread)]
+
+    @property
+    def has_few_rows(self) -> bool:
+        if not (self.task and _has_one_label_for_one_text(self.task)):
+            return False
+        return self.num_rows <= rules.FEW_ROWS_A_CLASS * self.task.num_outputs
+
+
+def _has_one_label_for_one_text(task: TaskData) -> bool:
+    is_pair = bool(task.train and len(task.train.sources[0]) > 1)
+    return task.name == "single_label" and not is_pair and task.num_outputs <= _MOST_LABELS_TO_FIT
+
+
+def _start_model(task: str, prefer: str, survey: _Survey, is_few: bool) -> str:
+    is_english = rules.looks_english(survey.texts, open_model(rules.MINILM).spec.tokenizer)
+    name = rules.start_model(task, prefer, is_english, is_few or task == "embedder")
+    language = "English" if is_english else "not English"
+    log.info("The text is %s, so it starts from %s. See --prefer.", language, name)
+    return name
+
+
+def usual_settings(call: ScriptCall, start: StoredModel, num_unlabelled: int = 0) -> Flags:
+    config = start.spec.config
+    longest = min(config.max_position_embeddings, _LONGEST)
+    flags: Flags = {}
+    if call.script == "run_squad":
+        flags["max_seq_length"] = longest = min(config.max_position_embeddings, 384)
+    task = call.read_task(start.spec.tokenizer, max_seq_length=longest)
+    assert task.train is not None
+    flags.setdefault("max_seq_length", rules.max_seq_length(_lengths(task), longest))
+    size = min(task.train.epoch_size, call.options().max_train_examples or task.train.epoch_size)
+    if "eval_fraction" in call.chosen and size * _HELD_OUT > _MOST_HELD_OUT:
+        flags["eval_fraction"] = round(_MOST_HELD_OUT / size, 4)
+    size += num_unlabelled
+    flags |= _optimizing(start, size, rules.num_epochs(config, size))
+    if task.dev and call.options().eval_every_steps != 0:
+        flags |= _watching(call.options(**call.untyped(flags)), size)
+    if task.dev and task.labels:
+        flags["calibrate"] = True
+    return flags
+
+
+def _lengths(task: TaskData) -> list[int]:
+    assert task.train is not None
+    return [max(each.lengths or [len(each)]) for each in task.train.examples]
+
+
+def _optimizing(start: StoredModel, size: int, epochs: int, gentleness: float = 1.0) -> Flags:
+    return {
+        "optimizer": "adamw",
+        "learning_rate": float(f"{rules.learning_rate(start.spec.config) / gentleness:.1e}"),
+        "num_train_epochs": epochs,
+        "train_batch_size": rules.batch_size(size),
+    }
+
+
+def _watching(options: FineTuningOptions, size: int) -> Flags:
+    """The best weights are kept, and training stops once the scores no longer rise."""
+    num_steps = int(size / options.train_batch_size * options.num_train_epochs)
+    interval = max(1, -(-num_steps // _MOST_SCORES))
+    return {"eval_every_steps": interval, "keep_best": True, "early_stopping_patience": _PATIENCE}
+
+
+def _head_on_vectors(task: TaskData, start: StoredModel, call: ScriptCall) -> Flags:
+    """An embedder knows most in the mean of its vectors, and a fitted head does not disturb it."""
+    is_classifier = call.script == "run_classifier" and not call.is_typed("teacher")
+    if not (is_classifier and start.card.sentence and _has_one_label_for_one_text(task)):
+        return {}
+    is_mean = start.card.sentence.pooling == ("mean",)
+    return {"pooling": "mean" if is_mean else None, "fit_head": True}
+
+
+def _for_few_rows(call: ScriptCall, start: StoredModel, size: int) -> Flags:
+    assert start.card.sentence
+    flags: Flags = {"eval_fraction": 0} if "eval_fraction" in call.chosen else {}
+    task = call.read_task(start.spec.tokenizer, **call.untyped(flags))
+    flags |= _head_on_vectors(task, start, call) | _optimizing(start, size, 2, gentleness=6)
+    flags["max_seq_length"] = min(start.spec.config.max_position_embeddings, _LONGEST)
+    return flags | {"calibrate": bool(task.dev) or None}
+
+
+def _for_an_embedder(start: StoredModel, size: int) -> Flags:
+    """One that is trained already has much to forget."""
+    epochs = rules.num_epochs(start.spec.config, size)
+    if start.card.sentence:
+        return _optimizing(start, size, min(max(epochs // 3, 1), 4), gentleness=4)
+    return _optimizing(start, size, epochs)

@@ -1,0 +1,175 @@
+"""Telling from a file which task it is for."""
+
+import collections
+import itertools
+import os
+import re
+import types
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from core import filesystem
+from core.comma_lists import join_list, split_list
+from core.errors import BadRows, InputError, listing
+from core.files import expand_globs, read_chunks
+from core.text import TextFile
+from data.tables.header import column_key
+from data.tables.list_cells import as_list, is_nested
+from data.tables.table import Table, first_lines, is_binary_table, is_table, open_table
+from data.tables.text_columns import USUAL_NAMES, find_label_columns
+from tasks.embedding import beir, text_sets
+from tasks.multiple_choice.swag import SWAG_NAMES
+from tasks.question_answering.squad import FIELD_NAMES
+from tasks.tagging import table_columns
+from tasks.tagging.chunks import mark_chunks
+
+_ROWS_SAMPLED = 300
+_NESTED_QUESTIONS = re.compile(rb'"(qas|paragraphs)"\s*:\s*\[')
+_SPLIT_FILE = re.compile(r"(eng\.)?train(-\d+-of-\d+(-\w+)?)?(\.\w+)?(\.gz)?")
+_COLUMN_FLAGS = ("text_column", "text_pair_column", "label_column", "word_column", "tag_column")
+_NAMES = (
+    *USUAL_NAMES,
+    *table_columns.USUAL_NAMES,
+    *SWAG_NAMES,
+    *itertools.chain(*FIELD_NAMES.values(), text_sets.FIRSTS, text_sets.SECONDS),
+)
+
+
+class Told(NamedTuple):
+    task: str
+    # What was seen, for the user.
+    reason: str
+    # What the script needs to read the file.
+    flags: Mapping[str, object] = types.MappingProxyType({})
+
+
+def training_file(source: str) -> tuple[str, str]:
+    """The flag that takes it, and a file or folder that shows what it holds."""
+    if not filesystem.isdir(source):
+        return "train_file", expand_globs(source, "train_file")[0]
+    if beir.is_beir(source):
+        return "data_dir", source
+    names = sorted(name.rstrip("/") for name in filesystem.listdir(source))
+    if train := next(filter(_SPLIT_FILE.fullmatch, names), None):
+        return "data_dir", os.path.join(source, train)
+    return "train_file", source
+
+
+def tell_task(file: TextFile, typed: Mapping[str, str], task: str | None) -> Told:
+    """`typed` are the user's flags, and `task` is the user's too."""
+    if task and task != "labels":
+        return Told(task, "as --task says")
+    if filesystem.isdir(file.path):
+        if beir.is_beir(file.path):
+            return Told("embedder", "queries and documents in BEIR's layout")
+        return Told("labels", "a folder for each label")
+    if not task and (told := _before_any_table(file)):
+        return told
+    given = [name for flag in _COLUMN_FLAGS for name in split_list(typed.get(flag, ""))]
+    table = open_table(file, [*given, *_NAMES], split_list(typed.get("column_names", "")))
+    rows = [cells for _, cells in itertools.islice(table.rows(BadRows("", True)), _ROWS_SAMPLED)]
+    if not task and (told := _by_columns(table, rows, typed)):
+        return told
+    if not given and (told := _by_cells(table, rows)):
+        return told
+    if task or given:
+        return Told("labels", "as the flags say")
+    raise table.missing(
+        "that shows the task",
+        "Name the texts and the labels with --text_column and --label_column, or pass --task.",
+    )
+
+
+def _before_any_table(file: TextFile) -> Told | None:
+    if is_binary_table(file.path):
+        return None
+    # SQuAD's JSON is one line, which may be too long to read as one.
+    if _NESTED_QUESTIONS.search(next(read_chunks(file.path), b"")):
+        return Told("answers", "questions about paragraphs, in SQuAD's layout")
+    lines = [line for _, line in first_lines(file)]
+    if lines and _NESTED_QUESTIONS.search("".join(lines).encode(errors="replace")):
+        return Told("answers", "questions about paragraphs, in SQuAD's layout")
+    rows = [line.split() for line in lines if not line.startswith(("#", "-DOCSTART-"))]
+    if len({len(row) for row in rows}) != 1 or len(rows[0]) < 2 or rows[0][0].startswith("{"):
+        return None
+    tags = {row[-1] for row in rows}
+    has_gaps = not all(map(str.strip, itertools.islice(file.lines(), _ROWS_SAMPLED)))
+    if mark_chunks(tags) or tags == {"O"} or (has_gaps and not is_table(file.path)):
+        return Told("entities", "a word and its tag on each line")
+    return None
+
+
+def _by_columns(table: Table, rows: list[list[str]], typed: Mapping[str, str]) -> Told | None:
+    def has(names: tuple[str, ...]) -> bool:
+        return table.find(names) is not None
+
+    if typed.keys() & {"word_column", "tag_column"}:
+        return Told("entities", "as the flags say")
+    if "label_column" in typed:
+        return Told("labels", "as --label_column says")
+    if has(("ending0",)):
+        return Told("choices", "a context and its endings in each row")
+    if has(table_columns.WORDS) or any(map(_holds_spans, zip(*rows, strict=True))):
+        if has(table_columns.WORDS) and not _has_tags(table, rows):
+            raise _undecided(table, "entities", "labels")
+        return Told("entities", "words with tags, or texts with spans")
+    has_labels = bool(find_label_columns(table, None, False))
+    if all(has(FIELD_NAMES[field]) for field in ("question", "context", "answers")):
+        if has_labels:
+            raise _undecided(table, "answers", "labels")
+        return Told("answers", "a question, its context and its answer in each row")
+    if has_labels:
+        return Told("labels", "texts and a column of labels or numbers")
+    first, second = table.find(text_sets.FIRSTS), table.find(text_sets.SECONDS)
+    is_usual_pair = has(("sentence1", "text1", "text_a")) and len(table.columns) == 2
+    if (None not in (first, second) and first != second) or is_usual_pair:
+        return Told("embedder", "pairs of texts that go together, without labels")
+    return None
+
+
+def _holds_spans(cells: tuple[str, ...]) -> bool:
+    """Lists of objects or of triples. Hugging Face's answers and Parquet's are no such lists."""
+    items = next(filter(None, map(as_list, cells)), None)
+    marks = ("start", "result")
+    return is_nested(items) and any(
+        isinstance(item, list) or any(str(key).startswith(marks) for key in item)
+        for item in items or ()
+        if isinstance(item, list | dict)
+    )
+
+
+def _has_tags(table: Table, rows: list[list[str]]) -> bool:
+    """A column of words and one of labels may also be short texts to classify."""
+    label = table.find(["label", "labels"])
+    if label is None or table.find(table_columns.SENTENCES) is not None:
+        return True
+    cells = [row[label] for row in rows]
+    return any(map(as_list, cells)) or mark_chunks(cells)
+
+
+def _undecided(table: Table, *tasks: str) -> InputError:
+    choices = " or ".join(f"--task={task}" for task in tasks)
+    names = listing(map(repr, table.columns))
+    return InputError(f"{table.path}: the columns {names} fit two tasks. Pass {choices}.")
+
+
+def _by_cells(table: Table, rows: list[list[str]]) -> Told | None:
+    """Where no name is known: one column of sentences, and one whose values recur."""
+    columns = [[cell.strip() for cell in column] for column in zip(*rows, strict=True)]
+    is_distinct = [len(set(column)) > len(rows) / 2 for column in columns]
+    has_spaces = [
+        sum(" " in c or not c.isascii() for c in each) > len(rows) / 2 for each in columns
+    ]
+    texts = [n for n in range(len(columns)) if is_distinct[n] and has_spaces[n]]
+    labels = [n for n, column in enumerate(columns) if not is_distinct[n] and len(set(column)) > 1]
+    if len(texts) != 1 or len(labels) != 1:
+        return None
+    [text], [label] = texts, labels
+    reason = f"sentences in column {text + 1}, and values that recur in column {label + 1}"
+    first = table.columns[label].strip()
+    counts = collections.Counter(map(column_key, columns[label]))
+    if column_key(first) not in counts and not re.fullmatch(r"[-\d.,|; ]+", first):
+        return Told("labels", reason, {"text_column": table.columns[text], "label_column": first})
+    names = {text: "text", label: "label"}
+    header = join_list(names.get(n, f"column{n + 1}") for n in range(len(columns)))
+    return Told("labels", f"no header, {reason}", {"column_names": header})

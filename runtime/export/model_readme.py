@@ -1,0 +1,59 @@
+"""The README.md of a Hugging Face export, which the hub shows as the model's card."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+
+from core import filesystem
+from core.errors import escaped, listing
+from core.files import write_lines
+from runtime.report.run_record import RunRecord
+from runtime.stored.hugging_face import is_hub_name
+from runtime.trained_model import TrainedModel
+
+# By the end of the class's name in transformers.
+_PIPELINES = {
+    "SequenceClassification": "text-classification",
+    "TokenClassification": "token-classification",
+    "QuestionAnswering": "question-answering",
+    "MultipleChoice": "multiple-choice",
+    "MaskedLM": "fill-mask",
+}
+_MOST_LABELS = 200
+
+
+def write_readme(model: TrainedModel, folder: str) -> None:
+    write_lines(os.path.join(folder, "README.md"), _lines(model))
+
+
+def _lines(model: TrainedModel) -> Iterator[str]:
+    card, config = model.card, model.spec.config
+    plain = "sentence-similarity" if card.sentence else "feature-extraction"
+    pipeline = _PIPELINES.get(str(model.head.architecture).removeprefix("BertFor"), plain)
+    record = RunRecord.read(model.stored.folder) if card.run else None
+    start = str(record.settings["start"] if record else model.stored.name)
+    is_on_hub = "/" in start and is_hub_name(start) and not filesystem.exists(start)
+    # A path would tell of the machine that it was trained on.
+    start = start.partition("@")[0] if is_on_hub else os.path.basename(start.rstrip("/"))
+    library = "sentence-transformers" if card.sentence else "transformers"
+    yield from ("---", f"library_name: {library}", f"pipeline_tag: {pipeline}")
+    if is_on_hub:
+        yield f"base_model: {json.dumps(start)}"
+    yield from ("---", "", f"# A model for {pipeline.replace('-', ' ')}", "")
+    yield f"- Start model: {_as_text(start)}"
+    if card.task:
+        yield f"- Task: {_as_text(card.task)}"
+    yield f"- Size: {config.num_hidden_layers} layers of {config.hidden_size}"
+    yield f"- It reads up to {model.max_seq_length} tokens."
+    if card.labels:
+        yield f"- Labels: {listing(map(_as_text, card.labels), _MOST_LABELS)}"
+    if card.thresholds:
+        yield "- A label applies when its probability is above its `thresholds` in config.json."
+    if record and record.scores:
+        yield from ("", "| Score | Value |", "|---|---|")
+        yield from (f"| {_as_text(name)} | {value:.4g} |" for name, value in record.scores.items())
+
+
+def _as_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~!$:]", r"\\\g<0>", escaped(text))
