@@ -246,3 +246,29 @@ def trained(run_once, task_flags, pretrained):
         return run_once(f"toys/{script}", script, **task_flags[script])
 
     return folder_of
+
+
+@pytest.fixture(scope="session")
+def onnx_export(run_once, trained):
+    """The ONNX export of a script's run on the toys."""
+    return lambda script: run_once(f"onnx/{script}", "export", model=trained(script), format="onnx")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from selenium import webdriver
+
+    programs = [shutil.which(name) for name in ("chromium", "chromedriver")]
+    if not all(programs):
+        pytest.skip("chromium and chromedriver are not installed")
+    options = webdriver.ChromeOptions()
+    options.binary_location = programs[0]
+    quiet = ["background-networking", "component-update", "gpu", "quic", "sync"]
+    for flag in ["headless", "no-first-run", *(f"disable-{name}" for name in quiet)]:
+        options.add_argument(f"--{flag}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # It does not start as root otherwise.
+        options.add_argument("--no-sandbox")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(programs[1])) as driver:
+        driver.implicitly_wait(30)
+        yield driver

@@ -12,6 +12,8 @@ from commands.flags import from_keywords
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
 from runtime.evaluation import Evaluation
+from runtime.report.page import write_findings
+from runtime.report.run_record import RunRecord
 from runtime.stored.model_card import ModelCard
 from runtime.stored.model_spec import Overrides
 from runtime.stored.stored_model import StoredModel
@@ -76,6 +78,14 @@ class FakeRun:
         evaluation = Evaluation(task.dev, task.test, dev_batch_tokens=0)
         self.folder.mkdir(exist_ok=True)
         return evaluation.report(evaluation.outputs(FakeBackend(rule).outputs), 0, str(self.folder))
+
+    def review(self, task, rule):
+        """What the report says of the dev set. The spreadsheet is written into the folder."""
+        [split] = task.dev
+        self.folder.mkdir(exist_ok=True)
+        findings = split.findings(FakeBackend(rule).outputs(split.examples))
+        write_findings(str(self.folder), findings, [])
+        return RunRecord.read(str(self.folder)).review
 
     def written(self, name):
         return (self.folder / name).read_text(encoding="utf-8-sig")

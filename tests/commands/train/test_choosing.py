@@ -1,0 +1,173 @@
+"""What `bertkit train` makes of a file."""
+
+import json
+import shlex
+
+import numpy as np
+import pytest
+
+import bertkit
+from commands.train import rules, script_call
+from commands.train.telling import tell_task, training_file
+from core.text import TextFile
+from runtime.stored.mean_layer import with_mean_layer
+from runtime.stored.stored_model import open_model
+from tests import support
+from tests.support import largest_difference, read_weights, refusal, write, write_table
+
+REVIEWS = "".join(
+    f"the {text}\t{label}\tid{n}\n" for n, (text, label) in enumerate(support.reviews(20))
+)
+FILES = {
+    "a.csv": ("Text;Label\na cat;x\n", "labels"),
+    "b.csv": ("sentence1,sentence2,score\na,b,0.5\n", "labels"),
+    "c.jsonl": ('{"text": "a cat", "labels": ["x", "y"]}\n', "labels"),
+    "d.txt": ("__label__x a cat\n__label__y a dog\n", "labels"),
+    "e.tsv": (REVIEWS, "labels"),
+    "f.txt": (support.tagged(5), "entities"),
+    "g.jsonl": ('{"tokens": ["anna"], "ner_tags": ["B-PER"]}\n', "entities"),
+    "h.jsonl": ('{"text": "anna", "label": [[0, 4, "PER"]]}\n', "entities"),
+    "i.csv": ("sentence_id,word,tag\n1,anna,B-PER\n1,saw,O\n", "entities"),
+    "j.json": (support.squad(3), "answers"),
+    "k.csv": ("question,context,answer\nWhere?,in Oslo,Oslo\n", "answers"),
+    "l.csv": ("sent1,sent2,ending0,ending1,label\na,b,c,d,0\n", "choices"),
+    "m.csv": ("question,answer\nWhere?,in Oslo\n", "embedder"),
+    "n.jsonl": ('{"anchor": "a", "positive": "b", "negative": "c"}\n', "embedder"),
+}
+
+
+def told(path):
+    return tell_task(TextFile(path), {}, None)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_task_is_told_from_the_file(tmp_path, name):
+    content, task = FILES[name]
+    assert told(write(tmp_path / name, content)).task == task
+
+
+def test_columns_without_known_names_are_told_by_their_cells(tmp_path):
+    assert told(write(tmp_path / "a.tsv", REVIEWS)).flags == {"column_names": "text,label,column3"}
+    flags = told(write(tmp_path / "b.tsv", f"Anfrage\tTeam\tNr\n{REVIEWS}")).flags
+    assert flags == {"text_column": "Anfrage", "label_column": "Team"}
+
+
+@pytest.mark.parametrize(
+    ("content", "flag"),
+    [
+        ("question,context,answer,label\na,b,c,1\n", "--task=answers or --task=labels"),
+        ("word,label\ncat,animal\n", "--task=entities or --task=labels"),
+        ("one,two\na b,c d\ne f,g h\n", "--label_column"),
+    ],
+)
+def test_an_ambiguous_file_names_the_flag(tmp_path, content, flag):
+    assert flag in refusal("train", write(tmp_path / "a.csv", content), output_dir=tmp_path / "run")
+
+
+def test_a_folder_of_splits_is_a_data_dir(tmp_path):
+    path = write(tmp_path / "train.csv", "text,label\n")
+    assert training_file(str(tmp_path)) == ("data_dir", path)
+
+
+def test_the_rate_and_the_epochs_follow_the_sizes():
+    tiny, base = map(bertkit.BertConfig.named, ("tiny", "base"))
+    assert (rules.learning_rate(tiny), rules.learning_rate(base)) == (7e-4, 4e-5)
+    assert [rules.num_epochs(base, rows) for rows in (50, 10_000, 10**6)] == [30, 3, 2]
+    assert rules.num_epochs(tiny, 10_000) == 13
+
+
+@pytest.mark.parametrize(
+    ("text", "is_english"),
+    [
+        ("the pharmacokinetics of it", True),
+        ("red cat film", True),
+        ("Meine Karte ist leider verschwunden", False),
+        ("中文 the", False),
+    ],
+)
+def test_english_is_told_from_other_languages(tokenizer, text, is_english):
+    assert rules.looks_english([text], tokenizer) == is_english
+
+
+@pytest.fixture
+def chosen(monkeypatch, tmp_path):
+    """The options that the script would get."""
+    calls = []
+    monkeypatch.setattr(script_call, "execute", lambda _, options: calls.append(options))
+
+    def options_for(file, **flags):
+        bertkit.run("train", file, output_dir=tmp_path / "run", **flags)
+        return calls.pop()
+
+    return options_for
+
+
+@pytest.mark.parametrize("file", ["train.csv", "train.txt", "train.json", "swag-train.csv"])
+def test_rows_are_held_out_and_a_typed_flag_wins(chosen, toys, pretrained, file):
+    options = chosen(toys / file, init_checkpoint=pretrained, learning_rate=0.5)
+    assert (options.learning_rate, options.optimizer) == (0.5, "adamw")
+    assert options.eval_fraction == 0.1 and options.keep_best and options.early_stopping_patience
+
+
+def test_few_rows_a_class_get_a_fitted_head_and_all_train(chosen, trained, tmp_path):
+    file = write_table(tmp_path / "few.csv", [("text", "label"), *support.reviews(20)])
+    options = chosen(file, init_checkpoint=trained("run_embedder"))
+    assert (options.fit_head, options.pooling, options.eval_fraction) == (True, "mean", 0)
+
+
+def test_a_flag_of_another_script_is_named(toys, tmp_path):
+    message = refusal("train", toys / "train.csv", output_dir=tmp_path, doc_stride=3)
+    assert "--doc_stride is not a flag of run_classifier" in message
+
+
+@pytest.mark.slow
+def test_the_printed_command_makes_the_same_model(toys, pretrained, tmp_path, caplog):
+    flags = {"init_checkpoint": pretrained, "learning_rate": 1e-3, "num_train_epochs": 8}
+    model = bertkit.train(toys / "train.csv", output_dir=tmp_path / "first", **flags)
+    assert model.predict("a good cat").label == "positive"
+    [line] = [message for message in caplog.messages if message.startswith("\n$ bertkit")]
+    assert bertkit.main(shlex.split(line.replace("/first", "/second"))[2:]) == 0
+    assert largest_difference(*(read_weights(tmp_path / name) for name in ("first", "second"))) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "metric", "least"),
+    [
+        ("train.txt", "eval_f1", 0.9),
+        ("train.json", "f1", 90),
+        ("swag-train.csv", "eval_accuracy", 0.9),
+    ],
+)
+def test_every_task_learns_and_is_scored_on_held_out_rows(
+    toys, pretrained, tmp_path, file, metric, least
+):
+    flags = {"init_checkpoint": pretrained, "learning_rate": 2e-3, "num_train_epochs": 8}
+    assert bertkit.run("train", toys / file, output_dir=tmp_path, **flags)[metric] > least
+    assert 20 < json.loads((tmp_path / "review.json").read_text())["num_rows"] < 45
+
+
+@pytest.mark.slow
+def test_few_rows_give_an_ordinary_model_and_a_cross_validated_report(trained, tmp_path):
+    file = write_table(tmp_path / "few.csv", [("text", "label"), *support.reviews(20)])
+    run = tmp_path / "run"
+    model = bertkit.train(file, output_dir=run, init_checkpoint=trained("run_embedder"))
+    texts, labels = zip(*support.reviews(40, seed=5), strict=True)
+    assert np.mean([each.label for each in model.predict(texts)] == np.array(labels)) > 0.9
+    assert "20 rows in cross-validation" in (run / "report.html").read_text()
+    assert json.loads((run / "bertkit.json").read_text())["format_version"] == 1
+    bertkit.run("export", model=run, format="huggingface", output_dir=tmp_path / "export")
+    card = (tmp_path / "export/README.md").read_text()
+    assert "- Labels: negative, positive" in card and "- Start model: run\\_embedder" in card
+
+
+def test_the_added_layer_puts_the_mean_in_the_first_place(pretrained):
+    from runtime.backends.tensorflow_backend import TensorFlowBackend
+    from runtime.head import NO_HEAD
+    from runtime.predictor import Predictor
+    from runtime.trained_model import TrainedModel
+
+    model = TrainedModel.of(with_mean_layer(open_model(str(pretrained))), NO_HEAD)
+    found = Predictor(model, TensorFlowBackend(model)).embed("a good cat saw oslo", "cls")
+    mean = bertkit.load(pretrained).embed("a good cat saw oslo", "mean")
+    assert np.corrcoef(found, mean)[0, 1] > 0.998
