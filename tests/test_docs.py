@@ -21,6 +21,8 @@ TINY = "google/bert_uncased_L-2_H-128_A-2"
 SMALL_SIZES = {
     r"--hours=\d+": "--num_train_steps=4 --max_seq_length=32",
     r"--num_train_epochs=\d+": "--num_train_epochs=1",
+    r"bertkit train": "bertkit train --init_checkpoint=google/any",
+    r"bertkit (train|distill)": r"\g<0> --num_train_epochs=1",
 }
 # `bertkit` hands its arguments to the test, and waits for the outcome. In a pipe it runs by itself.
 BERTKIT_FUNCTION = """
@@ -81,10 +83,15 @@ def shell_with_forks(script, folder):
 @pytest.mark.parametrize(
     ("pages", "made"),
     [
-        # The guide goes on from the README's training run.
+        # The guides go on from the README's training run.
         (
-            ["README.md", "docs/guide-classify.md"],
-            ["exports/tickets/1/saved_model.pb", "runs/tickets/predictions.csv"],
+            ["README.md", "docs/guide-classify.md", "docs/serving.md"],
+            [
+                "exports/tickets/1/saved_model.pb",
+                "runs/tickets/predictions.csv",
+                "exports/tickets-int8/quantization.md",
+                "runs/student/distillation.md",
+            ],
         ),
         (["docs/guide-search.md"], ["runs/tickets.vectors/vectors.npy", "runs/embedder/vocab.txt"]),
         (["docs/migration.md"], ["classifier.keras"]),
@@ -113,7 +120,7 @@ def test_a_page_runs_at_small_size_on_a_toy_model(pretrained, trained, tmp_path,
 
 def test_the_guides_training_command_is_the_one_that_the_readme_runs():
     command = blocks(ROOT / "docs/guide-classify.md", "sh")
-    assert "--do_train" in command and command in blocks(ROOT / "README.md", "bash")
+    assert "bertkit train" in command and command in blocks(ROOT / "README.md", "bash")
 
 
 @pytest.mark.slow
@@ -135,6 +142,8 @@ def test_every_flag_in_a_command_exists(page):
         if name in ("sweep", "ablate"):  # They pass flags on.
             script = rest.split()[0] if name == "sweep" else "run_pretraining"
             flags = {*flags, *define_flags(find_command(script).options_type)}
+        if name in ("train", "distill"):
+            flags = {*flags, *define_flags(find_command("run_classifier").options_type)}
         if name == "pretrain":
             flags = {*flags, *define_flags(find_command("prepare-corpus").options_type)}
         assert set(re.findall(r"--(\w+)", rest)) <= {*flags, "flagfile"}

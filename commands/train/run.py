@@ -36,6 +36,7 @@ _MOST_LABELS_TO_FIT = 500
 
 def run(options: TrainOptions) -> Scores:
     call, told = begin(options, options.task and SCRIPTS[options.task])
+    call.chosen["init_checkpoint"] = rules.MINILM  # Some flags need one, and none is opened yet.
     survey = _Survey(call)
     is_few = survey.has_few_rows and not call.is_typed("teacher")
     name = options.init_checkpoint or _start_model(told.task, options.prefer, survey, is_few)
