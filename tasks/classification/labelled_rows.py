@@ -37,8 +37,8 @@ class LabelledRow:
     # The same for the same texts.
     digest: int
     cells: tuple[str, ...]
-    texts: tuple[str, ...] = ()
     target: Target = ()
+    texts: tuple[str, ...] = ()
 
 
 def read_rows(
@@ -63,7 +63,7 @@ def read_rows(
         digest = int.from_bytes(hashlib.blake2b(content, digest_size=7).digest())
         labels = tuple(sys.intern(cells[column]) for column in source.label_columns)
         examples = tuple(encoder(texts)) if any(texts) else ()
-        rows.append(LabelledRow(line, examples, digest, labels, tuple(texts)))
+        rows.append(LabelledRow(line, examples, digest, labels, texts=tuple(texts)))
         num_totals = num_totals + 1 if _is_total(cells, labels) else 0
     if 0 < num_totals < len(rows):
         totals = rows[-num_totals:]

@@ -96,10 +96,10 @@ def test_on_a_gpu_dropout_counts_on_the_card_and_draws_the_same_mask(monkeypatch
 def test_an_export_is_checked_without_tf32(monkeypatch, tmp_path):
     is_rounding = tf.config.experimental.tensor_float_32_execution_enabled
 
-    def load_backend(_):
+    def load_model(_):
         raise InputError(f"rounding: {is_rounding()}")
 
-    monkeypatch.setattr(export, "load_backend", load_backend)
+    monkeypatch.setattr(export, "load_model", load_model)
     message = refusal("export", model="any", format="saved_model", output_dir=tmp_path / "new")
     assert message == "rounding: False" and is_rounding()
 
