@@ -1,5 +1,6 @@
 """The rows of a corpus to search: a table's, or a text file's lines."""
 
+import os
 from collections.abc import Iterator
 
 from commands.search.options import SearchOptions
@@ -17,10 +18,14 @@ _TEXT_NAMES = ("text", "passage", "abstract", "description", *USUAL_TEXT_NAMES, 
 
 
 def corpus_files(options: SearchOptions) -> list[str]:
-    is_one = filesystem.isfile(options.corpus)
-    return (
-        [options.corpus] if is_one else expand_globs(options.corpus, "corpus", enters_folders=True)
-    )
+    if filesystem.isfile(options.corpus):
+        return [options.corpus]
+    paths = expand_globs(options.corpus, "corpus", enters_folders=True)
+    # Vectors may be kept among the documents, by this search or by another.
+    indexes = {
+        os.path.dirname(path) for path in paths if os.path.basename(path) == "text_hashes.npy"
+    }
+    return [path for path in paths if os.path.dirname(path) not in indexes]
 
 
 def read_rows(paths: list[str], options: SearchOptions) -> Iterator[Row]:

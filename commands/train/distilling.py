@@ -24,6 +24,7 @@ from tasks.tagging.options import NerOptions
 from tasks.tagging.teaching import read_unlabelled
 
 _TABLE_FILE = "distillation.md"
+_WAYS_OF_READING = ("long_text", "document_context")
 
 
 def run(options: DistillOptions) -> Scores:
@@ -50,7 +51,9 @@ def _count_unlabelled(call: ScriptCall, options: DistillOptions, teacher: Traine
             if isinstance(script_options, NerOptions):
                 count += len(read_unlabelled(path, script_options).sentences)
             else:
-                columns = ColumnNames(**teacher.setting("columns", {}))
+                learned = ColumnNames(**teacher.setting("columns", {}))
+                text, header = map(script_options.typed, ("text_column", "column_names"))
+                columns = ColumnNames(text or learned.text, header=header or learned.header)
                 count += sum(1 for _ in read_texts(path, script_options, columns, 1))
     return count
 
@@ -59,15 +62,17 @@ def _compare(models: dict[str, TrainedModel], call: ScriptCall, options: Distill
     """Both are scored on the student's dev set, each with its own tokenizer and length."""
     measured = {}
     for name, model in models.items():
-        with silently():
-            task = call.read_task(model.spec.tokenizer, max_seq_length=model.max_seq_length)
+        own = {name: model.setting(name, None) for name in _WAYS_OF_READING}
+        if call.is_typed("task_name"):
+            own = {}
+        task = call.read_task(model.spec.tokenizer, max_seq_length=model.max_seq_length, **own)
         if not task.dev:
             log.info("There is no dev set, so the two are not compared. See --eval_file.")
             return {}
         measured[name] = measure(backend_for(model), task)
     header, *rows = comparison(measured, [_megabytes(model) for model in models.values()])
     lines = markdown(header, rows)
-    if task.input_settings.get("eval_fraction") and not options.eval_file:
+    if task.dev[0].name.startswith("the held-out"):
         lines += ["", "The teacher may have learned from these held-out rows. See --eval_file."]
     write_lines(os.path.join(options.output_dir, _TABLE_FILE), lines)
     print(*lines, sep="\n")

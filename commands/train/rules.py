@@ -21,6 +21,12 @@ BATCH_SIZE = 32
 FEW_ROWS_A_CLASS = 20
 
 _ENGLISH = frozenset(re.findall(r"\w+", "the and of to is it that for you with this was my have"))
+# As common in other languages of the Latin alphabet, whose words often fall into few pieces too.
+_FOREIGN = frozenset(
+    re.findall(
+        r"\w+", "de la le les et je est une el los que y di che il und der ich das het een não"
+    )
+)
 _LEAST_ENGLISH_SHARE = 0.08
 _MOST_PIECES_A_WORD = 1.6
 _MOST_FOREIGN_LETTERS = 0.2
@@ -44,6 +50,8 @@ def looks_english(texts: Sequence[str], english: Tokenizer) -> bool:
     letters = "".join(words)
     if not words or sum(not c.isascii() for c in letters) > _MOST_FOREIGN_LETTERS * len(letters):
         return not words
+    if sum(word in _FOREIGN for word in words) > _LEAST_ENGLISH_SHARE * len(words):
+        return False
     has_small_words = sum(word in _ENGLISH for word in words) >= _LEAST_ENGLISH_SHARE * len(words)
     return has_small_words or len(english.encode(" ".join(words))) <= _MOST_PIECES_A_WORD * len(
         words

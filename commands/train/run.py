@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from commands.train import rules
 from commands.train.options import SCRIPTS, DistillOptions, TrainOptions
 from commands.train.script_call import Flags, ScriptCall, silently, values_of
-from commands.train.telling import Told, tell_task, training_file
+from commands.train.telling import Told, files_in, tell_task, training_file
 from core import filesystem
 from core.comma_lists import join_list
 from core.errors import InputError, log
+from core.files import expand_globs
 from core.shared_options import TextOptions
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
@@ -43,7 +44,7 @@ def run(options: TrainOptions) -> Scores:
     call.chosen["init_checkpoint"] = name
     start = open_model(name, heads(), Overrides.of(call.options()))
     if survey.task is None:
-        call.chosen |= _for_an_embedder(start, survey.num_rows)
+        call.chosen |= _for_an_embedder(call, start, survey)
     elif is_few and start.card.sentence:
         log.info("There are few rows a class, so the head is fitted on frozen sentence vectors.")
         call.chosen |= _for_few_rows(call, start, survey.num_rows)
@@ -69,18 +70,36 @@ def begin(options: TrainOptions | DistillOptions, script: str | None) -> tuple[S
     log.info("%s is for %s: %s.", source, SCRIPTS[told.task], told.reason)
     call = ScriptCall(SCRIPTS[told.task], options.other_flags)
     files: Flags = {"eval_file": options.eval_file, "predict_file": options.predict_file}
+    files |= {flag: source, "do_predict": bool(options.predict_file) or None}
     if told.task == "answers":
-        if options.eval_file and options.predict_file:
-            raise InputError("run_squad takes one file to score or predict. Pass one of the two.")
-        flag, source = "train_file", shown if filesystem.isdir(source) else source
-        files = {"predict_file": options.eval_file or options.predict_file}
-        if any(each.answers == () for each in read_questions(reading.text_file(shown), True)):
-            files["version_2_with_negative"] = True
-    call.chosen = {flag: source, **told.flags, **files, "output_dir": options.output_dir}
-    call.chosen |= {"do_train": True, "do_predict": bool(options.predict_file) or None}
-    if not options.eval_file and "task_name" not in typed:
+        files = _files_of_questions(source, options, reading)
+    elif "task_name" in typed:
+        files["do_eval"] = True
+    call.chosen = {**files, **told.flags, "output_dir": options.output_dir, "do_train": True}
+    if not (options.eval_file or files.get("do_eval")):
         call.chosen["eval_fraction"] = _HELD_OUT
     return call, told
+
+
+def _files_of_questions(
+    source: str, options: TrainOptions | DistillOptions, reading: TextOptions
+) -> Flags:
+    """run_squad has no --data_dir, and one flag for the file to score or to predict."""
+    if options.eval_file and options.predict_file:
+        raise InputError("run_squad takes one file to score or predict. Pass one of the two.")
+    dev = options.eval_file
+    if filesystem.isdir(source):
+        found = [] if options.predict_file else files_in(source, "dev|valid|validation")
+        dev, source = dev or next(iter(found), None), join_list(files_in(source, "train"))
+    paths = expand_globs(source, "train_file")
+    questions = (each for path in paths for each in read_questions(reading.text_file(path), True))
+    return {
+        "train_file": source,
+        "predict_file": dev or options.predict_file,
+        "do_eval": bool(dev) or None,
+        "do_predict": bool(options.predict_file) or None,
+        "version_2_with_negative": any(each.answers == () for each in questions) or None,
+    }
 
 
 class _Survey:
@@ -91,7 +110,8 @@ class _Survey:
         sources: Sequence[Sequence[str]]
         if isinstance(options, EmbedderOptions):
             with silently():
-                sets, _, _ = embedder.read_all(options)
+                sets, dev, _ = embedder.read_all(options)
+            self.has_dev = dev is not None
             sources = [row.texts for row in sets.rows] if sets else []
             self.num_rows = len(sources)
         else:
@@ -133,8 +153,7 @@ def usual_settings(call: ScriptCall, start: StoredModel, num_unlabelled: int = 0
     assert task.train is not None
     flags.setdefault("max_seq_length", rules.max_seq_length(_lengths(task), longest))
     size = min(task.train.epoch_size, call.options().max_train_examples or task.train.epoch_size)
-    if "eval_fraction" in call.chosen and size * _HELD_OUT > _MOST_HELD_OUT:
-        flags["eval_fraction"] = round(_MOST_HELD_OUT / size, 4)
+    flags |= _fewer_held_out(call, task.train.epoch_size)
     size += num_unlabelled
     flags |= _optimizing(start, size, rules.num_epochs(config, size))
     if task.dev and call.options().eval_every_steps != 0:
@@ -142,6 +161,12 @@ def usual_settings(call: ScriptCall, start: StoredModel, num_unlabelled: int = 0
     if task.dev and task.labels:
         flags["calibrate"] = True
     return flags
+
+
+def _fewer_held_out(call: ScriptCall, num_kept: int) -> Flags:
+    share = _MOST_HELD_OUT * (1 - _HELD_OUT) / num_kept
+    is_capped = "eval_fraction" in call.chosen and share < _HELD_OUT
+    return {"eval_fraction": float(f"{share:.2g}")} if is_capped else {}
 
 
 def _lengths(task: TaskData) -> list[int]:
@@ -176,16 +201,21 @@ def _head_on_vectors(task: TaskData, start: StoredModel, call: ScriptCall) -> Fl
 
 def _for_few_rows(call: ScriptCall, start: StoredModel, size: int) -> Flags:
     assert start.card.sentence
-    flags: Flags = {"eval_fraction": 0} if "eval_fraction" in call.chosen else {}
+    uses_all = "eval_fraction" in call.chosen and not call.options().needs_dev
+    flags: Flags = {"eval_fraction": 0} if uses_all else {}
     task = call.read_task(start.spec.tokenizer, **call.untyped(flags))
     flags |= _head_on_vectors(task, start, call) | _optimizing(start, size, 2, gentleness=6)
     flags["max_seq_length"] = min(start.spec.config.max_position_embeddings, _LONGEST)
     return flags | {"calibrate": bool(task.dev) or None}
 
 
-def _for_an_embedder(start: StoredModel, size: int) -> Flags:
-    """One that is trained already has much to forget."""
+def _for_an_embedder(call: ScriptCall, start: StoredModel, survey: _Survey) -> Flags:
+    size = survey.num_rows
     epochs = rules.num_epochs(start.spec.config, size)
-    if start.card.sentence:
-        return _optimizing(start, size, min(max(epochs // 3, 1), 4), gentleness=4)
-    return _optimizing(start, size, epochs)
+    flags = _optimizing(start, size, epochs)
+    if start.card.sentence:  # One that is trained already has much to forget.
+        flags = _optimizing(start, size, min(max(epochs // 3, 1), 4), gentleness=4)
+    flags |= _fewer_held_out(call, size)
+    if survey.has_dev and call.options().eval_every_steps != 0:
+        flags |= _watching(call.options(**call.untyped(flags)), size)
+    return flags

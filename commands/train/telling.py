@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import types
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from core import filesystem
@@ -15,6 +15,7 @@ from core.files import expand_globs, read_chunks
 from core.text import TextFile
 from data.tables.header import column_key
 from data.tables.list_cells import as_list, is_nested
+from data.tables.numbers import is_number
 from data.tables.table import Table, first_lines, is_binary_table, is_table, open_table
 from data.tables.text_columns import USUAL_NAMES, find_label_columns
 from tasks.embedding import beir, text_sets
@@ -24,8 +25,9 @@ from tasks.tagging import table_columns
 from tasks.tagging.chunks import mark_chunks
 
 _ROWS_SAMPLED = 300
+_LONGEST_LABEL = 40
 _NESTED_QUESTIONS = re.compile(rb'"(qas|paragraphs)"\s*:\s*\[')
-_SPLIT_FILE = re.compile(r"(eng\.)?train(-\d+-of-\d+(-\w+)?)?(\.\w+)?(\.gz)?")
+_SPLIT_FILE = r"(eng\.)?({})(-v\d\.\d|-\d+-of-\d+(-\w+)?)?(\.\w+)?(\.gz)?"
 _COLUMN_FLAGS = ("text_column", "text_pair_column", "label_column", "word_column", "tag_column")
 _NAMES = (
     *USUAL_NAMES,
@@ -49,10 +51,17 @@ def training_file(source: str) -> tuple[str, str]:
         return "train_file", expand_globs(source, "train_file")[0]
     if beir.is_beir(source):
         return "data_dir", source
-    names = sorted(name.rstrip("/") for name in filesystem.listdir(source))
-    if train := next(filter(_SPLIT_FILE.fullmatch, names), None):
-        return "data_dir", os.path.join(source, train)
+    if found := files_in(source, "train"):
+        return "data_dir", found[0]
     return "train_file", source
+
+
+def files_in(folder: str, stems: str) -> list[str]:
+    """A split's file, or its shards. `stems` is a pattern such as "dev|valid"."""
+    names = sorted(name.rstrip("/") for name in filesystem.listdir(folder))
+    found = [name for name in names if re.fullmatch(_SPLIT_FILE.format(stems), name)]
+    shards = [name for name in found if "-of-" in name]
+    return [os.path.join(folder, name) for name in shards or found[:1]]
 
 
 def tell_task(file: TextFile, typed: Mapping[str, str], task: str | None) -> Told:
@@ -109,9 +118,12 @@ def _by_columns(table: Table, rows: list[list[str]], typed: Mapping[str, str]) -
         return Told("labels", "as --label_column says")
     if has(("ending0",)):
         return Told("choices", "a context and its endings in each row")
-    if has(table_columns.WORDS) or any(map(_holds_spans, zip(*rows, strict=True))):
-        if has(table_columns.WORDS) and not _has_tags(table, rows):
-            raise _undecided(table, "entities", "labels")
+    columns = list(zip(*rows, strict=True))
+    words = table.find(table_columns.WORDS)
+    has_words = words is not None and not all(is_number(row[words]) for row in rows)
+    if has_words and not _has_tags(table, rows):
+        raise _undecided(table, "entities", "labels")
+    if has_words or any(map(_holds_spans, columns)):
         return Told("entities", "words with tags, or texts with spans")
     has_labels = bool(find_label_columns(table, None, False))
     if all(has(FIELD_NAMES[field]) for field in ("question", "context", "answers")):
@@ -123,8 +135,16 @@ def _by_columns(table: Table, rows: list[list[str]], typed: Mapping[str, str]) -
     first, second = table.find(text_sets.FIRSTS), table.find(text_sets.SECONDS)
     is_usual_pair = has(("sentence1", "text1", "text_a")) and len(table.columns) == 2
     if (None not in (first, second) and first != second) or is_usual_pair:
+        # A query may well have several matches.
+        if any(_could_be_labels(cells) for n, cells in enumerate(columns) if n != first):
+            raise _undecided(table, "embedder", "labels --label_column=NAME")
         return Told("embedder", "pairs of texts that go together, without labels")
     return None
+
+
+def _could_be_labels(cells: Sequence[str]) -> bool:
+    distinct = set(map(str.strip, cells)) - {""}
+    return 1 < len(distinct) <= len(cells) / 2 and max(map(len, distinct)) <= _LONGEST_LABEL
 
 
 def _holds_spans(cells: tuple[str, ...]) -> bool:
@@ -140,7 +160,7 @@ def _holds_spans(cells: tuple[str, ...]) -> bool:
 
 def _has_tags(table: Table, rows: list[list[str]]) -> bool:
     """A column of words and one of labels may also be short texts to classify."""
-    label = table.find(["label", "labels"])
+    label = table.find(["label", "labels", "category", "class", "sentiment"])
     if label is None or table.find(table_columns.SENTENCES) is not None:
         return True
     cells = [row[label] for row in rows]

@@ -151,5 +151,9 @@ class TeacherOptions(TrainingOptions):
 
     def check(self) -> None:
         super().check()
+        if self.unlabelled_file and "max_train_examples" in self.given:
+            raise InputError(
+                "--max_train_examples would drop unlabelled texts too. Shorten the files instead."
+            )
         if not self.teacher and (stray := self.given & {"unlabelled_file", "temperature"}):
             raise InputError(f"--{min(stray)} needs a --teacher.")

@@ -121,3 +121,10 @@ def test_it_finds_and_reranks(trained, tmp_path, capsys):
     [hit] = [hit for hit in index.search("the cat") if hit.index == 1]
     assert hit.score == pytest.approx(expected.scores["positive"], abs=1e-5) and len(index) == 3
     assert "no cross-encoder" in refusal("search", "a", **flags, reranker=flags["model"])
+
+
+def test_vectors_that_lie_among_the_documents_are_not_searched(tmp_path):
+    document = write(tmp_path / "faq.txt", "a cat\n")
+    for name in ("rows.jsonl", "vectors.npy", "text_hashes.npy"):
+        write(tmp_path / "faq.txt.vectors" / name, "")
+    assert corpus_files(SearchOptions(corpus=str(tmp_path))) == [document]

@@ -23,6 +23,7 @@ FILES = {
     "b.csv": ("sentence1,sentence2,score\na,b,0.5\n", "labels"),
     "c.jsonl": ('{"text": "a cat", "labels": ["x", "y"]}\n', "labels"),
     "d.txt": ("__label__x a cat\n__label__y a dog\n", "labels"),
+    "d.csv": ("text,category,words\na cat,x,2\n", "labels"),
     "e.tsv": (REVIEWS, "labels"),
     "f.txt": (support.tagged(5), "entities"),
     "g.jsonl": ('{"tokens": ["anna"], "ner_tags": ["B-PER"]}\n', "entities"),
@@ -57,6 +58,7 @@ def test_columns_without_known_names_are_told_by_their_cells(tmp_path):
     [
         ("question,context,answer,label\na,b,c,1\n", "--task=answers or --task=labels"),
         ("word,label\ncat,animal\n", "--task=entities or --task=labels"),
+        ("title,text,stars\n" + "a,b c,1\nd,e f,5\n" * 2, "--task=embedder or --task=labels"),
         ("one,two\na b,c d\ne f,g h\n", "--label_column"),
     ],
 )
@@ -82,6 +84,7 @@ def test_the_rate_and_the_epochs_follow_the_sizes():
         ("the pharmacokinetics of it", True),
         ("red cat film", True),
         ("Meine Karte ist leider verschwunden", False),
+        ("le chat et la cat", False),
         ("中文 the", False),
     ],
 )
@@ -113,6 +116,35 @@ def test_few_rows_a_class_get_a_fitted_head_and_all_train(chosen, trained, tmp_p
     file = write_table(tmp_path / "few.csv", [("text", "label"), *support.reviews(20)])
     options = chosen(file, init_checkpoint=trained("run_embedder"))
     assert (options.fit_head, options.pooling, options.eval_fraction) == (True, "mean", 0)
+
+
+def test_a_flag_that_needs_a_dev_set_gets_one_from_few_rows(chosen, trained, tmp_path):
+    file = write_table(tmp_path / "few.csv", [("text", "label"), *support.reviews(20)])
+    assert (
+        chosen(file, init_checkpoint=trained("run_embedder"), keep_best=True).eval_fraction == 0.1
+    )
+
+
+def test_a_folder_of_questions_gives_all_its_shards_and_its_dev_set(chosen, pretrained, tmp_path):
+    shards = [
+        write(tmp_path / f"data/train-0000{n}-of-00002.json", support.squad(20, n, n / 2))
+        for n in range(2)
+    ]
+    dev = write(tmp_path / "data/dev-v2.0.json", support.squad(5))
+    options = chosen(tmp_path / "data", init_checkpoint=pretrained)
+    assert (options.train_file, options.predict_file) == (",".join(shards), dev)
+    assert options.do_eval and options.version_2_with_negative and not options.holds_out
+
+
+def test_a_glue_task_is_scored_on_its_own_dev_set(chosen, pretrained, tmp_path):
+    for name in ("train", "dev"):
+        write(tmp_path / f"data/{name}.tsv", "sentence\tlabel\na cat\t0\na dog\t1\n")
+    options = chosen(tmp_path / "data", init_checkpoint=pretrained, task_name="SST-2")
+    assert options.do_eval and options.keep_best
+
+
+def test_an_embedder_keeps_its_best_weights(chosen, toys, pretrained):
+    assert chosen(toys / "train.csv", init_checkpoint=pretrained, task="embedder").keep_best
 
 
 def test_a_flag_of_another_script_is_named(toys, tmp_path):
