@@ -79,9 +79,10 @@ def tell_task(file: TextFile, typed: Mapping[str, str], task: str | None) -> Tol
     rows = [cells for _, cells in itertools.islice(table.rows(BadRows("", True)), _ROWS_SAMPLED)]
     if not task and (told := _by_columns(table, rows, typed)):
         return told
-    if not given and (told := _by_cells(table, rows)):
+    is_named = given or find_label_columns(table, None, False)
+    if not is_named and (told := _by_cells(table, rows)):
         return told
-    if task or given:
+    if task or is_named:
         return Told("labels", "as the flags say")
     raise table.missing(
         "that shows the task",

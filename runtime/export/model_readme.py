@@ -40,7 +40,7 @@ def _lines(model: TrainedModel) -> Iterator[str]:
     yield from ("---", f"library_name: {library}", f"pipeline_tag: {pipeline}")
     if is_on_hub:
         yield f"base_model: {json.dumps(start)}"
-    yield from ("---", "", f"# A model for {pipeline.replace('-', ' ')}", "")
+    yield from ("---", "", f"# A {pipeline} model", "")
     yield f"- Start model: {_as_text(start)}"
     if card.task:
         yield f"- Task: {_as_text(card.task)}"

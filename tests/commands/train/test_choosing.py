@@ -51,6 +51,8 @@ def test_columns_without_known_names_are_told_by_their_cells(tmp_path):
     assert told(write(tmp_path / "a.tsv", REVIEWS)).flags == {"column_names": "text,label,column3"}
     flags = told(write(tmp_path / "b.tsv", f"Anfrage\tTeam\tNr\n{REVIEWS}")).flags
     assert flags == {"text_column": "Anfrage", "label_column": "Team"}
+    named = TextFile(write(tmp_path / "c.tsv", f"text\tlabel\ttext_pair\n{REVIEWS}"))
+    assert not tell_task(named, {}, "labels").flags
 
 
 @pytest.mark.parametrize(
