@@ -125,14 +125,14 @@ class _Survey:
 
     @property
     def has_few_rows(self) -> bool:
-        if not (self.task and _has_one_label_for_one_text(self.task)):
+        if not (self.task and self.task.name == "single_label" and _labels_lone_texts(self.task)):
             return False
         return self.num_rows <= rules.FEW_ROWS_A_CLASS * self.task.num_outputs
 
 
-def _has_one_label_for_one_text(task: TaskData) -> bool:
+def _labels_lone_texts(task: TaskData) -> bool:
     is_pair = bool(task.train and len(task.train.sources[0]) > 1)
-    return task.name == "single_label" and not is_pair and task.num_outputs <= _MOST_LABELS_TO_FIT
+    return bool(task.labels) and not is_pair and task.num_outputs <= _MOST_LABELS_TO_FIT
 
 
 def _start_model(task: str, prefer: str, survey: _Survey, is_few: bool) -> str:
@@ -193,7 +193,7 @@ def _watching(options: FineTuningOptions, size: int) -> Flags:
 def _head_on_vectors(task: TaskData, start: StoredModel, call: ScriptCall) -> Flags:
     """An embedder knows most in the mean of its vectors, and a fitted head does not disturb it."""
     is_classifier = call.script == "run_classifier" and not call.is_typed("teacher")
-    if not (is_classifier and start.card.sentence and _has_one_label_for_one_text(task)):
+    if not (is_classifier and start.card.sentence and _labels_lone_texts(task)):
         return {}
     is_mean = start.card.sentence.pooling == ("mean",)
     return {"pooling": "mean" if is_mean else None, "fit_head": True}

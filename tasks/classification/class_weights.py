@@ -17,6 +17,11 @@ def label_counts(label_set: LabelSet, targets: Sequence[Target]) -> np.ndarray:
     return np.bincount(np.array(classes, int), minlength=len(label_set.labels))
 
 
+def log_odds(counts: np.ndarray, num_rows: int) -> np.ndarray:
+    """That each label applies to a row. Finite even where it never does, or always."""
+    return np.asarray(np.log((counts + 0.5) / (num_rows - counts + 0.5)))
+
+
 def label_weights(choice: str, label_set: LabelSet, targets: Sequence[Target]) -> np.ndarray:
     """A weight for each label. With several labels a row, it is that of a yes."""
     if label_set.problem_type == REGRESSION:

@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from data.batches.order import shuffled
+from tasks.classification.class_weights import log_odds
+from tasks.classification.labels import APPLIES
 from tasks.common.calibration import fit_temperature
 
 # For vectors of length 1. Scores vary by under a point from a third of it to three times it.
 _INVERSE_PENALTY = 30.0
 _FOLDS = 5
+_FEWEST_ROWS = 3
 _NEVER_SEEN = -20.0
 
 
@@ -39,6 +42,17 @@ def fit_head(vectors: np.ndarray, classes: np.ndarray, num_classes: int) -> Fitt
         rows = seen[-len(fitted.coef_) :]
         kernel[rows] = fitted.coef_ / length
         bias[rows] = fitted.intercept_ - kernel[rows] @ centre
+    return FittedHead(kernel, bias)
+
+
+def fit_head_by_label(vectors: np.ndarray, shares: np.ndarray) -> FittedHead:
+    """For several labels a row, from their shares [row, label]. A rare one gets only its odds."""
+    applies = shares >= APPLIES
+    counts = applies.sum(axis=0)
+    kernel, bias = np.zeros((len(counts), vectors.shape[1])), log_odds(counts, len(applies))
+    for label in np.flatnonzero(np.minimum(counts, len(applies) - counts) >= _FEWEST_ROWS):
+        head = fit_head(vectors, applies[:, label].astype(int), 2)
+        kernel[label], bias[label] = head.kernel[1], head.bias[1]
     return FittedHead(kernel, bias)
 
 

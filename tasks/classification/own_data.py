@@ -16,7 +16,7 @@ from data.tables.text_columns import ColumnNames, TextTable
 from data.tokenization.tokenizer import Tokenizer
 from runtime.evaluation import Split
 from runtime.stored.model_card import ModelCard
-from tasks.classification.class_weights import label_counts, label_weights, target_weights
+from tasks.classification.class_weights import label_counts, label_weights, log_odds, target_weights
 from tasks.classification.label_cells import SEPARATORS, as_list, hold_names, names_in
 from tasks.classification.label_inference import infer_label_set
 from tasks.classification.labelled_rows import (
@@ -87,6 +87,7 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard)
         test=test,
         softmax_axis=-1 if label_set.problem_type == SINGLE_LABEL else None,
         head_settings=_head_settings(label_set, train) if options.do_train else {},
+        start_bias=None if options.class_weights else _start_bias(label_set, train),
         calibrate=calibrate,
         thresholds=label_set.thresholds,
     )
@@ -261,6 +262,13 @@ def _overview(label_set: LabelSet, targets: Sequence[Target]) -> str:
         return f"values from {min(values):g} to {max(values):g}"
     pairs = zip(label_set.labels, label_counts(label_set, targets), strict=True)
     return listing((f"{label} ({count:,})" for label, count in pairs), 12)
+
+
+def _start_bias(label_set: LabelSet, rows: Rows) -> np.ndarray | None:
+    """From even odds, the quickest way to say no to most labels is one vector for all texts."""
+    if not label_set.is_multi_label:
+        return None
+    return log_odds(label_counts(label_set, [row.target for row in rows]), len(rows))
 
 
 def _head_settings(label_set: LabelSet, rows: Rows) -> dict[str, Any]:

@@ -76,6 +76,8 @@ def _prepare(
             _check_outputs(model, head, task)
 
     def load_start(network: Any) -> None:
+        if task.start_bias is not None:
+            network.head.bias.assign(task.start_bias.astype(np.float32))
         if start is None:
             log.warning("no --init_checkpoint, so the model starts from random weights.")
             return

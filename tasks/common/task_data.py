@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from data.batches.examples import Example
 from data.batches.order import shuffled
 from runtime.backends import Outputs
@@ -63,6 +65,8 @@ class TaskData:
     network: Callable[..., Any] | None = None
     # The long part of reading: it adds a teacher's outputs to the task.
     teach: Callable[["TaskData"], "TaskData"] | None = None
+    # Of a new output layer, in place of zeros.
+    start_bias: np.ndarray | None = None
     # Sets the output layer before training, given the task, the network and a way to run it.
     start_head: Callable[..., Findings | None] | None = None
     # Finds how to rescale the logits, given a function from examples to them.

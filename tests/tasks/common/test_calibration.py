@@ -6,7 +6,7 @@ from scipy import special
 
 import bertkit
 from runtime.evaluation import read_results
-from tasks.classification.fitted_head import fit_and_cross_validate, fit_head
+from tasks.classification.fitted_head import fit_and_cross_validate, fit_head, fit_head_by_label
 from tasks.common.calibration import fit_each_label, fit_temperature
 from tasks.common.held_out import hold_out
 from tests import support
@@ -47,6 +47,16 @@ def test_a_fitted_head_tells_its_classes_and_never_guesses_an_unseen_one(seen):
     vectors = 50 + np.eye(4)[classes] + np.random.default_rng(0).normal(0, 0.1, (len(classes), 4))
     head = fit_head(vectors, classes, 4)
     assert ((vectors @ head.kernel.T + head.bias).argmax(axis=1) == classes).all()
+
+
+def test_each_of_several_labels_is_fitted_and_a_rare_one_gets_its_odds():
+    rng = np.random.default_rng(0)
+    shares = np.column_stack([rng.random((99, 2)) < 0.3, np.arange(99) < 1, np.ones(99)])
+    vectors = 50 + shares[:, :2] + rng.normal(0, 0.05, (99, 2))
+    head = fit_head_by_label(vectors, shares)
+    logits = vectors @ head.kernel.T + head.bias
+    assert ((logits[:, :2] > 0) == shares[:, :2]).all()
+    assert 1 / (1 + np.exp(-logits[:, 2:])) == pytest.approx(np.tile([0.015, 0.995], (99, 1)))
 
 
 def test_cross_validation_does_not_see_a_rows_copy():
