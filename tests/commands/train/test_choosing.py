@@ -205,3 +205,27 @@ def test_the_added_layer_puts_the_mean_in_the_first_place(pretrained):
     found = Predictor(model, TensorFlowBackend(model)).embed("a good cat saw oslo", "cls")
     mean = bertkit.load(pretrained).embed("a good cat saw oslo", "mean")
     assert np.corrcoef(found, mean)[0, 1] > 0.998
+
+
+@pytest.mark.parametrize("fit_head", [False, True])
+def test_several_labels_start_at_their_odds_or_fitted(trained, tmp_path, fit_head):
+    rows = [
+        (text, f"{label}|rare" if n < 2 else label)
+        for n, (text, label) in enumerate(support.reviews(60))
+    ]
+    file = write_table(tmp_path / "a.csv", [("text", "label"), *rows])
+    flags = {
+        "eval_fraction": 0,
+        "num_train_epochs": 1,
+        "learning_rate": 1e-9,
+        "problem_type": "multi_label",
+    }
+    flags |= {} if fit_head else {"fit_head": False}
+    model = bertkit.train(
+        file, init_checkpoint=trained("run_embedder"), output_dir=tmp_path / "run", **flags
+    )
+    scores = [each.scores for each in model.predict([text for text, _ in rows])]
+    assert np.mean([each["rare"] for each in scores]) == pytest.approx(2.5 / 61, abs=0.01)
+    if fit_head:
+        said = [each["positive"] > 0.5 for each in scores]
+        assert said == [label.startswith("positive") for _, label in rows]
