@@ -1,9 +1,9 @@
 """Running a model over examples: packed, spread over the replicas, and back in order."""
 
-import collections
 import dataclasses
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -48,8 +48,8 @@ class Inference:
         self._config = model.config
         self._devices = devices
         self._graphs = {compiles: self._graph(compiles) for compiles in (False, True)}
-        # By the tokens in a batch. A long file comes in parts, which must not each compile.
-        self._compiled_shapes: dict[int, list[BatchShape]] = collections.defaultdict(list)
+        # By a batch's tokens and shortness. The parts of a long file must not each compile.
+        self._compiled_shapes: dict[tuple[int, bool], list[BatchShape]] = defaultdict(list)
 
     def __call__(
         self, examples: Sequence[Example], batch_tokens: int, activity: str | None = None
@@ -60,23 +60,21 @@ class Inference:
         """
         if not examples:
             return []
-        replicas = self._devices.num_replicas
-        compiles = self._devices.compiles(sum(map(len, examples)), self._config.hidden_size)
-        graph = self._graphs[compiles]
-        batches, shape = self._plan(examples, batch_tokens // replicas, compiles)
+        groups = _by_shortness(list(map(len, examples)), self._devices.kind)
         outputs: dict[int, np.ndarray] = {}
         with Progress(activity, len(examples), "examples") as progress:
-            for start in range(0, len(batches), replicas):
-                shares = batches[start : start + replicas]
-                filled = [
-                    fill_batch([[examples[index] for index in row] for row in shares[own]], shape)
-                    for own in self._devices.own_replicas
-                ]
-                for share, result in zip(shares, graph(filled), strict=True):
-                    indices = [index for row in share for index in row]
-                    for index, output in zip(indices, result.numpy(), strict=False):
-                        outputs[index] = output[: len(examples[index].reads)].copy()
-                progress.update(len(outputs))
+            for is_short, group in groups.items():
+                known = self._compiled_shapes[batch_tokens, is_short]
+                members = [examples[index] for index in group]
+                num_tokens = sum(map(len, members))
+                # A few strays would have another shape in each part of a file.
+                are_strays = len(groups) > 1 and num_tokens <= batch_tokens
+                compiles = self._devices.compiles(num_tokens, self._config.hidden_size)
+                compiles &= not are_strays
+                batches, shape = self._plan(members, batch_tokens, known, compiles)
+                for place, output in self._outputs(members, batches, shape, compiles):
+                    outputs[group[place]] = output
+                    progress.update(len(outputs))
         return [outputs[index] for index in range(len(examples))]
 
     def at_every_token(
@@ -89,11 +87,26 @@ class Inference:
             ]
             yield from self(whole, batch_tokens)
 
+    def _outputs(
+        self, examples: Sequence[Example], batches: Batches, shape: BatchShape, compiles: bool
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Each example's index, with its output."""
+        for shares in in_parts(batches, self._devices.num_replicas):
+            filled = [
+                fill_batch([[examples[index] for index in row] for row in shares[own]], shape)
+                for own in self._devices.own_replicas
+            ]
+            for share, result in zip(shares, self._graphs[compiles](filled), strict=True):
+                indices = [index for row in share for index in row]
+                for index, output in zip(indices, result.numpy(), strict=False):
+                    yield index, output[: len(examples[index].reads)].copy()
+
     def _plan(
-        self, examples: Sequence[Example], batch_tokens: int, compiles: bool
+        self, examples: Sequence[Example], all_tokens: int, known: list[BatchShape], compiles: bool
     ) -> tuple[Batches, BatchShape]:
-        replicas, known = self._devices.num_replicas, self._compiled_shapes[batch_tokens]
-        longest = max(map(len, examples))
+        """In one of the `known` shapes, or in a new one that is added to them."""
+        replicas = self._devices.num_replicas
+        batch_tokens, longest = all_tokens // replicas, max(map(len, examples))
         # Shapes often differ only in their room for examples, and then share one packing.
         plan = functools.cache(functools.partial(_plan_batches, examples, replicas=replicas))
         for shape in known if compiles else ():
@@ -134,6 +147,19 @@ class Inference:
             on_all, None if devices.needs_static_shapes else free, autograph=False
         )
         return graph
+
+
+def _by_shortness(lengths: list[int], device_kind: str) -> dict[bool, list[int]]:
+    """The indices of examples that get short rows of their own, and those of the others.
+
+    Else a few long texts would make every row long. Only on a CPU does that repay one more shape.
+    """
+    short_tokens = sum(length for length in lengths if length <= _SHORTEST_ROW)
+    is_mixed = max(lengths) > 2 * _SHORTEST_ROW and 2 * short_tokens > sum(lengths)
+    groups = defaultdict(list)
+    for index, length in enumerate(lengths):
+        groups[is_mixed and device_kind == "CPU" and length <= _SHORTEST_ROW].append(index)
+    return groups
 
 
 def _best_row_length(examples: Sequence[Example], batch_tokens: int, attention: float) -> int:

@@ -33,3 +33,22 @@ def test_the_parts_of_a_file_share_a_compiled_shape_until_one_outgrows_it(monkey
             outputs = compiled(examples, 512)
         assert len(shapes) == num_shapes
         np.testing.assert_allclose(*map(np.concatenate, (outputs, plain(examples, 512))), atol=1e-4)
+
+
+def test_a_few_long_texts_do_not_lengthen_the_rows_of_the_short_ones(monkeypatch):
+    rows_by_longest, fill_batch = {}, inference.fill_batch
+
+    def noting(rows, shape):
+        rows_by_longest[max(len(each) for row in rows for each in row)] = shape.row_length
+        return fill_batch(rows, shape)
+
+    config = BertConfig.from_dict(CONFIG | {"max_position_embeddings": 256})
+    run = inference.Inference(FeatureExtractor(config, [-1]), Devices(ModelOptions(xla="off")))
+    examples = part(0, 16)
+    examples.insert(7, part(1, 250)[0])
+    alone = [run([examples[index]], 512)[0] for index in (6, 7, 8)]
+    monkeypatch.setattr(inference, "fill_batch", noting)
+    outputs = run(examples, 512)
+    assert rows_by_longest.pop(250) == 250
+    assert max(rows_by_longest.values()) < 128
+    np.testing.assert_allclose(*map(np.concatenate, (outputs[6:9], alone)), atol=1e-4)
