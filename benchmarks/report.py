@@ -56,6 +56,6 @@ def draw(results: Sequence[Result], path: str) -> None:
     axes.bar_label(drawn, fmt="%.2f×", padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
-    axes.margins(x=0.12, y=0.02)
+    axes.margins(x=0.18, y=0.02)
     axes.set_xlabel("bertkit's speed over the peer's")
     figure.savefig(path, dpi=100)
