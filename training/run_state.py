@@ -9,6 +9,8 @@ import numpy as np
 from runtime.stored.checkpoints import Weights
 
 _STEPS_BEFORE_DOUBLING = 1000
+# What a new head may score before it learns to predict nothing, and then something.
+_MOST_BY_CHANCE = 0.05
 
 
 @dataclasses.dataclass
@@ -33,10 +35,13 @@ class RunState:
 
     def note_score(self, score: float) -> bool:
         """Whether this step's dev score is the best so far."""
-        self.scores_since_best += 1
-        if score > self.best_score:
+        # An F1 stays at 0 for a while as the loss falls, so until it rises the latest is best.
+        is_best = score > self.best_score or score == self.best_score == 0
+        if is_best:
             self.best_step, self.best_score, self.scores_since_best = self.step, float(score), 0
-        return self.scores_since_best == 0
+        elif score != 0 or self.best_score > _MOST_BY_CHANCE:
+            self.scores_since_best += 1
+        return is_best
 
     def forget_scores(self) -> None:
         self.best_step, self.best_score, self.scores_since_best = 0, -math.inf, 0

@@ -20,14 +20,16 @@ BATCH_SIZE = 32
 # With no more rows a class, the encoder has little to learn, and none can be spared for a dev set.
 FEW_ROWS_A_CLASS = 20
 
-_ENGLISH = frozenset(re.findall(r"\w+", "the and of to is it that for you with this was my have"))
+# Without "is", "of", "to", "was" and "for", which are Dutch, Polish, German or Danish too.
+_ENGLISH = frozenset(re.findall(r"\w+", "the and it that you with this my have"))
 # As common in other languages of the Latin alphabet, whose words often fall into few pieces too.
 _FOREIGN = frozenset(
     re.findall(
         r"\w+", "de la le les et je est une el los que y di che il und der ich das het een não"
     )
 )
-_LEAST_ENGLISH_SHARE = 0.08
+_LEAST_ENGLISH_SHARE = 0.05
+_MOST_FOREIGN_SHARE = 0.08
 _MOST_PIECES_A_WORD = 1.6
 _MOST_FOREIGN_LETTERS = 0.2
 
@@ -50,12 +52,11 @@ def looks_english(texts: Sequence[str], english: Tokenizer) -> bool:
     letters = "".join(words)
     if not words or sum(not c.isascii() for c in letters) > _MOST_FOREIGN_LETTERS * len(letters):
         return not words
-    if sum(word in _FOREIGN for word in words) > _LEAST_ENGLISH_SHARE * len(words):
+    if sum(word in _FOREIGN for word in words) > _MOST_FOREIGN_SHARE * len(words):
         return False
     has_small_words = sum(word in _ENGLISH for word in words) >= _LEAST_ENGLISH_SHARE * len(words)
-    return has_small_words or len(english.encode(" ".join(words))) <= _MOST_PIECES_A_WORD * len(
-        words
-    )
+    num_pieces = len(english.encode(" ".join(words)))
+    return has_small_words or num_pieces <= _MOST_PIECES_A_WORD * len(words)
 
 
 def learning_rate(config: BertConfig) -> float:

@@ -43,9 +43,12 @@ def run(options: TrainOptions) -> Scores:
     name = options.init_checkpoint or _start_model(told.task, options.prefer, survey, is_few)
     call.chosen["init_checkpoint"] = name
     start = open_model(name, heads(), Overrides.of(call.options()))
+    is_fitted = is_few and start.card.sentence
+    if not (survey.has_dev or is_fitted) and call.options().eval_fraction:
+        log.warning("there are too few rows to hold any out, so the model gets no score.")
     if survey.task is None:
         call.chosen |= _for_an_embedder(call, start, survey)
-    elif is_few and start.card.sentence:
+    elif is_fitted:
         log.info("There are few rows a class, so the head is fitted on frozen sentence vectors.")
         call.chosen |= _for_few_rows(call, start, survey.num_rows)
     else:
@@ -119,6 +122,7 @@ class _Survey:
             wordless = Tokenizer(Vocabulary(["[PAD]", "[UNK]", "[CLS]", "[SEP]"]))
             self.task = call.read_task(wordless)
             assert self.task.train is not None
+            self.has_dev = bool(self.task.dev)
             sources, self.num_rows = self.task.train.sources, self.task.train.epoch_size
         spread = sources[:: 1 + len(sources) // _TEXTS_SAMPLED]
         self.texts = [text[:1000] for text in itertools.chain.from_iterable(spread)]

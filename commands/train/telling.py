@@ -1,8 +1,8 @@
 """Telling from a file which task it is for."""
 
-import collections
 import itertools
 import os
+import random
 import re
 import types
 from collections.abc import Mapping, Sequence
@@ -26,6 +26,7 @@ from tasks.tagging.chunks import mark_chunks
 
 _ROWS_SAMPLED = 300
 _LONGEST_LABEL = 40
+_MOST_WORDS_IN_A_NAME = 3
 _NESTED_QUESTIONS = re.compile(rb'"(qas|paragraphs)"\s*:\s*\[')
 _SPLIT_FILE = r"(eng\.)?({})(-v\d\.\d|-\d+-of-\d+(-\w+)?)?(\.\w+)?(\.gz)?"
 _COLUMN_FLAGS = ("text_column", "text_pair_column", "label_column", "word_column", "tag_column")
@@ -76,11 +77,13 @@ def tell_task(file: TextFile, typed: Mapping[str, str], task: str | None) -> Tol
         return told
     given = [name for flag in _COLUMN_FLAGS for name in split_list(typed.get(flag, ""))]
     table = open_table(file, [*given, *_NAMES], split_list(typed.get("column_names", "")))
-    rows = [cells for _, cells in itertools.islice(table.rows(BadRows("", True)), _ROWS_SAMPLED)]
+    all_rows = [cells for _, cells in table.rows(BadRows("", True))]
+    # From all over the file, which may be sorted by its labels.
+    rows = random.Random(0).sample(all_rows, min(len(all_rows), _ROWS_SAMPLED))
     if not task and (told := _by_columns(table, rows, typed)):
         return told
     is_named = given or find_label_columns(table, None, False)
-    if not is_named and (told := _by_cells(table, rows)):
+    if not is_named and (told := _by_cells(table, rows, all_rows)):
         return told
     if task or is_named:
         return Told("labels", "as the flags say")
@@ -174,7 +177,7 @@ def _undecided(table: Table, *tasks: str) -> InputError:
     return InputError(f"{table.path}: the columns {names} fit two tasks. Pass {choices}.")
 
 
-def _by_cells(table: Table, rows: list[list[str]]) -> Told | None:
+def _by_cells(table: Table, rows: list[list[str]], all_rows: list[list[str]]) -> Told | None:
     """Where no name is known: one column of sentences, and one whose values recur."""
     columns = [[cell.strip() for cell in column] for column in zip(*rows, strict=True)]
     is_distinct = [len(set(column)) > len(rows) / 2 for column in columns]
@@ -188,9 +191,18 @@ def _by_cells(table: Table, rows: list[list[str]]) -> Told | None:
     [text], [label] = texts, labels
     reason = f"sentences in column {text + 1}, and values that recur in column {label + 1}"
     first = table.columns[label].strip()
-    counts = collections.Counter(map(column_key, columns[label]))
-    if column_key(first) not in counts and not re.fullmatch(r"[-\d.,|; ]+", first):
+    known = {name for cell in {row[label] for row in all_rows} for name in _labels_in(cell)}
+    if not _labels_in(first) <= known and not re.fullmatch(r"[-\d.,|; ]+", first):
+        if len(table.columns[text].split()) > _MOST_WORDS_IN_A_NAME:
+            raise InputError(
+                f"{table.path}: the first row may be a header, or the only row of {first!r}.\n"
+                "If it is a header, pass --text_column and --label_column. If not, --column_names."
+            )
         return Told("labels", reason, {"text_column": table.columns[text], "label_column": first})
     names = {text: "text", label: "label"}
     header = join_list(names.get(n, f"column{n + 1}") for n in range(len(columns)))
     return Told("labels", f"no header, {reason}", {"column_names": header})
+
+
+def _labels_in(cell: str) -> set[str]:
+    return {column_key(name.strip()) for name in re.split(r"[,|;]", cell)}

@@ -53,6 +53,9 @@ def _lines(model: TrainedModel) -> Iterator[str]:
     if record and record.scores:
         yield from ("", "| Score | Value |", "|---|---|")
         yield from (f"| {_as_text(name)} | {value:.4g} |" for name, value in record.scores.items())
+    elif record and (review := record.review):
+        metric, score = (review["baseline"][name] for name in ("metric", "score"))
+        yield f"- Its {_as_text(metric)} is {score:.4g}, on {_as_text(review['method'])}."
 
 
 def _as_text(text: str) -> str:

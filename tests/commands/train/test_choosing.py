@@ -51,6 +51,10 @@ def test_columns_without_known_names_are_told_by_their_cells(tmp_path):
     assert told(write(tmp_path / "a.tsv", REVIEWS)).flags == {"column_names": "text,label,column3"}
     flags = told(write(tmp_path / "b.tsv", f"Anfrage\tTeam\tNr\n{REVIEWS}")).flags
     assert flags == {"text_column": "Anfrage", "label_column": "Team"}
+    first = "the good and bad cat\tpositive,negative\tid\n"
+    assert "column_names" in told(write(tmp_path / "d.tsv", first + REVIEWS)).flags
+    by_stars = "review,stars\n" + "".join(f"film {n},{1 + n // 310}\n" for n in range(400))
+    assert told(write(tmp_path / "e.csv", by_stars)).flags["label_column"] == "stars"
     named = TextFile(write(tmp_path / "c.tsv", f"text\tlabel\ttext_pair\n{REVIEWS}"))
     assert not tell_task(named, {}, "labels").flags
 
@@ -61,6 +65,8 @@ def test_columns_without_known_names_are_told_by_their_cells(tmp_path):
         ("question,context,answer,label\na,b,c,1\n", "--task=answers or --task=labels"),
         ("word,label\ncat,animal\n", "--task=entities or --task=labels"),
         ("title,text,stars\n" + "a,b c,1\nd,e f,5\n" * 2, "--task=embedder or --task=labels"),
+        ("question,answer\n" + "a b,yes\n" * 310 + "c d,no\n" * 9, "--task=embedder or"),
+        (f"what did you think of it\trare\tid\n{REVIEWS}", "may be a header"),
         ("one,two\na b,c d\ne f,g h\n", "--label_column"),
     ],
 )
@@ -86,6 +92,8 @@ def test_the_rate_and_the_epochs_follow_the_sizes():
         ("the pharmacokinetics of it", True),
         ("red cat film", True),
         ("Meine Karte ist leider verschwunden", False),
+        ("Mijn pakket is kwijt of was verkeerd bezorgd", False),
+        ("To jest zamówienie, które zginęło", False),
         ("le chat et la cat", False),
         ("中文 the", False),
     ],
@@ -125,6 +133,14 @@ def test_a_flag_that_needs_a_dev_set_gets_one_from_few_rows(chosen, trained, tmp
     assert (
         chosen(file, init_checkpoint=trained("run_embedder"), keep_best=True).eval_fraction == 0.1
     )
+
+
+def test_a_file_too_small_for_a_dev_set_is_told_so(chosen, toys, pretrained, tmp_path, caplog):
+    chosen(toys / "train.csv", init_checkpoint=pretrained)
+    assert "no score" not in caplog.text
+    file = write_table(tmp_path / "a.csv", [("text", "label"), *support.reviews(4)])
+    chosen(file, init_checkpoint=pretrained)
+    assert "no score" in caplog.text
 
 
 def test_a_folder_of_questions_gives_all_its_shards_and_its_dev_set(chosen, pretrained, tmp_path):
@@ -193,6 +209,7 @@ def test_few_rows_give_an_ordinary_model_and_a_cross_validated_report(trained, t
     bertkit.run("export", model=run, format="huggingface", output_dir=tmp_path / "export")
     card = (tmp_path / "export/README.md").read_text()
     assert "- Labels: negative, positive" in card and "- Start model: run\\_embedder" in card
+    assert "on rows in cross-validation" in card
 
 
 def test_the_added_layer_puts_the_mean_in_the_first_place(pretrained):

@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 
 import bertkit
+from commands.train import distilling
+from core.shared_options import LoadOptions
 from modeling.students import distillation_loss
 from tasks.classification import HEAD, teaching
 from tasks.classification.options import ClassifierOptions
 from tasks.classification.run import read_task
+from tasks.loading import load_model
 from tests import support
 from tests.support import QUICK, refusal, write, write_table
 from tests.tasks import fakes
@@ -85,6 +88,14 @@ def test_a_student_learns_what_only_the_teacher_knows(
     assert scores[metric] > 0.9 and scores[f"teacher_{metric}"] > 0.9
     table = capsys.readouterr().out
     assert "| teacher" in table and f"{scores[metric]:.4f}" in table.split("| student")[1]
+
+
+@pytest.mark.slow
+def test_an_int8_teacher_is_as_large_as_its_file(trained, tmp_path):
+    flags = {"format": "onnx", "quantize": "int8", "output_dir": tmp_path / "int8"}
+    bertkit.run("export", model=trained("run_classifier"), **flags)
+    size = distilling._megabytes(load_model(LoadOptions(model=str(tmp_path / "int8"))))
+    assert size == (tmp_path / "int8/model.onnx").stat().st_size / 1e6
 
 
 def test_a_teacher_of_another_task_is_refused(trained, toys, tmp_path):
