@@ -19,6 +19,7 @@ _ANSWERER = "distilbert/distilbert-base-cased-distilled-squad"
 BATCH_SIZE = 32
 # With no more rows a class, the encoder has little to learn, and none can be spared for a dev set.
 FEW_ROWS_A_CLASS = 20
+SMALL_DATA = 2000
 
 # Without "is", "of", "to", "was" and "for", which are Dutch, Polish, German or Danish too.
 _ENGLISH = frozenset(re.findall(r"\w+", "the and it that you with this my have"))
@@ -72,7 +73,7 @@ def num_epochs(config: BertConfig, num_examples: int) -> int:
 
 
 def batch_size(num_examples: int) -> int:
-    return min(num_examples, BATCH_SIZE if num_examples > 2000 else BATCH_SIZE // 2)
+    return min(num_examples, BATCH_SIZE if num_examples > SMALL_DATA else BATCH_SIZE // 2)
 
 
 def max_seq_length(lengths: Sequence[int], longest: int) -> int:

@@ -52,8 +52,9 @@ def run(options: TrainOptions) -> Scores:
         log.info("There are few rows a class, so the head is fitted on frozen sentence vectors.")
         call.chosen |= _for_few_rows(call, start, survey.num_rows)
     else:
-        call.chosen |= usual_settings(call, start)
-        call.chosen |= _head_on_vectors(survey.task, start, call)
+        head = _head_on_vectors(survey.task, start, call)
+        fits_head = getattr(call.options(**call.untyped(head)), "fit_head", False)
+        call.chosen |= usual_settings(call, start, fits_head=fits_head) | head
     return call.run()
 
 
@@ -147,7 +148,9 @@ def _start_model(task: str, prefer: str, survey: _Survey, is_few: bool) -> str:
     return name
 
 
-def usual_settings(call: ScriptCall, start: StoredModel, num_unlabelled: int = 0) -> Flags:
+def usual_settings(
+    call: ScriptCall, start: StoredModel, num_unlabelled: int = 0, fits_head: bool = False
+) -> Flags:
     config = start.spec.config
     longest = min(config.max_position_embeddings, _LONGEST)
     flags: Flags = {}
@@ -160,6 +163,8 @@ def usual_settings(call: ScriptCall, start: StoredModel, num_unlabelled: int = 0
     flags |= _fewer_held_out(call, task.train.epoch_size)
     size += num_unlabelled
     flags |= _optimizing(start, size, rules.num_epochs(config, size))
+    if fits_head and size <= rules.SMALL_DATA:  # Or it would soon learn the rows by heart.
+        flags |= _optimizing(start, size, 6, gentleness=2)
     if task.dev and call.options().eval_every_steps != 0:
         flags |= _watching(call.options(**call.untyped(flags)), size)
     if task.dev and task.labels:

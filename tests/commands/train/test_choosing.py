@@ -135,6 +135,15 @@ def test_a_flag_that_needs_a_dev_set_gets_one_from_few_rows(chosen, trained, tmp
     )
 
 
+def test_a_fitted_head_on_little_data_is_trained_briefly_and_gently(chosen, toys, trained):
+    fitted, plain = (
+        chosen(toys / "train.csv", init_checkpoint=trained("run_embedder"), **flags)
+        for flags in ({}, {"fit_head": False})
+    )
+    assert fitted.num_train_epochs == 6 < plain.num_train_epochs
+    assert fitted.learning_rate == pytest.approx(plain.learning_rate / 2, rel=0.05)
+
+
 def test_a_file_too_small_for_a_dev_set_is_told_so(chosen, toys, pretrained, tmp_path, caplog):
     chosen(toys / "train.csv", init_checkpoint=pretrained)
     assert "no score" not in caplog.text
