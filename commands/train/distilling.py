@@ -83,6 +83,7 @@ def _compare(models: dict[str, TrainedModel], call: ScriptCall, options: Distill
 
 def _megabytes(model: TrainedModel) -> float:
     if model.stored.is_rounded:
-        return filesystem.size_and_time(os.path.join(model.stored.folder, MODEL_FILE)) / 1e6
+        size, _ = filesystem.size_and_time(os.path.join(model.stored.folder, MODEL_FILE))
+        return size / 1e6
     shapes = map(model.stored.weights.shapes.__getitem__, model.stored.model_weight_names())
     return 4 * sum(map(math.prod, shapes)) / 1e6

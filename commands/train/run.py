@@ -44,7 +44,8 @@ def run(options: TrainOptions) -> Scores:
     call.chosen["init_checkpoint"] = name
     start = open_model(name, heads(), Overrides.of(call.options()))
     is_fitted = is_few and start.card.sentence
-    if not (survey.has_dev or is_fitted) and call.options().eval_fraction:
+    wants_dev = getattr(call.options(), "eval_fraction", 0) > 0
+    if wants_dev and not (survey.has_dev or is_fitted):
         log.warning("there are too few rows to hold any out, so the model gets no score.")
     if survey.task is None:
         call.chosen |= _for_an_embedder(call, start, survey)
