@@ -102,7 +102,8 @@ def test_a_compiled_run_prints_our_lines_and_none_of_tensorflows(
     flags = pretraining_flags | {"xla": "on", "output_dir": tmp_path}
     output = finish(start("run_pretraining", fresh=True, **flags))
     lines = [line for line in output.splitlines() if "NVIDIA card" not in line]
-    assert [line.split()[0] for line in lines] == ["Devices:", "Training", "Trained", "The"]
+    first_words = [line.split()[0] for line in lines]
+    assert first_words == ["Devices:", "Training", "Trained", "The", "Wrote"]
     assert "tokens/s" in output
     assert largest_difference(read_weights(tmp_path), read_weights(pretrained)) < 1e-5
 

@@ -49,6 +49,8 @@ def test_onnx_weights_past_the_limit_go_beside_the_model(pretrained, tmp_path, m
         assert sorted(path.name for path in folder.glob("*onnx*")) == [
             "model.onnx",
             "model.onnx.data",
+            "words.onnx",
+            "words.onnx.data",
         ]
         [vectors] = onnxruntime.InferenceSession(folder / "model.onnx").run(
             ["sequence_output"], {name: np.int32(rows) for name, rows in arrays.items()}
