@@ -6,6 +6,7 @@ from tasks.loading import load_backend, predictor_for
 
 import_tensorflow_quietly()
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
@@ -27,7 +28,6 @@ from benchmarks.protocol import (
 from core.shared_options import LoadOptions
 from data.batches.examples import Example
 from data.batches.order import ExampleStream, ShuffledExamples
-from data.batches.packing import fill_batch
 from data.tokenization.vocabulary import Vocabulary
 from modeling.embedder import Embedder
 from modeling.sentence_settings import SentenceSettings
@@ -66,6 +66,7 @@ def train(job: Job) -> Play:
     else:
         model = Pretrainer(bertkit.BertConfig.from_dict(job["config"]), dtype=devices.dtype_policy)
     stream = ShuffledExamples(_examples(job["sample"] + [e for r in job["rounds"] for e in r]), 0)
+    stream.extent = dataclasses.replace(stream.extent, has_words=isinstance(model, Pretrainer))
     feeder = Feeder(stream, model.config, options, devices, job["num_steps"])
     step = TrainingStep(model, devices, options, WarmupThenDecay(2e-5, 10**6, 0), feeder.compiles)
 
@@ -115,7 +116,7 @@ def _warm_up(step: TrainingStep, feeder: Feeder, stream: ExampleStream, at_step:
     """Compiles each shape or, if nothing is compiled, takes a step."""
     layout = feeder.layout
     for grid in layout.grids:
-        step([[stacked([fill_batch([stream.take([0])], layout.shape(grid))])]], at_step)
+        step([[stacked(layout.filled([[stream.take([0])]], grid))]], at_step)
     if not layout.grids:
         step(list(feeder.ahead([0])), at_step)
 

@@ -231,7 +231,15 @@ class Pretrainer(TaskModel):
         vectors, targets = _by_example(self.vectors_read(batch, key), batch), batch["targets"]
         masked = ops.reshape(vectors[:, 1:], (-1, self.config.hidden_size))
         words = ops.cast(ops.ravel(targets[:, 1:]), "int32")
-        of_words = self.masked_lm.losses(masked, self.encoder.embeddings.words, words)
+        table = self.encoder.embeddings.words
+        if "word_places" in batch:  # The other places have no weight, and get a loss of 0.
+            places = batch["word_places"][0]
+            losses = self.masked_lm.losses(
+                tf.gather(masked, places), table, tf.gather(words, places)
+            )
+            of_words = tf.math.unsorted_segment_sum(losses, places, tf.size(words))
+        else:
+            of_words = self.masked_lm.losses(masked, table, words)
         of_words = ops.reshape(of_words, ops.shape(targets[:, 1:]))
         if not self.uses_pooler:
             return ops.pad(of_words, ((0, 0), (1, 0)))

@@ -1,5 +1,6 @@
 """From a step's number to the packed micro-batches of each replica."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -52,12 +53,15 @@ class Feeder:
         tokens_a_step = sum(sum(map(sum, step)) for step in sample) / num_sampled
         self.compiles = devices.compiles(tokens_a_step * num_steps, config.hidden_size)
         most_shapes = _MOST_SHAPES if self.compiles else None
+        extent = stream.extent
+        if devices.needs_static_shapes:  # A step with unusually many words would need another.
+            extent = dataclasses.replace(extent, has_words=False)
         self.layout = plan_layout(
             sample,
-            stream.extent,
+            extent,
             math.ceil(self._batch_size / self._num_groups),
             num_steps,
-            _costs(config, options, devices, stream.extent.tokens),
+            _costs(config, options, devices, extent.tokens),
             1 if devices.needs_static_shapes or devices.has_workers else most_shapes,
         )
 

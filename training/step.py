@@ -12,7 +12,6 @@ from modeling.dropout import subkey
 from modeling.pieces import compiling_pieces
 from modeling.task_models import TaskModel
 from modeling.types import Tensor, Variable
-from runtime.backends.inference import batch_spec
 from runtime.devices import Devices
 from training.feeding import Shares, stacked
 from training.memory import release_freed_memory
@@ -77,21 +76,8 @@ class TrainingStep:
             self._update_one = _compiled_for_each_shape(self._update_one)
 
         # Only what runs on one replica is compiled: XLA cannot span the sum over them.
-        scalars = [tf.TensorSpec([], tf.uint32), tf.TensorSpec([], tf.bool)]
-        batch, table = batch_spec([None] * 2), tf.TensorSpec(model.step_table_shape or [])
-        free = [batch, table, tf.TensorSpec([None]), *scalars]
-        self._compiled_pass = tf.function(
-            self._add_gradients,
-            None if devices.needs_static_shapes else free,
-            jit_compile=whole,
-            autograph=False,
-        )
-        self._compiled_rows = tf.function(
-            self._table_rows,
-            None if devices.needs_static_shapes else [batch, scalars[0]],
-            jit_compile=whole,
-            autograph=False,
-        )
+        self._compiled_pass = tf.function(self._add_gradients, jit_compile=whole, autograph=False)
+        self._compiled_rows = tf.function(self._table_rows, jit_compile=whole, autograph=False)
         self._compiled_update = tf.function(self._update, jit_compile=whole, autograph=False)
         self._graph: Any = None
 
@@ -197,9 +183,10 @@ class TrainingStep:
         return tf.stack([loss / scale, norm, rate, signals])
 
     def _trace(self, shares: Shares) -> Any:
-        spec = batch_spec([None] * 4)
+        arrays = shares[0].items()
+        # With free sizes, one trace serves every shape. XLA still compiles for each.
+        spec = {name: tf.TensorSpec([None] * 4, array.dtype) for name, array in arrays}
         if self._devices.needs_static_shapes:
-            arrays = shares[0].items()
             spec = {name: tf.TensorSpec([None, *a.shape], a.dtype) for name, a in arrays}
         scalars = [tf.TensorSpec([], tf.int64), tf.TensorSpec([]), tf.TensorSpec([])]
         graph = tf.function(self._steps, [[spec] * len(shares), *scalars], autograph=False)

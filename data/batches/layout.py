@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from data.batches.examples import Example
-from data.batches.packing import Batch, BatchShape, Extent, fill_batch, pack
+from data.batches.packing import Batch, BatchShape, Extent, fill_batch, pack, with_word_places
 
 Item = TypeVar("Item")
 
@@ -65,10 +65,18 @@ class Layout:
             for group, rows in zip(groups, packed, strict=True)
             for part in _dealt(rows, grid.rows, self.slots)
         ]
-        return [fill_batch(part, self.shape(grid)) for part in parts or [[]]]
+        return self.filled(parts or [[]], grid)
 
-    def shape(self, grid: Grid) -> BatchShape:
-        return BatchShape(*grid, self.slots, self.extent.reads, self.extent.targets)
+    def filled(self, parts: Sequence[Sequence[Sequence[Example]]], grid: Grid) -> list[Batch]:
+        """A micro-batch for each part's rows."""
+        extent = self.extent
+        shape = BatchShape(*grid, self.slots, extent.reads, extent.targets)
+        batches = [fill_batch(part, shape) for part in parts]
+        if not extent.has_words:
+            return batches
+        # Each slot has room for the longest example's words, but shorter ones have fewer.
+        longest_that_fit = grid.rows * grid.row_length / extent.tokens
+        return with_word_places(batches, math.ceil((extent.targets - 1) * longest_that_fit))
 
     def fitted_to(self, sample: Sample) -> "Layout":
         """With no more slots than the fullest micro-batch of these steps needs."""

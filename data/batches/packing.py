@@ -41,6 +41,8 @@ class Extent:
     tokens: int
     reads: int
     targets: int
+    # Whether the targets after an example's first are words, which are dear to predict.
+    has_words: bool = False
 
     @classmethod
     def of(cls, examples: Sequence[Example]) -> "Extent":
@@ -133,6 +135,22 @@ def fill_batch(rows: Sequence[Sequence[Example]], shape: BatchShape) -> Batch:
     put("targets", targets, np.concatenate([example.targets for example in examples]))
     put("weights", targets, np.concatenate(weights))
     return batch
+
+
+def with_word_places(batches: Sequence[Batch], usual_count: int) -> list[Batch]:
+    """Adds `word_places` [1, count]: flat indices into `targets[:, 1:]`, the weighted ones first.
+
+    The count is the usual one or, if a batch has more words than that, that of all the places.
+    """
+    are_empty = [batch["weights"][:, 1:].ravel() == 0 for batch in batches]
+    fits = all(np.count_nonzero(~each) <= usual_count for each in are_empty)
+    places = (
+        np.argsort(each, kind="stable")[: usual_count if fits else None] for each in are_empty
+    )
+    return [
+        batch | {"word_places": each[None].astype(np.int32)}
+        for batch, each in zip(batches, places, strict=True)
+    ]
 
 
 def _in_slots(counts: list[int], width: int) -> np.ndarray:

@@ -33,11 +33,6 @@ _SAMPLED_EXAMPLES = 512
 _WHOLE_EXAMPLES_AT_ONCE = 256
 
 
-def batch_spec(sizes: Sequence[int | None]) -> dict[str, Any]:
-    """With free sizes, one trace serves every shape. XLA still compiles for each."""
-    return {name: tf.TensorSpec(sizes, dtype) for name, dtype in BATCH_DTYPES.items()}
-
-
 class Inference:
     """Runs a model, or one of its methods. Every worker gets all the outputs."""
 
@@ -142,7 +137,9 @@ class Inference:
             results = devices.run(on_replica, shares)
             return tf.unstack(results[0], devices.num_replicas) if devices.has_workers else results
 
-        free = [[batch_spec([None] * 2)] * len(devices.own_replicas)]
+        # With free sizes, one trace serves every shape. XLA still compiles for each.
+        spec = {name: tf.TensorSpec([None, None], dtype) for name, dtype in BATCH_DTYPES.items()}
+        free = [[spec] * len(devices.own_replicas)]
         graph: Callable[..., Any] = tf.function(
             on_all, None if devices.needs_static_shapes else free, autograph=False
         )

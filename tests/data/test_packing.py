@@ -53,6 +53,20 @@ def test_a_step_unlike_the_sampled_ones_still_loses_no_example(sampled, lengths,
     assert sorted(seen) == list(range(1, len(lengths) + 1))
 
 
+def test_there_is_room_for_the_words_of_full_rows_and_for_all_if_that_is_too_little():
+    def places(num_words):
+        example = Example(
+            np.ones(20), np.zeros(20), np.arange(1 + num_words), np.ones(1 + num_words)
+        )
+        [batch] = layout.micro_batches([[example] * 2])
+        return batch["word_places"].ravel().tolist()
+
+    extent = Extent(40, 1 + 4, 1 + 4, has_words=True)
+    layout = plan_layout([[[20, 20]]], extent, 2, 100, Costs(0.01, 5, 50), 1)
+    assert places(2) == [0, 1, 4, 5]
+    assert places(3) == [0, 1, 2, 4, 5, 6, 3, 7]
+
+
 def test_each_epoch_is_another_order_of_all_the_examples():
     def taken(seed, positions):
         return [e.targets[0] for e in ShuffledExamples(numbered([1] * 50), seed).take(positions)]

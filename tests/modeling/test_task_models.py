@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from bertkit import BertConfig
 from data.batches.examples import FIRST_TOKEN, Example
-from data.batches.packing import BatchShape, Extent, fill_batch, pack
+from data.batches.packing import BatchShape, Extent, fill_batch, pack, with_word_places
 from modeling.task_models import Classifier, MultipleChooser, Pretrainer
 from modeling.token_models import SpanFinder, Tagger
 from tests.support import DEEP_CONFIG
@@ -42,10 +42,12 @@ def examples_for(task):
     ]
 
 
-def loss_and_gradients(model, examples, rows, row_length, key=None):
+def loss_and_gradients(model, examples, rows, row_length, key=None, num_words=None):
     extent = Extent.of(examples)
     shape = BatchShape(len(rows), row_length, len(examples), extent.reads, extent.targets)
     arrays = fill_batch([[examples[index] for index in row] for row in rows], shape)
+    if num_words:
+        [arrays] = with_word_places([arrays], num_words)
     batch = {name: tf.constant(array) for name, array in arrays.items()}
     with tf.GradientTape() as tape:
         loss = tf.reduce_sum(model.losses(batch, key) * batch["weights"])
@@ -61,6 +63,17 @@ def test_packed_and_padded_batches_give_the_same_loss_and_gradient(task):
     padded = loss_and_gradients(model, examples, [[index] for index in range(6)], 32)
     packed = loss_and_gradients(model, examples, rows, 24)
     np.testing.assert_allclose(packed, padded, atol=1e-5 * np.abs(padded).max())
+
+
+@pytest.mark.parametrize("num_words", [8, 9, 10], ids=["too few", "exact", "to spare"])
+def test_predicting_the_weighted_words_alone_gives_the_same_loss_and_gradient(num_words):
+    model, examples = Pretrainer(TOY), examples_for("pretrainer")
+    for example in examples[::2]:
+        example.reads, example.targets = example.reads[:2], example.targets[:2]
+    arguments = model, examples, pack(map(len, examples), 24), 24
+    expected = loss_and_gradients(*arguments)
+    found = loss_and_gradients(*arguments, num_words=num_words)
+    np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
 
 
 def test_recomputing_activations_gives_the_same_gradient_under_dropout():
