@@ -1,11 +1,12 @@
 """Telling from a file which task it is for."""
 
+import heapq
 import itertools
 import os
 import random
 import re
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from core import filesystem
@@ -18,6 +19,7 @@ from data.tables.list_cells import as_list, is_nested
 from data.tables.numbers import is_number
 from data.tables.table import Table, first_lines, is_binary_table, is_table, open_table
 from data.tables.text_columns import USUAL_NAMES, find_label_columns
+from tasks.classification.label_cells import SEPARATORS, split_labels
 from tasks.embedding import beir, text_sets
 from tasks.multiple_choice.swag import SWAG_NAMES
 from tasks.question_answering.squad import FIELD_NAMES
@@ -77,13 +79,13 @@ def tell_task(file: TextFile, typed: Mapping[str, str], task: str | None) -> Tol
         return told
     given = [name for flag in _COLUMN_FLAGS for name in split_list(typed.get(flag, ""))]
     table = open_table(file, [*given, *_NAMES], split_list(typed.get("column_names", "")))
-    all_rows = [cells for _, cells in table.rows(BadRows("", True))]
     # From all over the file, which may be sorted by its labels.
-    rows = random.Random(0).sample(all_rows, min(len(all_rows), _ROWS_SAMPLED))
+    chance = random.Random(0)
+    rows = heapq.nsmallest(_ROWS_SAMPLED, _whole_rows(table), key=lambda _: chance.random())
     if not task and (told := _by_columns(table, rows, typed)):
         return told
     is_named = given or find_label_columns(table, None, False)
-    if not is_named and (told := _by_cells(table, rows, all_rows)):
+    if not is_named and (told := _by_cells(table, rows)):
         return told
     if task or is_named:
         return Told("labels", "as the flags say")
@@ -91,6 +93,10 @@ def tell_task(file: TextFile, typed: Mapping[str, str], task: str | None) -> Tol
         "that shows the task",
         "Name the texts and the labels with --text_column and --label_column, or pass --task.",
     )
+
+
+def _whole_rows(table: Table) -> Iterator[list[str]]:
+    return (cells for _, cells in table.rows(BadRows("", True)))
 
 
 def _before_any_table(file: TextFile) -> Told | None:
@@ -177,7 +183,7 @@ def _undecided(table: Table, *tasks: str) -> InputError:
     return InputError(f"{table.path}: the columns {names} fit two tasks. Pass {choices}.")
 
 
-def _by_cells(table: Table, rows: list[list[str]], all_rows: list[list[str]]) -> Told | None:
+def _by_cells(table: Table, rows: list[list[str]]) -> Told | None:
     """Where no name is known: one column of sentences, and one whose values recur."""
     columns = [[cell.strip() for cell in column] for column in zip(*rows, strict=True)]
     is_distinct = [len(set(column)) > len(rows) / 2 for column in columns]
@@ -191,7 +197,8 @@ def _by_cells(table: Table, rows: list[list[str]], all_rows: list[list[str]]) ->
     [text], [label] = texts, labels
     reason = f"sentences in column {text + 1}, and values that recur in column {label + 1}"
     first = table.columns[label].strip()
-    known = {name for cell in {row[label] for row in all_rows} for name in _labels_in(cell)}
+    cells = {row[label] for row in _whole_rows(table)}
+    known = {name for cell in cells for name in _labels_in(cell)}
     if not _labels_in(first) <= known and not re.fullmatch(r"[-\d.,|; ]+", first):
         if len(table.columns[text].split()) > _MOST_WORDS_IN_A_NAME:
             raise InputError(
@@ -205,4 +212,5 @@ def _by_cells(table: Table, rows: list[list[str]], all_rows: list[list[str]]) ->
 
 
 def _labels_in(cell: str) -> set[str]:
-    return {column_key(name.strip()) for name in re.split(r"[,|;]", cell)}
+    separator = next((each for each in SEPARATORS if each in cell), None)
+    return set(map(column_key, split_labels(cell, separator)))

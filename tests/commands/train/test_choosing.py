@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -57,6 +58,27 @@ def test_columns_without_known_names_are_told_by_their_cells(tmp_path):
     assert told(write(tmp_path / "e.csv", by_stars)).flags["label_column"] == "stars"
     named = TextFile(write(tmp_path / "c.tsv", f"text\tlabel\ttext_pair\n{REVIEWS}"))
     assert not tell_task(named, {}, "labels").flags
+
+
+@pytest.mark.parametrize("first", ["['b' 'a']", '["b", "a"]', "{'b', 'a'}", "b|a", "[]"])
+def test_a_first_row_with_a_list_of_known_labels_is_no_header(tmp_path, first):
+    cells = [first, *["['a']", "['b' 'c']"] * 5]
+    rows = "".join(f"the film {n}\t{cell}\n" for n, cell in enumerate(cells))
+    assert told(write(tmp_path / "a.tsv", rows)).flags == {"column_names": "text,label"}
+
+
+def test_telling_the_task_does_not_hold_the_file(tmp_path):
+    def peak(num_rows):
+        rows = "".join(f"{'the film ' * 50}{n}\t{n % 3}\n" for n in range(num_rows))
+        path = write(tmp_path / f"{num_rows}.tsv", rows)
+        tracemalloc.start()
+        try:
+            assert told(path).task == "labels"
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(40_000) < 1.5 * peak(10_000)
 
 
 @pytest.mark.parametrize(
