@@ -16,7 +16,7 @@ from runtime.evaluation import Scores
 from runtime.export import onnx_export
 from runtime.export.padded_model import ExportCheck, flattened
 from runtime.export.quantization import harmful_inputs, quantize
-from runtime.stored.exported import MODEL_FILE
+from runtime.stored.exported import model_megabytes
 from runtime.trained_model import TrainedModel
 from tasks.loading import load_model
 
@@ -53,10 +53,10 @@ class Shrinking:
             return flattened([outputs_of(OnnxBackend(exported, session=session), self._trial)])
 
         kept, num_tried = harmful_inputs(folder, compute)
-        before, size_before = measure(OnnxBackend(exported), self._dev), _megabytes(folder)
+        before, size_before = measure(OnnxBackend(exported), self._dev), model_megabytes(folder)
         difference = self._round(folder, check, kept)
         after = measure(OnnxBackend(exported), self._dev)
-        sizes = size_before, _megabytes(folder)
+        sizes = size_before, model_megabytes(folder)
         header, *rows = comparison({"float32": before, "int8": after}, sizes)
         lines = [
             *markdown(header, rows),
@@ -88,8 +88,3 @@ class Shrinking:
                 "int8 changes this model's outputs too much. Export without --quantize."
             )
         return check.difference(rounded)
-
-
-def _megabytes(folder: str) -> float:
-    files = (each for each in os.scandir(folder) if each.name.startswith(MODEL_FILE))
-    return sum(file.stat().st_size for file in files) / 1e6

@@ -8,14 +8,13 @@ from commands.reports.tables import markdown
 from commands.train.options import DistillOptions
 from commands.train.run import begin, usual_settings
 from commands.train.script_call import ScriptCall, silently
-from core import filesystem
 from core.errors import InputError, log
 from core.files import expand_globs, write_lines
 from core.shared_options import LoadOptions
 from data.tables.text_columns import ColumnNames
 from runtime.backends.choice import backend_for
 from runtime.evaluation import Scores
-from runtime.stored.exported import MODEL_FILE
+from runtime.stored.exported import model_megabytes
 from runtime.stored.model_spec import Overrides
 from runtime.stored.stored_model import open_model
 from runtime.trained_model import TrainedModel
@@ -83,7 +82,6 @@ def _compare(models: dict[str, TrainedModel], call: ScriptCall, options: Distill
 
 def _megabytes(model: TrainedModel) -> float:
     if model.stored.is_rounded:
-        size, _ = filesystem.size_and_time(os.path.join(model.stored.folder, MODEL_FILE))
-        return size / 1e6
+        return model_megabytes(model.stored.folder)
     shapes = map(model.stored.weights.shapes.__getitem__, model.stored.model_weight_names())
     return 4 * sum(map(math.prod, shapes)) / 1e6

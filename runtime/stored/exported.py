@@ -27,6 +27,12 @@ def is_export(folder: str) -> bool:
     return all(filesystem.isfile(os.path.join(folder, name)) for name in (MODEL_FILE, CONFIG_FILE))
 
 
+def model_megabytes(folder: str) -> float:
+    """Of the ONNX file, and of the weights that lie beside it if it is large."""
+    names = (name for name in filesystem.listdir(folder) if name.startswith(MODEL_FILE))
+    return sum(filesystem.size(os.path.join(folder, name)) for name in names) / 1e6
+
+
 def describe_weights(
     folder: str, weights: Weights, names: list[str], unrounded: list[str] | None
 ) -> None:

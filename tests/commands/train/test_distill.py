@@ -91,11 +91,13 @@ def test_a_student_learns_what_only_the_teacher_knows(
 
 
 @pytest.mark.slow
-def test_an_int8_teacher_is_as_large_as_its_file(trained, tmp_path):
+def test_an_int8_teacher_is_as_large_as_its_files(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("runtime.export.onnx_export._MOST_BYTES_INSIDE", 1000)
     flags = {"format": "onnx", "quantize": "int8", "output_dir": tmp_path / "int8"}
     bertkit.run("export", model=trained("run_classifier"), **flags)
     size = distilling._megabytes(load_model(LoadOptions(model=str(tmp_path / "int8"))))
-    assert size == (tmp_path / "int8/model.onnx").stat().st_size / 1e6
+    files = (tmp_path / "int8" / name for name in ("model.onnx", "model.onnx.data"))
+    assert size == sum(file.stat().st_size for file in files) / 1e6
 
 
 def test_a_teacher_of_another_task_is_refused(trained, toys, tmp_path):
