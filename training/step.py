@@ -184,10 +184,10 @@ class TrainingStep:
 
     def _trace(self, shares: Shares) -> Any:
         arrays = shares[0].items()
-        # With free sizes, one trace serves every shape. XLA still compiles for each.
-        spec = {name: tf.TensorSpec([None] * 4, array.dtype) for name, array in arrays}
         if self._devices.needs_static_shapes:
             spec = {name: tf.TensorSpec([None, *a.shape], a.dtype) for name, a in arrays}
+        else:  # With free sizes, one trace serves every shape. XLA still compiles for each.
+            spec = {name: tf.TensorSpec([None] * 4, a.dtype) for name, a in arrays}
         scalars = [tf.TensorSpec([], tf.int64), tf.TensorSpec([]), tf.TensorSpec([])]
         graph = tf.function(self._steps, [[spec] * len(shares), *scalars], autograph=False)
         graph.get_concrete_function()

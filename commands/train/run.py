@@ -163,9 +163,10 @@ def usual_settings(
     size = min(task.train.epoch_size, call.options().max_train_examples or task.train.epoch_size)
     flags |= _fewer_held_out(call, task.train.epoch_size)
     size += num_unlabelled
-    flags |= _optimizing(start, size, rules.num_epochs(config, size))
     if fits_head and size <= rules.SMALL_DATA:  # Or it would soon learn the rows by heart.
         flags |= _optimizing(start, size, 6, gentleness=2)
+    else:
+        flags |= _optimizing(start, size, rules.num_epochs(config, size))
     if task.dev and call.options().eval_every_steps != 0:
         flags |= _watching(call.options(**call.untyped(flags)), size)
     if task.dev and task.labels:
