@@ -19,7 +19,7 @@ from data.tables.list_cells import as_list, is_nested
 from data.tables.numbers import is_number
 from data.tables.table import Table, first_lines, is_binary_table, is_table, open_table
 from data.tables.text_columns import USUAL_NAMES, find_label_columns
-from tasks.classification.label_cells import SEPARATORS, split_labels
+from tasks.classification.label_cells import separator_in, split_labels
 from tasks.embedding import beir, text_sets
 from tasks.multiple_choice.swag import SWAG_NAMES
 from tasks.question_answering.squad import FIELD_NAMES
@@ -212,5 +212,4 @@ def _by_cells(table: Table, rows: list[list[str]]) -> Told | None:
 
 
 def _labels_in(cell: str) -> set[str]:
-    separator = next((each for each in SEPARATORS if each in cell), None)
-    return set(map(column_key, split_labels(cell, separator)))
+    return set(map(column_key, split_labels(cell, separator_in([cell]))))

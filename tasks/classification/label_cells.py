@@ -38,6 +38,10 @@ def as_list(cell: str) -> list[Any] | None:
     return list_cells.as_list(cell)
 
 
+def separator_in(cells: Collection[str]) -> str | None:
+    return next((each for each in SEPARATORS if any(each in cell for cell in cells)), None)
+
+
 def split_labels(cell: str, separator: str | None) -> list[str]:
     items = as_list(cell)
     if items is None:

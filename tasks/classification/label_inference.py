@@ -14,6 +14,7 @@ from tasks.classification.label_cells import (
     as_list,
     loosely,
     multi_hot_width,
+    separator_in,
     split_labels,
     tidy,
 )
@@ -57,7 +58,7 @@ def infer_label_set(
     if problem_type == REGRESSION:
         return LabelSet(REGRESSION)
     if problem_type == MULTI_LABEL:
-        separator = separator or _separator_in(cells) or SEPARATORS[0]
+        separator = separator or separator_in(cells) or SEPARATORS[0]
         if width := multi_hot_width(cells, separator):
             labels = labels or [str(place) for place in range(width)]
             if len(labels) != width:
@@ -111,14 +112,14 @@ def _check_cells(cells: Places) -> None:
 def _problem_type(cells: Places, field_separator: str | None, labels: Sequence[str]) -> str:
     if any(as_list(cell) is not None for cell in cells):
         return MULTI_LABEL
-    if multi_hot_width(cells, _separator_in(cells)):
+    if multi_hot_width(cells, separator_in(cells)):
         return MULTI_LABEL
     if any(map(_THREE_NUMBERS.match, cells)) and all(map(_NUMBERS.fullmatch, map(tidy, cells))):
         return MULTI_LABEL  # No number is written so.
     numbers = {tidy(cell): place for cell, place in cells.items() if is_number(cell)}
     if not labels and len(numbers) > len(set(map(tidy, cells))) / 2:
         return _problem_of_numbers(numbers, field_separator)
-    separator = _separator_in(cells)
+    separator = separator_in(cells)
     if separator is None:
         return SINGLE_LABEL
     # "Food, Drink" is one label, unless its parts turn up apart from each other too.
@@ -159,10 +160,6 @@ def _problem_of_numbers(numbers: Places, field_separator: str | None) -> str:
 def _undecided(place: str, doubt: str, *problem_types: str) -> InputError:
     choices = " or ".join(f"--problem_type={name}" for name in problem_types)
     return InputError(f"{place}: {doubt}.\nPass {choices}.")
-
-
-def _separator_in(cells: Places) -> str | None:
-    return next((each for each in SEPARATORS if any(each in cell for cell in cells)), None)
 
 
 def _distinct(found: Places, num_rows: int) -> tuple[str, ...]:
