@@ -1,11 +1,13 @@
 """Toy data that a model of a few thousand weights can learn, and ways to run commands."""
 
+import contextlib
 import csv
 import json
 import random
 import string
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -193,3 +195,13 @@ def read_features(path):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@contextlib.contextmanager
+def tracing_memory():
+    """Yields a function for the most bytes that Python has held within the block."""
+    tracemalloc.start()
+    try:
+        yield lambda: tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

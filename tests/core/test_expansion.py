@@ -1,7 +1,6 @@
 import gzip
 import io
 import random
-import tracemalloc
 
 import pytest
 
@@ -9,7 +8,7 @@ from core import expansion
 from core.errors import InputError
 from core.json_text import read_json
 from core.text import TextFile, read_lines
-from tests.support import write
+from tests.support import tracing_memory, write
 
 
 def piped(path):
@@ -22,13 +21,10 @@ def piped(path):
 def test_a_small_gzip_of_gigabytes_is_refused_in_little_memory(tmp_path, read):
     megabyte = gzip.compress((b" " * 1023 + b"\n") * 1024)
     path = write(tmp_path / "file", gzip.compress(b'{"data":\n') + megabyte * 4096)
-    tracemalloc.start()
-    try:
+    with tracing_memory() as most_bytes:
         with pytest.raises(InputError, match="expands to more than 100 times"):
             read(path)
-        assert tracemalloc.get_traced_memory()[1] < 20 << 20
-    finally:
-        tracemalloc.stop()
+        assert most_bytes() < 20 << 20
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -71,12 +70,9 @@ def test_telling_the_task_does_not_hold_the_file(tmp_path):
     def peak(num_rows):
         rows = "".join(f"{'the film ' * 50}{n}\t{n % 3}\n" for n in range(num_rows))
         path = write(tmp_path / f"{num_rows}.tsv", rows)
-        tracemalloc.start()
-        try:
+        with support.tracing_memory() as most_bytes:
             assert told(path).task == "labels"
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+            return most_bytes()
 
     assert peak(40_000) < 1.5 * peak(10_000)
 

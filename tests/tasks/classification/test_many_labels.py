@@ -1,5 +1,4 @@
 import dataclasses
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from tasks.classification.confusion_picture import confusion_to_draw
 from tasks.classification.label_inference import infer_label_set
 from tasks.classification.labels import MAX_LABELS, LabelSet
 from tasks.classification.options import ClassifierOptions
-from tests.support import reviews, write_table
+from tests.support import reviews, tracing_memory, write_table
 from tests.tasks import fakes
 
 
@@ -92,15 +91,12 @@ def test_memory_does_not_grow_with_rows_times_labels(run, tmp_path, monkeypatch,
     path = write_table(tmp_path / "table.csv", [("text", "label"), *rows])
     flags = {"labels": [f"n{n}" for n in range(count)], "class_weights": "balanced"}
     logits = np.eye(1, count, dtype=np.float32)
-    tracemalloc.start()
-    try:
+    with tracing_memory() as most_bytes:
         task = run.read(train_file=path, eval_file=path, **flags)
         evaluation = Evaluation(task.dev, [], 0)
         outputs = evaluation.outputs(lambda examples, *_: [logits.copy() for _ in examples])
         scores = evaluation.report(outputs, 0, str(tmp_path))
-        assert tracemalloc.get_traced_memory()[1] < logits.nbytes * count / 2
-    finally:
-        tracemalloc.stop()
+        assert most_bytes() < logits.nbytes * count / 2
     assert scores["eval_accuracy"] == 1 / count
     assert len((tmp_path / "eval_report.txt").read_text().splitlines()) == count + 2
     assert len(caplog.text.splitlines()) < 30
