@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 from core.argument_types import as_items, as_path, as_switch
 from core.errors import InputError, log
-from core.late import imported
+from core.lazy_import import import_by_name
 
 if TYPE_CHECKING:
-    from commands.search.index import SearchIndex
+    from apps.search.index import SearchIndex
     from data.tokenization.tokenizer import Token, Tokenizer
+    from inference.predictor import Hit, Predictor
     from modeling.bert_model import BertModel
     from modeling.config import BertConfig
-    from runtime.predictor import Hit, Predictor
     from tasks.classification.predictor import Classification, TextClassifier
     from tasks.multiple_choice.predictor import Choice, ChoicePicker
     from tasks.pretraining.predictor import MaskFiller, MaskGuess
@@ -61,11 +61,11 @@ __all__ = [
 
 # The names that are imported when first used.
 _LATE_NAMES = {
-    "commands.search.index": ("SearchIndex",),
+    "apps.search.index": ("SearchIndex",),
     "data.tokenization.tokenizer": ("Token", "Tokenizer"),
     "modeling.bert_model": ("BertModel",),
     "modeling.config": ("BertConfig",),
-    "runtime.predictor": ("Hit", "Predictor"),
+    "inference.predictor": ("Hit", "Predictor"),
     "tasks.classification.predictor": ("Classification", "TextClassifier"),
     "tasks.multiple_choice.predictor": ("Choice", "ChoicePicker"),
     "tasks.pretraining.predictor": ("MaskFiller", "MaskGuess"),
@@ -92,12 +92,12 @@ def load(
     ChoicePicker, MaskFiller, or a plain Predictor that only embeds. The keywords default to what
     the model stores; the original's checkpoints store none of them.
     """
-    from commands.flags import from_keywords
-    from commands.process_settings import take_no_more_than_needed
+    from core.flags import from_keywords
+    from core.process_settings import configure_process
     from core.shared_options import LoadOptions
     from tasks.loading import load_backend, predictor_for
 
-    take_no_more_than_needed()
+    configure_process()
     keywords = {
         "model": model,
         "max_seq_length": max_seq_length,
@@ -111,7 +111,7 @@ def load(
 
 def load_encoder(model: _Path, *, bert_config_file: _Path | None = None) -> "BertModel":
     """A Keras model with the stored encoder's weights, to build your own on."""
-    from runtime.backends.weights import load_bert_model
+    from inference.weights import load_bert_model
 
     _register_with_keras()
     config_file = (
@@ -122,7 +122,7 @@ def load_encoder(model: _Path, *, bert_config_file: _Path | None = None) -> "Ber
 
 def load_tokenizer(model: _Path, *, do_lower_case: bool | None = None) -> "Tokenizer":
     """The tokenizer of a model or a vocab.txt, with the casing that it needs."""
-    from runtime.stored.stored_model import tokenizer_for
+    from model_io.stored_model import tokenizer_for
 
     casing = None if do_lower_case is None else as_switch(do_lower_case, "do_lower_case")
     return tokenizer_for(as_path(model, "model"), casing)
@@ -133,12 +133,12 @@ def open_index(model: _Path, corpus: _Path, **flags: object) -> "SearchIndex":
 
     open_index("sentence-transformers/all-MiniLM-L6-v2", "faq.csv").search("lost my card")
     """
-    from commands.flags import from_keywords
-    from commands.process_settings import take_no_more_than_needed
-    from commands.search.index import SearchIndex
-    from commands.search.options import SearchOptions
+    from apps.search.index import SearchIndex
+    from apps.search.options import SearchOptions
+    from core.flags import from_keywords
+    from core.process_settings import configure_process
 
-    take_no_more_than_needed()
+    configure_process()
     return SearchIndex(from_keywords(SearchOptions, {"model": model, "corpus": corpus, **flags}))
 
 
@@ -151,14 +151,14 @@ def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float
     A mistake raises InputError. Progress goes to standard error or, if you have set up logging,
     to the logger "bertkit".
     """
-    from commands.console import showing_messages
-    from commands.dispatch import execute
-    from commands.flags import from_keywords
-    from commands.process_settings import take_no_more_than_needed
-    from commands.table import find_command
+    from cli.commands import find_command
+    from cli.console import showing_messages
+    from cli.dispatch import execute
     from core import stopwatch
+    from core.flags import from_keywords
+    from core.process_settings import configure_process
 
-    take_no_more_than_needed()
+    configure_process()
     stopwatch.start()
     chosen = find_command(str(command))
     options = from_keywords(chosen.options_type, flags, arguments)
@@ -177,7 +177,7 @@ def train(file: _Path, /, *, output_dir: _Path, **flags: object) -> "Predictor":
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The `bertkit` command. Returns its exit status."""
-    from commands.dispatch import dispatch
+    from cli.dispatch import dispatch
 
     words = sys.argv[1:] if arguments is None else arguments
     return dispatch(
@@ -187,8 +187,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _register_with_keras() -> None:
     """A saved Keras model may name both the encoder and the optimizer."""
-    imported("modeling.bert_model")
-    imported("training.optimizer")
+    import_by_name("modeling.bert_model")
+    import_by_name("training.optimizer")
 
 
 if not TYPE_CHECKING:  # Or a type checker would accept any misspelled name.
@@ -199,7 +199,7 @@ if not TYPE_CHECKING:  # Or a type checker would accept any misspelled name.
         if name in ("BertModel", "create_optimizer"):
             _register_with_keras()
         [module] = [module for module, names in _LATE_NAMES.items() if name in names]
-        return imported(f"{module}:{name}")
+        return import_by_name(f"{module}:{name}")
 
     def __dir__() -> list[str]:
         return __all__

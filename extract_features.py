@@ -1,6 +1,6 @@
 """The command extract_features. --help describes it, and tasks/embedding/ holds it."""
 
-from commands.dispatch import run_script
+from cli.dispatch import run_script
 
 if __name__ == "__main__":
     raise SystemExit(run_script("extract_features"))

@@ -1,6 +1,6 @@
 """The command run_ner. --help describes it, and tasks/tagging/ holds it."""
 
-from commands.dispatch import run_script
+from cli.dispatch import run_script
 
 if __name__ == "__main__":
     raise SystemExit(run_script("run_ner"))

@@ -24,7 +24,7 @@ _STEPS = 20
 _LOSS_TOLERANCE = 0.01
 _RUN = """
 import json, sys, bertkit
-from commands.console import import_tensorflow_quietly
+from cli.console import import_tensorflow_quietly
 import_tensorflow_quietly()
 for command, flags in json.loads(sys.argv[1]):
     scores = bertkit.run(command, **flags)

@@ -1,8 +1,8 @@
 """Prints an estimate of what the paper's pre-training costs today: python -m benchmarks.cost"""
 
-from commands.reports.tables import markdown
 from modeling.config import BertConfig
-from modeling.operations import LEARNING_PASSES, layer_operations, word_prediction_operations
+from modeling.flops import TRAIN_FLOPS_FACTOR, layer_operations, word_prediction_operations
+from reporting.text_tables import markdown
 
 _BATCH_SIZE = 256
 # The steps, the length and the masked tokens of each phase.
@@ -25,7 +25,7 @@ def pretraining_operations(config: BertConfig) -> int:
     for steps, length, num_masked in _PHASES:
         forward = config.num_hidden_layers * layer_operations(config, length)
         forward += word_prediction_operations(config, num_masked)
-        total += steps * _BATCH_SIZE * LEARNING_PASSES * forward
+        total += steps * _BATCH_SIZE * TRAIN_FLOPS_FACTOR * forward
     return total
 
 

@@ -1,7 +1,7 @@
 """bertkit as a contestant, through the same code as its commands."""
 
 # ruff: noqa: E402
-from commands.console import import_tensorflow_quietly
+from cli.console import import_tensorflow_quietly
 from tasks.loading import load_backend, predictor_for
 
 import_tensorflow_quietly()
@@ -29,19 +29,19 @@ from core.shared_options import LoadOptions
 from data.batches.examples import Example
 from data.batches.order import ExampleStream, ShuffledExamples
 from data.tokenization.vocabulary import Vocabulary
+from devices.replicas import Devices
+from inference.packed_inference import Inference
+from inference.sentences import SentenceEncoder
+from inference.weights import load_encoder
+from model_io.stored_model import open_model
 from modeling.embedder import Embedder
 from modeling.sentence_settings import SentenceSettings
-from modeling.task_models import Classifier, Pretrainer, TaskModel
-from runtime.backends.inference import Inference
-from runtime.backends.weights import load_encoder
-from runtime.devices import Devices
-from runtime.sentences import SentenceEncoder
-from runtime.stored.stored_model import open_model
+from modeling.task_models import BertForPreTraining, BertForSequenceClassification, TaskModel
 from tasks.common.options import FineTuningOptions
 from tasks.embedding.options import EmbedderOptions
 from tasks.embedding.stream import TextSetStream
 from tasks.embedding.text_sets import MATCHES, SCORED, TextSet, TextSets
-from training.feeding import Feeder, stacked
+from training.input_pipeline import InputPipeline, stacked
 from training.optimizer import WarmupThenDecay
 from training.step import TrainingStep
 
@@ -59,22 +59,26 @@ def train(job: Job) -> Play:
     model: TaskModel
     if "model" in job:
         stored = open_model(job["model"])
-        model = Classifier(
+        model = BertForSequenceClassification(
             stored.spec.config, job["num_labels"], will_be_loaded=True, dtype=devices.dtype_policy
         )
         load_encoder(model, stored, will_train=True)
     else:
-        model = Pretrainer(bertkit.BertConfig.from_dict(job["config"]), dtype=devices.dtype_policy)
+        model = BertForPreTraining(
+            bertkit.BertConfig.from_dict(job["config"]), dtype=devices.dtype_policy
+        )
     stream = ShuffledExamples(_examples(job["sample"] + [e for r in job["rounds"] for e in r]), 0)
-    stream.extent = dataclasses.replace(stream.extent, has_words=isinstance(model, Pretrainer))
-    feeder = Feeder(stream, model.config, options, devices, job["num_steps"])
-    step = TrainingStep(model, devices, options, WarmupThenDecay(2e-5, 10**6, 0), feeder.compiles)
+    stream.extent = dataclasses.replace(
+        stream.extent, has_words=isinstance(model, BertForPreTraining)
+    )
+    pipeline = InputPipeline(stream, model.config, options, devices, job["num_steps"])
+    step = TrainingStep(model, devices, options, WarmupThenDecay(2e-5, 10**6, 0), pipeline.compiles)
 
-    _warm_up(step, feeder, stream)
+    _warm_up(step, pipeline, stream)
 
     def play(examples: list[dict[str, Any]]) -> None:
         for number, batch in enumerate(in_batches(_examples(examples))):
-            step([[stacked(feeder.layout.micro_batches([batch]))]], number)
+            step([[stacked(pipeline.layout.micro_batches([batch]))]], number)
 
     return play
 
@@ -83,7 +87,7 @@ def train_embedder(job: Job) -> Play:
     """The rounds' rows in their given order. Compiling falls into the start, with a rate of 0."""
     options = EmbedderOptions(train_batch_size=BATCH_SIZE)
     devices, stored = Devices(options), open_model(job["model"])
-    config, sentence = stored.spec.config, stored.card.sentence or SentenceSettings()
+    config, sentence = stored.spec.config, stored.metadata.sentence or SentenceSettings()
     model = Embedder(config, sentence, BATCH_SIZE, is_scored=job["is_scored"], will_be_loaded=True)
     load_encoder(model, stored, will_train=False)
     rows = [TextSet(tuple(texts), score) for each in job["rounds"] for texts, score in each]
@@ -93,13 +97,13 @@ def train_embedder(job: Job) -> Play:
     )
     stream._order = functools.lru_cache(lambda _: np.arange(len(rows)))
     num_steps = len(rows) // BATCH_SIZE
-    feeder = Feeder(stream, config, options, devices, num_steps)
+    pipeline = InputPipeline(stream, config, options, devices, num_steps)
     schedule = WarmupThenDecay(job["learning_rate"], num_steps, num_steps // 10)
-    step = TrainingStep(model, devices, options, schedule, feeder.compiles)
-    _warm_up(step, feeder, stream, at_step=num_steps)
+    step = TrainingStep(model, devices, options, schedule, pipeline.compiles)
+    _warm_up(step, pipeline, stream, at_step=num_steps)
     for slot in step.slots().values():
         slot.assign(tf.zeros_like(slot))
-    steps = enumerate(feeder.ahead(range(num_steps)))
+    steps = enumerate(pipeline.ahead(range(num_steps)))
 
     def play(rows: Any) -> object:
         if rows == VECTORS:
@@ -112,13 +116,15 @@ def train_embedder(job: Job) -> Play:
     return play
 
 
-def _warm_up(step: TrainingStep, feeder: Feeder, stream: ExampleStream, at_step: int = 0) -> None:
+def _warm_up(
+    step: TrainingStep, pipeline: InputPipeline, stream: ExampleStream, at_step: int = 0
+) -> None:
     """Compiles each shape or, if nothing is compiled, takes a step."""
-    layout = feeder.layout
+    layout = pipeline.layout
     for grid in layout.grids:
         step([[stacked(layout.filled([[stream.take([0])]], grid))]], at_step)
     if not layout.grids:
-        step(list(feeder.ahead([0])), at_step)
+        step(list(pipeline.ahead([0])), at_step)
 
 
 def embed(job: Job) -> Play:

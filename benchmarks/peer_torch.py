@@ -37,7 +37,7 @@ def _with_labels(examples: Examples) -> dict[str, Any]:
         return batch | {"labels": first_targets}
     labels = torch.full_like(batch["input_ids"], _IGNORED)
     for row, each in enumerate(examples):
-        for position, word in zip(each["reads"], each["targets"], strict=True):
+        for position, word in zip(each["output_positions"], each["targets"], strict=True):
             if position:
                 labels[row, position] = word
     return batch | {"labels": labels, "next_sentence_label": first_targets}

@@ -19,7 +19,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from benchmarks.protocol import VECTORS
-from commands.dispatch import run_command
+from cli.dispatch import run_command
 from core.errors import InputError, log
 from core.options import Command, Options, option, path, required_path
 

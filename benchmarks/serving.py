@@ -22,11 +22,11 @@ import numpy as np
 
 import bertkit
 from benchmarks.run import PEERS_PYTHON, ROOT
-from commands.dispatch import run_command
-from commands.reports.tables import markdown
+from cli.dispatch import run_command
 from core.errors import InputError
 from core.options import Command, Options, option, required_path
 from core.text import read_lines
+from reporting.text_tables import markdown
 
 _OFFLINE = """
 import bertkit, json, sys, time

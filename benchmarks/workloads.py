@@ -17,7 +17,7 @@ from core.files import write_lines
 from core.text import TextFile, read_lines
 from data.batches.examples import Example, encode_texts
 from data.records.record_files import RecordIndex
-from modeling.operations import word_prediction_operations
+from modeling.flops import word_prediction_operations
 from tasks.classification.glue_files import glue_task, read_rows
 
 BASE = "google-bert/bert-base-uncased"

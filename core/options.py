@@ -72,7 +72,7 @@ class Options(_Fields):
     def check(self) -> None:
         """Raises InputError if values that are each allowed do not go together."""
 
-    def typed(self, name: str) -> Any:
+    def explicit(self, name: str) -> Any:
         """The option's value if the user gave it, else None."""
         return getattr(self, name) if name in self.given else None
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from core import filesystem
+from core.decompression import GzipReader
 from core.errors import InputError, log
-from core.expansion import GzipReader
 from core.files import CHUNK_BYTES, require_file
 
 MAX_LINE_LENGTH = 50_000_000
@@ -80,7 +80,7 @@ class TextFile:
     def _try_out(self, is_held_whole: bool) -> None:
         with self._opened() as (_, packed):
             if packed:
-                packed.try_out(is_held_whole)
+                packed.precheck_size(is_held_whole)
         self._is_tried_out = True
 
     @contextlib.contextmanager

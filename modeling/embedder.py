@@ -34,7 +34,10 @@ class Embedder(TaskModel):
     ) -> None:
         super().__init__(config, **kwargs)
         self.head = SentenceHead(config, sentence, name="sentence")
-        self.step_table_shape = (batch_size * texts_a_row, sentence.size(config.hidden_size) + 1)
+        self.embedding_cache_shape = (
+            batch_size * texts_a_row,
+            sentence.size(config.hidden_size) + 1,
+        )
         self._batch_size, self._is_scored, self._scale = batch_size, is_scored, scale
 
     def call(self, batch: Batch, key: Tensor = None) -> Tensor:
@@ -48,10 +51,12 @@ class Embedder(TaskModel):
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         """The step's loss for every target. Its gradient is that through this pass's texts."""
         is_own = self._in_their_places(tf.ones_like(batch["targets"][:, :1]), batch)
-        table = tf.where(is_own > 0, self.step_table_rows(batch, key), batch["step_table"])
+        table = tf.where(is_own > 0, self.step_table_rows(batch, key), batch["embedding_cache"])
         table = tf.reshape(table, (self._batch_size, -1, table.shape[-1]))
         vectors, tags = table[..., :-1], tf.stop_gradient(table[..., -1])
-        loss = (order_loss if self._is_scored else ranking_loss)(vectors, tags, self._scale)
+        loss = (cosent_loss if self._is_scored else multiple_negatives_ranking_loss)(
+            vectors, tags, self._scale
+        )
         # The step takes the mean over all texts, and must count this gradient once in full.
         value, own_share = tf.stop_gradient(loss), tf.reduce_mean(is_own)
         return (
@@ -62,12 +67,12 @@ class Embedder(TaskModel):
         return self.head.named_weights()
 
     def _in_their_places(self, rows: Tensor, batch: Batch) -> Tensor:
-        assert self.step_table_shape is not None
+        assert self.embedding_cache_shape is not None
         places = tf.cast(batch["targets"][:, 0], tf.int32)  # Empty slots have 0.
-        return tf.math.unsorted_segment_sum(rows, places, self.step_table_shape[0] + 1)[1:]
+        return tf.math.unsorted_segment_sum(rows, places, self.embedding_cache_shape[0] + 1)[1:]
 
 
-def ranking_loss(vectors: Tensor, tags: Tensor, scale: float) -> Tensor:
+def multiple_negatives_ranking_loss(vectors: Tensor, tags: Tensor, scale: float) -> Tensor:
     """Each row's first text must pick its second from all the rows' later texts.
 
     `vectors` is [rows, texts, size]. What any row names as a match of the same first text is no
@@ -87,7 +92,7 @@ def ranking_loss(vectors: Tensor, tags: Tensor, scale: float) -> Tensor:
     return -tf.reduce_sum(tf.nn.log_softmax(logits) * is_right) / num_rows
 
 
-def order_loss(vectors: Tensor, tags: Tensor, scale: float) -> Tensor:
+def cosent_loss(vectors: Tensor, tags: Tensor, scale: float) -> Tensor:
     """Su's CoSENT: of any two pairs, the one with the higher score must have the higher cosine."""
     cosines, scores = scale * tf.reduce_sum(vectors[:, 0] * vectors[:, 1], -1), tags[:, 0]
     excesses = tf.where(scores[:, None] < scores, cosines[:, None] - cosines, _LEFT_OUT)

@@ -19,7 +19,7 @@ WithGradient = tuple[Tensor, Callable[[Tensor], Tensor]]
 _TANH_SCALE = math.sqrt(2 / math.pi)
 _CUBIC = 0.044715
 
-_may_learn = contextvars.ContextVar("may_learn", default=True)
+_may_learn = contextvars.ContextVar("needs_gradients", default=True)
 
 
 @contextlib.contextmanager
@@ -35,7 +35,7 @@ def forward_only() -> Iterator[None]:
         _may_learn.reset(before)
 
 
-def may_learn() -> bool:
+def needs_gradients() -> bool:
     return _may_learn.get()
 
 
@@ -44,7 +44,7 @@ def _with_own_gradient(function: Callable[[Tensor], WithGradient]) -> Callable[[
 
     @functools.wraps(function)
     def call(inputs: Tensor) -> Tensor:
-        return differentiable(inputs) if may_learn() else function(inputs)[0]
+        return differentiable(inputs) if needs_gradients() else function(inputs)[0]
 
     return call
 

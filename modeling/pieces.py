@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from modeling.lean_ops import may_learn
+from modeling.lean_ops import needs_gradients
 from modeling.types import Tensor
 
 _is_on = contextvars.ContextVar("compiles_pieces", default=False)
@@ -71,7 +71,7 @@ def piece(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         if not _is_on.get():
             return plain(arguments, **settings)
         inputs = tf.nest.map_structure(tf.convert_to_tensor, arguments)
-        if not may_learn():
+        if not needs_gradients():
             return forward(inputs, **settings)
 
         @tf.custom_gradient

@@ -33,9 +33,9 @@ class SentenceHead(Block):
 
     def call(self, hidden: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
         """From [T, H] to [N, size]. An example reads the tokens to pool."""
-        tokens = tf.gather(hidden, batch["reads"])
-        positions = tf.gather(tf.reshape(batch["position_ids"], [-1]), batch["reads"])
-        members = tf.cast(batch["read_mask"], tf.float32)
+        tokens = tf.gather(hidden, batch["output_positions"])
+        positions = tf.gather(tf.reshape(batch["position_ids"], [-1]), batch["output_positions"])
+        members = tf.cast(batch["output_mask"], tf.float32)
         pooled = [_pool(mode, tokens, members, positions) for mode in self.settings.pooling]
         vectors = tf.concat(pooled, axis=-1)
         for layer in self.stack:

@@ -55,8 +55,8 @@ class SentenceSettings:
         return next(filter(None, map(self.prompts.get, names)), "")
 
     def with_prompts(self, query: str | None, document: str | None) -> Self:
-        typed = {role: text for role, text in zip(ROLES, (query, document), strict=True) if text}
-        return dataclasses.replace(self, prompts={**self.prompts, **typed})
+        explicit = {role: text for role, text in zip(ROLES, (query, document), strict=True) if text}
+        return dataclasses.replace(self, prompts={**self.prompts, **explicit})
 
     def sizes(self, hidden_size: int) -> list[int]:
         """That of the pooled vector, and of each dense layer's output."""

@@ -1,7 +1,7 @@
 """The encoder with one more layer on top: pre-training, and tasks on whole sequences.
 
-Each reads a packed batch. Besides the encoder's rows it holds `reads` [N, K], the tokens that
-the head reads in each example, with `read_mask`, and `targets` with their `weights`.
+Each reads a packed batch. Besides the encoder's rows it holds `output_positions` [N, K], the
+tokens that the head reads, with `output_mask`, and `targets` with their `weights`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,9 +14,9 @@ from modeling.blocks import Block, scoped
 from modeling.config import BertConfig
 from modeling.dropout import subkey
 from modeling.encoder import Encoder
+from modeling.flops import TRAIN_FLOPS_FACTOR, layer_operations, word_prediction_operations
 from modeling.heads import ClassificationHead, MaskedLMHead, NextSentenceHead, OutputLayer
-from modeling.losses import cross_entropy, loss_of_choosing_a_read
-from modeling.operations import LEARNING_PASSES, layer_operations, word_prediction_operations
+from modeling.losses import cross_entropy, position_cross_entropy
 from modeling.types import Tensor, Variable
 
 Batch = Mapping[str, Tensor]
@@ -32,7 +32,7 @@ class TaskModel(Block):
     # Whether an export has an output for each token, and not one for each row.
     reads_every_token = True
     # For a loss that compares all of a step's examples: the shape of a table with a row for each.
-    step_table_shape: tuple[int, int] | None = None
+    embedding_cache_shape: tuple[int, int] | None = None
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class TaskModel(Block):
     @property
     def layer_passes(self) -> int:
         """What learning costs the encoder, in forward passes through one layer."""
-        return sum(LEARNING_PASSES if layer.trainable else 1 for layer in self.encoder.stack)
+        return sum(TRAIN_FLOPS_FACTOR if layer.trainable else 1 for layer in self.encoder.stack)
 
     def training_operations(self, lengths: Sequence[int], num_targets: int) -> int:
         """The arithmetic of learning from one example, whose sequences have these lengths."""
@@ -106,11 +106,13 @@ class TaskModel(Block):
 
     def vectors_read(self, batch: Batch, key: Tensor) -> Tensor:
         """The final vectors of the few tokens that are read, [N * K, H]."""
-        return self.encoder(batch, positions=ops.ravel(batch["reads"]), key=subkey(key, 0))[-1]
+        return self.encoder(
+            batch, positions=ops.ravel(batch["output_positions"]), key=subkey(key, 0)
+        )[-1]
 
     def last_layer(self, batch: Batch) -> Tensor:
         """The final vectors at the reads, [N, K, H], whatever the head."""
-        return tf.gather(self.encoder(batch)[-1], batch["reads"])
+        return tf.gather(self.encoder(batch)[-1], batch["output_positions"])
 
 
 class FineTuningModel(TaskModel):
@@ -131,7 +133,7 @@ class FineTuningModel(TaskModel):
         return {self.scope + name: weight for name, weight in self.head.named_weights().items()}
 
 
-class Classifier(FineTuningModel):
+class BertForSequenceClassification(FineTuningModel):
     """Logits [N, 1, labels] from each example's [CLS]. With one output it is a regression.
 
     With `multi_label` each label is a yes or no of its own. A regression's head learns in units
@@ -167,8 +169,8 @@ class Classifier(FineTuningModel):
         return _by_example(ops.cast(self._pooled(batch, None), "float32"), batch)
 
     def _pooled(self, batch: Batch, key: Tensor) -> Tensor:
-        summaries = self.encoder.summary_positions(batch, batch["reads"])
-        return self.encoder.pooler(self.vectors_read({**batch, "reads": summaries}, key))
+        summaries = self.encoder.summary_positions(batch, batch["output_positions"])
+        return self.encoder.pooler(self.vectors_read({**batch, "output_positions": summaries}, key))
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         logits = self(batch, key=key)
@@ -179,21 +181,21 @@ class Classifier(FineTuningModel):
         return cross_entropy(logits, batch["targets"])
 
     def exported_outputs(self, rows: Batch, every_token: Tensor) -> dict[str, Tensor]:
-        logits = self({**rows, "reads": every_token[:, :1]})[:, 0]
+        logits = self({**rows, "output_positions": every_token[:, :1]})[:, 0]
         if self.is_regression:
             return {"logits": logits}
         squash = tf.sigmoid if self.multi_label else tf.nn.softmax
         return {"logits": logits, "probabilities": squash(logits)}
 
 
-class MultipleChooser(Classifier):
+class BertForMultipleChoice(BertForSequenceClassification):
     """A score [N, K, 1] for each choice, from the [CLS] of its own sequence."""
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
-        return loss_of_choosing_a_read(self(batch, key=key), batch)
+        return position_cross_entropy(self(batch, key=key), batch)
 
 
-class Pretrainer(TaskModel):
+class BertForPreTraining(TaskModel):
     """Read 0 is [CLS], whose target is the next-sentence label. The rest predict words.
 
     Logits over the vocabulary are too large to hand back, so its output [N, K, 2] is each
@@ -252,7 +254,7 @@ class Pretrainer(TaskModel):
         return ops.stack([ops.sum(values[:, 0]), ops.sum(values[:, 1:])])
 
     def training_operations(self, lengths: Sequence[int], num_targets: int) -> int:
-        head = LEARNING_PASSES * word_prediction_operations(self.config, num_targets)
+        head = TRAIN_FLOPS_FACTOR * word_prediction_operations(self.config, num_targets)
         return super().training_operations(lengths, num_targets) + head
 
     def head_weights(self) -> dict[str, Variable]:
@@ -274,12 +276,12 @@ class FeatureExtractor(TaskModel):
     def call(self, batch: Batch) -> Tensor:
         _, *layers = self.encoder(batch)
         chosen = ops.stack([layers[index] for index in self.layer_indices], axis=1)
-        return tf.gather(ops.cast(chosen, "float32"), batch["reads"])
+        return tf.gather(ops.cast(chosen, "float32"), batch["output_positions"])
 
 
 def _by_example(values: Tensor, batch: Batch) -> Tensor:
     """From [N * K, size] to [N, K, size]."""
-    return ops.reshape(values, (*ops.shape(batch["reads"]), values.shape[-1]))
+    return ops.reshape(values, (*ops.shape(batch["output_positions"]), values.shape[-1]))
 
 
 def _outcome(logits: Tensor, targets: Tensor) -> Tensor:

@@ -11,9 +11,9 @@ from modeling.blocks import scoped
 from modeling.config import BertConfig
 from modeling.dropout import dropout, subkey
 from modeling.features import Features
+from modeling.flops import TRAIN_FLOPS_FACTOR, layer_operations
 from modeling.heads import ClassificationHead, OutputLayer
-from modeling.losses import cross_entropy, loss_of_choosing_a_read
-from modeling.operations import LEARNING_PASSES, layer_operations
+from modeling.losses import cross_entropy, position_cross_entropy
 from modeling.task_models import Batch, FineTuningModel
 from modeling.types import Tensor, Variable
 
@@ -76,37 +76,37 @@ class TokenModel(FineTuningModel):
             total += self.config.num_hidden_layers * one_layer
         if self.bilstm:
             size = sum(math.prod(weight.shape) for weight in self.bilstm.weights)
-            total += LEARNING_PASSES * 2 * size * sum(lengths)
+            total += TRAIN_FLOPS_FACTOR * 2 * size * sum(lengths)
         return total
 
 
-class Tagger(TokenModel):
+class BertForTokenClassification(TokenModel):
     """Logits [N, K, tags] at the first piece of each word."""
 
     head_type = ClassificationHead
 
     def call(self, batch: Batch, key: Tensor = None) -> Tensor:
         logits = self.head(self.token_vectors(batch, key), key=subkey(key, 1))
-        return tf.gather(logits, batch["reads"])
+        return tf.gather(logits, batch["output_positions"])
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         return cross_entropy(self(batch, key=key), batch["targets"])
 
     def exported_outputs(self, rows: Batch, every_token: Tensor) -> dict[str, Tensor]:
-        return {"logits": self({**rows, "reads": every_token})}
+        return {"logits": self({**rows, "output_positions": every_token})}
 
 
-class SpanFinder(TokenModel):
+class BertForQuestionAnswering(TokenModel):
     """Logits [N, K, 2] for each token: that the answer starts there, and that it ends there."""
 
     head_type = OutputLayer
 
     def call(self, batch: Batch, key: Tensor = None) -> Tensor:
-        return tf.gather(self.head(self.token_vectors(batch, key)), batch["reads"])
+        return tf.gather(self.head(self.token_vectors(batch, key)), batch["output_positions"])
 
     def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
-        return loss_of_choosing_a_read(self(batch, key=key), batch)
+        return position_cross_entropy(self(batch, key=key), batch)
 
     def exported_outputs(self, rows: Batch, every_token: Tensor) -> dict[str, Tensor]:
-        logits = self({**rows, "reads": every_token})
+        logits = self({**rows, "output_positions": every_token})
         return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}

@@ -12,7 +12,12 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-PACKAGES = ("commands", "core", "data", "modeling", "runtime", "tasks", "training")
+_ROOT = Path(__file__).parents[1]
+PACKAGES = tuple(
+    sorted(
+        init.parent.name for init in _ROOT.glob("*/__init__.py") if init.parent.name != "benchmarks"
+    )
+)
 _OWN_IMPORT = re.compile(rf"^( *from )((?:{'|'.join(PACKAGES)})(?:\.[\w.]+)? import )", re.M)
 _MAIN = "from bertkit import main\n\nraise SystemExit(main())\n"
 

@@ -1,7 +1,7 @@
 """A folder a task: its options, readers, metrics, run and predictor. This table lists them."""
 
 from core.options import Command
-from runtime.head import Head
+from model_io.task_spec import TaskSpec
 from tasks import (
     classification,
     embedding,
@@ -22,7 +22,7 @@ TASKS = (
 )
 
 
-def heads() -> list[Head]:
+def heads() -> list[TaskSpec]:
     return [task.head for task in TASKS if task.head]
 
 

@@ -1,13 +1,13 @@
 """From a model's name to the predictor that suits it."""
 
-from core.late import imported
+from core.lazy_import import import_by_name
 from core.shared_options import LoadOptions
-from runtime.backends import Backend
-from runtime.backends.choice import backend_for
-from runtime.predictor import Predictor
-from runtime.stored.model_spec import Overrides
-from runtime.stored.stored_model import open_model
-from runtime.trained_model import TrainedModel
+from inference.backend import Backend
+from inference.backend_choice import backend_for
+from inference.predictor import Predictor
+from model_io.model_spec import Overrides
+from model_io.stored_model import open_model
+from model_io.trained_model import TrainedModel
 from tasks import heads
 
 
@@ -21,4 +21,4 @@ def load_backend(options: LoadOptions, xla: str = "off") -> Backend:
 
 
 def predictor_for(model: TrainedModel, backend: Backend) -> Predictor:
-    return imported(model.head.predictor)(model, backend)
+    return import_by_name(model.head.predictor)(model, backend)

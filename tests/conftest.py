@@ -11,10 +11,10 @@ import hypothesis
 import pytest
 
 import bertkit
-from commands.process_settings import tune_process
 from core.parallel import available_cores
+from core.process_settings import tune_process
 from data.tokenization.vocabulary import Vocabulary
-from runtime.stored import hugging_face
+from model_io import hugging_face
 from tests import processes, support
 from tests.support import QUICK, ROOT, write, write_table
 

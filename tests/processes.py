@@ -7,7 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from commands.console import users_environment
+from cli.console import users_environment
 
 ROOT = Path(__file__).parent.parent
 

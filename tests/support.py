@@ -133,7 +133,7 @@ def start(command, *arguments, env=None, prelude="", fresh=False, **flags):
     """The command in a process of its own. `prelude` is Python to run first, given `tf`."""
     program = "import bertkit\n"
     if prelude:
-        program += "from commands.console import import_tensorflow_quietly as quietly\n"
+        program += "from cli.console import import_tensorflow_quietly as quietly\n"
         program += f"quietly()\nimport tensorflow as tf\n{prelude}\n"
     program += "raise SystemExit(bertkit.main())"
     return start_program(program, command, *arguments, *as_flags(flags), env=env, fresh=fresh)

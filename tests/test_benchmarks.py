@@ -46,7 +46,12 @@ def test_all_contestants_fine_tune_on_the_same_examples():
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
 def test_contestants_take_turns_on_a_toy(peers, tmp_path):
-    example = {"token_ids": [4, 6, 5], "segment_ids": [0] * 3, "reads": [0, 1], "targets": [1, 9]}
+    example = {
+        "token_ids": [4, 6, 5],
+        "segment_ids": [0] * 3,
+        "output_positions": [0, 1],
+        "targets": [1, 9],
+    }
     batch = [example | {"weights": [1, 1]}] * 32
     job = {"config": CONFIG, "precision": "float32", "num_steps": 2, "sample": batch}
     contestants = {"bertkit": "ours:train", "transformers": "peer_torch:train"}

@@ -6,11 +6,11 @@ import logging
 import pytest
 
 import bertkit
-from commands.reports.tables import markdown, publish
 from core.errors import InputError, listing, log
+from reporting.text_tables import markdown, publish
 from tasks.classification import own_data
 from tasks.classification.options import ClassifierOptions
-from tasks.common.tally import Tally, table
+from tasks.common.class_counts import Tally, table
 from tasks.tagging import run as tagger
 from tasks.tagging.options import NerOptions
 from tests.support import write, write_table

@@ -10,10 +10,10 @@ from pydoc_data.topics import topics
 
 import pytest
 
-from commands.console import users_environment
-from commands.flags import define_flags
-from commands.table import find_command
-from runtime.evaluation import read_results
+from cli.commands import find_command
+from cli.console import users_environment
+from core.flags import define_flags
+from inference.evaluation import read_results
 from tests.support import ROOT, finish, python, start, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -8,16 +8,26 @@ import pytest
 from tasks import heads, task_commands
 from tests.support import ROOT, python, write
 
-BELOW_TASKS = ("training", "runtime", "modeling", "data", "core")
+BELOW_TASKS = (
+    "training",
+    "export",
+    "reporting",
+    "inference",
+    "devices",
+    "model_io",
+    "modeling",
+    "data",
+    "core",
+)
 
 # The only files of `tasks/` that may import TensorFlow.
 TRAINING_FILES = (
     "tasks/*/run.py",
-    "tasks/classification/teaching.py",
+    "tasks/classification/distillation.py",
     "tasks/common/fine_tuning.py",
     "tasks/common/choosing_models.py",
     "tasks/common/output_layer.py",
-    "tasks/common/two_directions.py",
+    "tasks/common/elmo.py",
     "tasks/embedding/features.py",
     "tasks/pretraining/quick_recipe.py",
     "tasks/pretraining/record_*.py",
@@ -48,7 +58,7 @@ def test_the_child_really_cannot_import_tensorflow():
 
 
 def test_tasks_and_their_options_import_without_tensorflow_or_numpy():
-    names = modules("tasks/**/__init__.py", "tasks/*/*options.py", "commands/table.py")
+    names = modules("tasks/**/__init__.py", "tasks/*/*options.py", "cli/commands.py")
     assert without(IMPORT_ALL, *names, packages=("tensorflow", "keras", "numpy")).split() == names
 
 
@@ -56,9 +66,9 @@ def test_tasks_and_their_options_import_without_tensorflow_or_numpy():
     ("patterns", "but"),
     [
         (["core/**/*.py", "data/**/*.py"], ["data/records/*", "*/wordpiece_learning.py"]),
-        (["modeling/config.py", "modeling/operations.py"], []),
-        (["runtime/stored/*.py"], []),
-        (["tasks/**/*.py", "commands/predict.py", "commands/search/*.py"], TRAINING_FILES),
+        (["modeling/config.py", "modeling/flops.py"], []),
+        (["model_io/*.py"], []),
+        (["tasks/**/*.py", "apps/predict.py", "apps/search/*.py"], TRAINING_FILES),
     ],
     ids=["core and data", "config", "stored models", "readers, metrics and predictors"],
 )

@@ -23,13 +23,13 @@ print(label, bertkit.__file__)
 """
 # The build rewrites import statements, and cannot see names in strings.
 LATE_NAMES = """
-from bertkit.commands.table import all_commands
-from bertkit.core.late import imported
-from bertkit.runtime.head import NO_HEAD
+from bertkit.cli.commands import all_commands
+from bertkit.core.lazy_import import imported
+from bertkit.model_io.task_spec import NO_HEAD
 from bertkit.tasks import heads
 names = [command.function for command in all_commands().values()]
 for head in [*heads(), NO_HEAD]:
-    names += [head.network, head.predictor, head.json_form]
+    names += [head.network, head.predictor, head.adapter]
 for found in [*map(imported, names), *(getattr(bertkit, name) for name in bertkit.__all__)]:
     assert found.__module__.split(".")[0] == "bertkit", found
 """

@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 import bertkit
-from runtime import strategies
-from runtime.backends.inference import Inference
+from devices import strategies
+from inference.packed_inference import Inference
 from training.step import TrainingStep
 
 

@@ -12,21 +12,21 @@ from core.errors import log
 from core.progress import duration
 from core.shared_options import TrainingOptions
 from data.batches.examples import Example
+from devices.replicas import Devices
+from inference.evaluation import Evaluation, Split
 from modeling.task_models import TaskModel
-from runtime.devices import Devices
-from runtime.evaluation import Evaluation, Split
-from training.feeding import Feeder, Shares
+from training.input_pipeline import InputPipeline, PerReplicaBatches
 from training.memory import peak_memory
 from training.plan import Plan
 from training.run_folder import RunFolder
 from training.step import TrainingStep
 
 _SAMPLED_EXAMPLES = 2048
-_FEWEST_STEPS = 4
-_FEWEST_SECONDS = 10.0
+_MIN_STEPS = 4
+_MIN_SECONDS = 10.0
 # Speed drifts, so a long run is timed for this share of its length, up to a limit.
 _TIMED_SHARE = 0.03
-_MOST_SECONDS = 120.0
+_MAX_SECONDS = 120.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,15 +47,15 @@ def estimate(
 ) -> dict[str, float]:
     """Prints and returns the figures for what is left of the run. The weights are spoiled."""
     done = max(RunFolder(options.output_dir).saved_steps(), default=0)
-    last = done if plan.card.global_step is not None else plan.num_steps
+    last = done if plan.metadata.global_step is not None else plan.num_steps
     steps = range(done, last)
     if not steps:
         log.info("The run in %s has no steps left.", options.output_dir)
         return {"steps": 0, "seconds": 0.0}
-    feeder = Feeder(plan.stream, model.config, options, devices, plan.num_steps)
-    step = TrainingStep(model, devices, options, plan.schedule, feeder.compiles)
+    pipeline = InputPipeline(plan.stream, model.config, options, devices, plan.num_steps)
+    step = TrainingStep(model, devices, options, plan.schedule, pipeline.compiles)
     preparing = stopwatch.seconds()
-    timing = _time_steps(step, feeder, devices, steps)
+    timing = _time_steps(step, pipeline, devices, steps)
 
     num_examples = len(steps) * options.train_batch_size * plan.stream.examples_a_row
     sample = plan.stream.take(range(min(num_examples, _SAMPLED_EXAMPLES)))
@@ -89,18 +89,20 @@ def _tokens(splits: Sequence[Split]) -> int:
     return sum(len(example) for split in splits for example in split.examples)
 
 
-def _time_steps(step: TrainingStep, feeder: Feeder, devices: Devices, steps: range) -> _Timing:
+def _time_steps(
+    step: TrainingStep, pipeline: InputPipeline, devices: Devices, steps: range
+) -> _Timing:
     # The first call with each shape also compiles, so it is timed apart.
     firsts: dict[object, tuple[int, float]] = {}
     others: list[tuple[int, float]] = []
     # A run of few steps goes round again, until enough have been timed.
-    numbers = (n for _ in range(_FEWEST_STEPS + 1) for n in steps)
+    numbers = (n for _ in range(_MIN_STEPS + 1) for n in steps)
     started = time.monotonic()
-    for shares in feeder.ahead(numbers):
+    for shares in pipeline.ahead(numbers):
         step([shares], steps.start)
         now = time.monotonic()
-        call, started = (feeder.num_tokens(shares), now - started), now
-        if (shape := _shapes(shares) if feeder.compiles else None) in firsts:
+        call, started = (pipeline.num_tokens(shares), now - started), now
+        if (shape := _shapes(shares) if pipeline.compiles else None) in firsts:
             others.append(call)
         else:
             firsts[shape] = call
@@ -109,18 +111,18 @@ def _time_steps(step: TrainingStep, feeder: Feeder, devices: Devices, steps: ran
             break
     seconds_a_token = sum(seconds for _, seconds in others) / sum(count for count, _ in others)
     extras = [max(0.0, seconds - count * seconds_a_token) for count, seconds in firsts.values()]
-    num_unseen = max(0, len(feeder.layout.grids) - len(firsts))
+    num_unseen = max(0, len(pipeline.layout.grids) - len(firsts))
     return _Timing(sum(extras) + num_unseen * min(extras), extras[0], seconds_a_token)
 
 
 def _is_enough(step_seconds: Sequence[float], num_steps: int) -> bool:
     seconds = sum(step_seconds)
-    if len(step_seconds) < _FEWEST_STEPS or seconds < _FEWEST_SECONDS:
+    if len(step_seconds) < _MIN_STEPS or seconds < _MIN_SECONDS:
         return False
-    return len(step_seconds) >= _TIMED_SHARE * num_steps or seconds >= _MOST_SECONDS
+    return len(step_seconds) >= _TIMED_SHARE * num_steps or seconds >= _MAX_SECONDS
 
 
-def _shapes(shares: Shares) -> frozenset[tuple[int, ...]]:
+def _shapes(shares: PerReplicaBatches) -> frozenset[tuple[int, ...]]:
     return frozenset(share["token_ids"].shape[1:] for share in shares)
 
 

@@ -8,28 +8,28 @@ from typing import Any, NamedTuple
 from core.errors import log
 from core.shared_options import TrainingOptions
 from data.batches.examples import Example
+from devices.replicas import Devices
+from inference.backend import Outputs
+from inference.error_analysis import ErrorAnalysis
+from inference.evaluation import Evaluation, Scores, Split, scores_of, shown
+from inference.packed_inference import Inference
+from inference.weights import creating_weights
+from model_io.metadata import ModelMetadata
+from model_io.stored_model import StoredModel, open_model
+from model_io.task_spec import TaskSpec
 from modeling.task_models import TaskModel
-from runtime.backends import Outputs
-from runtime.backends.inference import Inference
-from runtime.backends.weights import creating_weights
-from runtime.devices import Devices
-from runtime.evaluation import Evaluation, Scores, Split, scores_of, shown
-from runtime.head import Head
-from runtime.report.findings import Findings
-from runtime.stored.model_card import ModelCard
-from runtime.stored.stored_model import StoredModel, open_model
-from training.continuation import continued_card
 from training.dry_run import estimate
 from training.loop import Trainer
 from training.plan import Plan
 from training.reporter import Reporter
+from training.resume import continued_card
 from training.run_folder import RunFolder
 
 
 class Job(NamedTuple):
     """What a task hands over once it has read and checked its input."""
 
-    head: Head
+    head: TaskSpec
     # Makes the network, from a config and keywords: its head's settings, and TaskModel's own.
     build: Callable[..., TaskModel]
     # Gives a network the weights that training starts from.
@@ -48,7 +48,7 @@ class Job(NamedTuple):
     scores_the_start: bool = False
     # Each gets the network, and a function from examples to its outputs or those of a method.
     # The first goes before training. The second goes after it, and returns changes to the card.
-    start_head: Callable[[Any, Callable[..., Outputs]], Findings | None] | None = None
+    start_head: Callable[[Any, Callable[..., Outputs]], ErrorAnalysis | None] | None = None
     calibrate: Callable[[Any, Callable[..., Outputs]], dict[str, Any]] | None = None
 
 
@@ -64,11 +64,11 @@ def run_job(options: TrainingOptions, prepare: Callable[[], Job]) -> Scores:
         if job.plan is None:
             return _run_models(job, job.models, devices, reporter)
 
-        plan = dataclasses.replace(job.plan, card=continued_card(folder, job.plan, job.head))
-        if plan.card.global_step is not None and not options.dry_run:
+        plan = dataclasses.replace(job.plan, metadata=continued_card(folder, job.plan, job.head))
+        if plan.metadata.global_step is not None and not options.dry_run:
             log.info("The run in %s is finished, so there is nothing to train.", folder.path)
-            if devices.is_chief and plan.card != ModelCard.read(folder.path):
-                plan.card.write(folder.path)
+            if devices.is_chief and plan.metadata != ModelMetadata.read(folder.path):
+                plan.metadata.write(folder.path)
             return _run_models(job, [open_model(folder.path)], devices, reporter)
 
         with creating_weights(devices, options.random_seed):
@@ -77,7 +77,7 @@ def run_job(options: TrainingOptions, prepare: Callable[[], Job]) -> Scores:
                 recompute_activations=options.recompute_activations,
                 will_be_loaded=plan.start is not None,
                 dtype=devices.dtype_policy,
-                **plan.card.head_settings,
+                **plan.metadata.head_settings,
             )
         job.start(network)
         evaluation = job.evaluation
@@ -93,13 +93,13 @@ def run_job(options: TrainingOptions, prepare: Callable[[], Job]) -> Scores:
             runner = Inference(network, devices, method) if method else inference
             return runner(examples, evaluation.dev_batch_tokens, "Reading the examples")
 
-        findings = job.start_head(network, run) if job.start_head else None
+        analysis = job.start_head(network, run) if job.start_head else None
         before = score_dev() if job.scores_the_start else {}
         if before:
             log.info("Before training: %s", shown(before))
         trainer = Trainer(network, devices, options, plan, score_dev)
         step = trainer.train(lambda: job.calibrate(network, run) if job.calibrate else {})
-        scores = reporter.score(evaluation.outputs(inference), step, before, findings)
+        scores = reporter.score(evaluation.outputs(inference), step, before, analysis)
         is_logged = plan.validation and plan.validation.keep_best
         if evaluation.dev and not is_logged:
             trainer.metrics.write_results(scores)
@@ -119,7 +119,7 @@ def _run_models(
                 model.spec.config,
                 will_be_loaded=True,
                 dtype=devices.dtype_policy,
-                **model.card.head_settings,
+                **model.metadata.head_settings,
             )
         job.load(network, model)
         return job.evaluation.outputs(Inference(network, devices), to_average=len(models) > 1)

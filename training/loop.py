@@ -11,11 +11,11 @@ from core.errors import InputError, log
 from core.interrupts import Interrupted, deferred_signals
 from core.progress import Progress
 from core.shared_options import TrainingOptions
+from devices.replicas import Devices
+from inference.evaluation import Scores, shown
+from model_io.checkpoints import Checkpoint, load_weights
 from modeling.task_models import TaskModel
-from runtime.devices import Devices
-from runtime.evaluation import Scores, shown
-from runtime.stored.checkpoints import Checkpoint, load_weights
-from training.feeding import Feeder, Shares
+from training.input_pipeline import InputPipeline, PerReplicaBatches
 from training.meter import Meter
 from training.metrics_log import MetricsLog
 from training.plan import Plan
@@ -45,7 +45,7 @@ class Trainer:
         self._plan = plan
         self._keep_best = bool(plan.validation and plan.validation.keep_best)
         self._folder = RunFolder(options.output_dir)
-        self._feeder = Feeder(plan.stream, model.config, options, devices, plan.num_steps)
+        self._feeder = InputPipeline(plan.stream, model.config, options, devices, plan.num_steps)
         self._step = TrainingStep(model, devices, options, plan.schedule, self._feeder.compiles)
         self._state: RunState = self._folder.restore(model.named_weights(), self._step.slots())
         self._saved_step = self._state.step
@@ -57,7 +57,7 @@ class Trainer:
                 "--output_dir must be one folder that all of them can read."
             )
         if devices.is_chief:
-            self._folder.begin(plan.spec, plan.card)
+            self._folder.begin(plan.spec, plan.metadata)
             plan.write_files()
         self.metrics = MetricsLog(options.output_dir, self._state.step, devices.is_chief)
 
@@ -79,9 +79,9 @@ class Trainer:
             best = Checkpoint(self._folder.prefix(step))
             load_weights(best, self._model.named_weights(), best.prefix)
             log.info("Keeping the weights of step %d, which scored best.", step)
-        card = dataclasses.replace(plan.card, **finish())
+        metadata = dataclasses.replace(plan.metadata, **finish())
         if self._devices.is_chief:
-            self._folder.finish(self._model.named_weights(), card, step)
+            self._folder.finish(self._model.named_weights(), metadata, step)
         log.info("The model is in %s.", self._folder.path)
         return step
 
@@ -138,7 +138,7 @@ class Trainer:
                 yield end - start
                 start = end
 
-    def _learn(self, steps: list[Shares], has_signal: bool) -> list[StepResult]:
+    def _learn(self, steps: list[PerReplicaBatches], has_signal: bool) -> list[StepResult]:
         state = self._state
         is_scaled = self._model.compute_dtype == "float16"
         while True:

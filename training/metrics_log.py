@@ -11,7 +11,7 @@ import tensorflow as tf
 from core import filesystem
 from core.errors import InputError, cause_of
 from core.files import read_chunks, write_bytes
-from runtime.report.run_record import METRICS_FILE
+from reporting.run_record import METRICS_FILE
 
 # A bucket takes the whole file again at each write, and allows one write a second.
 _SECONDS_BETWEEN_UPLOADS = 30

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable
 
 from data.batches.order import ExampleStream
-from runtime.stored.model_card import ModelCard
-from runtime.stored.model_spec import ModelSpec
-from runtime.stored.stored_model import StoredModel
+from model_io.metadata import ModelMetadata
+from model_io.model_spec import ModelSpec
+from model_io.stored_model import StoredModel
 from training.optimizer import WarmupThenDecay
 
 
@@ -26,7 +26,7 @@ class Plan:
     num_steps: int
     schedule: WarmupThenDecay
     spec: ModelSpec
-    card: ModelCard
+    metadata: ModelMetadata
     # None for random weights.
     start: StoredModel | None
     validation: Validation | None = None

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from core.errors import log
 from core.files import split_commas
 from core.shared_options import TrainingOptions
-from runtime.backends import Outputs
-from runtime.evaluation import Evaluation, Scores, Split
-from runtime.report.diagnosis import diagnose
-from runtime.report.findings import Findings
-from runtime.report.page import PAGE_FILE, write_findings, write_page
-from runtime.report.run_record import RunRecord
+from inference.backend import Outputs
+from inference.error_analysis import ErrorAnalysis
+from inference.evaluation import Evaluation, Scores, Split
+from reporting.diagnosis import diagnose
+from reporting.page import PAGE_FILE, write_findings, write_page
+from reporting.run_record import RunRecord
 
 
 class Reporter:
@@ -20,7 +20,7 @@ class Reporter:
     ) -> None:
         """Without a folder, as on all workers but the chief, nothing is written."""
         self._folder, self._evaluation = folder, evaluation
-        named = (options.typed(name) for name in options.specs() if name.endswith("_file"))
+        named = (options.explicit(name) for name in options.specs() if name.endswith("_file"))
         self._inputs = [path for paths in filter(None, named) for path in split_commas(paths)]
 
     def score(
@@ -28,14 +28,14 @@ class Reporter:
         outputs: Mapping[Split, Outputs],
         step: int,
         before: Scores | None = None,
-        findings: Findings | None = None,
+        analysis: ErrorAnalysis | None = None,
     ) -> Scores:
         """The `findings` are for a run without a dev set."""
         scores = self._evaluation.report(outputs, step, self._folder, before)
         dev = next(iter(self._evaluation.dev), None)
-        if self._folder and (dev or findings):
-            findings = dev.findings(outputs[dev]) if dev and dev.findings else findings
-            write_findings(self._folder, findings, self._inputs)
+        if self._folder and (dev or analysis):
+            analysis = dev.analysis(outputs[dev]) if dev and dev.analysis else analysis
+            write_findings(self._folder, analysis, self._inputs)
         return scores
 
     def write_page(self, warns: bool) -> None:

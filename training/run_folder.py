@@ -13,11 +13,11 @@ import numpy as np
 from core import filesystem
 from core.errors import InputError, log
 from core.files import make_folder
+from model_io import checkpoints
+from model_io.checkpoints import Checkpoint, load_weights
+from model_io.metadata import WEIGHTS_PREFIX, ModelMetadata
+from model_io.model_spec import ModelSpec
 from modeling.types import Variable
-from runtime.stored import checkpoints
-from runtime.stored.checkpoints import Checkpoint, load_weights
-from runtime.stored.model_card import WEIGHTS_PREFIX, ModelCard
-from runtime.stored.model_spec import ModelSpec
 from training.run_state import RunState
 
 _CHECKPOINTS_KEPT = 5
@@ -63,10 +63,10 @@ class RunFolder:
         finally:
             os.close(descriptor)
 
-    def begin(self, spec: ModelSpec, card: ModelCard) -> None:
+    def begin(self, spec: ModelSpec, metadata: ModelMetadata) -> None:
         """Describes the run, so that each of its checkpoints names itself."""
         checkpoints.remove_partial_files(self.path)
-        spec.write(self.path, card)
+        spec.write(self.path, metadata)
 
     def restore(self, weights: Mapping[str, Variable], slots: Mapping[str, Variable]) -> RunState:
         """Loads the newest checkpoint that is whole. With none, the run is at step 0."""
@@ -121,11 +121,11 @@ class RunFolder:
         for step in set(steps) - kept:
             checkpoints.remove(self.prefix(step))
 
-    def finish(self, weights: Mapping[str, Variable], card: ModelCard, step: int) -> None:
+    def finish(self, weights: Mapping[str, Variable], metadata: ModelMetadata, step: int) -> None:
         """Leaves a model laid out like the original's releases. The card, written last, says so."""
         tensors = {**weights, "global_step": np.array(step)}
         checkpoints.save(os.path.join(self.path, WEIGHTS_PREFIX), tensors)
-        dataclasses.replace(card, global_step=step).write(self.path)
+        dataclasses.replace(metadata, global_step=step).write(self.path)
 
     def remove_checkpoints(self) -> None:
         """Leaves the finished model alone. The run can then not be continued."""

@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from runtime.stored.checkpoints import Weights
+from model_io.checkpoints import Weights
 
 _STEPS_BEFORE_DOUBLING = 1000
 # What a new head may score before it learns to predict nothing, and then something.
-_MOST_BY_CHANCE = 0.05
+_MAX_BY_CHANCE = 0.05
 
 
 @dataclasses.dataclass
@@ -39,7 +39,7 @@ class RunState:
         is_best = score > self.best_score or score == self.best_score == 0
         if is_best:
             self.best_step, self.best_score, self.scores_since_best = self.step, float(score), 0
-        elif score != 0 or self.best_score > _MOST_BY_CHANCE:
+        elif score != 0 or self.best_score > _MAX_BY_CHANCE:
             self.scores_since_best += 1
         return is_best
 

@@ -8,12 +8,12 @@ import tensorflow as tf
 
 from core.shared_options import TrainingOptions
 from data.batches.packing import Batch
+from devices.replicas import Devices
 from modeling.dropout import subkey
 from modeling.pieces import compiling_pieces
 from modeling.task_models import TaskModel
 from modeling.types import Tensor, Variable
-from runtime.devices import Devices
-from training.feeding import Shares, stacked
+from training.input_pipeline import PerReplicaBatches, stacked
 from training.memory import release_freed_memory
 from training.optimizer import CLIP_NORM, OPTIMIZERS, WarmupThenDecay, WeightState
 
@@ -83,7 +83,7 @@ class TrainingStep:
 
     def __call__(
         self,
-        steps: Sequence[Shares],
+        steps: Sequence[PerReplicaBatches],
         first_step: int,
         loss_scale: float = 1.0,
         signal: bool = False,
@@ -120,7 +120,7 @@ class TrainingStep:
     ) -> Tensor:
         """One pass over a micro-batch. Returns its share of the step's loss."""
         with compiling_pieces(self._in_pieces), tf.GradientTape() as tape:
-            losses = self._model.losses({**batch, "step_table": table}, key) * batch["weights"]
+            losses = self._model.losses({**batch, "embedding_cache": table}, key) * batch["weights"]
             loss = tf.reduce_sum(self._model.sum_terms(losses) * factors)
         gradients = tape.gradient(loss, list(self._weights.values()))
         for total, gradient in zip(self._gradients, gradients, strict=True):
@@ -133,7 +133,7 @@ class TrainingStep:
 
     def _step_table(self, stack: Batch, key: Tensor, num_filled: Tensor) -> Tensor:
         """What each pass must know of the others, from forward passes with the same dropout."""
-        if self._model.step_table_shape is None:
+        if self._model.embedding_cache_shape is None:
             return tf.zeros([])
         if self._devices.num_replicas == 1:  # A lone pass has no others.
             num_filled *= tf.sign(num_filled - 1)
@@ -142,7 +142,7 @@ class TrainingStep:
             batch = {name: arrays[index] for name, arrays in stack.items()}
             return index + 1, table + self._compiled_rows(batch, subkey(key, index))
 
-        start = 0, tf.zeros(self._model.step_table_shape)
+        start = 0, tf.zeros(self._model.embedding_cache_shape)
         _, table = tf.while_loop(
             lambda n, _: n < num_filled, add_rows, start, parallel_iterations=1
         )
@@ -182,7 +182,7 @@ class TrainingStep:
         norm = self._compiled_update(scale, step, rate)
         return tf.stack([loss / scale, norm, rate, signals])
 
-    def _trace(self, shares: Shares) -> Any:
+    def _trace(self, shares: PerReplicaBatches) -> Any:
         arrays = shares[0].items()
         if self._devices.needs_static_shapes:
             spec = {name: tf.TensorSpec([None, *a.shape], a.dtype) for name, a in arrays}

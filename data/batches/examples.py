@@ -22,13 +22,13 @@ class Example:
     """Token ids without padding, where the head reads them, and what it should say.
 
     An example is one sequence, or several in a row when `lengths` is given (the endings of a
-    multiple-choice question). `reads` indexes its tokens. Targets count equally unless
+    multiple-choice question). `output_positions` indexes its tokens. Targets count equally unless
     `weights` is given.
     """
 
     token_ids: np.ndarray
     segment_ids: np.ndarray
-    reads: np.ndarray
+    output_positions: np.ndarray
     targets: Sequence[float] | np.ndarray = ()
     weights: Sequence[float] | np.ndarray | None = None
     lengths: Sequence[int] | None = None
@@ -37,7 +37,7 @@ class Example:
         return len(self.token_ids)
 
 
-def lay_out(
+def build_inputs(
     tokenizer: Tokenizer, first: Sequence[int], second: Sequence[int] | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The token ids and segment ids of one text or a pair."""
@@ -87,7 +87,9 @@ class TextEncoder:
         # The side with fewer windows goes round again, so that every window of both is read.
         count = max(len(firsts), len(seconds))
         pairs = ((firsts[n % len(firsts)], seconds[n % len(seconds)]) for n in range(count))
-        return [Example(*lay_out(self._tokenizer, a, b or None), FIRST_TOKEN) for a, b in pairs]
+        return [
+            Example(*build_inputs(self._tokenizer, a, b or None), FIRST_TOKEN) for a, b in pairs
+        ]
 
     def summarize(self, source: str) -> None:
         """Says how many of the texts since the last summary were too long."""

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from data.batches.examples import Example
-from data.batches.packing import Batch, BatchShape, Extent, fill_batch, pack, with_word_places
+from data.batches.packing import Batch, BatchShape, MaxSizes, fill_batch, pack, with_word_places
 
 Item = TypeVar("Item")
 
@@ -22,7 +22,7 @@ Item = TypeVar("Item")
 Sample = Sequence[Sequence[Sequence[int]]]
 
 
-class Grid(NamedTuple):
+class Bucket(NamedTuple):
     rows: int
     row_length: int
 
@@ -46,15 +46,15 @@ class Costs:
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class BucketPlan:
     """The shapes on offer. Without `grids`, a step has as many rows of `row_length` as it needs."""
 
-    grids: tuple[Grid, ...]
+    grids: tuple[Bucket, ...]
     row_length: int
     group_size: int
     # The examples that a micro-batch has room for. The head computes empty slots too.
     slots: int
-    extent: Extent
+    extent: MaxSizes
     costs: Costs
 
     def micro_batches(self, groups: Sequence[Sequence[Example]]) -> list[Batch]:
@@ -67,10 +67,10 @@ class Layout:
         ]
         return self.filled(parts or [[]], grid)
 
-    def filled(self, parts: Sequence[Sequence[Sequence[Example]]], grid: Grid) -> list[Batch]:
+    def filled(self, parts: Sequence[Sequence[Sequence[Example]]], grid: Bucket) -> list[Batch]:
         """A micro-batch for each part's rows."""
         extent = self.extent
-        shape = BatchShape(*grid, self.slots, extent.reads, extent.targets)
+        shape = BatchShape(*grid, self.slots, extent.output_positions, extent.targets)
         batches = [fill_batch(part, shape) for part in parts]
         if not extent.has_words:
             return batches
@@ -78,7 +78,7 @@ class Layout:
         longest_that_fit = grid.rows * grid.row_length / extent.tokens
         return with_word_places(batches, math.ceil((extent.targets - 1) * longest_that_fit))
 
-    def fitted_to(self, sample: Sample) -> "Layout":
+    def fitted_to(self, sample: Sample) -> "BucketPlan":
         """With no more slots than the fullest micro-batch of these steps needs."""
         slots = 1
         for grid, packed in map(self._cheapest, sample):
@@ -86,7 +86,7 @@ class Layout:
             slots = max(slots, *(sum(map(len, part)) for part in parts))
         return dataclasses.replace(self, slots=slots)
 
-    def _cheapest(self, groups: Sequence[Sequence[int]]) -> tuple[Grid, list[list[list[int]]]]:
+    def _cheapest(self, groups: Sequence[Sequence[int]]) -> tuple[Bucket, list[list[list[int]]]]:
         """The grid for one step's groups of lengths, and each group's rows in it."""
         lengths = {grid.row_length for grid in self.grids} or {self.row_length}
         packed = {length: [pack(group, length) for group in groups] for length in lengths}
@@ -106,32 +106,32 @@ def _dealt(rows: list[list[Item]], count: int, slots: int) -> list[list[list[Ite
     return [rows[start::num_parts] for start in range(num_parts)]
 
 
-def _fitting_grids(needs: np.ndarray, row_length: int, costs: Costs) -> list[Grid]:
+def _fitting_grids(needs: np.ndarray, row_length: int, costs: Costs) -> list[Bucket]:
     """The grids that hold each step's largest group in as few equal parts as memory allows."""
     rows = np.maximum(needs.max(axis=1), 1)
     parts = np.ceil(rows / max(1, min(costs.most_tokens / row_length, rows.max()) // 1))
-    return [Grid(int(count), row_length) for count in np.unique(np.ceil(rows / parts))]
+    return [Bucket(int(count), row_length) for count in np.unique(np.ceil(rows / parts))]
 
 
-def _group_costs(needs: np.ndarray, grid: Grid, costs: Costs) -> np.ndarray:
+def _group_costs(needs: np.ndarray, grid: Bucket, costs: Costs) -> np.ndarray:
     """Each group's cost in this grid, given the rows that it needs: [steps, groups]."""
     tokens = grid.rows * grid.row_length * (1 + costs.attention * grid.row_length)
     return np.ceil(needs / grid.rows) * (tokens + costs.micro_batch)
 
 
-def _step_costs(needs: np.ndarray, grid: Grid, costs: Costs) -> np.ndarray:
+def _step_costs(needs: np.ndarray, grid: Bucket, costs: Costs) -> np.ndarray:
     by_replica = _group_costs(needs, grid, costs).reshape(len(needs), -1, costs.replicas)
     return by_replica.sum(axis=1).max(axis=1)
 
 
 def plan_layout(
     sample: Sample,
-    extent: Extent,
+    extent: MaxSizes,
     group_size: int,
     num_steps: int,
     costs: Costs,
     max_shapes: int | None,
-) -> Layout:
+) -> BucketPlan:
     """A cheap layout for steps like the sampled ones.
 
     `max_shapes` is None when nothing is compiled, and shapes are free.
@@ -142,7 +142,7 @@ def plan_layout(
         for grid in _fitting_grids(needs, row_length, costs):
             step_costs[grid] = _step_costs(needs, grid, costs)
 
-    def total(grids: Sequence[Grid]) -> float:
+    def total(grids: Sequence[Bucket]) -> float:
         cheapest = np.min([step_costs[grid] for grid in grids], axis=0)
         compiling = len(grids) * costs.shape if max_shapes else 0
         return float(num_steps * cheapest.mean() + compiling)
@@ -153,13 +153,13 @@ def plan_layout(
     else:
         chosen = _cheap_set(list(step_costs), max_shapes, total)
     grids = tuple(sorted(chosen)) if max_shapes else ()
-    layout = Layout(grids, chosen[0].row_length, group_size, group_size, extent, costs)
+    layout = BucketPlan(grids, chosen[0].row_length, group_size, group_size, extent, costs)
     return layout.fitted_to(sample)
 
 
 def _cheap_set(
-    offers: list[Grid], most: int, total: Callable[[Sequence[Grid]], float]
-) -> list[Grid]:
+    offers: list[Bucket], most: int, total: Callable[[Sequence[Bucket]], float]
+) -> list[Bucket]:
     """Adds or exchanges one grid at a time, for as long as that lowers the total."""
     chosen = min(([grid] for grid in offers), key=total)
     while True:

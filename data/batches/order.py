@@ -10,13 +10,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from data.batches.examples import Example
-from data.batches.packing import Extent
+from data.batches.packing import MaxSizes
 
 
 class ExampleStream(Protocol):
     """An endless run of shuffled epochs. Step t takes positions [t * batch, (t + 1) * batch)."""
 
-    extent: Extent
+    extent: MaxSizes
     # For a row of the data that is several examples. A batch and an epoch are counted in rows.
     examples_a_row: int = 1
 
@@ -43,7 +43,7 @@ class ShuffledExamples(ExampleStream):
     """Examples held in memory, all shuffled anew for each epoch."""
 
     def __init__(self, examples: Sequence[Example], seed: int) -> None:
-        self.extent = Extent.of(examples)
+        self.extent = MaxSizes.of(examples)
         self._examples = examples
         self._order = functools.lru_cache(2)(lambda epoch: shuffled(len(examples), seed, epoch))
 

@@ -18,8 +18,8 @@ BATCH_DTYPES = {
     "segment_ids": "int32",
     "position_ids": "int32",
     "sequence_ids": "int32",  # 0 on padding
-    "reads": "int32",  # [examples, reads]: indices into the flattened rows
-    "read_mask": "int32",
+    "output_positions": "int32",  # [examples, reads]: indices into the flattened rows
+    "output_mask": "int32",
     "targets": "float32",  # [examples, targets]
     "weights": "float32",  # 0 where there is no target
 }
@@ -30,25 +30,25 @@ class BatchShape:
     rows: int
     row_length: int
     examples: int
-    reads: int
+    output_positions: int
     targets: int
 
 
 @dataclasses.dataclass(frozen=True)
-class Extent:
+class MaxSizes:
     """The most tokens, reads and targets that any example of a data set has."""
 
     tokens: int
-    reads: int
+    output_positions: int
     targets: int
     # Whether the targets after an example's first are words, which are dear to predict.
     has_words: bool = False
 
     @classmethod
-    def of(cls, examples: Sequence[Example]) -> "Extent":
+    def of(cls, examples: Sequence[Example]) -> "MaxSizes":
         return cls(
             max(map(len, examples)),
-            max(1, max(len(example.reads) for example in examples)),
+            max(1, max(len(example.output_positions) for example in examples)),
             max(1, max(len(example.targets) for example in examples)),
         )
 
@@ -97,7 +97,7 @@ def _best_fill(room: int, sizes: list[int], waiting: Mapping[int, Sized]) -> lis
 def fill_batch(rows: Sequence[Sequence[Example]], shape: BatchShape) -> Batch:
     """The arrays for some packed rows. Examples take their slots in reading order."""
     sizes = [(shape.rows, shape.row_length)] * 4
-    sizes += [(shape.examples, shape.reads)] * 2 + [(shape.examples, shape.targets)] * 2
+    sizes += [(shape.examples, shape.output_positions)] * 2 + [(shape.examples, shape.targets)] * 2
     batch = {
         name: np.zeros(size, dtype)
         for (name, dtype), size in zip(BATCH_DTYPES.items(), sizes, strict=True)
@@ -125,10 +125,14 @@ def fill_batch(rows: Sequence[Sequence[Example]], shape: BatchShape) -> Batch:
     put("position_ids", tokens, positions)
     put("sequence_ids", tokens, firsts % shape.row_length + 1)
 
-    counts = [len(example.reads) for example in examples]
-    reads = _in_slots(counts, shape.reads)
-    put("reads", reads, np.concatenate([e.reads for e in examples]) + np.repeat(starts, counts))
-    put("read_mask", reads, 1)
+    counts = [len(example.output_positions) for example in examples]
+    output_positions = _in_slots(counts, shape.output_positions)
+    put(
+        "output_positions",
+        output_positions,
+        np.concatenate([e.output_positions for e in examples]) + np.repeat(starts, counts),
+    )
+    put("output_mask", output_positions, 1)
 
     targets = _in_slots([len(example.targets) for example in examples], shape.targets)
     weights = [np.ones(len(e.targets)) if e.weights is None else e.weights for e in examples]

@@ -15,7 +15,7 @@ Document = list[str]
 
 _LINES_SAMPLED = 2000
 # A longer document is divided, so that memory stays bounded.
-_MOST_LINES = 20_000
+_MAX_LINES = 20_000
 _WIKI_START = re.compile(r'<doc id="[^"]*".*title="(.*)">\s*$')
 _WIKI_FIELDS = {"id", "url", "title", "text"}
 _WIKI_HEADING = "Section::::"
@@ -75,7 +75,7 @@ def _plain_documents(lines: Iterable[str], per: str, joins_lines: bool) -> Itera
         if line or held:
             held.append(line)
         is_at_end = per == "line" or (per == "blank_line" and not line)
-        if held and (is_at_end or len(held) > _MOST_LINES):
+        if held and (is_at_end or len(held) > _MAX_LINES):
             yield _paragraphs(held, joins_lines)
             held = []
     if held:

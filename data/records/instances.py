@@ -5,7 +5,7 @@ import dataclasses
 import random
 from collections.abc import Iterator, Sequence
 
-from data.batches.examples import lay_out, num_special_tokens
+from data.batches.examples import build_inputs, num_special_tokens
 from data.corpus.blocks import Block
 from data.records.masking import Masker, masking_budget
 from data.records.record_format import RecordFormat
@@ -61,7 +61,7 @@ class InstanceMaker:
         return single_segments(documents[index], length, self.short_seq_prob, rng)
 
     def _record(self, segments: Segments, rng: random.Random) -> bytes:
-        laid_out, segment_ids = lay_out(self.tokenizer, segments.first, segments.second)
+        laid_out, segment_ids = build_inputs(self.tokenizer, segments.first, segments.second)
         token_ids, first_length = laid_out.tolist(), len(laid_out) - int(segment_ids.sum())
         limit = self.format.max_predictions_per_seq
         budget = masking_budget(len(token_ids), self.masked_lm_prob, limit)

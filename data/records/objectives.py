@@ -11,6 +11,8 @@ def next_words(records: Records, direction: str) -> Records:
     later = np.arange(words.shape[1], dtype=np.int32)
     # As in a record, the first read is left to next-sentence prediction.
     is_real = (later > 0) & (later < records.lengths[:, None])
-    reads, predicted = (later - 1, later) if direction == "ltr" else (later, later - 1)
+    output_positions, predicted = (later - 1, later) if direction == "ltr" else (later, later - 1)
     targets, weights = words[:, predicted] * is_real, is_real.astype(np.float32)
-    return Records(words, records.segment_ids, records.lengths, reads * is_real, targets, weights)
+    return Records(
+        words, records.segment_ids, records.lengths, output_positions * is_real, targets, weights
+    )

@@ -34,12 +34,12 @@ def output_names(output_file: str) -> list[str]:
     return paths
 
 
-def _doubt_about_list(typed: str, paths: list[str]) -> str | None:
+def _doubt_about_list(explicit: str, paths: list[str]) -> str | None:
     for path in paths:
         if filesystem.isfile(path) and not _holds_records(path):
             return f"{path} holds no records, and would be overwritten"
     bare = [path for path in paths if not _ENDING.search(os.path.basename(path))]
-    if bare and (len(bare) < len(paths) or ", " in typed):
+    if bare and (len(bare) < len(paths) or ", " in explicit):
         return f"{bare[0]!r} has no ending such as .tfrecord"
     return None
 

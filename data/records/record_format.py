@@ -25,7 +25,7 @@ class Records:
     token_ids: np.ndarray
     segment_ids: np.ndarray
     lengths: np.ndarray
-    reads: np.ndarray
+    output_positions: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
 
@@ -37,7 +37,7 @@ class Records:
         """The token ids with the masks undone."""
         rows, slots = np.nonzero(self.weights[:, 1:])
         words = self.token_ids.copy()
-        words[rows, self.reads[rows, slots + 1]] = self.targets[rows, slots + 1]
+        words[rows, self.output_positions[rows, slots + 1]] = self.targets[rows, slots + 1]
         return words
 
 
@@ -102,14 +102,17 @@ class RecordFormat:
             raise InputError(f"{path} holds records of several lengths or kinds.") from error
 
         zeros = np.zeros((len(records), 1), np.int64)
-        reads = np.hstack([zeros, parsed["masked_lm_positions"]]).astype(np.int32)
+        output_positions = np.hstack([zeros, parsed["masked_lm_positions"]]).astype(np.int32)
         targets = np.hstack([parsed.get(_NEXT_SENTENCE, zeros), parsed["masked_lm_ids"]])
         weights = np.hstack([zeros + self.has_pairs, parsed["masked_lm_weights"]], dtype=np.float32)
         num_tokens = parsed["input_mask"].sum(axis=1)
         is_token = np.arange(self.max_seq_length) < num_tokens[:, None]
         is_padded_at_end = (parsed["input_mask"] == is_token).all()
-        if not is_padded_at_end or ((reads < 0) | (reads >= num_tokens[:, None])).any():
+        if (
+            not is_padded_at_end
+            or ((output_positions < 0) | (output_positions >= num_tokens[:, None])).any()
+        ):
             raise InputError(f"{path} holds a record whose input_mask does not cover its tokens.")
         token_ids = parsed["input_ids"].astype(np.int32) * is_token
         segment_ids = parsed["segment_ids"].astype(np.int8) * is_token
-        return Records(token_ids, segment_ids, num_tokens, reads, targets, weights)
+        return Records(token_ids, segment_ids, num_tokens, output_positions, targets, weights)

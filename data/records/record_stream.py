@@ -16,8 +16,8 @@ from core import filesystem
 from core.errors import InputError
 from data.batches.examples import Example
 from data.batches.order import ExampleStream, shuffled
-from data.batches.packing import Extent
-from data.records.fresh_masks import FreshMasks
+from data.batches.packing import MaxSizes
+from data.records.dynamic_masking import DynamicMasker
 from data.records.masking import Masker, masking_budget
 from data.records.objectives import next_words
 from data.records.record_files import RECORDS_IN_A_BLOCK, RecordFile
@@ -49,14 +49,14 @@ class ShuffledRecords(ExampleStream):
         self._files = files
         self._seed = seed
         self._check = check
-        self._fresh_masks = masker and FreshMasks(masker, seed, masking_rate)
+        self._fresh_masks = masker and DynamicMasker(masker, seed, masking_rate)
         self._direction = direction
         length = max(file.format.max_seq_length for file in files)
         most_masks = max(file.format.max_predictions_per_seq for file in files)
         if masking_rate is not None:
             most_masks = masking_budget(length, masking_rate, length)
-        reads = 1 + most_masks if direction == "both" else length
-        self.extent = Extent(length, reads, reads, has_words=True)
+        output_positions = 1 + most_masks if direction == "both" else length
+        self.extent = MaxSizes(length, output_positions, output_positions, has_words=True)
         self._first_blocks = np.cumsum([0, *(file.num_blocks for file in files)])
         self._block_sizes = np.full(self._first_blocks[-1], RECORDS_IN_A_BLOCK)
         last_blocks = [(file.num_records - 1) % RECORDS_IN_A_BLOCK + 1 for file in files]

@@ -13,7 +13,7 @@ _ITEM = re.compile(
 )
 _FLAT_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
 # Python's parser takes a hundred times the memory of its input.
-_LONGEST_LITERAL = 1_000_000
+_MAX_LITERAL_LENGTH = 1_000_000
 
 
 def as_list(cell: str) -> list[Any] | None:
@@ -25,7 +25,7 @@ def as_list(cell: str) -> list[Any] | None:
     with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         if _FLAT_LIST.fullmatch(cell):  # NumPy prints ['a' 'b'], which Python reads as ['ab'].
             return list(map(ast.literal_eval, _ITEM.findall(cell)))
-        if len(cell) <= _LONGEST_LITERAL and isinstance(items := ast.literal_eval(cell), list):
+        if len(cell) <= _MAX_LITERAL_LENGTH and isinstance(items := ast.literal_eval(cell), list):
             return items
     return None
 

@@ -9,8 +9,8 @@ import pyarrow
 from pyarrow import parquet
 
 from core import filesystem
+from core.decompression import check_expansion
 from core.errors import InputError
-from core.expansion import check_expansion
 
 # Few, since a long value that is stored once may stand in every row.
 _ROWS_A_BATCH = 16

@@ -57,17 +57,21 @@ class TextTable:
     label_columns: list[int]
 
     @classmethod
-    def open(cls, file: TextFile, typed: ColumnNames, learned: ColumnNames | None = None) -> Self:
+    def open(
+        cls, file: TextFile, explicit: ColumnNames, learned: ColumnNames | None = None
+    ) -> Self:
         """Typed names must be there. `learned`, those of the training file, come next."""
         known = learned or ColumnNames()
         given = [
-            name for each in (typed, known) for name in (each.text, each.text_pair, each.label)
+            name for each in (explicit, known) for name in (each.text, each.text_pair, each.label)
         ]
         expected = [part for name in given if name for part in (name, *split_list(name))]
         expected += USUAL_NAMES
-        table = open_table(file, expected, split_list(typed.header or ""))
-        labels = find_label_columns(table, typed.label or known.label, is_typed=bool(typed.label))
-        texts = find_text_columns(table, typed, learned, labels)
+        table = open_table(file, expected, split_list(explicit.header or ""))
+        labels = find_label_columns(
+            table, explicit.label or known.label, is_typed=bool(explicit.label)
+        )
+        texts = find_text_columns(table, explicit, learned, labels)
         if len({*texts, *labels}) < len(texts) + len(labels):
             raise InputError(f"{file}: the texts and the labels each need a column of their own.")
         found = cls(allowing_overflow(table, texts, labels), texts, labels)
@@ -78,7 +82,7 @@ class TextTable:
             named,
             listing(map(repr, found.label_names)) or "no column",
         )
-        if known.text and not typed.text and table.find([known.text]) is None:
+        if known.text and not explicit.text and table.find([known.text]) is None:
             log.warning(
                 "%s has no column %r, so %s is read. See --text_column.", file, known.text, named
             )
@@ -100,9 +104,9 @@ class TextTable:
             return ()
         return self.table.stored_labels.get(self.label_columns[0], ())
 
-    def require_labels(self, typed: ColumnNames) -> None:
+    def require_labels(self, explicit: ColumnNames) -> None:
         if not self.label_columns:
-            what = repr(typed.label) if typed.label else "of labels"
+            what = repr(explicit.label) if explicit.label else "of labels"
             raise self.table.missing(what, _way_out("label_column"))
 
     def _named(self, columns: Sequence[int]) -> list[str]:
@@ -131,32 +135,32 @@ def find_label_columns(table: Table, name: str | None, is_typed: bool) -> list[i
 
 
 def find_text_columns(
-    table: Table, typed: ColumnNames, learned: ColumnNames | None, labels: list[int] | None
+    table: Table, explicit: ColumnNames, learned: ColumnNames | None, labels: list[int] | None
 ) -> list[int]:
     """`labels` is None for a command that reads none."""
     known = learned or ColumnNames()
     first = table.find(
-        [typed.text] if typed.text else filter(None, (known.text, *USUAL_TEXT_NAMES))
+        [explicit.text] if explicit.text else filter(None, (known.text, *USUAL_TEXT_NAMES))
     )
     others = [index for index in range(len(table.columns)) if index not in (labels or ())]
     others = [index for index in others if table.columns[index].strip()] or others
     # Where it is the one column beside the labels, its name does not matter. A lone column
     # with a strange name is more likely a first text without a header.
-    if first is None and not typed.text and len(others) == 1 and labels:
+    if first is None and not explicit.text and len(others) == 1 and labels:
         first = others[0]
     if first is None:
-        if typed.text:
-            raise table.missing(repr(typed.text), _way_out("text_column"))
+        if explicit.text:
+            raise table.missing(repr(explicit.text), _way_out("text_column"))
         if labels is None:
             raise table.missing("of texts", _way_out("text_column"))
         flags = "text_column" if labels else "text_column, and the labels' with --label_column,"
         raise table.missing("of texts", f"{_way_out(flags)}\n{_LAYOUTS}")
 
     partners = [second for name, second in _PAIRS.items() if table.find([name]) == first]
-    if typed.text_pair or known.text_pair:
-        wanted = [typed.text_pair] if typed.text_pair else [known.text_pair or "", *partners]
+    if explicit.text_pair or known.text_pair:
+        wanted = [explicit.text_pair] if explicit.text_pair else [known.text_pair or "", *partners]
         if (second := table.find(wanted)) is None:
             raise table.missing(f"{wanted[0]!r}, the second text", _way_out("text_pair_column"))
         return [first, second]
-    second = None if typed.text or known.text else table.find(partners)
+    second = None if explicit.text or known.text else table.find(partners)
     return [first] if second is None else [first, second]

@@ -8,8 +8,8 @@ import subprocess
 import sys
 import zipfile
 
+from core.decompression import check_expansion
 from core.errors import InputError, listing
-from core.expansion import check_expansion
 from core.files import read_chunks
 from data.tables import workbook_process
 

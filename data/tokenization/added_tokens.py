@@ -4,7 +4,7 @@ import collections
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from data.tokenization.rules import AddedToken, Rules
+from data.tokenization.rules import AddedToken, NormalizerConfig
 from data.tokenization.words import normal_characters
 
 # A token's id, or None for the text between tokens; and the start and the end.
@@ -14,7 +14,7 @@ _LETTER = re.compile(r"\w")
 
 
 class AddedTokenFinder:
-    def __init__(self, rules: Rules, do_lower_case: bool) -> None:
+    def __init__(self, rules: NormalizerConfig, do_lower_case: bool) -> None:
         self._settings = do_lower_case, rules
         tokens = rules.added_tokens
         self._as_typed = _Search({each.content: each for each in tokens if not each.normalized})

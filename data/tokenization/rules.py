@@ -19,7 +19,7 @@ class AddedToken(NamedTuple):
     is_new: bool = True
 
 
-class Rules(NamedTuple):
+class NormalizerConfig(NamedTuple):
     """Under Hugging Face's names. The defaults are the original's."""
 
     added_tokens: tuple[AddedToken, ...] = ()
@@ -41,4 +41,4 @@ class Rules(NamedTuple):
         return do_lower_case if self.strip_accents is None else self.strip_accents
 
 
-PLAIN = Rules()
+PLAIN = NormalizerConfig()

@@ -15,7 +15,7 @@ from data.tokenization.vocabulary import UNK, Vocabulary
 from data.tokenization.words import Span, character_sources, split_words
 
 _CACHE_ENTRIES = 300_000
-_LONGEST_CACHED = 40
+_MAX_CACHED_LENGTH = 40
 _ALARMING_UNKNOWN_SHARE = 0.1
 
 Value = TypeVar("Value")
@@ -37,7 +37,7 @@ class _Cache(dict[str, Value], Generic[Value]):
 
     def __missing__(self, text: str) -> Value:
         value = self._function(text)
-        if len(text) <= _LONGEST_CACHED:
+        if len(text) <= _MAX_CACHED_LENGTH:
             if len(self) >= _CACHE_ENTRIES:
                 self.clear()
             self[text] = value

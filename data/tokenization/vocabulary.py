@@ -6,7 +6,7 @@ from typing import Self
 
 from core.errors import InputError, listing
 from core.text import read_lines
-from data.tokenization.rules import PLAIN, Rules
+from data.tokenization.rules import PLAIN, NormalizerConfig
 from data.tokenization.words import fold
 
 CLS, SEP, MASK, UNK, PAD = "[CLS]", "[SEP]", "[MASK]", "[UNK]", "[PAD]"
@@ -20,7 +20,7 @@ class Vocabulary:
     second_segment = 1
 
     def __init__(
-        self, tokens: Iterable[str], name: str = "the vocabulary", rules: Rules = PLAIN
+        self, tokens: Iterable[str], name: str = "the vocabulary", rules: NormalizerConfig = PLAIN
     ) -> None:
         """The rules travel with the tokens, and their added tokens are put in at their ids."""
         self.name = name
@@ -39,7 +39,7 @@ class Vocabulary:
     def from_file(cls, path: str) -> Self:
         return cls((line.strip() for line in read_lines(path)), path)
 
-    def with_rules(self, rules: Rules) -> "Vocabulary":
+    def with_rules(self, rules: NormalizerConfig) -> "Vocabulary":
         return Vocabulary(self.tokens, self.name, rules)
 
     @functools.cached_property

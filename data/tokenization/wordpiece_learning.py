@@ -9,18 +9,18 @@ from collections.abc import Callable, Iterable
 
 from core.errors import InputError
 from core.parallel import in_parts
-from data.tokenization.rules import PLAIN, Rules
+from data.tokenization.rules import PLAIN, NormalizerConfig
 from data.tokenization.vocabulary import CLS, MASK, SEP, UNK
 from data.tokenization.words import split_words
 
 Counts = collections.Counter[str]
 
 _LINES_AT_ONCE = 100_000
-_MOST_WORDS = 2_000_000
-_LONGEST_WORD = 50
+_MAX_WORDS = 2_000_000
+_MAX_WORD_LENGTH = 50
 # As in the released vocabularies, which puts [UNK], [CLS], [SEP] and [MASK] at 100 to 103.
 _UNUSED_SLOTS = 99
-_MOST_TRIES = 6
+_MAX_TRIES = 6
 _CLOSE_ENOUGH = 1.05
 
 
@@ -32,15 +32,17 @@ def require_tensorflow_text(purpose: str, way_out: str) -> None:
         )
 
 
-def count_words(lines: Iterable[str], do_lower_case: bool, rules: Rules = PLAIN) -> Counts:
+def count_words(
+    lines: Iterable[str], do_lower_case: bool, rules: NormalizerConfig = PLAIN
+) -> Counts:
     """The words as the tokenizer splits them. Of very many, the rarest are forgotten."""
     counts: Counts = collections.Counter()
     for part in in_parts(lines, _LINES_AT_ONCE):
         for chunk, count in collections.Counter(" ".join(part).split(" ")).items():
             for word in split_words(chunk, do_lower_case, rules):
                 counts[word] += count
-        if len(counts) > 2 * _MOST_WORDS:
-            counts = collections.Counter(dict(counts.most_common(_MOST_WORDS)))
+        if len(counts) > 2 * _MAX_WORDS:
+            counts = collections.Counter(dict(counts.most_common(_MAX_WORDS)))
     return counts
 
 
@@ -54,12 +56,12 @@ def learn_vocabulary(counts: Counts, size: int) -> list[str]:
     known = {piece[-1] for piece in alphabet}
     words = [
         (word, count)
-        for word, count in counts.most_common(_MOST_WORDS)
-        if 1 < len(word) <= _LONGEST_WORD and known.issuperset(word)
+        for word, count in counts.most_common(_MAX_WORDS)
+        if 1 < len(word) <= _MAX_WORD_LENGTH and known.issuperset(word)
     ]
     settings = learner.Params(*[None] * len(learner.Params._fields))._replace(
         num_iterations=4,
-        max_token_length=_LONGEST_WORD,
+        max_token_length=_MAX_WORD_LENGTH,
         include_joiner_token=True,
         joiner="##",
         reserved_tokens=[],
@@ -102,7 +104,7 @@ def _alphabet(counts: Counts, room: int) -> list[str]:
 def _fill(pieces_above: Callable[[int], list[str]], room: int, threshold: int) -> list[str]:
     """Looks for the highest threshold that fills the room. Each try reads all the words."""
     enough, too_high = 1, math.inf
-    for _ in range(_MOST_TRIES if room else 0):
+    for _ in range(_MAX_TRIES if room else 0):
         found = len(pieces_above(threshold))
         if found >= room:
             enough = threshold

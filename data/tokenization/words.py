@@ -6,7 +6,7 @@ import string
 import unicodedata
 from collections.abc import Callable, Iterator
 
-from data.tokenization.rules import PLAIN, Rules
+from data.tokenization.rules import PLAIN, NormalizerConfig
 
 CJK_RANGES = (
     (0x3400, 0x4DBF),
@@ -56,7 +56,7 @@ _DROP_ACCENTS = _Translation(lambda char: "" if unicodedata.category(char) == "M
 _ISOLATE_PUNCTUATION = _Translation(lambda char: f" {char} " if _is_punctuation(char) else char)
 
 
-def fold(text: str, do_lower_case: bool, rules: Rules = PLAIN) -> str:
+def fold(text: str, do_lower_case: bool, rules: NormalizerConfig = PLAIN) -> str:
     """Uncased models see text in lower case and, as a rule, without accents."""
     if do_lower_case:
         text = text.lower()
@@ -65,14 +65,16 @@ def fold(text: str, do_lower_case: bool, rules: Rules = PLAIN) -> str:
     return text
 
 
-def split_words(text: str, do_lower_case: bool, rules: Rules = PLAIN) -> list[str]:
+def split_words(text: str, do_lower_case: bool, rules: NormalizerConfig = PLAIN) -> list[str]:
     if text.isascii() and text.isprintable():
         return _ASCII_WORD.findall(text.lower() if do_lower_case else text)
     text = text.translate(_CLEAN[rules.tokenize_chinese_chars])
     return fold(text, do_lower_case, rules).translate(_ISOLATE_PUNCTUATION).split()
 
 
-def character_sources(text: str, do_lower_case: bool, rules: Rules = PLAIN) -> list[Span]:
+def character_sources(
+    text: str, do_lower_case: bool, rules: NormalizerConfig = PLAIN
+) -> list[Span]:
     """For each character of `"".join(split_words(text))`, the span of `text` it came from."""
     sources: list[Span] = []
     # Neighbours can change which characters one turns into (a final sigma), but not how many.
@@ -85,7 +87,7 @@ def character_sources(text: str, do_lower_case: bool, rules: Rules = PLAIN) -> l
     return sources
 
 
-def normal_characters(text: str, do_lower_case: bool, rules: Rules) -> Iterator[str]:
+def normal_characters(text: str, do_lower_case: bool, rules: NormalizerConfig) -> Iterator[str]:
     """What each character turns into: a space, nothing, or one or more others."""
     clean = _CLEAN[rules.tokenize_chinese_chars]
     for char in text:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from runtime.evaluation import Scores
+from inference.evaluation import Scores
 from tasks.classification.labels import APPLIES, MULTI_LABEL, LabelSet, Target
-from tasks.common.tally import Tally
+from tasks.common.class_counts import Tally
 
 
-class Comparison:
+class ClassificationMetrics:
     """Takes the rows in blocks, and keeps counts and each row's guess."""
 
     def __init__(self, label_set: LabelSet) -> None:

@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 
 from core.files import write_bytes
 
-_MOST_LABELS_WITH_COUNTS = 25
-_LONGEST_NAME = 28
-_MOST_LABELS_DRAWN = 100
-_MOST_CONFUSED_DRAWN = 24
+_MAX_LABELS_WITH_COUNTS = 25
+_MAX_NAME_LENGTH = 28
+_MAX_LABELS_DRAWN = 100
+_MAX_CONFUSED_DRAWN = 24
 
 # The count of each pair of a true and a guessed label, by their indices.
 Confusion = Mapping[tuple[int, int], int]
@@ -22,13 +22,13 @@ Confusion = Mapping[tuple[int, int], int]
 
 def confusion_to_draw(labels: Sequence[str], confusion: Confusion) -> tuple[list[str], np.ndarray]:
     """Names and counts. Of more labels than can be read, the most confused, then all others."""
-    if len(labels) <= _MOST_LABELS_DRAWN:
+    if len(labels) <= _MAX_LABELS_DRAWN:
         shown, others = list(range(len(labels))), []
     else:
         mistakes: collections.Counter[int] = collections.Counter()
         for (target, guess), count in confusion.items():
             mistakes.update(dict.fromkeys((target, guess), 0 if target == guess else count))
-        shown = sorted(index for index, _ in mistakes.most_common(_MOST_CONFUSED_DRAWN))
+        shown = sorted(index for index, _ in mistakes.most_common(_MAX_CONFUSED_DRAWN))
         others = [f"({len(labels) - len(shown):,} others)"]
     names = _drawable(labels, shown) + others
     places = {index: place for place, index in enumerate(shown)}
@@ -53,7 +53,7 @@ def draw_confusion(path: str, labels: Sequence[str], confusion: Confusion) -> No
     axes.set(xlabel="predicted label", ylabel="true label")
     if len(names) < len(labels):
         axes.set_title("The labels that were confused most")
-    if len(names) <= _MOST_LABELS_WITH_COUNTS:
+    if len(names) <= _MAX_LABELS_WITH_COUNTS:
         for (row, column), count in np.ndenumerate(counts):
             colour = "white" if shares[row, column] > 0.55 else "black"
             axes.text(column, row, str(count), ha="center", va="center", color=colour)
@@ -65,7 +65,7 @@ def draw_confusion(path: str, labels: Sequence[str], confusion: Confusion) -> No
 def _drawable(labels: Sequence[str], shown: Sequence[int]) -> list[str]:
     """A label in a script that the font lacks is shown by its place in the report."""
     glyphs = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
-    names = ((index + 1, labels[index][:_LONGEST_NAME]) for index in shown)
+    names = ((index + 1, labels[index][:_MAX_NAME_LENGTH]) for index in shown)
     return [
         name if all(ord(char) in glyphs for char in name) else f"label {place}"
         for place, name in names

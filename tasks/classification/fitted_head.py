@@ -13,7 +13,7 @@ from tasks.common.calibration import fit_temperature
 # For vectors of length 1. Scores vary by under a point from a third of it to three times it.
 _INVERSE_PENALTY = 30.0
 _FOLDS = 5
-_FEWEST_ROWS = 3
+_MIN_ROWS = 3
 _NEVER_SEEN = -20.0
 
 
@@ -50,7 +50,7 @@ def fit_head_by_label(vectors: np.ndarray, shares: np.ndarray) -> FittedHead:
     applies = shares >= APPLIES
     counts = applies.sum(axis=0)
     kernel, bias = np.zeros((len(counts), vectors.shape[1])), log_odds(counts, len(applies))
-    for label in np.flatnonzero(np.minimum(counts, len(applies) - counts) >= _FEWEST_ROWS):
+    for label in np.flatnonzero(np.minimum(counts, len(applies) - counts) >= _MIN_ROWS):
         head = fit_head(vectors, applies[:, label].astype(int), 2)
         kernel[label], bias[label] = head.kernel[1], head.bias[1]
     return FittedHead(kernel, bias)

@@ -12,11 +12,11 @@ from core.files import fingerprint_of_items, write_lines
 from core.text import TextFile
 from data.batches.examples import Example, encode_texts
 from data.tokenization.tokenizer import Tokenizer
-from runtime.backends import Outputs
-from runtime.evaluation import Scores, Split
-from runtime.report.findings import Findings
-from runtime.stored.model_card import ModelCard
-from tasks.classification.findings import findings_of
+from inference.backend import Outputs
+from inference.error_analysis import ErrorAnalysis
+from inference.evaluation import Scores, Split
+from model_io.metadata import ModelMetadata
+from tasks.classification.error_analysis import error_analysis
 from tasks.classification.glue_files import GlueFile, GlueTask, Row, glue_task, read_rows
 from tasks.classification.labels import REGRESSION, SINGLE_LABEL, LabelSet
 from tasks.classification.metrics import label_scores
@@ -26,7 +26,7 @@ from tasks.common.logits import probabilities
 from tasks.common.task_data import TaskData, TrainingSet
 
 
-def read_task(options: ClassifierOptions, tokenizer: Tokenizer, _: ModelCard) -> TaskData:
+def read_task(options: ClassifierOptions, tokenizer: Tokenizer, _: ModelMetadata) -> TaskData:
     glue = glue_task(options.task_name or "")
 
     def read(file: GlueFile) -> tuple[str, list[Row], list[Example]]:
@@ -48,7 +48,7 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, _: ModelCard) ->
         rows, examples = options.dev_rows(rows), options.dev_rows(examples)
         targets = np.array([row.target for row in rows])
         score = functools.partial(_score, glue, suffix, targets)
-        dev.append(Split(path, examples, score, findings=functools.partial(_findings, glue, rows)))
+        dev.append(Split(path, examples, score, analysis=functools.partial(_findings, glue, rows)))
         if options.calibrate and glue.labels and not suffix:
             calibrate = functools.partial(_calibrate, examples, targets)
     for suffix, file in _present(glue.test, options).items() if options.do_predict else ():
@@ -92,11 +92,11 @@ def _score(glue: GlueTask, suffix: str, targets: np.ndarray, outputs: Outputs) -
     return {f"eval_{name}{suffix}": value for name, value in scores.items()}
 
 
-def _findings(glue: GlueTask, rows: list[Row], outputs: Outputs) -> Findings:
+def _findings(glue: GlueTask, rows: list[Row], outputs: Outputs) -> ErrorAnalysis:
     label_set = LabelSet(SINGLE_LABEL if glue.labels else REGRESSION, glue.labels)
     numbers, targets = map(str, range(1, len(rows) + 1)), [(row.target or 0,) for row in rows]
     texts = (row.texts for row in rows)
-    return findings_of(label_set, numbers, texts, targets, np.concatenate(outputs))
+    return error_analysis(label_set, numbers, texts, targets, np.concatenate(outputs))
 
 
 def _calibrate(

@@ -12,7 +12,7 @@ from tasks.classification.glue_files import GLUE_TASKS, GlueTask, parse_target
 from tasks.classification.options import SubmissionOptions
 
 _HEADER = "index\tprediction"
-_HIGHEST_SIMILARITY = 5.0
+_MAX_SIMILARITY = 5.0
 
 # Each file that the server needs, and the rows of its test set.
 _TEST_SIZES = {
@@ -80,6 +80,6 @@ def _answers(path: str, task: GlueTask) -> list[str]:
             target = parse_target(answer, task.labels)
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from error
-        score = min(max(0.0, target), _HIGHEST_SIMILARITY)
+        score = min(max(0.0, target), _MAX_SIMILARITY)
         answers.append(task.labels[int(target)] if task.labels else f"{score:.3f}")
     return answers

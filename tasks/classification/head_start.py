@@ -9,9 +9,9 @@ import numpy as np
 
 from core.errors import InputError, log
 from data.batches.order import shuffled
-from runtime.backends import Outputs
-from runtime.report.findings import Findings
-from tasks.classification.findings import findings_of
+from inference.backend import Outputs
+from inference.error_analysis import ErrorAnalysis
+from tasks.classification.error_analysis import error_analysis
 from tasks.classification.fitted_head import (
     FittedHead,
     fit_and_cross_validate,
@@ -22,20 +22,20 @@ from tasks.classification.labels import SINGLE_LABEL, LabelSet
 from tasks.common.task_data import TaskData
 
 # More rows take longer, and the training after it makes up for them.
-_MOST_ROWS = 4000
-_MOST_LABELS = 2000
+_MAX_ROWS = 4000
+_MAX_LABELS = 2000
 
 
 def with_fitted_head(task: TaskData) -> TaskData:
-    if not task.labels or len(task.labels) > _MOST_LABELS:
-        raise InputError(f"--fit_head needs labels, and at most {_MOST_LABELS:,} of them.")
+    if not task.labels or len(task.labels) > _MAX_LABELS:
+        raise InputError(f"--fit_head needs labels, and at most {_MAX_LABELS:,} of them.")
     return dataclasses.replace(task, start_head=_start_head)
 
 
-def _start_head(task: TaskData, network: Any, run: Callable[..., Outputs]) -> Findings | None:
+def _start_head(task: TaskData, network: Any, run: Callable[..., Outputs]) -> ErrorAnalysis | None:
     """For one label a row without a dev set, it returns the findings of cross-validation."""
     assert task.train is not None and task.labels
-    indices = np.sort(shuffled(len(task.train.examples), 0)[:_MOST_ROWS]).tolist()
+    indices = np.sort(shuffled(len(task.train.examples), 0)[:_MAX_ROWS]).tolist()
     examples = [task.train.examples[index] for index in indices]
     log.info(f"Fitting the output layer on the frozen vectors of {len(examples):,} examples.")
     vectors = np.concatenate(run(examples, network.pooled)).astype(float)
@@ -53,9 +53,9 @@ def _start_head(task: TaskData, network: Any, run: Callable[..., Outputs]) -> Fi
         return None
     names, targets = [str(index + 1) for index in indices], classes[:, None].tolist()
     label_set = LabelSet(SINGLE_LABEL, task.labels)
-    findings = findings_of(label_set, names, texts, targets, head.held_out_logits)
-    log.info("In cross-validation its accuracy is %.4f.", findings.baseline.score)
-    return findings._replace(method="rows in cross-validation, before fine-tuning")
+    analysis = error_analysis(label_set, names, texts, targets, head.held_out_logits)
+    log.info("In cross-validation its accuracy is %.4f.", analysis.baseline.score)
+    return analysis._replace(method="rows in cross-validation, before fine-tuning")
 
 
 def _assign(network: Any, head: FittedHead) -> None:

@@ -24,7 +24,7 @@ from tasks.classification.labels import MAX_LABELS, MULTI_LABEL, REGRESSION, SIN
 Places = Mapping[str, str]
 
 # Up to this many whole numbers are classes, as star ratings are.
-_MOST_NUMBERED_CLASSES = 20
+_MAX_NUMBERED_CLASSES = 20
 _WHOLE = re.compile(r"[-+]?\d+")
 _OBJECT = re.compile(r"""\{['"][^'"]*['"]:""")
 _NUMBERS = re.compile(r"\d+(,\d+)*")
@@ -142,13 +142,13 @@ def _problem_type(cells: Places, field_separator: str | None, labels: Sequence[s
 
 def _problem_of_numbers(numbers: Places, field_separator: str | None) -> str:
     fractions = [cell for cell in numbers if not _WHOLE.fullmatch(cell)]
-    if not fractions and len(numbers) <= _MOST_NUMBERED_CLASSES:
+    if not fractions and len(numbers) <= _MAX_NUMBERED_CLASSES:
         return SINGLE_LABEL
     if not fractions:
         doubt = f"{len(numbers):,} different whole numbers could be classes or amounts"
         raise _undecided(next(iter(numbers.values())), doubt, SINGLE_LABEL, REGRESSION)
     values = [parse_number(cell, ".") for cell in fractions if "." in cell]
-    if len(numbers) <= _MOST_NUMBERED_CLASSES and len(set(values)) < len(values):
+    if len(numbers) <= _MAX_NUMBERED_CLASSES and len(set(values)) < len(values):
         doubt = "labels such as 1.1 and 1.10 could be different codes or one number"
         raise _undecided(numbers[fractions[0]], doubt, SINGLE_LABEL, REGRESSION)
     if field_separator != ";" and all(map(_TWO_NUMBERS.fullmatch, fractions)):
@@ -171,7 +171,7 @@ def _distinct(found: Places, num_rows: int) -> tuple[str, ...]:
                 f"({found[first]}).\n"
                 "List the labels with --labels: one spelling to merge them, both to keep both."
             )
-    if len(found) > max(_MOST_NUMBERED_CLASSES, 0.8 * num_rows):
+    if len(found) > max(_MAX_NUMBERED_CLASSES, 0.8 * num_rows):
         raise InputError(
             f"{next(iter(found.values()))}: nearly every row has a label of its own "
             f"({listing((label[:30] for label in found), 3)}).\n"

@@ -9,7 +9,7 @@ from core.errors import InputError, listing
 from data.batches.sparse import SparseVector
 from data.tables.cells import UNLABELLED
 from data.tables.numbers import parse_number
-from runtime.stored.model_card import ModelCard
+from model_io.metadata import ModelMetadata
 from tasks.classification.label_cells import loosely, names_in, share_of, split_labels, tidy
 
 SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label", "multi_label", "regression"
@@ -115,11 +115,11 @@ def classes_of(target: Target) -> list[int]:
     return [index for index, share in pairs if share >= APPLIES]
 
 
-def stored_label_set(card: ModelCard) -> LabelSet:
+def stored_label_set(metadata: ModelMetadata) -> LabelSet:
     """The labels of a trained classifier."""
-    if not card.labels or card.head_settings.get("several_values"):
+    if not metadata.labels or metadata.head_settings.get("several_values"):
         return LabelSet(REGRESSION)
-    if card.head_settings.get("multi_label"):
-        separator = card.input_settings.get("label_separator") or "|"
-        return LabelSet(MULTI_LABEL, card.labels, separator, list(card.thresholds or ()))
-    return LabelSet(SINGLE_LABEL, card.labels)
+    if metadata.head_settings.get("multi_label"):
+        separator = metadata.input_settings.get("label_separator") or "|"
+        return LabelSet(MULTI_LABEL, metadata.labels, separator, list(metadata.thresholds or ()))
+    return LabelSet(SINGLE_LABEL, metadata.labels)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from runtime.evaluation import Scores
+from inference.evaluation import Scores
 from tasks.classification.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from tasks.common.logits import mean_cross_entropy, probabilities, sigmoid
 

@@ -5,7 +5,7 @@ import os
 from core import filesystem
 from core.errors import InputError
 from core.options import TakesArguments, option, path
-from runtime.stored.model_card import ModelCard
+from model_io.metadata import ModelMetadata
 from tasks.classification.glue_files import GLUE_TASKS
 from tasks.common.options import CALIBRATE, SKIP_BAD_ROWS, SplitFileOptions, TeacherOptions
 
@@ -88,12 +88,12 @@ class ClassifierOptions(SplitFileOptions, TeacherOptions):
     xnli_language: str = option("zh", "The language of XNLI to train on and to score.")
 
     @classmethod
-    def flags_to_score(cls, card: ModelCard, file: str) -> dict[str, str]:
+    def flags_to_score(cls, metadata: ModelMetadata, file: str) -> dict[str, str]:
         """A GLUE task's dev set is known by its folder."""
         is_folder = filesystem.isdir(file)
         for task in GLUE_TASKS:
             is_its_own = is_folder or os.path.basename(file) in (f.name for f in task.dev.values())
-            if task.name == card.task and is_its_own:
+            if task.name == metadata.task and is_its_own:
                 folder = file if is_folder else os.path.dirname(file) or "."
                 return {"task_name": task.name, "data_dir": folder}
         return {"eval_file": file}

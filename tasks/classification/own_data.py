@@ -14,8 +14,8 @@ from data.batches.examples import Example, TextEncoder
 from data.tables.cells import as_cell
 from data.tables.text_columns import ColumnNames, TextTable
 from data.tokenization.tokenizer import Tokenizer
-from runtime.evaluation import Split
-from runtime.stored.model_card import ModelCard
+from inference.evaluation import Split
+from model_io.metadata import ModelMetadata
 from tasks.classification.class_weights import label_counts, label_weights, log_odds, target_weights
 from tasks.classification.label_cells import SEPARATORS, as_list, hold_names, names_in
 from tasks.classification.label_inference import infer_label_set
@@ -46,9 +46,11 @@ _NAMES = (*TABLE_NAMES, FOLDER_NAME)
 _LOGITS_A_PART = 1 << 26
 
 
-def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard) -> TaskData:
+def read_task(
+    options: ClassifierOptions, tokenizer: Tokenizer, metadata: ModelMetadata
+) -> TaskData:
     """In training, the card is the teacher's if there is one."""
-    reader = _Reader(options, tokenizer, card)
+    reader = _Reader(options, tokenizer, metadata)
     eval_files = optional_files(options, "eval_file", _NAMES)
     train: Rows = []
     held_out: Rows = []
@@ -56,7 +58,7 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard)
         train = reader.labelled(find_files(options, "train_file", _NAMES))
         if options.eval_fraction and not eval_files:
             train, held_out = hold_out(train, reader.label_set.problem_type, options.eval_fraction)
-        _check_held_out(held_out, len(train), options, card, has_dev=bool(eval_files))
+        _check_held_out(held_out, len(train), options, metadata, has_dev=bool(eval_files))
 
     dev, test, calibrate = [], [], None
     if held_out or (eval_files and (options.do_train or options.needs_dev)):
@@ -95,7 +97,7 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard)
 
 def _dev_split(name: str, outputs: RowOutputs) -> Split:
     examples = _examples(outputs.rows)
-    split = Split(name, examples, outputs.score, outputs.write_report, findings=outputs.findings)
+    split = Split(name, examples, outputs.score, outputs.write_report, analysis=outputs.analysis)
     if not (labels := outputs.label_set.labels):
         return split
     part_size = _LOGITS_A_PART // len(labels)
@@ -105,7 +107,9 @@ def _dev_split(name: str, outputs: RowOutputs) -> Split:
 class _Reader:
     """The first file, or the trained model, settles the columns and labels for the others."""
 
-    def __init__(self, options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard) -> None:
+    def __init__(
+        self, options: ClassifierOptions, tokenizer: Tokenizer, metadata: ModelMetadata
+    ) -> None:
         self._options = options
         self._encoder = TextEncoder(tokenizer, options.max_seq_length, options.long_text)
         self._typed = ColumnNames(
@@ -114,14 +118,14 @@ class _Reader:
             options.label_column,
             options.column_names,
         )
-        columns = card.input_settings.get("columns")
+        columns = metadata.input_settings.get("columns")
         self.learned = ColumnNames(**columns) if columns else None
         self._label_set = None
         if not options.do_train or options.teacher:
-            labels = tuple(split_list(options.labels or "")) or card.labels
+            labels = tuple(split_list(options.labels or "")) or metadata.labels
             # The thresholds come with the model that is loaded.
-            card = dataclasses.replace(card, labels=labels, thresholds=None)
-            self._label_set = stored_label_set(card)
+            metadata = dataclasses.replace(metadata, labels=labels, thresholds=None)
+            self._label_set = stored_label_set(metadata)
 
     @property
     def label_set(self) -> LabelSet:
@@ -215,12 +219,16 @@ class _Reader:
 
 
 def _check_held_out(
-    held_out: Rows, num_others: int, options: ClassifierOptions, card: ModelCard, has_dev: bool
+    held_out: Rows,
+    num_others: int,
+    options: ClassifierOptions,
+    metadata: ModelMetadata,
+    has_dev: bool,
 ) -> None:
     if (
         held_out
         and not options.do_train
-        and card.input_settings.get("held_out") != fingerprint_of_rows(held_out)
+        and metadata.input_settings.get("held_out") != fingerprint_of_rows(held_out)
     ):
         raise InputError(
             "the model was not trained with this part of --train_file held out, so a score on it "

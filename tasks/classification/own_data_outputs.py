@@ -15,17 +15,17 @@ from data.batches.order import shuffled
 from data.tables.header import column_key
 from data.tables.spreadsheet import write_csv
 from data.tables.table import Table
-from runtime.backends import Outputs
-from runtime.evaluation import Scores
-from runtime.report.findings import Findings
-from tasks.classification.comparison import Comparison
-from tasks.classification.findings import compared_findings, findings_of
+from inference.backend import Outputs
+from inference.error_analysis import ErrorAnalysis
+from inference.evaluation import Scores
+from tasks.classification.comparison import ClassificationMetrics
+from tasks.classification.error_analysis import compared_findings, error_analysis
 from tasks.classification.label_cells import SEPARATORS
 from tasks.classification.labelled_rows import LabelledRow
 from tasks.classification.labels import APPLIES, MULTI_LABEL, REGRESSION, SINGLE_LABEL, LabelSet
 from tasks.classification.metrics import label_scores, values_of
-from tasks.common.calibration import MOST_LOGITS, Rescaling, fit_each_label, fit_temperature
-from tasks.common.tally import table
+from tasks.common.calibration import MAX_LOGITS, Rescaling, fit_each_label, fit_temperature
+from tasks.common.class_counts import table
 
 PREDICTIONS_FILE = "predictions.csv"
 
@@ -37,7 +37,7 @@ METRICS = {
 }
 _ADDED_COLUMNS = ("predicted_label", "confidence")
 _LOGITS_A_BLOCK = 1 << 18
-_MOST_LABELS_LOGGED = 100
+_MAX_LABELS_LOGGED = 100
 
 
 def pool_windows(outputs: Outputs, counts: Sequence[int]) -> np.ndarray:
@@ -57,10 +57,12 @@ class RowOutputs:
     part: str
     is_held_out: bool = False
 
-    def compare(self, outputs: Iterable[np.ndarray] | Comparison) -> Comparison:
-        if isinstance(outputs, Comparison):  # They were compared as they were computed.
+    def compare(
+        self, outputs: Iterable[np.ndarray] | ClassificationMetrics
+    ) -> ClassificationMetrics:
+        if isinstance(outputs, ClassificationMetrics):  # They were compared as they were computed.
             return outputs
-        comparison = Comparison(self.label_set)
+        comparison = ClassificationMetrics(self.label_set)
         for rows, logits in self._blocks(outputs):
             if targets := [row.target for row in rows if row.target]:
                 comparison.add(targets, logits[[bool(row.target) for row in rows]])
@@ -79,17 +81,17 @@ class RowOutputs:
         named = {f"{self.part}_{name}": scores[name] for name in (*names, "loss")}
         return named | ({"held_out_rows": len(self.rows)} if self.is_held_out else {})
 
-    def findings(self, outputs: Outputs) -> Findings:
+    def analysis(self, outputs: Outputs) -> ErrorAnalysis:
         rows, label_set = self.rows, self.label_set
         names, texts = (str(row.line) for row in rows), (row.texts for row in rows)
         targets = [row.target for row in rows]
         if label_set.problem_type != REGRESSION:
             return compared_findings(label_set, names, texts, targets, self.compare(outputs))
         logits = pool_windows(outputs, [len(row.examples) for row in rows])
-        return findings_of(label_set, names, texts, targets, logits)
+        return error_analysis(label_set, names, texts, targets, logits)
 
     def calibrate(self, run: Callable[[Sequence[Example]], Outputs]) -> Rescaling:
-        indices = shuffled(len(self.rows), 0)[: MOST_LOGITS // len(self.label_set.labels)]
+        indices = shuffled(len(self.rows), 0)[: MAX_LOGITS // len(self.label_set.labels)]
         rows = [self.rows[index] for index in indices]
         outputs = run([example for row in rows for example in row.examples])
         logits = pool_windows(outputs, [len(row.examples) for row in rows])
@@ -106,7 +108,7 @@ class RowOutputs:
         lines = table(comparison.tallies(), "label")
         path = os.path.join(folder, f"{self.part}_report.txt")
         write_lines(path, lines)
-        if len(labels) > _MOST_LABELS_LOGGED:
+        if len(labels) > _MAX_LABELS_LOGGED:
             lines = [lines[0], f"({len(labels):,} labels)", lines[-1]]
         log.info("%s:\n  %s", path, "\n  ".join(lines))
         if problem == SINGLE_LABEL and self.part == "eval":

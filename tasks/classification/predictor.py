@@ -11,9 +11,9 @@ import numpy as np
 from core.errors import InputError
 from core.parallel import in_parts
 from data.batches.examples import TextEncoder
-from runtime.arguments import Text, as_texts, side_by_side
-from runtime.json_form import Fields, JsonForm
-from runtime.predictor import Predictor
+from inference.arguments import Text, as_texts, side_by_side
+from inference.prediction_adapter import Fields, PredictionAdapter
+from inference.predictor import Predictor
 from tasks.classification.labels import REGRESSION, LabelSet, stored_label_set
 from tasks.classification.metrics import values_of
 from tasks.classification.own_data_outputs import pool_windows
@@ -46,7 +46,7 @@ class TextClassifier(Predictor):
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return self._model.card.labels or ()
+        return self._model.metadata.labels or ()
 
     @overload
     def predict(  # type: ignore[overload-overlap]
@@ -71,7 +71,7 @@ class TextClassifier(Predictor):
             raise InputError(
                 "this model reads pairs of texts. Pass predict(first, second), or a list of pairs."
             )
-        label_set = stored_label_set(self._model.card)
+        label_set = stored_label_set(self._model.metadata)
         results: list[Classification] = []
         for logits in self._logits(inputs, "predict"):
             values = values_of(label_set.problem_type, logits)
@@ -90,7 +90,7 @@ class TextClassifier(Predictor):
 
     def _relevance(self, query: str, passages: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """Of two labels, the second says that a passage fits."""
-        activation, name = self._model.card.rank_activation or "linear", self._model.stored.name
+        activation, name = self._model.metadata.rank_activation or "linear", self._model.stored.name
         if len(self.labels) > 2:
             raise InputError(f"{name} has {len(self.labels)} labels. Ranking needs one or two.")
         if activation not in _ACTIVATIONS:
@@ -111,7 +111,7 @@ class TextClassifier(Predictor):
         return Classification(best, scores[best], scores, labels)
 
 
-class ClassificationForm(JsonForm):
+class ClassificationAdapter(PredictionAdapter):
     ranks = True
 
     def inputs_at_once(self) -> int:

@@ -5,17 +5,17 @@ import dataclasses
 from core import filesystem
 from core.errors import InputError
 from data.tokenization.tokenizer import Tokenizer
-from runtime.evaluation import Scores
-from runtime.stored.mean_layer import with_mean_layer
-from runtime.stored.model_card import ModelCard
+from inference.evaluation import Scores
+from model_io.mean_layer import with_mean_layer
+from model_io.metadata import ModelMetadata
 from tasks.classification import HEAD, glue, own_data
+from tasks.classification.distillation import taught_by
 from tasks.classification.glue_files import glue_task
 from tasks.classification.head_start import with_fitted_head
 from tasks.classification.options import ClassifierOptions
-from tasks.classification.teaching import taught_by
+from tasks.common.distillation import open_teacher
 from tasks.common.fine_tuning import fine_tune
 from tasks.common.task_data import TaskData
-from tasks.common.teacher import open_teacher
 
 
 def run(options: ClassifierOptions) -> Scores:
@@ -32,12 +32,14 @@ def run(options: ClassifierOptions) -> Scores:
     )
 
 
-def read_task(options: ClassifierOptions, tokenizer: Tokenizer, card: ModelCard) -> TaskData:
+def read_task(
+    options: ClassifierOptions, tokenizer: Tokenizer, metadata: ModelMetadata
+) -> TaskData:
     teacher = open_teacher(options, HEAD)
     if options.task_name:
-        task = glue.read_task(options, tokenizer, card)
+        task = glue.read_task(options, tokenizer, metadata)
     else:
-        task = own_data.read_task(options, tokenizer, teacher.card if teacher else card)
+        task = own_data.read_task(options, tokenizer, teacher.metadata if teacher else metadata)
     if options.fit_head and options.do_train:
         return with_fitted_head(task)
     if teacher:

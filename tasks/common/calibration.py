@@ -6,11 +6,11 @@ import numpy as np
 from scipy import special
 
 # So many logits say all that there is to say of a scale.
-MOST_LOGITS = 1 << 24
+MAX_LOGITS = 1 << 24
 _SCALES = (0.2, 5.0)
 # A label needs so many rows with it, and without, for a scale and a threshold of its own.
-_FEWEST_ROWS = 5
-_LOWEST_THRESHOLD = 0.05
+_MIN_ROWS = 5
+_MIN_THRESHOLD = 0.05
 
 
 class Rescaling(NamedTuple):
@@ -46,12 +46,12 @@ def fit_each_label(logits: np.ndarray, applies: np.ndarray) -> Rescaling:
 
     scale, shift, thresholds = np.full((3, logits.shape[1]), [[1.0], [0.0], [0.5]])
     counts = applies.sum(axis=0)
-    for label in np.flatnonzero(np.minimum(counts, len(applies) - counts) >= _FEWEST_ROWS):
+    for label in np.flatnonzero(np.minimum(counts, len(applies) - counts) >= _MIN_ROWS):
         column, truth = logits[:, label], applies[:, label]
         fitted = LogisticRegression().fit(column[:, None], truth)
         if fitted.coef_.item() > 0:
             scale[label], shift[label] = fitted.coef_.item(), fitted.intercept_.item()
         found = np.cumsum(truth[np.argsort(-column, kind="stable")])
         best_f1 = np.max(2 * found / (counts[label] + np.arange(len(truth)) + 1))
-        thresholds[label] = max(best_f1 / 2, _LOWEST_THRESHOLD)
+        thresholds[label] = max(best_f1 / 2, _MIN_THRESHOLD)
     return Rescaling(scale, shift, tuple(thresholds.round(4).tolist()))

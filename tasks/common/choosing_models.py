@@ -4,16 +4,16 @@ from core.errors import InputError, log
 from core.files import split_commas
 from core.shared_options import TrainingOptions
 from data.tokenization.rules import PLAIN
-from runtime.head import Head
-from runtime.stored.model_card import ModelCard
-from runtime.stored.model_spec import Overrides
-from runtime.stored.stored_model import StoredModel, checkpoint_in, open_model
+from model_io.metadata import ModelMetadata
+from model_io.model_spec import Overrides
+from model_io.stored_model import StoredModel, checkpoint_in, open_model
+from model_io.task_spec import TaskSpec
 from tasks import heads
-from training.continuation import is_in, started_from
+from training.resume import is_in, started_from
 from training.run_folder import RunFolder
 
 
-def choose_models(options: TrainingOptions, head: Head, most: int | None) -> list[StoredModel]:
+def choose_models(options: TrainingOptions, head: TaskSpec, most: int | None) -> list[StoredModel]:
     """Several for an ensemble, and none to train from scratch."""
     names = split_commas(options.init_checkpoint) if options.init_checkpoint else []
     if most and len(names) > most:
@@ -43,9 +43,9 @@ def choose_models(options: TrainingOptions, head: Head, most: int | None) -> lis
 
 def _as_the_run_began(model: StoredModel, output_dir: str) -> StoredModel:
     """Version 0.1 passed over a Hugging Face tokenizer's rules, so its runs go on without them."""
-    if model.card.tokenizer_rules == PLAIN or not RunFolder(output_dir).holds_model():
+    if model.metadata.tokenizer_rules == PLAIN or not RunFolder(output_dir).holds_model():
         return model
-    earlier = ModelCard.read(output_dir)
+    earlier = ModelMetadata.read(output_dir)
     if not earlier or earlier.tokenizer_rules != PLAIN or not started_from(earlier, model):
         return model
     log.warning(
@@ -55,7 +55,7 @@ def _as_the_run_began(model: StoredModel, output_dir: str) -> StoredModel:
 
 
 def _with_own_model(
-    named: list[StoredModel], options: TrainingOptions, head: Head
+    named: list[StoredModel], options: TrainingOptions, head: TaskSpec
 ) -> list[StoredModel]:
     """The original's README evaluates a run by naming its starting weights again."""
     folder = RunFolder(options.output_dir)
@@ -63,7 +63,7 @@ def _with_own_model(
     if is_ensemble or not checkpoint_in(folder.path) or (named and is_in(folder, named[0])):
         return named
     own = open_model(folder.path, overrides=Overrides.of(options))
-    if named and named[0].has_head(head) and not started_from(own.card, named[0]):
+    if named and named[0].has_head(head) and not started_from(own.metadata, named[0]):
         log.info("Using %s, not the model in --output_dir.", named[0].name)
         return named
     log.info("Using the model in --output_dir=%s, at step %d.", folder.path, own.global_step)

@@ -8,33 +8,33 @@ from typing import Any, TypeVar
 import numpy as np
 
 from core.errors import InputError, listing, log
-from core.late import imported
+from core.lazy_import import import_by_name
 from data.batches.order import ShuffledExamples
 from data.tokenization.tokenizer import Tokenizer, warn_if_mostly_unknown
+from inference.backend import Outputs
+from inference.evaluation import Evaluation, Scores
+from inference.onnx_backend import OnnxBackend
+from inference.weights import load_encoder
+from model_io.metadata import ModelMetadata
+from model_io.model_spec import ModelSpec, Overrides, resolve
+from model_io.stored_model import StoredModel
+from model_io.task_spec import TaskSpec
+from model_io.trained_model import TrainedModel
 from modeling.task_models import FineTuningModel
-from runtime.backends import Outputs
-from runtime.backends.onnx_backend import OnnxBackend
-from runtime.backends.weights import load_encoder
-from runtime.evaluation import Evaluation, Scores
-from runtime.head import Head
-from runtime.stored.model_card import ModelCard
-from runtime.stored.model_spec import ModelSpec, Overrides, resolve
-from runtime.stored.stored_model import StoredModel
-from runtime.trained_model import TrainedModel
 from tasks.common.choosing_models import choose_models
+from tasks.common.elmo import load_rtl_encoder, starting_models
 from tasks.common.options import FineTuningOptions
 from tasks.common.output_layer import load_output_layer, output_order, reuse_output_layer
 from tasks.common.task_data import TaskData
-from tasks.common.two_directions import load_rtl_encoder, starting_models
-from training.continuation import describe_run
 from training.job import Job, run_job
 from training.optimizer import WarmupThenDecay
 from training.plan import Plan, Validation
+from training.resume import describe_run
 
 OptionsT = TypeVar("OptionsT", bound=FineTuningOptions)
 
 # Reads a task's files. The card is that of the model to run, and empty when training.
-TaskReader = Callable[[OptionsT, Tokenizer, ModelCard], TaskData]
+TaskReader = Callable[[OptionsT, Tokenizer, ModelMetadata], TaskData]
 
 
 # Changes a model before training starts from it.
@@ -42,26 +42,26 @@ Adapter = Callable[[StoredModel], StoredModel]
 
 
 def fine_tune(
-    options: OptionsT, head: Head, read_task: TaskReader[OptionsT], adapt: Adapter | None = None
+    options: OptionsT, head: TaskSpec, read_task: TaskReader[OptionsT], adapt: Adapter | None = None
 ) -> Scores:
     return run_job(options, lambda: _prepare(options, head, read_task, adapt))
 
 
 def _prepare(
-    options: OptionsT, head: Head, read_task: TaskReader[OptionsT], adapt: Adapter | None
+    options: OptionsT, head: TaskSpec, read_task: TaskReader[OptionsT], adapt: Adapter | None
 ) -> Job:
     most_to_train = 2 if options.can_join_directions else 1
     models = choose_models(options, head, most_to_train if options.do_train else None)
     if adapt and options.do_train:
         models = list(map(adapt, models))
-    card = ModelCard() if options.do_train else models[0].card_for(head)
-    options = options.inheriting(card.input_settings)
+    metadata = ModelMetadata() if options.do_train else models[0].card_for(head)
+    options = options.inheriting(metadata.input_settings)
     spec = models[0].spec if models else resolve(None, Overrides.of(options))
     check_spec(spec, options)
     for model in models[1:]:
         check_spec(model.spec, options)
         _check_same_tokenizer(model, models[0])
-    task = read_task(options, spec.tokenizer, card)
+    task = read_task(options, spec.tokenizer, metadata)
     _check_examples(task, spec)
 
     plan, start, rtl_start = None, None, None
@@ -88,7 +88,7 @@ def _prepare(
 
     def order_for(model: StoredModel) -> list[int]:
         """The task takes up the model's thresholds too. An ensemble's average has none."""
-        order, thresholds = output_order(model, head, task), model.card.thresholds
+        order, thresholds = output_order(model, head, task), model.metadata.thresholds
         if thresholds and not models[1:]:
             task.thresholds[:] = [thresholds[index] for index in order]
         return order
@@ -102,7 +102,7 @@ def _prepare(
         return lambda examples, *_: [logits[:, order] for logits in backend.outputs(examples)]
 
     build = functools.partial(
-        task.network or imported(head.network),
+        task.network or import_by_name(head.network),
         num_outputs=task.num_outputs,
         scope=head.scope,
         frozen_layers=options.freeze_layers,
@@ -137,7 +137,7 @@ def _calibrate(
 
 def plan_training(
     options: FineTuningOptions,
-    head: Head,
+    head: TaskSpec,
     task: TaskData,
     spec: ModelSpec,
     start: StoredModel | None,
@@ -172,7 +172,7 @@ def plan_training(
     run["settings"] |= {name: getattr(options, name) for name in asked if hasattr(options, name)}
     if rtl_start:
         run["rtl_start"] = rtl_start.weights.fingerprint()
-    card = ModelCard(
+    metadata = ModelMetadata(
         spec.do_lower_case,
         head.name,
         task.name,
@@ -186,7 +186,7 @@ def plan_training(
         num_steps,
         WarmupThenDecay(options.learning_rate, num_steps, num_warmup_steps),
         spec,
-        card,
+        metadata,
         start,
         _validation(options, task, steps_an_epoch),
     )
@@ -245,9 +245,9 @@ def _check_examples(task: TaskData, spec: ModelSpec) -> None:
         spec.check_segments(examples)
 
 
-def _check_outputs(model: StoredModel, head: Head, task: TaskData) -> None:
+def _check_outputs(model: StoredModel, head: TaskSpec, task: TaskData) -> None:
     output_order(model, head, task)
-    if task.labels and set(model.card.labels or ()) != set(task.labels):
+    if task.labels and set(model.metadata.labels or ()) != set(task.labels):
         log.info("The outputs of %s are read as %s.", model.name, listing(task.labels))
-    if model.card.task not in (None, task.name):
-        log.info("%s was trained on %s.", model.name, model.card.task)
+    if model.metadata.task not in (None, task.name):
+        log.info("%s was trained on %s.", model.name, model.metadata.task)

@@ -6,7 +6,7 @@ from typing import Any
 from core.errors import InputError
 from core.options import Options, option, path
 from core.shared_options import TrainingOptions
-from runtime.stored.model_card import ModelCard
+from model_io.metadata import ModelMetadata
 
 CALIBRATE = "Scale the finished model's probabilities to fit the dev set."
 HOLD_OUT = "The share of the training data to score on, where there is no dev set."
@@ -48,7 +48,7 @@ class FineTuningOptions(TrainingOptions):
     dev_rows: Callable[[list[Any]], list[Any]] = list
 
     @classmethod
-    def flags_to_score(cls, card: ModelCard, file: str) -> dict[str, str]:
+    def flags_to_score(cls, metadata: ModelMetadata, file: str) -> dict[str, str]:
         """Those that name the file as the dev set of a model with this card."""
         return {"eval_file": file}
 

@@ -1,9 +1,9 @@
 """Putting a stored output layer into a network, with its outputs in the task's order."""
 
 from core.errors import InputError, listing, log
+from model_io.stored_model import StoredModel
+from model_io.task_spec import TaskSpec
 from modeling.task_models import FineTuningModel
-from runtime.head import Head
-from runtime.stored.stored_model import StoredModel
 from tasks.common.task_data import TaskData
 
 
@@ -18,7 +18,7 @@ def load_output_layer(network: FineTuningModel, stored: StoredModel, order: list
 
 
 def reuse_output_layer(
-    network: FineTuningModel, stored: StoredModel, head: Head, task: TaskData
+    network: FineTuningModel, stored: StoredModel, head: TaskSpec, task: TaskData
 ) -> None:
     """Training starts from the stored output layer if it fits the task, and else from a new one."""
     if not stored.has_head(head):
@@ -28,7 +28,7 @@ def reuse_output_layer(
     except InputError as error:
         log.info("%s A new output layer is trained.", error)
         return
-    if stored.card.head_settings == task.head_settings:
+    if stored.metadata.head_settings == task.head_settings:
         load_output_layer(network, stored, order)
     else:
         log.info(
@@ -36,14 +36,14 @@ def reuse_output_layer(
         )
 
 
-def output_order(model: StoredModel, head: Head, task: TaskData) -> list[int]:
+def output_order(model: StoredModel, head: TaskSpec, task: TaskData) -> list[int]:
     """For each of the task's outputs, the stored output that means the same."""
     size = model.num_outputs(head)
-    if model.card.head_settings.get("several_values"):
+    if model.metadata.head_settings.get("several_values"):
         raise InputError(
             f"{model.name} predicts {size} values, which only `bertkit predict` reads."
         )
-    stored, wanted = model.card.labels, task.labels
+    stored, wanted = model.metadata.labels, task.labels
     if size == task.num_outputs:
         for spelling in (str, str.casefold):
             places = {spelling(label): index for index, label in enumerate(stored or ())}

@@ -8,9 +8,9 @@ import numpy as np
 
 from data.batches.examples import Example
 from data.batches.order import shuffled
-from runtime.backends import Outputs
-from runtime.evaluation import Split
-from runtime.report.findings import Findings
+from inference.backend import Outputs
+from inference.error_analysis import ErrorAnalysis
+from inference.evaluation import Split
 from tasks.common.calibration import Rescaling
 
 
@@ -68,7 +68,7 @@ class TaskData:
     # Of a new output layer, in place of zeros.
     start_bias: np.ndarray | None = None
     # Sets the output layer before training, given the task, the network and a way to run it.
-    start_head: Callable[..., Findings | None] | None = None
+    start_head: Callable[..., ErrorAnalysis | None] | None = None
     # Finds how to rescale the logits, given a function from examples to them.
     calibrate: Callable[[Callable[..., Outputs]], Rescaling] | None = None
     # The list that the splits read their thresholds from. The run fills it with its model's.

@@ -1,7 +1,7 @@
 """Vectors of texts: the encoder's features, and training an embedder."""
 
 from core.options import Command
-from runtime.head import NO_HEAD, Task
+from model_io.task_spec import NO_HEAD, Task
 from tasks.embedding.options import EmbedderOptions, FeatureOptions
 
 HEAD = NO_HEAD._replace(

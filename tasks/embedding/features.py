@@ -13,13 +13,13 @@ from core.progress import Progress
 from core.text import read_lines
 from data.batches.examples import PART_SEPARATOR, encode_texts
 from data.tokenization.tokenizer import warn_if_mostly_unknown
+from devices.replicas import Devices
+from inference.packed_inference import Inference
+from inference.predictor import pool
+from inference.weights import creating_weights, load_encoder
+from model_io.model_spec import Overrides
+from model_io.stored_model import open_model
 from modeling.task_models import FeatureExtractor
-from runtime.backends.inference import Inference
-from runtime.backends.weights import creating_weights, load_encoder
-from runtime.devices import Devices
-from runtime.predictor import pool
-from runtime.stored.model_spec import Overrides
-from runtime.stored.stored_model import open_model
 from tasks.embedding.npy import npy_bytes
 from tasks.embedding.options import FeatureOptions
 

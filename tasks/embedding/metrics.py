@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from runtime.evaluation import Scores
-from runtime.sentences import nearest
+from inference.evaluation import Scores
+from inference.sentences import nearest
 from tasks.embedding.beir import Collection
 
 _TOP = 10

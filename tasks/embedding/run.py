@@ -10,17 +10,17 @@ from core.errors import InputError, log
 from core.files import fingerprint_of_items
 from data.batches.order import shuffled
 from data.tokenization.tokenizer import Tokenizer, warn_if_mostly_unknown
+from inference.backend import Outputs
+from inference.evaluation import Evaluation, Scores, Split
+from inference.onnx_backend import OnnxBackend
+from inference.sentences import SentenceEncoder, require_support
+from inference.weights import load_encoder
+from model_io.metadata import ModelMetadata
+from model_io.model_spec import ModelSpec, Overrides, resolve
+from model_io.stored_model import StoredModel
+from model_io.trained_model import TrainedModel
 from modeling.embedder import Embedder
 from modeling.sentence_settings import SentenceSettings
-from runtime.backends import Outputs
-from runtime.backends.onnx_backend import OnnxBackend
-from runtime.backends.weights import load_encoder
-from runtime.evaluation import Evaluation, Scores, Split
-from runtime.sentences import SentenceEncoder, require_support
-from runtime.stored.model_card import ModelCard
-from runtime.stored.model_spec import ModelSpec, Overrides, resolve
-from runtime.stored.stored_model import StoredModel
-from runtime.trained_model import TrainedModel
 from tasks.common.choosing_models import choose_models
 from tasks.common.fine_tuning import check_spec, plan_training
 from tasks.common.split_files import FOLDER_NAME, TABLE_NAMES, find_files, optional_files
@@ -37,7 +37,7 @@ Texts = TextSets | beir.Collection
 _PATTERNS = (*TABLE_NAMES, FOLDER_NAME)
 _BEIR_PARTS = {"train_file": ["train"], "eval_file": ["dev", "test"], "predict_file": ["test"]}
 _MAIN_METRICS = {MATCHES: "ndcg_at_10", SCORED: "spearman", LABELLED: "neighbour_accuracy"}
-_FEWEST_HELD_OUT = 10
+_MIN_HELD_OUT = 10
 _TEXTS_AT_ONCE = 8192
 
 
@@ -118,9 +118,9 @@ def _prepare(options: EmbedderOptions) -> Job:
     )
 
 
-def read_task(options: EmbedderOptions, tokenizer: Tokenizer, card: ModelCard) -> TaskData:
+def read_task(options: EmbedderOptions, tokenizer: Tokenizer, metadata: ModelMetadata) -> TaskData:
     """The dev set alone."""
-    sentence = card.sentence or SentenceSettings()
+    sentence = metadata.sentence or SentenceSettings()
     encode = SentenceEncoder(tokenizer, sentence, options.max_seq_length)
     texts = _read(options, "eval_file")
     if isinstance(texts, beir.Collection):
@@ -137,7 +137,7 @@ def _sentence_settings(
     start: StoredModel | None, spec: ModelSpec, options: EmbedderOptions
 ) -> SentenceSettings:
     """The start's own, as far as the flags leave them."""
-    sentence = (start and start.card.sentence) or SentenceSettings(normalize=True)
+    sentence = (start and start.metadata.sentence) or SentenceSettings(normalize=True)
     require_support(sentence, start.name if start else "")
     if options.pooling and (options.pooling,) != sentence.pooling:
         if sentence.dense_layers:
@@ -145,9 +145,9 @@ def _sentence_settings(
                 "the model's dense layers are made for its own pooling. Leave --pooling out."
             )
         sentence = dataclasses.replace(sentence, pooling=(options.pooling,))
-    stored = start.card.input_settings.get("max_seq_length") if start else None
+    stored = start.metadata.input_settings.get("max_seq_length") if start else None
     usual = sentence.max_seq_length or stored or options.max_seq_length
-    length = options.typed("max_seq_length") or min(usual, spec.config.max_position_embeddings)
+    length = options.explicit("max_seq_length") or min(usual, spec.config.max_position_embeddings)
     return dataclasses.replace(
         sentence.with_prompts(options.query_prompt, options.document_prompt),
         max_seq_length=length,
@@ -158,10 +158,10 @@ def _sentence_settings(
 def _with_sentence(
     plan: Plan, stream: TextSetStream, sentence: SentenceSettings, options: EmbedderOptions
 ) -> Plan:
-    assert plan.card.run is not None
-    plan.card.run["settings"]["scale"] = options.scale
-    card = dataclasses.replace(plan.card, sentence=sentence)
-    return dataclasses.replace(plan, stream=stream, card=card)
+    assert plan.metadata.run is not None
+    plan.metadata.run["settings"]["scale"] = options.scale
+    metadata = dataclasses.replace(plan.metadata, sentence=sentence)
+    return dataclasses.replace(plan, stream=stream, metadata=metadata)
 
 
 def read_all(options: EmbedderOptions) -> tuple[TextSets | None, Texts | None, Texts | None]:
@@ -175,7 +175,7 @@ def read_all(options: EmbedderOptions) -> tuple[TextSets | None, Texts | None, T
     train = train.matches() if isinstance(train, beir.Collection) else train
     if not has_dev:
         kept, held_out = train.split(options.eval_fraction)
-        if len(held_out.rows) >= _FEWEST_HELD_OUT:
+        if len(held_out.rows) >= _MIN_HELD_OUT:
             log.info("Holding out %d rows to score on; see --eval_fraction.", len(held_out.rows))
             train, dev = kept, held_out
         elif options.needs_dev:

@@ -9,8 +9,8 @@ import numpy as np
 
 from data.batches.examples import Example
 from data.batches.order import ExampleStream, shuffled
-from data.batches.packing import Extent
-from runtime.sentences import SentenceEncoder
+from data.batches.packing import MaxSizes
+from inference.sentences import SentenceEncoder
 from tasks.embedding.text_sets import LABELLED, SCORED, TextSet, TextSets
 
 # A text's place in the step is no target to count. Its tag stands for the text.
@@ -39,7 +39,7 @@ class TextSetStream(ExampleStream):
         self.encoded = {(text, role): encode([text], role) for text, role in keys}
         encode.summarize("The training data")
         longest = max(map(len, self.encoded.values()))
-        self.extent = Extent(longest, longest, len(_WEIGHTS))
+        self.extent = MaxSizes(longest, longest, len(_WEIGHTS))
 
         names = (name for row in sets.rows for name in ([row.label] if row.label else row.texts))
         self._tags = {name: tag for tag, name in enumerate(dict.fromkeys(["", *names]))}
@@ -66,7 +66,9 @@ class TextSetStream(ExampleStream):
         tag = self._ranks[row.score] if self._kind == SCORED else self._tags[row.label or text]
         known = self.encoded[text, role_of(self._kind, place) if text else None]
         targets = (position % self._step_size + 1, tag)
-        return Example(known.token_ids, known.segment_ids, known.reads, targets, _WEIGHTS)
+        return Example(
+            known.token_ids, known.segment_ids, known.output_positions, targets, _WEIGHTS
+        )
 
     def _partner(self, text: str, texts: Sequence[str], number: int) -> str:
         drawn = random.Random(f"{self._seed}/{number}").sample(texts, min(2, len(texts)))

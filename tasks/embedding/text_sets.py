@@ -59,8 +59,8 @@ def read_text_sets(paths: Sequence[str], options: EmbedderOptions) -> TextSets:
 
 
 def _read(path: str, options: EmbedderOptions) -> TextSets:
-    typed = [options.text_column, options.text_pair_column, options.label_column]
-    expected = [*filter(None, typed), *FIRSTS, *SECONDS, *_SCORES, "negative", *USUAL_NAMES]
+    explicit = [options.text_column, options.text_pair_column, options.label_column]
+    expected = [*filter(None, explicit), *FIRSTS, *SECONDS, *_SCORES, "negative", *USUAL_NAMES]
     table = open_table(options.text_file(path), expected, split_list(options.column_names or ""))
     texts, label = _columns(table, options)
     kind = MATCHES if label is None else SCORED if texts[1:] else LABELLED
@@ -105,8 +105,8 @@ def _columns(table: Table, options: EmbedderOptions) -> tuple[list[int], int | N
         others = (n for n in SECONDS if table.find([n]) not in (None, table.find([first])))
         is_sure = not (options.text_column and label is not None)
         second = next(others, None) if is_sure else None
-    typed = ColumnNames(first if second else options.text_column or _lone(table, first), second)
-    texts = find_text_columns(table, typed, None, [] if label is None else [label])
+    explicit = ColumnNames(first if second else options.text_column or _lone(table, first), second)
+    texts = find_text_columns(table, explicit, None, [] if label is None else [label])
     if label is None and len(texts) < 2:
         raise table.missing(
             "of second texts or of labels", "Name it with --text_pair_column or --label_column."

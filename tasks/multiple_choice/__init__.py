@@ -1,18 +1,18 @@
 """Choosing how a text goes on: SWAG."""
 
 from core.options import Command
-from runtime.head import Head, Task
+from model_io.task_spec import Task, TaskSpec
 from tasks.multiple_choice.options import SwagOptions
 
-HEAD = Head(
+HEAD = TaskSpec(
     name="multiple_choice",
     scope="cls/multiple_choice/",
-    network="modeling.task_models:MultipleChooser",
+    network="modeling.task_models:BertForMultipleChoice",
     predictor="tasks.multiple_choice.predictor:ChoicePicker",
-    json_form="tasks.multiple_choice.predictor:ChoiceForm",
+    adapter="tasks.multiple_choice.predictor:ChoiceAdapter",
     architecture="BertForMultipleChoice",
     their_layer="classifier",
-    reads_pairs=lambda card: True,
+    reads_pairs=lambda metadata: True,
     script="run_swag",
 )
 TASK = Task((Command("run_swag", SwagOptions, "tasks.multiple_choice.run:run"),), HEAD)

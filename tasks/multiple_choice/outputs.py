@@ -7,9 +7,9 @@ import numpy as np
 
 from core.errors import log
 from core.files import write_lines
-from runtime.backends import Outputs
-from runtime.evaluation import Scores
-from runtime.report.findings import Baseline, Findings, Verdict
+from inference.backend import Outputs
+from inference.error_analysis import Baseline, ErrorAnalysis, ExampleResult
+from inference.evaluation import Scores
 from tasks.common.logits import mean_cross_entropy, probabilities
 from tasks.multiple_choice.swag import ChoiceRow
 
@@ -22,17 +22,17 @@ def score_choices(part: str, rows: Sequence[ChoiceRow], outputs: Outputs) -> Sco
     }
 
 
-def findings_of(rows: Sequence[ChoiceRow], outputs: Outputs) -> Findings:
-    def verdict(number: int, row: ChoiceRow, logits: np.ndarray) -> Verdict:
+def error_analysis(rows: Sequence[ChoiceRow], outputs: Outputs) -> ErrorAnalysis:
+    def verdict(number: int, row: ChoiceRow, logits: np.ndarray) -> ExampleResult:
         truth, guess = row.label or 0, int(logits.argmax())
         confidence = float(probabilities(logits[:, 0]).max())
         choices = row.choices[truth], row.choices[guess]
-        return Verdict(str(number), [row.context], *choices, truth == guess, confidence)
+        return ExampleResult(str(number), [row.context], *choices, truth == guess, confidence)
 
     accuracy = score_choices("eval", rows, outputs)["eval_accuracy"]
     chance = float(np.mean([1 / len(row.choices) for row in rows]))
     baseline = Baseline("accuracy", accuracy, "a random choice", chance)
-    return Findings(map(verdict, range(1, len(rows) + 1), rows, outputs), baseline)
+    return ErrorAnalysis(map(verdict, range(1, len(rows) + 1), rows, outputs), baseline)
 
 
 def write_choices(outputs: Outputs, folder: str) -> None:

@@ -10,9 +10,15 @@ from data.batches.examples import encode_choices
 from data.tables import list_cells
 from data.tables.table import Table
 from data.tables.text_columns import ColumnNames
-from runtime.arguments import as_list, as_strings
-from runtime.json_form import Fields, JsonForm, RowReader, cells_in, require_column
-from runtime.predictor import Predictor
+from inference.arguments import as_list, as_strings
+from inference.prediction_adapter import (
+    Fields,
+    PredictionAdapter,
+    RowReader,
+    cells_in,
+    require_column,
+)
+from inference.predictor import Predictor
 from tasks.common.logits import probabilities
 from tasks.multiple_choice.swag import SWAG_NAMES, SwagColumns
 
@@ -57,20 +63,20 @@ class ChoicePicker(Predictor):
         return results[0] if isinstance(context, str) else results
 
 
-class ChoiceForm(JsonForm):
+class ChoiceAdapter(PredictionAdapter):
     fields = ("context", "choices")
     takes_list = True
     ranks = True
     usual_columns = (*fields, *SWAG_NAMES)
 
     def row_reader(
-        self, table: Table, typed: ColumnNames, learned: ColumnNames, needs_pairs: bool
+        self, table: Table, explicit: ColumnNames, learned: ColumnNames, needs_pairs: bool
     ) -> RowReader:
         """For SWAG's layout, or a context beside a list of choices."""
-        if not (typed.text or typed.text_pair) and table.find(["choices"]) is None:
+        if not (explicit.text or explicit.text_pair) and table.find(["choices"]) is None:
             return SwagColumns.find(table).texts
-        context = require_column(table, typed.text, ["context"], "text_column")
-        choices = require_column(table, typed.text_pair, ["choices"], "text_pair_column")
+        context = require_column(table, explicit.text, ["context"], "text_column")
+        choices = require_column(table, explicit.text_pair, ["choices"], "text_pair_column")
         read = cells_in(table, [context, choices])
         return lambda cells: _with_choices(*read(cells))
 

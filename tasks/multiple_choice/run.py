@@ -6,15 +6,15 @@ from core.errors import listing
 from core.files import fingerprint_of_items
 from data.batches.examples import Example, encode_choices
 from data.tokenization.tokenizer import Tokenizer
-from runtime.evaluation import Scores, Split
-from runtime.stored.model_card import ModelCard
+from inference.evaluation import Scores, Split
+from model_io.metadata import ModelMetadata
 from tasks.common.fine_tuning import fine_tune
 from tasks.common.held_out import hold_out
 from tasks.common.split_files import TABLE_NAMES, find_file, find_files, optional_files
 from tasks.common.task_data import TaskData, TrainingSet
 from tasks.multiple_choice import HEAD
 from tasks.multiple_choice.options import SwagOptions
-from tasks.multiple_choice.outputs import findings_of, score_choices, write_choices
+from tasks.multiple_choice.outputs import error_analysis, score_choices, write_choices
 from tasks.multiple_choice.swag import ChoiceRow, read_choices
 
 
@@ -22,7 +22,7 @@ def run(options: SwagOptions) -> Scores:
     return fine_tune(options, HEAD, read_task)
 
 
-def read_task(options: SwagOptions, tokenizer: Tokenizer, _: ModelCard) -> TaskData:
+def read_task(options: SwagOptions, tokenizer: Tokenizer, _: ModelMetadata) -> TaskData:
     def read(path: str, needs_labels: bool) -> list[ChoiceRow]:
         return read_choices(options.text_file(path), needs_labels, options.skip_bad_rows)
 
@@ -45,8 +45,8 @@ def read_task(options: SwagOptions, tokenizer: Tokenizer, _: ModelCard) -> TaskD
     if options.needs_dev:
         name = "the held-out rows" if held_out else find_file(options, "eval_file", TABLE_NAMES)
         rows = options.dev_rows(held_out or read(name, needs_labels=True))
-        scorer, findings = partial(score_choices, "eval", rows), partial(findings_of, rows)
-        dev.append(Split(name, encode(rows, name), scorer, findings=findings))
+        scorer, analysis = partial(score_choices, "eval", rows), partial(error_analysis, rows)
+        dev.append(Split(name, encode(rows, name), scorer, analysis=analysis))
     if options.do_predict:
         path = find_file(options, "predict_file", TABLE_NAMES)
         rows = read(path, needs_labels=False)

@@ -1,16 +1,16 @@
 """From raw text to a pre-trained model, which fills masks."""
 
 from core.options import Command
-from runtime.head import Head, Task
+from model_io.task_spec import Task, TaskSpec
 from tasks.pretraining.options import PretrainingOptions, RecordOptions
 from tasks.pretraining.text_options import CorpusOptions, VocabularyOptions
 
-HEAD = Head(
+HEAD = TaskSpec(
     name="pretraining",
     scope="cls/predictions/",
-    network="modeling.task_models:Pretrainer",
+    network="modeling.task_models:BertForPreTraining",
     predictor="tasks.pretraining.predictor:MaskFiller",
-    json_form="tasks.pretraining.predictor:GuessForm",
+    adapter="tasks.pretraining.predictor:FillMaskAdapter",
     architecture="BertForMaskedLM",
     has_word_logits=True,
     needs_both_directions=True,  # A one-way model predicts the next word, and has seen no mask.

@@ -16,7 +16,7 @@ from data.corpus.documents import Document, read_documents
 from tasks.pretraining.text_options import CorpusOptions
 
 # Among several files, a smaller one is taken for one document and a larger for a collection.
-_LARGEST_SINGLE_DOCUMENT = 2_000_000
+_MAX_SINGLE_DOCUMENT_SIZE = 2_000_000
 
 
 def run(options: CorpusOptions) -> None:
@@ -83,7 +83,7 @@ def _documents(paths: list[str], options: CorpusOptions) -> Iterator[Document]:
     with Progress("Reading", len(paths), "files") as progress:
         for path in progress.counting(paths):
             per = options.document_per
-            is_small = filesystem.size(path) <= _LARGEST_SINGLE_DOCUMENT
+            is_small = filesystem.size(path) <= _MAX_SINGLE_DOCUMENT_SIZE
             if per == "auto" and len(paths) > 1 and is_small:
                 per = "file"
             try:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from data.batches.examples import Example
-from runtime.backends import Outputs
-from runtime.evaluation import Scores
+from inference.backend import Outputs
+from inference.evaluation import Scores
 from tasks.pretraining.options import ONE_WAY_OBJECTIVES
 
 
@@ -19,10 +19,10 @@ def pretraining_scores(
         terms["next_sentence"] = slice(1)
     batch_starts = range(0, len(examples), batch_size)
     scores = {"loss": 0.0}
-    for name, reads in terms.items():
-        weights = [np.asarray(example.weights, float)[reads] for example in examples]
+    for name, output_positions in terms.items():
+        weights = [np.asarray(example.weights, float)[output_positions] for example in examples]
         sums = np.array(
-            [each @ output[reads] for each, output in zip(weights, outputs, strict=True)]
+            [each @ output[output_positions] for each, output in zip(weights, outputs, strict=True)]
         )
         counts = np.array([each.sum() for each in weights])
         loss, accuracy = sums.sum(axis=0) / max(counts.sum(), 1e-5)

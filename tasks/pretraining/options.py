@@ -158,7 +158,7 @@ class PretrainingOptions(MaskShareOptions, TrainingOptions):
     )
 
     @property
-    def masks_afresh(self) -> bool:
+    def uses_dynamic_masking(self) -> bool:
         if self.recipe == "quick" and "dynamic_masking" not in self.given:
             return True
         return self.dynamic_masking
@@ -170,7 +170,7 @@ class PretrainingOptions(MaskShareOptions, TrainingOptions):
         if self.eval_every_steps and not self.eval_file:
             raise InputError("--eval_every_steps needs --eval_file.")
         for name in ("do_whole_word_mask", "mask_shares", "masked_lm_prob"):
-            if getattr(self, name) != getattr(type(self), name) and not self.masks_afresh:
+            if getattr(self, name) != getattr(type(self), name) and not self.uses_dynamic_masking:
                 raise InputError(
                     f"--{name} needs --dynamic_masking here. Without it, the masks are "
                     "those that create_pretraining_data.py drew."

@@ -10,11 +10,11 @@ from core.argument_types import as_count
 from core.errors import InputError
 from core.parallel import in_parts
 from core.shared_options import DEFAULT_TOP_K
-from data.batches.examples import Example, lay_out
+from data.batches.examples import Example, build_inputs
 from data.tokenization.vocabulary import MASK
-from runtime.arguments import as_strings
-from runtime.json_form import Fields, JsonForm
-from runtime.predictor import Predictor
+from inference.arguments import as_strings
+from inference.prediction_adapter import Fields, PredictionAdapter
+from inference.predictor import Predictor
 from tasks.common.logits import probabilities
 
 # Each mask has a logit for every word of the vocabulary.
@@ -74,7 +74,7 @@ class MaskFiller(Predictor):
         examples = []
         for group in [masks] if len(pieces) <= room else [[mask] for mask in masks]:
             start = max(0, min(group[0] - room // 2, len(pieces) - room))
-            window = lay_out(self.tokenizer, pieces[start : start + room])
+            window = build_inputs(self.tokenizer, pieces[start : start + room])
             examples.append(Example(*window, np.array(group) - start + 1))
         return examples
 
@@ -87,7 +87,7 @@ class MaskFiller(Predictor):
         ]
 
 
-class GuessForm(JsonForm):
+class FillMaskAdapter(PredictionAdapter):
     fields = ("text",)
     ranks = True
 

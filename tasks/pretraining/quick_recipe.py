@@ -8,9 +8,9 @@ import numpy as np
 
 from core.errors import log
 from data.records.record_files import RecordFile
+from model_io.metadata import ModelMetadata
 from modeling.config import BertConfig
-from modeling.task_models import Pretrainer
-from runtime.stored.model_card import ModelCard
+from modeling.task_models import BertForPreTraining
 from tasks.pretraining.options import PretrainingOptions
 from tasks.pretraining.quick_weights import initial_weights
 from tasks.pretraining.record_reading import sample_text
@@ -18,7 +18,7 @@ from training.run_folder import RunFolder
 
 MASKING_RATE = 0.3
 _WARMUP_SHARE = 0.03
-_MOST_WARMUP_STEPS = 1000
+_MAX_WARMUP_STEPS = 1000
 
 # The rate for BERT-Tiny in a short run. Wider models and longer runs take less.
 _RATE = 2.5e-3
@@ -30,9 +30,9 @@ _ADAPTING_RATE = 3e-4
 
 def starts_from_nothing(options: PretrainingOptions) -> bool:
     """A run that resumes goes on as it began, whatever --init_checkpoint names now."""
-    card = ModelCard.read(options.output_dir)
-    if card and card.run and RunFolder(options.output_dir).saved_steps():
-        return card.run["start"] is None
+    metadata = ModelMetadata.read(options.output_dir)
+    if metadata and metadata.run and RunFolder(options.output_dir).saved_steps():
+        return metadata.run["start"] is None
     return not options.init_checkpoint
 
 
@@ -42,7 +42,7 @@ def filled_in(
     """The options, with the recipe's values for the flags that were not typed."""
     steps = options.num_train_steps
     width = config.hidden_size / _TINY_HIDDEN_SIZE
-    optimizer = options.typed("optimizer") or ("muon" if from_nothing else "adamw")
+    optimizer = options.explicit("optimizer") or ("muon" if from_nothing else "adamw")
     if from_nothing:
         rate = _RATE * max(1, width) ** -0.5 * max(1, steps / _SHORT_RUN) ** -0.25
     else:
@@ -50,9 +50,9 @@ def filled_in(
     chosen: dict[str, Any] = {
         "optimizer": optimizer,
         "learning_rate": float(f"{rate:.2g}"),
-        "num_warmup_steps": min(round(steps * _WARMUP_SHARE), _MOST_WARMUP_STEPS),
+        "num_warmup_steps": min(round(steps * _WARMUP_SHARE), _MAX_WARMUP_STEPS),
     }
-    if options.masks_afresh and config.direction == "both":
+    if options.uses_dynamic_masking and config.direction == "both":
         chosen["masked_lm_prob"] = MASKING_RATE
     chosen = {name: value for name, value in chosen.items() if name not in options.given}
     if chosen:
@@ -61,17 +61,17 @@ def filled_in(
     return dataclasses.replace(options, **chosen)
 
 
-def new_network(config: BertConfig, **kwargs: Any) -> Pretrainer:
+def new_network(config: BertConfig, **kwargs: Any) -> BertForPreTraining:
     """It learns without dropout, though the stored config keeps that for fine-tuning."""
     config = dataclasses.replace(config, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
-    network = Pretrainer(config, **kwargs)
+    network = BertForPreTraining(config, **kwargs)
     # Training would erase the waves before the heads have made use of them.
     network.encoder.embeddings.positions.trainable = False
     return network
 
 
 def initialize(
-    network: Pretrainer, files: Sequence[RecordFile], options: PretrainingOptions
+    network: BertForPreTraining, files: Sequence[RecordFile], options: PretrainingOptions
 ) -> None:
     if RunFolder(options.output_dir).saved_steps():  # A checkpoint will replace the weights.
         return

@@ -14,7 +14,7 @@ from tasks.pretraining.word_statistics import log_frequencies, word_vectors
 
 Weights = dict[str, np.ndarray]
 
-_MOST_WAVES = 16
+_MAX_WAVES = 16
 # In radians a position. Fast waves tell neighbours apart, and slow ones rule out far positions.
 _FASTEST, _SLOWEST = 2.4, 0.02
 # The waves' share of an embedding's square norm.
@@ -58,7 +58,7 @@ def initial_weights(
 def _frequencies(config: BertConfig) -> np.ndarray:
     """A wave takes two features. All must fit in a head, and in a quarter of a vector."""
     head_size = config.hidden_size // config.num_attention_heads
-    count = min(_MOST_WAVES, head_size // 2, config.hidden_size // 8)
+    count = min(_MAX_WAVES, head_size // 2, config.hidden_size // 8)
     if not count:
         raise InputError(
             "--recipe=quick needs a hidden_size of at least 8, and 2 features for each head."

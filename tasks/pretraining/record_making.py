@@ -17,13 +17,13 @@ from data.records.on_beam import make_on_beam
 from data.records.record_format import RecordFormat
 from data.records.shards import Shards
 from data.tokenization.tokenizer import Tokenizer, warn_of_unknown_share
-from runtime.stored.stored_model import tokenizer_for
+from model_io.stored_model import tokenizer_for
 from tasks.pretraining.options import RecordOptions
 
 # In characters. A block's records are all in memory at once, so long jobs take smaller blocks.
-_LARGEST_BLOCK = 8_000_000
+_MAX_BLOCK_SIZE = 8_000_000
 _BLOCK_TIMES_DUPE_FACTOR = 80_000_000
-_SMALLEST_BLOCK = 200_000
+_MIN_BLOCK_SIZE = 200_000
 _TOO_MANY_RANDOM = 0.75
 _TOO_FEW_JOINED = 0.02
 # A job goes on only under the same description, so a name added here would orphan stored jobs.
@@ -41,7 +41,7 @@ _FORMAT = (
 
 def run(options: RecordOptions) -> None:
     paths = expand_globs(options.input_file, "input_file")
-    tokenizer = tokenizer_for(options.vocab_file, options.typed("do_lower_case"))
+    tokenizer = tokenizer_for(options.vocab_file, options.explicit("do_lower_case"))
     has_pairs = options.objective == "mlm_nsp"
     maker = InstanceMaker(
         tokenizer,
@@ -55,7 +55,7 @@ def run(options: RecordOptions) -> None:
     job = _describe_job(options, paths, tokenizer)
     shards = Shards(options.output_file, options.shard_index, job, [*paths, options.vocab_file])
     block_size = _BLOCK_TIMES_DUPE_FACTOR // options.dupe_factor
-    block_size = min(max(block_size, _SMALLEST_BLOCK), _LARGEST_BLOCK)
+    block_size = min(max(block_size, _MIN_BLOCK_SIZE), _MAX_BLOCK_SIZE)
     read = functools.partial(read_blocks, paths, options.encoding, block_size)
     if beam_flags := options.beam_flags():
         counts = make_on_beam(beam_flags, read, maker, shards)

@@ -40,9 +40,9 @@ def open_records(
 
 def _check_lengths(file: RecordFile, options: PretrainingOptions, config: BertConfig) -> None:
     for name in ("max_seq_length", "max_predictions_per_seq"):
-        if options.typed(name) not in (None, getattr(file.format, name)):
+        if options.explicit(name) not in (None, getattr(file.format, name)):
             raise InputError(
-                f"--{name}={options.typed(name)}, but {file.path} was written with "
+                f"--{name}={options.explicit(name)}, but {file.path} was written with "
                 f"{getattr(file.format, name)}. Leave the flag out."
             )
     if file.format.max_seq_length > config.max_position_embeddings:

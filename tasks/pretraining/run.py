@@ -10,22 +10,22 @@ from core.files import fingerprint_of_items
 from data.records.masking import Masker
 from data.records.record_files import RecordFile, RecordIndex
 from data.records.record_stream import ShuffledRecords
+from inference.evaluation import Evaluation, Scores, Split
+from inference.weights import load_encoder
+from model_io.metadata import ModelMetadata
+from model_io.model_spec import ModelSpec, Overrides, resolve
+from model_io.stored_model import StoredModel
 from modeling.config import BertConfig
-from modeling.task_models import Pretrainer
-from runtime.backends.weights import load_encoder
-from runtime.evaluation import Evaluation, Scores, Split
-from runtime.stored.model_card import ModelCard
-from runtime.stored.model_spec import ModelSpec, Overrides, resolve
-from runtime.stored.stored_model import StoredModel
+from modeling.task_models import BertForPreTraining
 from tasks.common.choosing_models import choose_models
 from tasks.pretraining import HEAD, quick_recipe
 from tasks.pretraining.metrics import pretraining_scores
 from tasks.pretraining.options import ONE_WAY_OBJECTIVES, PretrainingOptions
 from tasks.pretraining.record_reading import check_ids, evaluation_examples, open_records
-from training.continuation import describe_run
 from training.job import Job, run_job
 from training.optimizer import WarmupThenDecay
 from training.plan import Plan, Validation
+from training.resume import describe_run
 
 _INDEX_FILE = "record_index.json"
 _HEAD_NAMES = {"cls/predictions/": "masked-LM", "cls/seq_relationship/": "next-sentence"}
@@ -54,18 +54,18 @@ def _prepare(options: PretrainingOptions) -> Job:
         plan = _plan(options, start, dataclasses.replace(spec, config=config), files, objective)
         plan = dataclasses.replace(plan, write_files=index.save)
 
-    def load_start(network: Pretrainer) -> None:
+    def load_start(network: BertForPreTraining) -> None:
         if start:
             _load(network, start, will_train=True)
         elif is_quick_from_nothing:
             quick_recipe.initialize(network, files, options)
 
-    new_network = quick_recipe.new_network if is_quick_from_nothing else Pretrainer
+    new_network = quick_recipe.new_network if is_quick_from_nothing else BertForPreTraining
     build = functools.partial(new_network, next_sentence=objective == "mlm_nsp")
     return Job(HEAD, build, load_start, _load, evaluation, plan, models, options)
 
 
-def _load(network: Pretrainer, stored: StoredModel, will_train: bool = False) -> None:
+def _load(network: BertForPreTraining, stored: StoredModel, will_train: bool = False) -> None:
     """A fine-tuned model has lost its pre-training heads, so training starts new ones."""
     load_encoder(network, stored, will_train)
     heads = network.head_weights()
@@ -92,18 +92,18 @@ def _evaluation(
 
 def _objective(options: PretrainingOptions, files: Sequence[RecordFile], direction: str) -> str:
     """As typed, else as the model reads and the records allow."""
-    typed = options.typed("objective")
-    if typed and _direction_of(typed) != direction:
-        change = f"--objective={typed}, and the model's direction is {direction}"
+    explicit = options.explicit("objective")
+    if explicit and _direction_of(explicit) != direction:
+        change = f"--objective={explicit}, and the model's direction is {direction}"
         if not options.do_train:
             raise InputError(f"{change}. Leave the flag out.")
         if options.init_checkpoint:
             log.warning("%s. Training changes it.", change)
-    objective = str(typed or (options.objective if direction == "both" else direction))
+    objective = str(explicit or (options.objective if direction == "both" else direction))
     single = next((file for file in files if not file.format.has_pairs), None)
     if not single or objective != "mlm_nsp":
         return objective
-    if typed:
+    if explicit:
         raise InputError(f"{single.path} has no next-sentence labels. Pass --objective=mlm.")
     log.info("%s has no next-sentence labels, so the objective is masked LM alone.", single.path)
     return "mlm"
@@ -121,7 +121,7 @@ def _plan(
     objective: str,
 ) -> Plan:
     masker = None
-    if options.masks_afresh and objective not in ONE_WAY_OBJECTIVES:
+    if options.uses_dynamic_masking and objective not in ONE_WAY_OBJECTIVES:
         vocabulary = spec.tokenizer.vocabulary
         masker = Masker(vocabulary, options.do_whole_word_mask, options.shares())
     check = functools.partial(check_ids, config=spec.config)
@@ -142,14 +142,14 @@ def _plan(
         num_steps=last_step,
         num_warmup_steps=options.num_warmup_steps,
         records=f"{len(stream)} ({fingerprint_of_items(list(file.offsets) for file in files)})",
-        dynamic_masking=options.masks_afresh,
+        dynamic_masking=options.uses_dynamic_masking,
         mask_shares=options.mask_shares if masker else None,
     )
     if options.recipe != "paper":
         description["settings"]["recipe"] = options.recipe
     if masking_rate is not None:
         description["settings"]["masked_lm_prob"] = masking_rate
-    card = ModelCard(spec.do_lower_case, HEAD.name, objective, run=description)
+    metadata = ModelMetadata(spec.do_lower_case, HEAD.name, objective, run=description)
     interval = options.eval_every_steps
     if interval is None:
         interval = options.save_checkpoints_steps
@@ -159,4 +159,4 @@ def _plan(
     schedule = WarmupThenDecay(
         options.learning_rate, options.num_train_steps, options.num_warmup_steps
     )
-    return Plan(stream, last_step, schedule, spec, card, start, validation, has_phases=True)
+    return Plan(stream, last_step, schedule, spec, metadata, start, validation, has_phases=True)

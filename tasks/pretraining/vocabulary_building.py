@@ -12,8 +12,8 @@ from core.errors import InputError, listing, log
 from core.files import check_output_file, expand_globs, new_folder, write_lines
 from core.text import TextFile
 from data.corpus.documents import read_documents
-from data.tokenization.library import LibraryTokenizer
-from data.tokenization.rules import PLAIN, Rules
+from data.tokenization.hf_tokenizer import HuggingFaceTokenizer
+from data.tokenization.rules import PLAIN, NormalizerConfig
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
 from data.tokenization.wordpiece_learning import (
@@ -23,18 +23,18 @@ from data.tokenization.wordpiece_learning import (
     require_tensorflow_text,
 )
 from data.tokenization.words import split_words
-from runtime.stored import checkpoints
-from runtime.stored.checkpoints import WORD_EMBEDDINGS
-from runtime.stored.model_card import WEIGHTS_PREFIX
-from runtime.stored.model_spec import ModelSpec, Overrides
-from runtime.stored.stored_model import open_model
+from model_io import checkpoints
+from model_io.checkpoints import WORD_EMBEDDINGS
+from model_io.metadata import WEIGHTS_PREFIX
+from model_io.model_spec import ModelSpec, Overrides
+from model_io.stored_model import open_model
 from tasks import heads
 from tasks.pretraining.text_options import VocabularyOptions
 
 _UNUSED = re.compile(r"\[unused\d+\]")
 # The weights with a row for each word.
 _WORD_TABLES = (WORD_EMBEDDINGS, "cls/predictions/output_bias")
-_FEWEST_USES = 2
+_MIN_USES = 2
 
 
 def run(options: VocabularyOptions) -> None:
@@ -60,7 +60,10 @@ def run(options: VocabularyOptions) -> None:
 
 
 def _count(
-    paths: list[str], options: VocabularyOptions, do_lower_case: bool, rules: Rules = PLAIN
+    paths: list[str],
+    options: VocabularyOptions,
+    do_lower_case: bool,
+    rules: NormalizerConfig = PLAIN,
 ) -> Counts:
     def paragraphs() -> Iterator[str]:
         for path in paths:
@@ -78,7 +81,7 @@ def _count(
 def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> None:
     model = open_model(options.init_checkpoint or "", heads(), Overrides.of(options))
     old = model.spec.tokenizer
-    if isinstance(old, LibraryTokenizer):
+    if isinstance(old, HuggingFaceTokenizer):
         raise InputError(f"words can be added only to WordPiece, which {model.name} does not use.")
     if options.words_file:
         words = _listed_words(TextFile(options.words_file, options.encoding), old)
@@ -106,8 +109,10 @@ def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> Non
     checkpoints.save(os.path.join(folder, WEIGHTS_PREFIX), weights)
     config = dataclasses.replace(model.spec.config, vocab_size=size)
     spec = ModelSpec(config, Vocabulary(tokens, rules=old.vocabulary.rules), old.do_lower_case)
-    card = dataclasses.replace(model.card, do_lower_case=old.do_lower_case, run=None, global_step=0)
-    spec.write(folder, spec.noted_in(card))
+    metadata = dataclasses.replace(
+        model.metadata, do_lower_case=old.do_lower_case, run=None, global_step=0
+    )
+    spec.write(folder, spec.noted_in(metadata))
     num_filled = min(len(words), len(unused))
     log.info(f"Added {len(words)} words, {num_filled} of them in unused slots: {listing(words)}.")
 
@@ -128,6 +133,6 @@ def _most_split_words(counts: Counts, tokenizer: Tokenizer, limit: int) -> list[
     savings = {
         word: count * max(1, len(tokenizer.encode(word)) - 1)
         for word, count in counts.items()
-        if count >= _FEWEST_USES and not word.isdigit() and _is_new(word, tokenizer)
+        if count >= _MIN_USES and not word.isdigit() and _is_new(word, tokenizer)
     }
     return sorted(savings, key=lambda word: (-savings[word], word))[:limit]

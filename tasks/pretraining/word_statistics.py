@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 # The commonest pieces get a vector, from how often they stand beside the very commonest.
-_MOST_DESCRIBED = 16_384
-_MOST_CONTEXTS = 768
+_MAX_DESCRIBED = 16_384
+_MAX_CONTEXTS = 768
 # As in word2vec, this power of the contexts' counts keeps the rare ones from dominating.
 _CONTEXT_SMOOTHING = 0.75
 # Each component is as large as this power of its singular value. 0 would make all equal.
@@ -27,9 +27,9 @@ def word_vectors(text: np.ndarray, vocab_size: int, size: int) -> np.ndarray:
     """
     counts = np.bincount(text, minlength=vocab_size)
     by_count = np.argsort(-counts, kind="stable")
-    described = by_count[: min(np.count_nonzero(counts), _MOST_DESCRIBED)]
+    described = by_count[: min(np.count_nonzero(counts), _MAX_DESCRIBED)]
     ranks = np.argsort(by_count)[text]
-    shape = len(described), min(len(described), _MOST_CONTEXTS)
+    shape = len(described), min(len(described), _MAX_CONTEXTS)
     left, right = _pairs(ranks[1:], ranks[:-1], shape), _pairs(ranks[:-1], ranks[1:], shape)
     together = np.hstack([left, right])
 

@@ -1,19 +1,19 @@
 """Finding a question's answer in its context: SQuAD 1.1 and 2.0."""
 
 from core.options import Command
-from runtime.head import Head, Task
+from model_io.task_spec import Task, TaskSpec
 from tasks.question_answering.options import SquadOptions
 
-HEAD = Head(
+HEAD = TaskSpec(
     name="question_answering",
     scope="cls/squad/",
-    network="modeling.token_models:SpanFinder",
+    network="modeling.token_models:BertForQuestionAnswering",
     predictor="tasks.question_answering.predictor:QuestionAnswerer",
-    json_form="tasks.question_answering.predictor:AnswerForm",
+    adapter="tasks.question_answering.predictor:AnswerAdapter",
     architecture="BertForQuestionAnswering",
     their_layer="qa_outputs",
     usual_length=SquadOptions.max_seq_length,
-    reads_pairs=lambda card: True,
+    reads_pairs=lambda metadata: True,
     script="run_squad",
 )
 TASK = Task((Command("run_squad", SquadOptions, "tasks.question_answering.run:run"),), HEAD)

@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from data.batches.examples import Example, lay_out, num_special_tokens
+from data.batches.examples import Example, build_inputs, num_special_tokens
 from data.tokenization.tokenizer import Tokenizer
 
 
@@ -68,7 +68,9 @@ class WindowMaker:
             ranges.append(range(start, min(start + room, len(pieces))))
         examples = []
         for held in ranges:
-            token_ids, segment_ids = lay_out(self._tokenizer, query, pieces[held.start : held.stop])
+            token_ids, segment_ids = build_inputs(
+                self._tokenizer, query, pieces[held.start : held.stop]
+            )
             examples.append(Example(token_ids, segment_ids, self._positions[: len(token_ids)]))
         return Windows(examples, ranges, len(query) + self._num_special - 1, characters)
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from core.errors import InputError
 from core.options import option, path
-from runtime.stored.model_card import ModelCard
+from model_io.metadata import ModelMetadata
 from tasks.common.options import HOLD_OUT, BiLSTMOptions, FineTuningOptions
 
 
@@ -44,12 +44,14 @@ class SquadOptions(BiLSTMOptions, FineTuningOptions):
         return self.do_train and self.eval_fraction > 0
 
     @classmethod
-    def flags_to_score(cls, card: ModelCard, file: str) -> dict[str, str]:
+    def flags_to_score(cls, metadata: ModelMetadata, file: str) -> dict[str, str]:
         return {"predict_file": file}
 
     def inheriting(self, stored: Mapping[str, Any]) -> Self:
         """A Hugging Face model may store a short length, and none for the question."""
-        length = self.typed("max_seq_length") or stored.get("max_seq_length", self.max_seq_length)
+        length = self.explicit("max_seq_length") or stored.get(
+            "max_seq_length", self.max_seq_length
+        )
         if "max_seq_length" in stored and length <= self.max_query_length + 3:
             stored = {"max_query_length": length // 4, **stored}
         return super().inheriting(stored)

@@ -6,9 +6,9 @@ import os
 
 from core.errors import InputError, listing, log
 from core.files import write_json
-from runtime.backends import Outputs
-from runtime.evaluation import Scores, Split
-from runtime.report.findings import Baseline, Findings, Verdict
+from inference.backend import Outputs
+from inference.error_analysis import Baseline, ErrorAnalysis, ExampleResult
+from inference.evaluation import Scores, Split
 from tasks.question_answering.answer_spans import Ranking, rank_answers
 from tasks.question_answering.context_windows import WindowMaker
 from tasks.question_answering.metrics import score_version_1, score_version_2, splitter_for
@@ -51,7 +51,7 @@ class QuestionFile:
         examples = [example for windows in self._windows for example in windows.examples]
         score = self._score if self._answers else None
         write = self._write if self._is_test == self._options.holds_out else None
-        return Split(self._path, examples, score, write, findings=self._findings)
+        return Split(self._path, examples, score, write, analysis=self._findings)
 
     def _rank(self, outputs: Outputs) -> dict[str, Ranking]:
         options = self._options
@@ -82,7 +82,7 @@ class QuestionFile:
             return score_version_2(self._answers, predictions, _null_odds(rankings))
         return score_version_1(self._answers, predictions)
 
-    def _findings(self, outputs: Outputs) -> Findings:
+    def _findings(self, outputs: Outputs) -> ErrorAnalysis:
         rankings, options = self._rank(outputs), self._options
         questions = [each for each in self._questions if each.answers is not None]
         rule, simple = "never answering", dict.fromkeys(rankings, "")
@@ -94,7 +94,7 @@ class QuestionFile:
         )
         split = splitter_for(self._answers)
 
-        def verdict(question: Question) -> Verdict:
+        def verdict(question: Question) -> ExampleResult:
             ranking, truths = rankings[question.id], question.answers or ("",)
             chosen = ranking.choice(options.null_score_diff_threshold)
             guess, confidence = ranking.candidates[chosen], ranking.probabilities()[chosen]
@@ -106,10 +106,12 @@ class QuestionFile:
                 [question.text, question.context],
                 split(guess.text) in map(split, truths),
             )
-            return Verdict(question.id, texts, truths[0], guess.text, is_right, confidence, *marks)
+            return ExampleResult(
+                question.id, texts, truths[0], guess.text, is_right, confidence, *marks
+            )
 
         baseline = Baseline("F1", ours, rule, theirs, perfect=100.0)
-        return Findings(map(verdict, questions), baseline, method="held-out questions")
+        return ErrorAnalysis(map(verdict, questions), baseline, method="held-out questions")
 
     def _write(self, outputs: Outputs, folder: str) -> None:
         rankings = self._rank(outputs)

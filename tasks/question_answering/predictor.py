@@ -8,9 +8,15 @@ from core.argument_types import as_number
 from core.parallel import in_parts
 from data.tables.table import Table
 from data.tables.text_columns import ColumnNames
-from runtime.arguments import side_by_side
-from runtime.json_form import Fields, JsonForm, RowReader, cells_in, require_column
-from runtime.predictor import Predictor
+from inference.arguments import side_by_side
+from inference.prediction_adapter import (
+    Fields,
+    PredictionAdapter,
+    RowReader,
+    cells_in,
+    require_column,
+)
+from inference.predictor import Predictor
 from tasks.question_answering.answer_spans import Ranking, rank_answers
 from tasks.question_answering.context_windows import WindowMaker
 from tasks.question_answering.options import SquadOptions
@@ -99,16 +105,18 @@ def _chosen_first(ranking: Ranking, threshold: float) -> list[Answer]:
     return [chosen, *answers]
 
 
-class AnswerForm(JsonForm):
+class AnswerAdapter(PredictionAdapter):
     fields = ("question", "context")
     ranks = True
     usual_columns = (*FIELD_NAMES["question"], *FIELD_NAMES["context"])
 
     def row_reader(
-        self, table: Table, typed: ColumnNames, learned: ColumnNames, needs_pairs: bool
+        self, table: Table, explicit: ColumnNames, learned: ColumnNames, needs_pairs: bool
     ) -> RowReader:
-        question = require_column(table, typed.text, FIELD_NAMES["question"], "text_column")
-        context = require_column(table, typed.text_pair, FIELD_NAMES["context"], "text_pair_column")
+        question = require_column(table, explicit.text, FIELD_NAMES["question"], "text_column")
+        context = require_column(
+            table, explicit.text_pair, FIELD_NAMES["context"], "text_pair_column"
+        )
         return cells_in(table, [question, context])
 
     def results(self, inputs: list[list[str]]) -> list[Fields]:

@@ -5,8 +5,8 @@ from typing import Any
 
 from core.files import expand_globs, fingerprint_of_items
 from data.tokenization.tokenizer import Tokenizer
-from runtime.evaluation import Scores
-from runtime.stored.model_card import ModelCard
+from inference.evaluation import Scores
+from model_io.metadata import ModelMetadata
 from tasks.common.fine_tuning import fine_tune
 from tasks.common.held_out import hold_out
 from tasks.common.task_data import TaskData, TrainingSet
@@ -25,7 +25,7 @@ def run(options: SquadOptions) -> Scores:
     return fine_tune(options, HEAD, read_task)
 
 
-def read_task(options: SquadOptions, tokenizer: Tokenizer, _: ModelCard) -> TaskData:
+def read_task(options: SquadOptions, tokenizer: Tokenizer, _: ModelMetadata) -> TaskData:
     make_windows = WindowMaker(
         tokenizer, options.max_seq_length, options.doc_stride, options.max_query_length
     )

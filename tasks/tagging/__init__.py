@@ -1,15 +1,15 @@
 """Tagging each word: named entities, or plain tags such as parts of speech."""
 
 from core.options import Command
-from runtime.head import Head, Task
+from model_io.task_spec import Task, TaskSpec
 from tasks.tagging.options import NerOptions
 
-HEAD = Head(
+HEAD = TaskSpec(
     name="tagging",
     scope="cls/tagging/",
-    network="modeling.token_models:Tagger",
+    network="modeling.token_models:BertForTokenClassification",
     predictor="tasks.tagging.predictor:EntityTagger",
-    json_form="tasks.tagging.predictor:EntityForm",
+    adapter="tasks.tagging.predictor:EntityAdapter",
     architecture="BertForTokenClassification",
     their_layer="classifier",
     has_labels=True,

@@ -10,7 +10,7 @@ from tasks.tagging.spelling import Spelling, mark_entities
 Rows = list[list[str]]
 
 _NUMBER = re.compile(r"\d{1,9}([-.]\d+)?")
-_MOST_ENTITY_TAGS = 2000
+_MAX_ENTITY_TAGS = 2000
 
 
 def choose_columns(
@@ -59,7 +59,7 @@ def choose_columns(
 
 
 def _holds_entities(values: collections.Counter[str]) -> bool:
-    if len(values) > _MOST_ENTITY_TAGS or not mark_entities(values):
+    if len(values) > _MAX_ENTITY_TAGS or not mark_entities(values):
         return False
     return all(map(Spelling.of(values).fits, values))
 

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Sequence
 
-from tasks.common.tally import Tally
+from tasks.common.class_counts import Tally
 from tasks.tagging.chunks import find_chunks
 
 Tags = Sequence[Sequence[str]]

@@ -11,15 +11,15 @@ from core.errors import log
 from core.files import write_lines
 from core.json_text import json_line
 from data.batches.examples import Example
-from runtime.backends import Outputs
-from runtime.evaluation import Scores, Split
-from runtime.report.findings import Findings
+from inference.backend import Outputs
+from inference.error_analysis import ErrorAnalysis
+from inference.evaluation import Scores, Split
 from tasks.common.calibration import Rescaling, fit_temperature
+from tasks.common.class_counts import Tally, table, total
 from tasks.common.logits import mean_cross_entropy, probabilities
-from tasks.common.tally import Tally, table, total
 from tasks.tagging.chunks import retag, scheme_of
 from tasks.tagging.entities import find_entities
-from tasks.tagging.findings import findings_of
+from tasks.tagging.error_analysis import error_analysis
 from tasks.tagging.metrics import tally_by_type
 from tasks.tagging.raw_words import find_words
 from tasks.tagging.sentences import TaggedFile, Tags
@@ -39,14 +39,14 @@ class TagOutputs:
 
     def split(self, examples: list[Example]) -> Split:
         score = self._score if self.has_answers else None
-        return Split(self.file.path, examples, score, self._write, findings=self._findings)
+        return Split(self.file.path, examples, score, self._write, analysis=self._findings)
 
     def calibrate(self, examples: list[Example], run: Callable[..., Outputs]) -> Rescaling:
         ids = {label: index for index, label in enumerate(self.tag_set.labels)}
         classes = np.array([ids.get(t, -1) for tags in self.tag_set.gold(self.file) for t in tags])
         return fit_temperature(np.concatenate(run(examples))[classes >= 0], classes[classes >= 0])
 
-    def _findings(self, outputs: Outputs) -> Findings:
+    def _findings(self, outputs: Outputs) -> ErrorAnalysis:
         sentences, guesses = self.file.sentences, self._guesses(outputs)
         if self.tag_set.scheme:
             guesses = list(map(self.tag_set.usual_labels, guesses))
@@ -54,7 +54,9 @@ class TagOutputs:
         surest = probabilities(np.concatenate(outputs)).max(axis=1)
         confidences = np.multiply.reduceat(surest, starts).tolist()
         sides = self.tag_set.scored_tags(self.file), guesses
-        return findings_of(sentences, sides, confidences, bool(self.tag_set.scheme), self.word_list)
+        return error_analysis(
+            sentences, sides, confidences, bool(self.tag_set.scheme), self.word_list
+        )
 
     def _guesses(self, outputs: Outputs) -> Tags:
         tags = (self.tag_set.labels[index] for index in np.concatenate(outputs).argmax(axis=1))

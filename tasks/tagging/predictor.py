@@ -11,9 +11,9 @@ from core.parallel import in_parts
 from data.tables import list_cells
 from data.tables.table import Table
 from data.tables.text_columns import ColumnNames
-from runtime.arguments import as_list, as_strings
-from runtime.json_form import Fields, JsonForm, RowReader, Words
-from runtime.predictor import Predictor
+from inference.arguments import as_list, as_strings
+from inference.prediction_adapter import Fields, PredictionAdapter, RowReader, Words
+from inference.predictor import Predictor
 from tasks.tagging.entities import Entity, find_entities
 from tasks.tagging.raw_words import find_words
 from tasks.tagging.tag_set import TagSet
@@ -52,7 +52,7 @@ class EntityTagger(Predictor):
 
     @functools.cached_property
     def _tag_set(self) -> TagSet:
-        return TagSet.of_model(self._model.card)
+        return TagSet.of_model(self._model.metadata)
 
     def _entities(self, sources: list[str | list[str]]) -> list[list[Entity]]:
         all_places, windows = [], []
@@ -72,17 +72,17 @@ class EntityTagger(Predictor):
         ]
 
 
-class EntityForm(JsonForm):
+class EntityAdapter(PredictionAdapter):
     fields = ("text",)
     word_fields = ("tokens", "words")
-    usual_columns = (*JsonForm.usual_columns, *word_fields)
+    usual_columns = (*PredictionAdapter.usual_columns, *word_fields)
 
     def row_reader(
-        self, table: Table, typed: ColumnNames, learned: ColumnNames, needs_pairs: bool
+        self, table: Table, explicit: ColumnNames, learned: ColumnNames, needs_pairs: bool
     ) -> RowReader:
         words = table.find(self.word_fields)
-        if words is None or typed.text or table.find(self.fields) is not None:
-            return super().row_reader(table, typed, learned, needs_pairs)
+        if words is None or explicit.text or table.find(self.fields) is not None:
+            return super().row_reader(table, explicit, learned, needs_pairs)
         return lambda cells: Words(list_cells.as_strings(cells[words]))
 
     def check(self, texts: list[str]) -> None:

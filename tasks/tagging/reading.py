@@ -46,21 +46,23 @@ def is_tag_table(file: TextFile, options: NerOptions) -> bool:
     # Two lines, since the first word may be a bracket.
     if is_json(file.path, " ".join(line for _, line in head[:2])):
         return True
-    typed = {column_key(name) for name in _column_flags(options) if name and not name.isdecimal()}
-    columns = set(map(column_key, find_header(head, [*typed, *USUAL_NAMES]).columns))
+    explicit = {
+        column_key(name) for name in _column_flags(options) if name and not name.isdecimal()
+    }
+    columns = set(map(column_key, find_header(head, [*explicit, *USUAL_NAMES]).columns))
     num_usual = len(columns.intersection(map(column_key, USUAL_NAMES)))
     # Without the name, a lone "text" may be the first of a file's words.
     is_csv = file.path.lower().removesuffix(".gz").endswith(".csv")
     has_commas = is_csv and all("," in line or ";" in line for _, line in head)
-    return bool(columns & typed) or has_commas or num_usual >= (1 if is_csv else 2)
+    return bool(columns & explicit) or has_commas or num_usual >= (1 if is_csv else 2)
 
 
-def _number(file: TextFile, typed: str | None, flag: str) -> int | None:
-    if typed and not typed.isdecimal():
+def _number(file: TextFile, explicit: str | None, flag: str) -> int | None:
+    if explicit and not explicit.isdecimal():
         raise InputError(
-            f"{file} has no header that names {typed!r}. Give --{flag}_column a number, from 1."
+            f"{file} has no header that names {explicit!r}. Give --{flag}_column a number, from 1."
         )
-    return int(typed) if typed else None
+    return int(explicit) if explicit else None
 
 
 def _with_names(path: str, sentence: Sentence, names: list[str]) -> Sentence:

@@ -9,22 +9,22 @@ from core.errors import log
 from core.files import fingerprint_of_items
 from data.batches.examples import Example
 from data.tokenization.tokenizer import Tokenizer
-from runtime.evaluation import Scores
-from runtime.stored.model_card import ModelCard
-from runtime.trained_model import TrainedModel
+from inference.evaluation import Scores
+from model_io.metadata import ModelMetadata
+from model_io.trained_model import TrainedModel
+from tasks.common.distillation import open_teacher, taught_task, unlabelled_files
 from tasks.common.fine_tuning import fine_tune
 from tasks.common.held_out import hold_out
 from tasks.common.split_files import TABLE_NAMES, find_file, find_files, optional_files
 from tasks.common.task_data import TaskData, TrainingSet
-from tasks.common.teacher import open_teacher, taught_task, unlabelled_files
 from tasks.tagging import HEAD
-from tasks.tagging.findings import commonest_tags
+from tasks.tagging.distillation import read_unlabelled, teach
+from tasks.tagging.error_analysis import commonest_tags
 from tasks.tagging.options import NerOptions
 from tasks.tagging.outputs import TagOutputs
 from tasks.tagging.reading import read_tagged
 from tasks.tagging.sentences import Sentence, TaggedFile
 from tasks.tagging.tag_set import TagSet, check_tags_are_known, holds_answers, learn_tags
-from tasks.tagging.teaching import read_unlabelled, teach
 from tasks.tagging.word_windows import encode_words, word_windows
 
 _USUAL_NAMES = (
@@ -43,7 +43,7 @@ def run(options: NerOptions) -> Scores:
     return fine_tune(options, HEAD, read_task)
 
 
-def read_task(options: NerOptions, tokenizer: Tokenizer, card: ModelCard) -> TaskData:
+def read_task(options: NerOptions, tokenizer: Tokenizer, metadata: ModelMetadata) -> TaskData:
     train, teacher = None, open_teacher(options, HEAD)
     held_out, calibrate = None, None
     word_list: dict[str, str] = {}
@@ -52,7 +52,7 @@ def read_task(options: NerOptions, tokenizer: Tokenizer, card: ModelCard) -> Tas
             read_tagged(path, options) for path in find_files(options, "train_file", _USUAL_NAMES)
         ]
         if teacher:
-            tag_set = TagSet.of_model(teacher.card, options.tag_kind)
+            tag_set = TagSet.of_model(teacher.metadata, options.tag_kind)
             for file in files:
                 check_tags_are_known(file, tag_set)
         else:
@@ -63,7 +63,7 @@ def read_task(options: NerOptions, tokenizer: Tokenizer, card: ModelCard) -> Tas
         for file in files if options.needs_dev else ():
             word_list |= commonest_tags(file.sentences, tag_set.scored_tags(file))
     else:
-        tag_set = TagSet.of_model(card, options.tag_kind)
+        tag_set = TagSet.of_model(metadata, options.tag_kind)
 
     dev, test = [], []
     if options.needs_dev:
@@ -134,7 +134,7 @@ def _taught_by(
         _examples(file, teacher.spec.tokenizer, as_trained) for file in (*files, *unlabelled)
     )
     teach(teacher, list(itertools.chain.from_iterable(windows)), [*task.train.examples, *added])
-    return taught_task(task, added, teacher, options, "modeling.students:TaggerStudent")
+    return taught_task(task, added, teacher, options, "modeling.distillation:TaggerStudent")
 
 
 def _examples(file: TaggedFile, tokenizer: Tokenizer, options: NerOptions) -> list[Example]:
@@ -158,7 +158,7 @@ def _training_set(
     examples = [example for file in files for example in _examples(file, tokenizer, options)]
     targets = (ids[tag] for file in files for tags in tag_set.gold(file) for tag in tags)
     for example in examples:
-        example.targets = list(itertools.islice(targets, len(example.reads)))
+        example.targets = list(itertools.islice(targets, len(example.output_positions)))
     content = ((sentence.words, sentence.tags) for file in files for sentence in file.sentences)
     texts = [[" ".join(sentence.words)] for file in files for sentence in file.sentences]
     return TrainingSet(examples, fingerprint_of_items(content), len(examples), sources=texts)

@@ -75,10 +75,10 @@ def find_columns(table: Table, rows: list[Row], flags: ColumnFlags) -> Columns:
     return Columns("text" if tags is None else "sentence", column, tags, document=document)
 
 
-def _column(table: Table, typed: str | None, flag: str, names: Sequence[str]) -> int | None:
-    index = table.find([typed] if typed else names)
-    if typed and index is None:
-        if not (typed.isdecimal() and int(typed) <= len(table.columns)):
-            raise table.missing(repr(typed), f"Correct --{flag}_column.")
-        return int(typed) - 1
+def _column(table: Table, explicit: str | None, flag: str, names: Sequence[str]) -> int | None:
+    index = table.find([explicit] if explicit else names)
+    if explicit and index is None:
+        if not (explicit.isdecimal() and int(explicit) <= len(table.columns)):
+            raise table.missing(repr(explicit), f"Correct --{flag}_column.")
+        return int(explicit) - 1
     return index

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from core.errors import InputError, listing, log
-from runtime.stored.model_card import ModelCard
+from model_io.metadata import ModelMetadata
 from tasks.tagging.chunks import OUTSIDE, is_chunk_tag, retag, scheme_of
 from tasks.tagging.sentences import LAYOUTS, TaggedFile, Tags
 from tasks.tagging.spelling import OUTSIDE_SPELLINGS, USUAL, Spelling, mark_entities
@@ -31,11 +31,11 @@ class TagSet:
     scheme: str | None
 
     @classmethod
-    def of_model(cls, card: ModelCard, kind: str | None = None) -> Self:
+    def of_model(cls, metadata: ModelMetadata, kind: str | None = None) -> Self:
         """`kind` is the user's --tag_kind."""
-        labels = card.labels or ()
-        scheme = card.input_settings.get("tag_scheme")
-        if kind is None and "tag_scheme" not in card.input_settings:  # Trained elsewhere.
+        labels = metadata.labels or ()
+        scheme = metadata.input_settings.get("tag_scheme")
+        if kind is None and "tag_scheme" not in metadata.input_settings:  # Trained elsewhere.
             spelling = Spelling.of(labels)
             all_have_prefixes = spelling.joint and all(map(spelling.fits, labels))
             if all_have_prefixes and mark_entities(collections.Counter(labels)):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from data.batches.examples import Example, lay_out
+from data.batches.examples import Example, build_inputs
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import UNK
 
@@ -32,8 +32,10 @@ def word_windows(
     for first, last in _read_words(sentences, starts, room):
         spare = room - (starts[last] - starts[first])
         begin = max(0, min(starts[first] - max(spare, 0) // 2, len(pieces) - room))
-        reads = np.array(starts[first:last], np.int32) - begin + 1
-        examples.append(Example(*lay_out(tokenizer, pieces[begin : begin + room]), reads))
+        output_positions = np.array(starts[first:last], np.int32) - begin + 1
+        examples.append(
+            Example(*build_inputs(tokenizer, pieces[begin : begin + room]), output_positions)
+        )
     return examples
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from core.errors import InputError
 from data.records import record_files
-from data.records.fresh_masks import FreshMasks
+from data.records.dynamic_masking import DynamicMasker
 from data.records.masking import Masker
 from data.records.objectives import next_words
 from data.records.record_files import RecordIndex
@@ -57,11 +57,13 @@ def test_an_epoch_mixes_all_shards_and_holds_each_record_once(tmp_path):
 
 def test_a_late_position_reads_one_window_and_decodes_one_record(tmp_path, monkeypatch):
     files = numbered_files(tmp_path, [20_000, 20_000])
-    reads, decoded, read = [], [], record_files._read
-    monkeypatch.setattr(record_files, "_read", lambda *place: reads.append(place) or read(*place))
+    output_positions, decoded, read = [], [], record_files._read
+    monkeypatch.setattr(
+        record_files, "_read", lambda *place: output_positions.append(place) or read(*place)
+    )
     stream = ShuffledRecords(files, 3, lambda examples, _: decoded.extend(examples))
     assert len(stream.take([900_000 * 256])) == len(decoded) == 1
-    assert len(reads) <= 128
+    assert len(output_positions) <= 128
 
 
 def test_dynamic_masks_differ_by_epoch_and_hide_the_same_text(toys, tokenizer):
@@ -72,8 +74,8 @@ def test_dynamic_masks_differ_by_epoch_and_hide_the_same_text(toys, tokenizer):
         for example in stream.take(range(epoch * len(stream), (epoch + 1) * len(stream))):
             real = np.flatnonzero(example.weights[1:]) + 1
             words = example.token_ids.copy()
-            words[example.reads[real]] = np.asarray(example.targets)[real]
-            restored[words.tobytes()] = tuple(example.reads[real])
+            words[example.output_positions[real]] = np.asarray(example.targets)[real]
+            restored[words.tobytes()] = tuple(example.output_positions[real])
         return restored
 
     dynamic = ShuffledRecords(files, 1, masker=Masker(tokenizer.vocabulary, False))
@@ -108,7 +110,7 @@ def test_a_language_model_predicts_each_neighbour_in_the_unmasked_text(direction
     records = layout.parse([layout.serialize([4, 30, 6, 5], 4, [2], [31], True)], "made up")
     [example] = next_words(records, direction)
     assert example.token_ids.tolist() == [4, 30, 31, 5]
-    assert list(zip(example.reads, example.targets, strict=True))[1:4] == pairs
+    assert list(zip(example.output_positions, example.targets, strict=True))[1:4] == pairs
     assert example.weights.tolist() == [0, 1, 1, 1, 0]
 
 
@@ -116,7 +118,7 @@ def masked_afresh(masker, ids, rate, positions):
     layout = RecordFormat(len(ids) + 3, 2, True)
     record = layout.serialize(ids, 3, [1], [ids[1]], True)
     records = layout.parse([record] * len(positions), "made up")
-    return FreshMasks(masker, 1, rate)(records, np.array(positions))
+    return DynamicMasker(masker, 1, rate)(records, np.array(positions))
 
 
 @pytest.mark.parametrize("shares", [(80, 10, 10), (0, 20, 80), (100, 0, 0)])
@@ -125,10 +127,10 @@ def test_fresh_masks_fall_evenly_on_the_words_and_in_the_shares_asked(tokenizer,
     records = masked_afresh(Masker(tokenizer.vocabulary, False, shares), ids, 0.2, range(2000))
     assert (records.weights == 1).all() and (records.targets == [1, *[20] * 10]).all()
     assert (records.words()[:, :50] == ids).all()
-    times = np.bincount(records.reads[:, 1:].ravel(), minlength=53)
+    times = np.bincount(records.output_positions[:, 1:].ravel(), minlength=53)
     assert not times[[0, 25, 49, 50, 51, 52]].any()
     assert times[times > 0] == pytest.approx([20_000 / 47] * 47, rel=0.2)
-    fates = np.take_along_axis(records.token_ids, records.reads[:, 1:], axis=1)
+    fates = np.take_along_axis(records.token_ids, records.output_positions[:, 1:], axis=1)
     assert [100 * np.mean(fates == each) for each in (6, 20)] == pytest.approx(shares[:2], abs=2)
 
 
@@ -137,7 +139,7 @@ def test_fresh_masks_take_whole_words_as_the_originals_do(tokenizer):
     cat, ending = tokenizer.encode("cats")
     ids = [4, cat, ending, ending, cat, cat, ending, 5, cat, ending, cat, 5]
     records = masked_afresh(masker, ids, 4 / 12, range(3000))
-    ours = collections.Counter(tuple(e.reads[e.weights > 0][1:]) for e in records)
+    ours = collections.Counter(tuple(e.output_positions[e.weights > 0][1:]) for e in records)
     rng = random.Random(0)
     originals = collections.Counter(tuple(masker(ids, 4, rng)[1]) for _ in range(3000))
     assert dict(ours) == pytest.approx(dict(originals), abs=90)

@@ -68,7 +68,7 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, kind):
 
 @pytest.mark.parametrize("kind", ["xlsx", "parquet"])
 def test_a_small_file_that_expands_too_far_is_refused(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("core.expansion.ALWAYS_ALLOWED_BYTES", 10_000)
+    monkeypatch.setattr("core.decompression.ALWAYS_ALLOWED_BYTES", 10_000)
     with pytest.raises(InputError, match="expands"):
         read(WRITERS[kind](tmp_path / "table", [HEADER, *[("a" * 10_000, "b")] * 200]))
 

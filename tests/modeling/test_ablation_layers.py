@@ -7,11 +7,11 @@ import tensorflow as tf
 
 from bertkit import BertConfig, BertModel
 from data.batches.examples import FIRST_TOKEN, Example
-from data.batches.packing import BatchShape, Extent, fill_batch
+from data.batches.packing import BatchShape, MaxSizes, fill_batch
 from modeling.bilstm import BiLSTM
-from modeling.operations import layer_operations
-from modeling.task_models import Classifier, FeatureExtractor
-from modeling.token_models import Tagger
+from modeling.flops import layer_operations
+from modeling.task_models import BertForSequenceClassification, FeatureExtractor
+from modeling.token_models import BertForTokenClassification
 from tests.support import DEEP_CONFIG
 
 TOY = BertConfig.from_dict(DEEP_CONFIG)
@@ -22,14 +22,18 @@ def reading(direction):
     return dataclasses.replace(TOY, direction=direction)
 
 
-def outputs(model, ids, reads=None):
+def outputs(model, ids, output_positions=None):
     """For a sequence that is packed between two others."""
     parts = ([20, 21, 22], ids, [23, 24])
     examples = [
-        Example(np.array(p), np.zeros(len(p)), np.arange(len(p)) if reads is None else reads)
+        Example(
+            np.array(p),
+            np.zeros(len(p)),
+            np.arange(len(p)) if output_positions is None else output_positions,
+        )
         for p in parts
     ]
-    batch = fill_batch([examples], BatchShape(1, 16, 3, Extent.of(examples).reads, 1))
+    batch = fill_batch([examples], BatchShape(1, 16, 3, MaxSizes.of(examples).output_positions, 1))
     return model({name: tf.constant(array) for name, array in batch.items()}).numpy()[1]
 
 
@@ -56,7 +60,7 @@ def test_no_position_knows_how_long_its_future_is(direction, read):
 
 @pytest.mark.parametrize("direction", ["ltr", "rtl"])
 def test_a_classifier_reads_the_token_that_has_seen_the_whole_text(direction):
-    model = Classifier(reading(direction), 2)
+    model = BertForSequenceClassification(reading(direction), 2)
     before = outputs(model, IDS, FIRST_TOKEN)
     assert all((outputs(model, changed_at(n), FIRST_TOKEN) != before).any() for n in range(7))
 
@@ -83,7 +87,7 @@ def test_the_packed_bilstm_equals_kerass_on_each_sequence_alone():
 
 @pytest.mark.parametrize("mix", ["concat", "weighted_sum"])
 def test_features_are_the_chosen_layers(mix):
-    model = Tagger(TOY, 2, feature_layers=[0, 2], feature_mix=mix)
+    model = BertForTokenClassification(TOY, 2, feature_layers=[0, 2], feature_mix=mix)
     layers = [tf.fill((1, 32), value) for value in (1.0, 10.0, 100.0)]
     expected = [1] * 32 + [100] * 32 if mix == "concat" else [50.5] * 32
     assert model.features(layers, {}).numpy()[0].tolist() == expected
@@ -94,5 +98,5 @@ def test_operations_are_two_for_each_weight_and_attention_besides():
     dense_weights, attention_products = 7_077_888, 2 * 128 * 128 * 768
     expected = 2 * (128 * dense_weights + attention_products)
     assert layer_operations(BertConfig.named("base"), 128) == expected
-    whole, half = (Classifier(TOY, 2, frozen_layers=n) for n in (None, 1))
+    whole, half = (BertForSequenceClassification(TOY, 2, frozen_layers=n) for n in (None, 1))
     assert half.training_operations([9], 1) / whole.training_operations([9], 1) == 4 / 6

@@ -6,26 +6,39 @@ import tensorflow as tf
 
 from bertkit import BertConfig
 from data.batches.examples import FIRST_TOKEN, Example
-from data.batches.packing import BatchShape, Extent, fill_batch, pack, with_word_places
-from modeling.task_models import Classifier, MultipleChooser, Pretrainer
-from modeling.token_models import SpanFinder, Tagger
+from data.batches.packing import BatchShape, MaxSizes, fill_batch, pack, with_word_places
+from modeling.task_models import (
+    BertForMultipleChoice,
+    BertForPreTraining,
+    BertForSequenceClassification,
+)
+from modeling.token_models import BertForQuestionAnswering, BertForTokenClassification
 from tests.support import DEEP_CONFIG
 
 TOY = BertConfig.from_dict(DEEP_CONFIG)
 
 # For each model, how to make it, and the reads and targets of an example of n tokens.
 TASKS = {
-    "classifier": (lambda: Classifier(TOY, 3), lambda n: (FIRST_TOKEN, [n % 3])),
-    "regression": (lambda: Classifier(TOY, 1), lambda n: (FIRST_TOKEN, [n / 3])),
-    "tagger": (lambda: Tagger(TOY, 3), lambda n: (np.arange(1, n), np.arange(1, n) % 3)),
-    "bilstm": (lambda: SpanFinder(TOY, 2, bilstm_layers=2), lambda n: (np.arange(n), [1, n - 1])),
+    "classifier": (lambda: BertForSequenceClassification(TOY, 3), lambda n: (FIRST_TOKEN, [n % 3])),
+    "regression": (lambda: BertForSequenceClassification(TOY, 1), lambda n: (FIRST_TOKEN, [n / 3])),
+    "tagger": (
+        lambda: BertForTokenClassification(TOY, 3),
+        lambda n: (np.arange(1, n), np.arange(1, n) % 3),
+    ),
+    "bilstm": (
+        lambda: BertForQuestionAnswering(TOY, 2, bilstm_layers=2),
+        lambda n: (np.arange(n), [1, n - 1]),
+    ),
     "left-to-right": (
-        lambda: Classifier(dataclasses.replace(TOY, direction="ltr"), 3),
+        lambda: BertForSequenceClassification(dataclasses.replace(TOY, direction="ltr"), 3),
         lambda n: (FIRST_TOKEN, [n % 3]),
     ),
-    "spans": (lambda: SpanFinder(TOY, 2), lambda n: (np.arange(n), [1, n - 1])),
-    "choice": (lambda: MultipleChooser(TOY, 1), lambda n: (np.array([0, 2]), [n % 2])),
-    "pretrainer": (lambda: Pretrainer(TOY), lambda n: (np.array([0, 2, 3]), [n % 2, n, 2 * n])),
+    "spans": (lambda: BertForQuestionAnswering(TOY, 2), lambda n: (np.arange(n), [1, n - 1])),
+    "choice": (lambda: BertForMultipleChoice(TOY, 1), lambda n: (np.array([0, 2]), [n % 2])),
+    "pretrainer": (
+        lambda: BertForPreTraining(TOY),
+        lambda n: (np.array([0, 2, 3]), [n % 2, n, 2 * n]),
+    ),
 }
 
 
@@ -43,8 +56,10 @@ def examples_for(task):
 
 
 def loss_and_gradients(model, examples, rows, row_length, key=None, num_words=None):
-    extent = Extent.of(examples)
-    shape = BatchShape(len(rows), row_length, len(examples), extent.reads, extent.targets)
+    extent = MaxSizes.of(examples)
+    shape = BatchShape(
+        len(rows), row_length, len(examples), extent.output_positions, extent.targets
+    )
     arrays = fill_batch([[examples[index] for index in row] for row in rows], shape)
     if num_words:
         [arrays] = with_word_places([arrays], num_words)
@@ -67,9 +82,12 @@ def test_packed_and_padded_batches_give_the_same_loss_and_gradient(task):
 
 @pytest.mark.parametrize("num_words", [8, 9, 10], ids=["too few", "exact", "to spare"])
 def test_predicting_the_weighted_words_alone_gives_the_same_loss_and_gradient(num_words):
-    model, examples = Pretrainer(TOY), examples_for("pretrainer")
+    model, examples = BertForPreTraining(TOY), examples_for("pretrainer")
     for example in examples[::2]:
-        example.reads, example.targets = example.reads[:2], example.targets[:2]
+        example.output_positions, example.targets = (
+            example.output_positions[:2],
+            example.targets[:2],
+        )
     arguments = model, examples, pack(map(len, examples), 24), 24
     expected = loss_and_gradients(*arguments)
     found = loss_and_gradients(*arguments, num_words=num_words)
@@ -78,7 +96,7 @@ def test_predicting_the_weighted_words_alone_gives_the_same_loss_and_gradient(nu
 
 def test_recomputing_activations_gives_the_same_gradient_under_dropout():
     config = dataclasses.replace(TOY, hidden_dropout_prob=0.2, attention_probs_dropout_prob=0.2)
-    model, examples = Classifier(config, 3), examples_for("classifier")
+    model, examples = BertForSequenceClassification(config, 3), examples_for("classifier")
     arguments = model, examples, pack(map(len, examples), 24), 24
     without_dropout = loss_and_gradients(*arguments)
     stored = loss_and_gradients(*arguments, key=tf.constant(5, tf.uint32))

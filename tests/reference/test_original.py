@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bertkit
-from runtime.evaluation import read_results
+from inference.evaluation import read_results
 from tests.support import read_features, write
 
 

@@ -11,8 +11,8 @@ import bertkit
 from core.shared_options import LoadOptions
 from data.batches.examples import Example, TextEncoder
 from tasks.loading import load_backend
-from tests.runtime.their_folders import write_relative
 from tests.support import write
+from tests.their_folders import write_relative
 
 pytestmark = pytest.mark.slow
 

@@ -6,8 +6,8 @@ import random
 import pytest
 
 import bertkit
-from tests.runtime.their_folders import write_their_folder
 from tests.support import python, write
+from tests.their_folders import write_their_folder
 
 PROGRAM = """
 import json, pathlib, sys

@@ -1,7 +1,7 @@
 """A program written against the release keeps working: all of surface.json still exists.
 
 Its "written" and "record_features" are checked in test_stored.py, and its "exports" in
-tests/runtime/test_exports.py.
+tests/export/test_exports.py.
 """
 
 import functools
@@ -10,7 +10,7 @@ import tomllib
 import pytest
 
 import bertkit
-from commands.table import find_command
+from cli.commands import find_command
 from tests.released import usage
 from tests.released.frozen import SURFACE, breaks
 from tests.support import ROOT

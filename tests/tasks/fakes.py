@@ -8,16 +8,16 @@ import types
 
 import numpy as np
 
-from commands.flags import from_keywords
+from core.flags import from_keywords
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
-from runtime.evaluation import Evaluation
-from runtime.report.page import write_findings
-from runtime.report.run_record import RunRecord
-from runtime.stored.model_card import ModelCard
-from runtime.stored.model_spec import Overrides
-from runtime.stored.stored_model import StoredModel
-from runtime.trained_model import TrainedModel
+from inference.evaluation import Evaluation
+from model_io.metadata import ModelMetadata
+from model_io.model_spec import Overrides
+from model_io.stored_model import StoredModel
+from model_io.trained_model import TrainedModel
+from reporting.page import write_findings
+from reporting.run_record import RunRecord
 from tasks.loading import predictor_for
 from tests.support import CONFIG, TOKENS
 
@@ -36,24 +36,26 @@ class FakeBackend:
 
     def sentence_vectors(self, examples):
         pairs = zip(self.vectors(examples), examples, strict=True)
-        return np.array([tokens[each.reads].mean(axis=0) for tokens, each in pairs], np.float32)
+        return np.array(
+            [tokens[each.output_positions].mean(axis=0) for tokens, each in pairs], np.float32
+        )
 
     def _logits(self, example):
         pieces = [TOKENS[index] for index in example.token_ids]
-        return np.array([self._rule(pieces, read) for read in example.reads], np.float32)
+        return np.array([self._rule(pieces, read) for read in example.output_positions], np.float32)
 
 
-def stored_model(head, card=None, num_outputs=None, **settings):
+def stored_model(head, metadata=None, num_outputs=None, **settings):
     """A model that has shapes and no weights."""
-    card = card or ModelCard()
-    shapes = {f"{head.scope}output_bias": (num_outputs or len(card.labels or [0]),)}
+    metadata = metadata or ModelMetadata()
+    shapes = {f"{head.scope}output_bias": (num_outputs or len(metadata.labels or [0]),)}
     weights = types.SimpleNamespace(shapes=shapes)
     vocabulary = Vocabulary(TOKENS)
-    return StoredModel("made-up", "", weights, card, CONFIG | settings, vocabulary, Overrides())
+    return StoredModel("made-up", "", weights, metadata, CONFIG | settings, vocabulary, Overrides())
 
 
-def predictor(head, rule, max_seq_length=None, **card):
-    model = TrainedModel.of(stored_model(head, ModelCard(**card)), head, max_seq_length)
+def predictor(head, rule, max_seq_length=None, **metadata):
+    model = TrainedModel.of(stored_model(head, ModelMetadata(**metadata)), head, max_seq_length)
     return predictor_for(model, FakeBackend(rule))
 
 
@@ -65,13 +67,13 @@ class FakeRun:
     read_task: object
     folder: object
 
-    def read(self, card=None, **flags):
+    def read(self, metadata=None, **flags):
         """With a `card`, as for a trained model; else as for training."""
-        mode = {"do_train": card is None, "output_dir": self.folder}
+        mode = {"do_train": metadata is None, "output_dir": self.folder}
         options = from_keywords(self.options_type, mode | flags)
-        card = card or ModelCard()
-        options = options.inheriting(card.input_settings)
-        return self.read_task(options, Tokenizer(Vocabulary(TOKENS)), card)
+        metadata = metadata or ModelMetadata()
+        options = options.inheriting(metadata.input_settings)
+        return self.read_task(options, Tokenizer(Vocabulary(TOKENS)), metadata)
 
     def report(self, task, rule):
         """The scores. The files are written into the folder."""
@@ -83,8 +85,8 @@ class FakeRun:
         """What the report says of the dev set. The spreadsheet is written into the folder."""
         [split] = task.dev
         self.folder.mkdir(exist_ok=True)
-        findings = split.findings(FakeBackend(rule).outputs(split.examples))
-        write_findings(str(self.folder), findings, [])
+        analysis = split.analysis(FakeBackend(rule).outputs(split.examples))
+        write_findings(str(self.folder), analysis, [])
         return RunRecord.read(str(self.folder)).review
 
     def written(self, name):
@@ -93,15 +95,17 @@ class FakeRun:
 
 def card_of(task):
     """What a model that was trained on the task stores."""
-    return ModelCard(True, None, task.name, task.labels, task.input_settings, task.head_settings)
+    return ModelMetadata(
+        True, None, task.name, task.labels, task.input_settings, task.head_settings
+    )
 
 
 def write_random_encoder(folder, **settings):
     """The folder of an encoder that was never trained."""
+    from model_io import checkpoints
+    from model_io.model_spec import ModelSpec
     from modeling.bert_model import BertModel
     from modeling.config import BertConfig
-    from runtime.stored import checkpoints
-    from runtime.stored.model_spec import ModelSpec
 
     config = BertConfig.from_dict(CONFIG | settings)
     rng = np.random.default_rng(0)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import pytest
 
 import bertkit
-from core.late import imported
-from runtime.evaluation import read_results
-from runtime.json_form import JsonForm
+from core.lazy_import import import_by_name
+from inference.evaluation import read_results
+from inference.prediction_adapter import PredictionAdapter
 from tasks import TASKS, heads, task_commands
 from tests.support import read_weights, write
 
@@ -59,23 +59,23 @@ def test_no_two_tasks_share_a_name_or_a_scope():
 def test_a_command_is_described_and_names_its_function(command):
     assert command.options_type.__doc__.partition("\n")[0].endswith(".")
     assert all(spec.help for spec in command.options_type.specs().values())
-    [parameter] = inspect.signature(imported(command.function)).parameters.values()
+    [parameter] = inspect.signature(import_by_name(command.function)).parameters.values()
     assert parameter.annotation is command.options_type
 
 
 @every_head
 def test_its_predictor_is_public(head):
-    predictor = imported(head.predictor)
+    predictor = import_by_name(head.predictor)
     assert issubclass(predictor, bertkit.Predictor)
     assert getattr(bertkit, predictor.__name__) is predictor
-    assert issubclass(imported(head.json_form), JsonForm)
+    assert issubclass(import_by_name(head.adapter), PredictionAdapter)
 
 
 @every_head
 def test_its_folder_says_what_it_holds(trained, head, capsys):
     folder = trained(CASES[head.name].script)
-    card, weights = json.loads((folder / "bertkit.json").read_text()), read_weights(folder)
-    assert (card["head"], card["global_step"]) == (head.name, weights["global_step"])
+    metadata, weights = json.loads((folder / "bertkit.json").read_text()), read_weights(folder)
+    assert (metadata["head"], metadata["global_step"]) == (head.name, weights["global_step"])
     assert (f"{head.scope}output_bias" in weights) == head.has_weights
     bertkit.run("info", folder)
     assert ["head", head.name] in map(str.split, capsys.readouterr().out.splitlines())

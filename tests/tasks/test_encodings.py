@@ -5,8 +5,8 @@ import json
 import pytest
 
 import bertkit
-from commands.table import find_command
-from core.late import imported
+from cli.commands import find_command
+from core.lazy_import import import_by_name
 from tests.support import TOKENS, read_features, write
 from tests.tasks.fakes import FakeRun
 
@@ -36,7 +36,7 @@ def test_it_reaches_the_training_and_dev_files(tmp_path, command, module, conten
     files = {"train_file": path, "predict_file" if command == "run_squad" else "eval_file": path}
     if module.endswith("glue"):
         files = {"task_name": "SST-2", "data_dir": tmp_path}
-    read_task = imported(f"tasks.{module}:read_task")
+    read_task = import_by_name(f"tasks.{module}:read_task")
     run = FakeRun(find_command(command).options_type, read_task, tmp_path / "run")
     task = run.read(**files, do_eval=True, encoding="big5")
     for part in (task.train, *task.dev):

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import bertkit
-from commands.flags import parse
 from core.errors import InputError
+from core.flags import parse
 from data.records import on_beam
 from tasks.pretraining import record_making
 from tasks.pretraining.options import RecordOptions
@@ -19,7 +19,7 @@ PROCESSES = "runner=DirectRunner,direct_running_mode=multi_processing,direct_num
 
 @pytest.fixture
 def flags(tmp_path, monkeypatch):
-    monkeypatch.setattr(record_making, "_LARGEST_BLOCK", 2000)
+    monkeypatch.setattr(record_making, "_MAX_BLOCK_SIZE", 2000)
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "vocab.txt", "\n".join(TOKENS))
     for seed in range(2):

@@ -12,10 +12,10 @@ import numpy as np
 from core.files import fingerprint_of_items, write_lines
 from core.options import Command, option
 from data.batches.examples import TextEncoder
-from runtime.arguments import as_texts
-from runtime.evaluation import Split
-from runtime.head import Head, Task
-from runtime.predictor import Predictor
+from inference.arguments import as_texts
+from inference.evaluation import Split
+from inference.predictor import Predictor
+from model_io.task_spec import Task, TaskSpec
 from tasks.common.fine_tuning import fine_tune
 from tasks.common.options import SplitFileOptions
 from tasks.common.task_data import TaskData, TrainingSet
@@ -77,7 +77,7 @@ def run(options):
 
 
 @dataclasses.dataclass(frozen=True)
-class Verdict:
+class ExampleResult:
     is_praise: bool
     margin: float
 
@@ -86,13 +86,13 @@ class PraiseFinder(Predictor):
     def predict(self, texts):
         encode = TextEncoder(self.tokenizer, self.max_seq_length)
         outputs = self._run([encode(each)[0] for each in as_texts(texts)])
-        return [Verdict(bool(yes > no), float(yes - no)) for [[no, yes]] in outputs]
+        return [ExampleResult(bool(yes > no), float(yes - no)) for [[no, yes]] in outputs]
 
 
-HEAD = Head(
+HEAD = TaskSpec(
     name="praise",
     scope="cls/praise/",
-    network="modeling.task_models:Classifier",
+    network="modeling.task_models:BertForSequenceClassification",
     predictor="tests.tasks.toy_task:PraiseFinder",
 )
 TASK = Task((Command("run_praise", PraiseOptions, "tests.tasks.toy_task:run"),), HEAD)

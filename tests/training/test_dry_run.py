@@ -4,14 +4,14 @@ from types import SimpleNamespace
 import pytest
 
 import bertkit
-from modeling.operations import layer_operations
+from modeling.flops import layer_operations
 from tests.support import DEEP_CONFIG, refusal, reviews, snapshot
 from training import dry_run
 
 
 @pytest.fixture(autouse=True)
 def _brief(monkeypatch):
-    monkeypatch.setattr(dry_run, "_FEWEST_SECONDS", 0)
+    monkeypatch.setattr(dry_run, "_MIN_SECONDS", 0)
 
 
 def test_it_counts_the_whole_run_and_writes_nothing(task_flags, toys, tmp_path, capsys):
@@ -42,14 +42,14 @@ def test_it_counts_only_the_steps_that_are_left(pretraining_flags, pretrained):
 def test_a_longer_run_is_timed_for_longer_up_to_a_limit(monkeypatch, num_steps, num_timed):
     clock = itertools.count(step=10)
     monkeypatch.setattr(dry_run, "time", SimpleNamespace(monotonic=clock.__next__))
-    feeder = SimpleNamespace(
+    pipeline = SimpleNamespace(
         ahead=lambda steps: ([] for _ in steps),
         num_tokens=lambda _: 100,
         compiles=False,
         layout=SimpleNamespace(grids=[]),
     )
     devices = SimpleNamespace(all_have=lambda _: True)
-    timing = dry_run._time_steps(lambda *_: None, feeder, devices, range(num_steps))
+    timing = dry_run._time_steps(lambda *_: None, pipeline, devices, range(num_steps))
     assert timing.seconds_a_token == pytest.approx(0.1)
     # The clock is also read at the start, and after the first step, which traces.
     assert next(clock) == 10 * (num_timed + 2)

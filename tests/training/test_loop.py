@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import bertkit
-from runtime.stored import checkpoints
+from model_io import checkpoints
 from tests import support
 from tests.support import largest_difference, read_weights, refusal, snapshot, write_table
 

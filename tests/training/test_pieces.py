@@ -7,10 +7,10 @@ import tensorflow as tf
 import bertkit
 from core.shared_options import LoadOptions
 from data.batches.examples import Example
+from devices import replicas as devices
 from modeling.dropout import subkey
 from modeling.encoder import Encoder
 from modeling.pieces import compiling_pieces
-from runtime import devices
 from tasks.loading import load_backend
 from tests.support import CONFIG, largest_difference, read_weights, write_config
 
@@ -19,7 +19,7 @@ DROPOUT = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
 
 @pytest.fixture
 def train(pretraining_flags, tmp_path, monkeypatch):
-    monkeypatch.setattr(devices, "SMALLEST_IN_PIECES", 0)
+    monkeypatch.setattr(devices, "MIN_IN_PIECES", 0)
     config = write_config(tmp_path / "config.json", num_hidden_layers=2, **DROPOUT)
 
     def run(name, **flags):
@@ -81,7 +81,7 @@ def test_more_layers_compile_no_more_and_have_the_plain_gradient(precision):
 
 
 def test_pieces_predict_what_the_plain_graph_does(pretrained, monkeypatch):
-    monkeypatch.setattr(devices, "SMALLEST_IN_PIECES", 0)
+    monkeypatch.setattr(devices, "MIN_IN_PIECES", 0)
     examples = [Example(np.arange(4, n), np.zeros(n - 4), np.arange(2)) for n in (7, 12, 30)]
     plain, in_pieces = (
         load_backend(LoadOptions.of(model=str(pretrained)), xla).outputs(examples)

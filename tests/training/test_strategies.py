@@ -7,13 +7,14 @@ import tensorflow as tf
 import bertkit
 from core.parallel import parallel_map
 from core.shared_options import ModelOptions
-from runtime import devices, hardware, strategies
-from runtime.evaluation import read_results
-from runtime.stored import checkpoints
+from devices import hardware, strategies
+from devices import replicas as devices
+from inference.evaluation import read_results
+from model_io import checkpoints
 from tests.processes import start_program
 from tests.support import as_flags, finish, largest_difference, read_weights, write
 from tests.workers import worker_environments
-from training import feeding, step
+from training import input_pipeline, step
 
 # A script's name, which a variant of it follows after a hyphen.
 RUNS = [
@@ -166,7 +167,7 @@ def test_a_gpus_ways_leave_the_same_run(short_flags, alone, tmp_path, monkeypatc
     monkeypatch.setattr(hardware, "smallest_memory", lambda _: 16e9)
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: [None])
     monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda _: {})
-    monkeypatch.setattr(feeding, "parallel_map", lambda *job: parallel_map(*job[:2], 2))
+    monkeypatch.setattr(input_pipeline, "parallel_map", lambda *job: parallel_map(*job[:2], 2))
     monkeypatch.setattr(step.TrainingStep, "__call__", counting)
     monkeypatch.setattr(checkpoints, "save", noting_the_thread)
     bertkit.run("run_pretraining", **short_flags["run_pretraining"], output_dir=tmp_path)

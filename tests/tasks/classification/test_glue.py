@@ -5,8 +5,8 @@ import pytest
 
 import bertkit
 from core.text import TextFile
-from runtime.evaluation import read_results
-from runtime.stored.model_card import ModelCard
+from inference.evaluation import read_results
+from model_io.metadata import ModelMetadata
 from tasks.classification.glue import read_task
 from tasks.classification.glue_files import GLUE_TASKS, glue_task, read_rows
 from tasks.classification.metrics import label_scores
@@ -45,7 +45,7 @@ def test_each_tasks_files_are_read_scored_and_answered(tmp_path, name, has_heade
     write_sample(tmp_path, name, [("bad", False), ("good", True)], has_headers)
     run = fakes.FakeRun(ClassifierOptions, read_task, tmp_path / "run")
     flags = {"task_name": name.lower(), "data_dir": tmp_path, "do_predict": True}
-    task = run.read(ModelCard(), **flags) if name == "AX" else run.read(**flags, do_eval=True)
+    task = run.read(ModelMetadata(), **flags) if name == "AX" else run.read(**flags, do_eval=True)
 
     second = "" if name in ("CoLA", "SST-2") else " cat [SEP]"
     for part in filter(None, [task.train, *task.dev, *task.test]):

@@ -6,9 +6,9 @@ from sklearn import metrics
 
 from core.errors import InputError
 from data.batches.sparse import SparseVector
-from runtime.evaluation import Evaluation, read_results
+from inference.evaluation import Evaluation, read_results
 from tasks.classification import own_data
-from tasks.classification.comparison import Comparison
+from tasks.classification.comparison import ClassificationMetrics
 from tasks.classification.confusion_picture import confusion_to_draw
 from tasks.classification.label_inference import infer_label_set
 from tasks.classification.labels import MAX_LABELS, LabelSet
@@ -47,7 +47,7 @@ def test_scores_from_counts_are_scikit_learns(problem_type):
             SparseVector(4, tuple(ones), (1,) * len(ones)) for ones in map(np.flatnonzero, gold)
         ]
         loss = metrics.log_loss(gold.ravel(), 1 / (1 + np.exp(-logits.ravel())))
-    comparison = Comparison(LabelSet(problem_type, tuple("abcd")))
+    comparison = ClassificationMetrics(LabelSet(problem_type, tuple("abcd")))
     comparison.add(targets[:7], logits[:7])
     comparison.add(targets[7:], logits[7:])
     assert comparison.scores() == pytest.approx(

@@ -9,7 +9,7 @@ import pytest
 
 from core.errors import InputError
 from data.batches.sparse import SparseVector
-from runtime.stored.model_card import ModelCard
+from model_io.metadata import ModelMetadata
 from tasks.classification import HEAD
 from tasks.classification.class_weights import label_weights, target_weights
 from tasks.classification.labels import LabelSet
@@ -19,7 +19,7 @@ from tests.support import reviews, write, write_table
 from tests.tasks import fakes
 
 LABELS = ("negative", "positive")
-CARD = ModelCard(labels=LABELS)
+CARD = ModelMetadata(labels=LABELS)
 HEADER = ("text", "label")
 
 
@@ -201,8 +201,8 @@ def test_pairs_in_json_lines_make_a_model_that_needs_pairs(run, tmp_path):
     path = write(tmp_path / "train.jsonl", "\n".join(map(json.dumps, rows)))
     task = run.read(train_file=path, eval_fraction=0)
     assert all(example.segment_ids.any() for example in task.train.examples)
-    card = {"labels": task.labels, "input_settings": task.input_settings}
-    classifier = fakes.predictor(HEAD, sentiment, **card)
+    metadata = {"labels": task.labels, "input_settings": task.input_settings}
+    classifier = fakes.predictor(HEAD, sentiment, **metadata)
     assert classifier.predict("a", "good").label == "true"
     with pytest.raises(InputError, match="reads pairs"):
         classifier.predict(("a", "good"))

@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import bertkit
-from runtime.evaluation import read_results
+from inference.evaluation import read_results
 from tasks.classification.fitted_head import fit_and_cross_validate, fit_head, fit_head_by_label
 from tasks.common.calibration import fit_each_label, fit_temperature
 from tasks.common.held_out import hold_out
@@ -79,8 +79,8 @@ def test_thresholds_go_with_the_model_wherever_it_goes(pretrained, tmp_path):
     flags = QUICK | {"train_file": file, "init_checkpoint": pretrained, "output_dir": run}
     flags |= {"calibrate": True, "num_train_epochs": 2, "eval_fraction": 0.3}
     scores = bertkit.run("run_classifier", **flags)
-    card = json.loads((run / "bertkit.json").read_text())
-    assert card["format_version"] == 2 and min(card["thresholds"]) < 0.45
+    metadata = json.loads((run / "bertkit.json").read_text())
+    assert metadata["format_version"] == 2 and min(metadata["thresholds"]) < 0.45
     assert bertkit.run("run_classifier", **flags) == pytest.approx(scores)
     assert read_results(run / "eval_results.txt") == pytest.approx(scores)
 

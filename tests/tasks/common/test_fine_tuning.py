@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import bertkit
-from runtime.evaluation import Evaluation, Split, read_results
-from runtime.stored import checkpoints
-from runtime.stored.model_card import ModelCard
+from inference.evaluation import Evaluation, Split, read_results
+from model_io import checkpoints
+from model_io.metadata import ModelMetadata
 from tasks.classification import HEAD
 from tasks.common.output_layer import output_order
 from tests.support import TOKENS, read_weights, refusal, write
@@ -55,7 +55,7 @@ def test_bad_input_stops_a_run_before_it_makes_its_folder(task_flags, tmp_path):
 
 
 def order(stored, wanted):
-    model = fakes.stored_model(HEAD, ModelCard(labels=stored), num_outputs=2)
+    model = fakes.stored_model(HEAD, ModelMetadata(labels=stored), num_outputs=2)
     task = types.SimpleNamespace(name="the task", labels=wanted, num_outputs=len(wanted))
     return output_order(model, HEAD, task)
 
@@ -87,8 +87,8 @@ def test_an_ensemble_averages_probabilities_label_by_label(trained, toys, tmp_pa
     weights["output_weights"] = np.zeros_like(weights["output_weights"])
     weights["output_bias"] = np.log([0.7, 0.3], dtype=np.float32)
     checkpoints.save(str(weak / "bert_model.ckpt"), weights)
-    card = json.loads((weak / "bertkit.json").read_text())
-    write(weak / "bertkit.json", json.dumps(card | {"labels": ["positive", "negative"]}))
+    metadata = json.loads((weak / "bertkit.json").read_text())
+    write(weak / "bertkit.json", json.dumps(metadata | {"labels": ["positive", "negative"]}))
 
     flags = {"do_predict": True, "predict_file": toys / "dev.csv", "output_dir": tmp_path / "both"}
     bertkit.run("run_classifier", **flags, init_checkpoint=[strong, weak])
@@ -96,8 +96,8 @@ def test_an_ensemble_averages_probabilities_label_by_label(trained, toys, tmp_pa
     np.testing.assert_allclose(both, (alone + np.array([0.3, 0.7])) / 2, atol=1e-5)
 
     write(weak / "vocab.txt", "\n".join(TOKENS[::-1]))
-    del card["made_with"]  # Or the folder would be refused by itself, as edited.
-    write(weak / "bertkit.json", json.dumps(card))
+    del metadata["made_with"]  # Or the folder would be refused by itself, as edited.
+    write(weak / "bertkit.json", json.dumps(metadata))
     message = refusal("run_classifier", **flags, init_checkpoint=[strong, weak])
     assert "differ in vocabulary" in message
 

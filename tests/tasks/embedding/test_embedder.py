@@ -6,11 +6,11 @@ import pytest
 import tensorflow as tf
 
 import bertkit
-from commands.flags import from_keywords
-from modeling.embedder import order_loss, ranking_loss
+from core.flags import from_keywords
+from devices import hardware
+from inference.sentences import SentenceEncoder
+from modeling.embedder import cosent_loss, multiple_negatives_ranking_loss
 from modeling.sentence_settings import SentenceSettings
-from runtime import hardware
-from runtime.sentences import SentenceEncoder
 from tasks.embedding import beir, metrics
 from tasks.embedding.options import EmbedderOptions
 from tasks.embedding.stream import TextSetStream
@@ -77,7 +77,7 @@ def test_no_query_is_both_trained_on_and_held_out():
 
 def loss_of_equal_vectors(tags):
     vectors = tf.ones((*np.shape(tags), 4)) / 2
-    return float(ranking_loss(vectors, tf.constant(tags, tf.float32), 20.0))
+    return float(multiple_negatives_ranking_loss(vectors, tf.constant(tags, tf.float32), 20.0))
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_only_true_negatives_are_rivals(tags, choices):
 def test_a_pair_with_a_higher_score_should_have_the_higher_cosine():
     vectors = tf.constant([[[1, 0], [1, 0]], [[1, 0], [0.6, 0.8]]], tf.float32)
     right, wrong = (
-        float(order_loss(vectors, tf.constant(t), 5.0)) for t in ([[1.0], [0]], [[0], [1.0]])
+        float(cosent_loss(vectors, tf.constant(t), 5.0)) for t in ([[1.0], [0]], [[0], [1.0]])
     )
     assert (right, wrong) == pytest.approx((math.log1p(math.exp(-2)), math.log1p(math.exp(2))))
 
@@ -190,7 +190,7 @@ def test_both_passes_over_a_text_draw_one_dropout_mask(toys, tmp_path, monkeypat
 
     def losses(self, batch, key):
         rows = self.step_table_rows(batch, key)
-        gap = tf.reduce_max(tf.where(rows != 0, tf.abs(rows - batch["step_table"]), 0.0))
+        gap = tf.reduce_max(tf.where(rows != 0, tf.abs(rows - batch["embedding_cache"]), 0.0))
         return usual(self, batch, key) * 0 + tf.stop_gradient(gap)
 
     usual = Embedder.losses

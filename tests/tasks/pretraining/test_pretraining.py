@@ -57,7 +57,7 @@ def test_records_that_do_not_fit_the_flags_or_the_model_are_refused(pretraining_
 def test_the_mask_shares_reach_dynamic_masks(pretraining_flags, tmp_path, monkeypatch):
     def share_masked(_, prepare):
         examples = prepare().plan.stream.take(range(200))
-        read = [e.token_ids[e.reads[1:][e.weights[1:] > 0]] for e in examples]
+        read = [e.token_ids[e.output_positions[1:][e.weights[1:] > 0]] for e in examples]
         return {"masked": np.mean(np.concatenate(read) == TOKENS.index("[MASK]"))}
 
     monkeypatch.setattr(pretraining, "run_job", share_masked)

@@ -22,8 +22,8 @@ LAYER = "bert/encoder/layer_{}/"
 def quick_flags(toys, pretraining_flags, tmp_path_factory):
     config = write_config(tmp_path_factory.mktemp("quick") / "c.json", hidden_dropout_prob=0.1)
     chosen = ("learning_rate", "num_warmup_steps")
-    typed = {name: value for name, value in pretraining_flags.items() if name not in chosen}
-    return typed | {"recipe": "quick", "bert_config_file": config}
+    explicit = {name: value for name, value in pretraining_flags.items() if name not in chosen}
+    return explicit | {"recipe": "quick", "bert_config_file": config}
 
 
 @pytest.fixture
@@ -92,9 +92,9 @@ def test_the_recipe_fills_in_what_is_not_typed(quick_flags, job_of):
     assert long.options.learning_rate < short.options.learning_rate
     assert masked_share(short) == pytest.approx(0.3, abs=0.02)
 
-    typed = {"optimizer": "lamb", "learning_rate": 5e-5, "num_warmup_steps": 0}
-    job = job_of(**quick_flags | typed, masked_lm_prob=0.5)
-    assert {name: getattr(job.options, name) for name in typed} == typed
+    explicit = {"optimizer": "lamb", "learning_rate": 5e-5, "num_warmup_steps": 0}
+    job = job_of(**quick_flags | explicit, masked_lm_prob=0.5)
+    assert {name: getattr(job.options, name) for name in explicit} == explicit
     assert masked_share(job) == pytest.approx(0.5, abs=0.02)
     stored_masks = job_of(**quick_flags, dynamic_masking=False)
     assert masked_share(stored_masks) == pytest.approx(0.15, abs=0.02)

@@ -9,7 +9,7 @@ from tests.support import TOKENS, corpus, read_features, refusal, snapshot, writ
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(record_making, "_LARGEST_BLOCK", 2000)
+    monkeypatch.setattr(record_making, "_MAX_BLOCK_SIZE", 2000)
 
 
 def contents(folder):

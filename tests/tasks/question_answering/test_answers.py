@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bertkit
-from runtime.stored.model_card import ModelCard
+from model_io.metadata import ModelMetadata
 from tasks.question_answering import HEAD
 from tasks.question_answering.answer_spans import rank_answers
 from tasks.question_answering.context_windows import WindowMaker
@@ -78,7 +78,7 @@ def test_windows_that_would_skip_context_are_refused(task_flags, tmp_path, flags
 def test_the_originals_files_are_written(run, tmp_path):
     path = write(tmp_path / "dev.json", squad(9))
     scores = run.report(
-        run.read(ModelCard(), predict_file=path, do_eval=True, **WINDOWS), at_a_place
+        run.read(ModelMetadata(), predict_file=path, do_eval=True, **WINDOWS), at_a_place
     )
     assert (scores["exact_match"], scores["f1"]) == (100, 100)
     answers, n_best = (read(run.folder, f"{n}predictions.json") for n in ("", "nbest_"))
@@ -107,7 +107,7 @@ def questions(*entries):
 
 def test_only_questions_with_answers_are_scored(run, tmp_path, caplog):
     path = write(tmp_path / "dev.json", questions({}, {"id": 7, "answers": [{"text": "Oslo"}]}))
-    task = run.read(ModelCard(), predict_file=path, do_predict=True)
+    task = run.read(ModelMetadata(), predict_file=path, do_predict=True)
     assert run.report(task, at_a_place)["f1"] == 100
     assert read(run.folder, "predictions.json") == {"q": "Oslo", "7": "Oslo"}
     assert "only the 1 questions" in caplog.text
@@ -120,7 +120,7 @@ def test_only_questions_with_answers_are_scored(run, tmp_path, caplog):
 def test_a_file_that_cannot_be_scored_is_refused(run, tmp_path, entries, cause):
     path = write(tmp_path / "dev.json", questions(*entries))
     with pytest.raises(bertkit.InputError, match=cause):
-        run.read(ModelCard(), predict_file=path, do_eval=True)
+        run.read(ModelMetadata(), predict_file=path, do_eval=True)
 
 
 def test_an_answer_is_found_far_into_a_context():

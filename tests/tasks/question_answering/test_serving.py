@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import bertkit
-from runtime.stored.model_card import ModelCard
+from model_io.metadata import ModelMetadata
 from tasks.question_answering import HEAD
 from tests.tasks import fakes
 
@@ -34,10 +34,10 @@ def test_the_runs_threshold_holds():
 @pytest.mark.slow
 def test_a_finished_run_takes_new_limits_without_training(trained, task_flags, tmp_path, caplog):
     folder = shutil.copytree(trained("run_squad"), tmp_path / "run")
-    before = ModelCard.read(str(folder))
+    before = ModelMetadata.read(str(folder))
     assert before.input_settings["n_best_size"] == 20
     assert "n_best_size" not in json.dumps(before.run)
     bertkit.run("run_squad", **task_flags["run_squad"], output_dir=folder, n_best_size=1)
     assert "nothing to train" in caplog.text
-    assert ModelCard.read(str(folder)).run == before.run
+    assert ModelMetadata.read(str(folder)).run == before.run
     assert bertkit.load(folder).predict("Where?", "the cat saw a dog").score == 1

@@ -55,7 +55,7 @@ def test_a_line_without_its_tag_is_named(tmp_path):
 
 def test_an_invisible_word_is_still_read(tokenizer):
     [example] = word_windows([encode_words(["a", "\u200b", "b"], tokenizer)], tokenizer, 16)
-    assert example.reads.tolist() == [1, 2, 3]
+    assert example.output_positions.tolist() == [1, 2, 3]
 
 
 @given(st.lists(st.lists(st.integers(1, 12), min_size=1), max_size=4), st.integers(5, 20))
@@ -64,11 +64,11 @@ def test_every_word_is_read_once_at_its_first_piece(tokenizer, piece_counts, len
     sentences = [[[next(numbers)] + [0] * (n - 1) for n in counts] for counts in piece_counts]
     examples = word_windows(sentences, tokenizer, length)
     assert all(len(example) <= length for example in examples)
-    read = [token for example in examples for token in example.token_ids[example.reads]]
+    read = [token for example in examples for token in example.token_ids[example.output_positions]]
     assert read == [word[0] for sentence in sentences for word in sentence]
 
 
 def test_a_document_surrounds_the_sentence_that_is_read(tokenizer):
     examples = word_windows([[[11], [12]], [[13]], [[14], [15]]], tokenizer, 5)
     assert examples[1].token_ids[1:-1].tolist() == [12, 13, 14]
-    assert examples[1].reads.tolist() == [2]
+    assert examples[1].output_positions.tolist() == [2]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bertkit
-from runtime.evaluation import read_results
+from inference.evaluation import read_results
 from tests.support import CONFIG, read_weights, refusal
 
 DEPTH = CONFIG["num_hidden_layers"]
@@ -33,8 +33,8 @@ def test_two_directions_are_frozen_joined_and_stored_whole(elmo, one_way):
             if name.startswith("bert/"):
                 np.testing.assert_array_equal(weights[name.replace("bert/", scope)], start)
     assert np.ptp(weights["cls/tagging/features/layer_logits"]) > 0
-    card = json.loads((elmo["output_dir"] / "bertkit.json").read_text())
-    assert card["head_settings"]["feature_layers"] == list(range(DEPTH + 1))
+    metadata = json.loads((elmo["output_dir"] / "bertkit.json").read_text())
+    assert metadata["head_settings"]["feature_layers"] == list(range(DEPTH + 1))
     assert entities(elmo["output_dir"]) == [("PER", "anna"), ("LOC", "new york")]
 
 

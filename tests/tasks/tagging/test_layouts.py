@@ -8,7 +8,7 @@ import pytest
 from pyarrow import parquet
 
 from core.errors import InputError
-from runtime.stored.model_card import ModelCard
+from model_io.metadata import ModelMetadata
 from tasks.tagging import HEAD
 from tests.support import write, write_table
 from tests.table_files import write_xlsx
@@ -135,16 +135,18 @@ def test_predictions_keep_the_spelling_of_the_tags(run, tmp_path, spell):
     expected = conll("{word} {tag} {tag}", spell)
     assert check(run, path, spell) == expected
 
-    usual = run.read(ModelCard(labels=tuple(NAMES)), eval_file=path, do_eval=True)
+    usual = run.read(ModelMetadata(labels=tuple(NAMES)), eval_file=path, do_eval=True)
     assert run.report(usual, rule_for(NAMES))["eval_f1"] == 1
     assert run.written("eval_predictions.txt") == expected
 
-    card = fakes.card_of(run.read(train_file=path))
-    rule = rule_for(card.labels, spell)
-    tagger = fakes.predictor(HEAD, rule, labels=card.labels, input_settings=card.input_settings)
+    metadata = fakes.card_of(run.read(train_file=path))
+    rule = rule_for(metadata.labels, spell)
+    tagger = fakes.predictor(
+        HEAD, rule, labels=metadata.labels, input_settings=metadata.input_settings
+    )
     assert [(e.start, e.end, e.label) for e in tagger.predict(TEXTS[0])] == SPANS[0]
     words = write(tmp_path / "words", conll("{word}"))
-    run.report(run.read(card, predict_file=words, do_predict=True), rule)
+    run.report(run.read(metadata, predict_file=words, do_predict=True), rule)
     assert run.written("test_predictions.txt") == conll(spell=spell)
 
 
@@ -176,13 +178,13 @@ def test_a_tag_may_hold_a_space(run, tmp_path):
 def test_an_empty_word_is_named_and_splits_no_sentence(run, tmp_path, caplog, blank):
     content = conll("{word}" + blank + "{tag}").replace("saw", "")
     task = run.read(train_file=write(tmp_path / "file", content))
-    assert [len(each.reads) for each in task.train.examples] == [5, 5, 3]
+    assert [len(each.output_positions) for each in task.train.examples] == [5, 5, 3]
     assert "empty word is read as [UNK], on lines 3." in caplog.text
 
 
 def test_a_hash_that_has_a_tag_is_a_word(run, tmp_path):
     task = run.read(train_file=write(tmp_path / "file", "# O\noslo B-LOC\n\n#cat O\nin O\n"))
-    assert [len(each.reads) for each in task.train.examples] == [2, 2]
+    assert [len(each.output_positions) for each in task.train.examples] == [2, 2]
 
 
 def test_entities_in_another_column_are_pointed_out(run, tmp_path, caplog):
@@ -205,7 +207,7 @@ def test_numbered_tags_need_their_names_once(run, tmp_path):
     check(run, path, tag_names=NAMES)
     stored = run.read(train_file=path, tag_names=NAMES).output_settings
     task = run.read(
-        ModelCard(labels=tuple(NAMES), input_settings=stored), eval_file=path, do_eval=True
+        ModelMetadata(labels=tuple(NAMES), input_settings=stored), eval_file=path, do_eval=True
     )
     assert run.report(task, rule_for(NAMES))["eval_f1"] == 1
 
@@ -277,7 +279,7 @@ def test_a_bad_row_may_be_skipped(run, tmp_path, caplog):
 
 def test_raw_texts_get_their_entities_as_spans(run, tmp_path):
     path = write_table(tmp_path / "new.csv", [("id", "text"), *enumerate(TEXTS)])
-    task = run.read(ModelCard(labels=tuple(NAMES)), predict_file=path, do_predict=True)
+    task = run.read(ModelMetadata(labels=tuple(NAMES)), predict_file=path, do_predict=True)
     assert run.report(task, rule_for(NAMES)) == {"global_step": 0}
     rows = list(map(json.loads, run.written("test_predictions.jsonl").splitlines()))
     assert [(row["line"], row["text"]) for row in rows] == list(enumerate(TEXTS, 2))
@@ -321,7 +323,10 @@ def test_a_header_above_conlls_columns_is_no_word(run, tmp_path, header):
 
 def test_the_first_word_may_be_word(run, tmp_path):
     path = write(tmp_path / "tags", "Word NOUN\ncame VERB\n\nRain NOUN\n")
-    assert [len(each.reads) for each in run.read(train_file=path).train.examples] == [2, 1]
+    assert [len(each.output_positions) for each in run.read(train_file=path).train.examples] == [
+        2,
+        1,
+    ]
 
 
 def test_a_table_without_a_header_keeps_its_first_word(run, tmp_path):
@@ -335,13 +340,15 @@ def test_a_table_without_a_header_keeps_its_first_word(run, tmp_path):
 
 def test_a_model_that_learned_entity_tags_as_plain_ones_can_be_scored_by_entities(run, tmp_path):
     labels = tuple(sorted(name.replace("-", "_") for name in NAMES))
-    card = ModelCard(True, HEAD.name, "tagging", labels, {"tag_scheme": None})
+    metadata = ModelMetadata(True, HEAD.name, "tagging", labels, {"tag_scheme": None})
     path = write(tmp_path / "dev", conll(spell=lambda tag: tag.replace("-", "_")))
 
     def misses_chen(pieces, read):
         tag = "O" if pieces[read] == "chen" else TAGS[pieces[read]].replace("-", "_")
         return [float(label == tag) for label in labels]
 
-    assert "eval_f1" not in run.report(run.read(card, eval_file=path, do_eval=True), misses_chen)
-    task = run.read(card, eval_file=path, do_eval=True, tag_kind="entities")
+    assert "eval_f1" not in run.report(
+        run.read(metadata, eval_file=path, do_eval=True), misses_chen
+    )
+    task = run.read(metadata, eval_file=path, do_eval=True, tag_kind="entities")
     assert run.report(task, misses_chen)["eval_f1"] == pytest.approx(3 / 4)

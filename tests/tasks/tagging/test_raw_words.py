@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bertkit
-from commands.input_lines import LineParser
-from commands.input_rows import read_rows
+from apps.input_lines import LineParser
+from apps.input_rows import read_rows
 from core.text import TextFile
 from data.tables.text_columns import ColumnNames
 from tasks.tagging import HEAD
-from tasks.tagging.predictor import EntityForm
+from tasks.tagging.predictor import EntityAdapter
 from tasks.tagging.raw_words import find_words
 from tests.support import write_table
 from tests.tasks import fakes
@@ -78,7 +78,7 @@ def test_lists_of_words_are_read_as_they_are_and_places_count_words(tagger):
 
 
 def test_the_command_takes_words_in_a_line_or_a_row(tagger, tmp_path):
-    form, unnamed = EntityForm(tagger), ColumnNames()
+    form, unnamed = EntityAdapter(tagger), ColumnNames()
     parse = LineParser(form, "input", False, unnamed, unnamed)
     lines = [{"tokens": ["1 a"]}, {"words": ["in", "1 a"]}, {"text": "1 a", "tokens": ["a"]}]
     inputs = [parse(json.dumps(line)) for line in lines]

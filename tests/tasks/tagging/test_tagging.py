@@ -5,8 +5,8 @@ import re
 import pytest
 
 import bertkit
-from runtime.stored.model_card import ModelCard
-from tasks.common.tally import total
+from model_io.metadata import ModelMetadata
+from tasks.common.class_counts import total
 from tasks.tagging import HEAD
 from tasks.tagging.metrics import tally_by_type
 from tests.support import NAMES, PLACES, python, tagged, write
@@ -55,14 +55,16 @@ def test_entities_are_reported_by_type_and_a_column_is_added(run, tmp_path):
 
 def test_an_entity_at_the_end_of_a_long_sentence_counts(run, tmp_path):
     path = write(tmp_path / "dev.txt", "the\tO\ncat\tO\n" * 30 + "anna\tS-PER\n")
-    task = run.read(ModelCard(labels=LABELS), eval_file=path, do_eval=True, max_seq_length=16)
+    task = run.read(ModelMetadata(labels=LABELS), eval_file=path, do_eval=True, max_seq_length=16)
     assert run.report(task, by_word)["eval_recall"] == 1
     assert run.written("eval_predictions.txt").endswith("anna\tS-PER\tS-PER\n")
 
 
 def test_words_alone_are_tagged_in_the_scheme_of_training(run, tmp_path):
-    card = ModelCard(labels=LABELS, input_settings={"tag_scheme": "BIOES"})
-    task = run.read(card, predict_file=write(tmp_path / "new", "in\nnew\nyork\n"), do_predict=True)
+    metadata = ModelMetadata(labels=LABELS, input_settings={"tag_scheme": "BIOES"})
+    task = run.read(
+        metadata, predict_file=write(tmp_path / "new", "in\nnew\nyork\n"), do_predict=True
+    )
     assert run.report(task, by_word) == {"global_step": 0}
     assert run.written("test_predictions.txt") == "in O\nnew B-LOC\nyork E-LOC\n"
 
@@ -71,7 +73,7 @@ def test_plain_tags_in_a_data_dir_are_scored_by_accuracy(run, tmp_path):
     for name in ("train.txt", "valid.txt", "test.txt"):
         write(tmp_path / name, re.sub(r"[BI]-\w+", "PROPN", tagged(10)).replace(" O", " WORD"))
     task = run.read(data_dir=tmp_path, document_context=True, do_eval=True, do_predict=True)
-    assert all(len(each) > 2 * len(each.reads) for each in task.train.examples)
+    assert all(len(each) > 2 * len(each.output_positions) for each in task.train.examples)
     scores = run.report(task, by_capital)
     assert scores[task.main_metric] == scores["eval_accuracy"] == 1 and "eval_f1" not in scores
 

@@ -1,0 +1,1 @@
+"""Tools that join tasks: train, distill, pretrain, predict, search, serve, export, sweep."""

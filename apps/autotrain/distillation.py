@@ -1,0 +1,87 @@
+"""`bertkit distill`: a student's run, and then a table of it beside its teacher."""
+
+import math
+import os
+
+from apps.autotrain.options import DistillOptions
+from apps.autotrain.run import begin, usual_settings
+from apps.autotrain.script_call import ScriptCall, silently
+from apps.dev_sets import comparison, measure
+from core.errors import InputError, log
+from core.files import expand_globs, write_lines
+from core.shared_options import LoadOptions
+from data.tables.text_columns import ColumnNames
+from inference.backend_choice import backend_for
+from inference.evaluation import Scores
+from model_io.exported import model_megabytes
+from model_io.model_spec import Overrides
+from model_io.stored_model import open_model
+from model_io.trained_model import TrainedModel
+from reporting.text_tables import markdown
+from tasks import heads
+from tasks.common.distillation import read_texts
+from tasks.loading import load_model
+from tasks.tagging.distillation import read_unlabelled
+from tasks.tagging.options import NerOptions
+
+_TABLE_FILE = "distillation.md"
+_WAYS_OF_READING = ("long_text", "document_context")
+
+
+def run(options: DistillOptions) -> Scores:
+    teacher = load_model(LoadOptions(model=options.teacher))
+    if teacher.head.script not in ("run_classifier", "run_ner"):
+        raise InputError(f"--teacher={options.teacher} is neither a classifier nor a tagger.")
+    call, _ = begin(options, teacher.head.script)
+    call.chosen |= {name: getattr(options, name) for name in ("init_checkpoint", "teacher")}
+    call.chosen["unlabelled_file"] = options.unlabelled_file
+    student = open_model(options.init_checkpoint, heads(), Overrides.of(call.options()))
+    call.chosen |= usual_settings(call, student, _count_unlabelled(call, options, teacher))
+    scores = call.run()
+    if call.options().dry_run:
+        return scores
+    models = {"teacher": teacher, "student": load_model(LoadOptions(model=options.output_dir))}
+    return scores | _compare(models, call, options)
+
+
+def _count_unlabelled(call: ScriptCall, options: DistillOptions, teacher: TrainedModel) -> int:
+    script_options, count = call.options(), 0
+    named = options.unlabelled_file
+    for path in expand_globs(named, "unlabelled_file") if named else ():
+        with silently():
+            if isinstance(script_options, NerOptions):
+                count += len(read_unlabelled(path, script_options).sentences)
+            else:
+                learned = ColumnNames(**teacher.setting("columns", {}))
+                text, header = map(script_options.explicit, ("text_column", "column_names"))
+                columns = ColumnNames(text or learned.text, header=header or learned.header)
+                count += sum(1 for _ in read_texts(path, script_options, columns, 1))
+    return count
+
+
+def _compare(models: dict[str, TrainedModel], call: ScriptCall, options: DistillOptions) -> Scores:
+    """Both are scored on the student's dev set, each with its own tokenizer and length."""
+    measured = {}
+    for name, model in models.items():
+        own = {name: model.setting(name, None) for name in _WAYS_OF_READING}
+        if call.is_typed("task_name"):
+            own = {}
+        task = call.read_task(model.spec.tokenizer, max_seq_length=model.max_seq_length, **own)
+        if not task.dev:
+            log.info("There is no dev set, so the two are not compared. See --eval_file.")
+            return {}
+        measured[name] = measure(backend_for(model), task)
+    header, *rows = comparison(measured, [_megabytes(model) for model in models.values()])
+    lines = markdown(header, rows)
+    if task.dev[0].name.startswith("the held-out"):
+        lines += ["", "The teacher may have learned from these held-out rows. See --eval_file."]
+    write_lines(os.path.join(options.output_dir, _TABLE_FILE), lines)
+    print(*lines, sep="\n")
+    return {f"teacher_{name}": value for name, value in measured["teacher"].scores.items()}
+
+
+def _megabytes(model: TrainedModel) -> float:
+    if model.stored.is_quantized:
+        return model_megabytes(model.stored.folder)
+    shapes = map(model.stored.weights.shapes.__getitem__, model.stored.model_weight_names())
+    return 4 * sum(map(math.prod, shapes)) / 1e6

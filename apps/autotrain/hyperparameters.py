@@ -1,0 +1,81 @@
+"""Rules of thumb for a start model and its settings, from the model's size and the data's."""
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from data.tokenization.tokenizer import Tokenizer
+from modeling.config import BertConfig
+
+_TINY = "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+_DEEPER_MINILM = "sentence-transformers/all-MiniLM-L12-v2"
+_MULTILINGUAL_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# It has learned to answer already, which a few hundred questions would not teach.
+_ANSWERER = "distilbert/distilbert-base-cased-distilled-squad"
+
+BATCH_SIZE = 32
+# With no more rows a class, the encoder has little to learn, and none can be spared for a dev set.
+FEW_ROWS_A_CLASS = 20
+SMALL_DATA = 2000
+
+# Without "is", "of", "to", "was" and "for", which are Dutch, Polish, German or Danish too.
+_ENGLISH = frozenset(re.findall(r"\w+", "the and it that you with this my have"))
+# As common in other languages of the Latin alphabet, whose words often fall into few pieces too.
+_FOREIGN = frozenset(
+    re.findall(
+        r"\w+", "de la le les et je est une el los que y di che il und der ich das het een não"
+    )
+)
+_MIN_ENGLISH_SHARE = 0.05
+_MAX_FOREIGN_SHARE = 0.08
+_MAX_PIECES_A_WORD = 1.6
+_MAX_FOREIGN_LETTERS = 0.2
+
+
+def start_model(task: str, prefer: str, is_english: bool, needs_vectors: bool) -> str:
+    """`needs_vectors` where the model's sentence vector has to be good as it is."""
+    if not is_english:
+        is_large = prefer == "quality" and not needs_vectors
+        return "FacebookAI/xlm-roberta-base" if is_large else _MULTILINGUAL_MINILM
+    if needs_vectors:
+        return _DEEPER_MINILM if prefer == "quality" else MINILM
+    if task == "answers":
+        return MINILM if prefer == "speed" else _ANSWERER
+    return {"speed": _TINY, "balance": MINILM, "quality": "FacebookAI/roberta-base"}[prefer]
+
+
+def looks_english(texts: Sequence[str], english: Tokenizer) -> bool:
+    """Names of products lack English's small words, and medicine's words fall into many pieces."""
+    words = re.findall(r"[^\W\d_]+", " ".join(texts).lower())
+    letters = "".join(words)
+    if not words or sum(not c.isascii() for c in letters) > _MAX_FOREIGN_LETTERS * len(letters):
+        return not words
+    if sum(word in _FOREIGN for word in words) > _MAX_FOREIGN_SHARE * len(words):
+        return False
+    has_small_words = sum(word in _ENGLISH for word in words) >= _MIN_ENGLISH_SHARE * len(words)
+    num_pieces = len(english.encode(" ".join(words)))
+    return has_small_words or num_pieces <= _MAX_PIECES_A_WORD * len(words)
+
+
+def learning_rate(config: BertConfig) -> float:
+    """Through 7e-4 for Tiny, 4e-5 for Base and 2e-5 for Large, with AdamW."""
+    rate = 7e-4 * 128 / config.hidden_size * (2 / config.num_hidden_layers) ** 0.6
+    return float(f"{rate:.1e}")
+
+
+def num_epochs(config: BertConfig, num_examples: int) -> int:
+    """The steps grow with the root of the examples, and a smaller model needs more."""
+    epochs = 550 / math.sqrt(num_examples) * (384 / config.hidden_size) ** 0.8
+    return min(max(round(epochs), 2), 30)
+
+
+def batch_size(num_examples: int) -> int:
+    return min(num_examples, BATCH_SIZE if num_examples > SMALL_DATA else BATCH_SIZE // 2)
+
+
+def max_seq_length(lengths: Sequence[int], longest: int) -> int:
+    """Room for nearly all. Rows are packed, so short texts do not pay for it."""
+    return min(max(32 * math.ceil(np.percentile(lengths, 99) / 32), 128), longest)

@@ -1,0 +1,201 @@
+"""`bertkit ablate`: pre-training each variant on one budget, and fine-tuning it with each seed."""
+
+import itertools
+import os
+from typing import Any
+
+from apps.experiments import ablation_report
+from apps.experiments.ablation_report import Cell
+from apps.experiments.options import AblationOptions
+from apps.experiments.runs import Outcome, Run
+from apps.experiments.variants import pretraining_flags, size_settings, variant_named
+from core import filesystem
+from core.comma_lists import join_list, split_list
+from core.errors import InputError, log
+from core.files import make_folder, new_folder, require_file, write_json
+from model_io.metadata import CONFIG_FILE, METADATA_FILE, VOCAB_FILE, WEIGHTS_PREFIX, ModelMetadata
+from model_io.model_spec import Overrides, resolve
+from modeling.config import BertConfig
+from tasks.common.options import FineTuningOptions
+from tasks.pretraining.options import PretrainingOptions
+from training.run_folder import RunFolder
+
+_ON_THE_CURVE = ("mlm_nsp", "ltr")
+_MODEL_FILES = (METADATA_FILE, CONFIG_FILE, VOCAB_FILE, WEIGHTS_PREFIX)
+
+
+def run(options: AblationOptions) -> dict[str, float]:
+    """Returns each "variant/task" with its mean dev score, in percent."""
+    ablation = _Ablation(options)
+    cells = ablation.fine_tuning_runs()
+    stages = ablation.pretraining_runs(cells)
+    for each in itertools.chain(stages.values(), *cells.values()):
+        each.stored_outcome()  # Another ablation's folder is refused before any work.
+    ablation.check_kept_models(cells, stages)
+    if not all(stage.stored_outcome() for stage in stages.values()):
+        ablation.rehearse_tasks()
+
+    pretrained, tuned = {}, {}
+    for cell, runs in cells.items():
+        for model in ablation.variants[cell.variant].models:
+            ablation.write_config(model)
+            pretrained[model, cell.steps] = stages[model, cell.steps].finish()
+            ablation.keep(model, cell.steps)
+        tuned[cell] = _fine_tune(runs)
+    return ablation_report.write(tuned, pretrained, ablation.variants, options.output_dir)
+
+
+def _fine_tune(runs: list[Run]) -> list[Outcome]:
+    """The first seed tries every rate, and the others take the one that did best."""
+    first_seed = runs[0].options.random_seed
+    trials = [each.finish() for each in runs if each.options.random_seed == first_seed]
+    best_rate = max(trials, key=Outcome.percent).flags.get("learning_rate")
+    restarts = (each for each in runs if each.options.random_seed != first_seed)
+    return trials + [
+        each.finish() for each in restarts if each.flags.get("learning_rate") == best_rate
+    ]
+
+
+class _Ablation:
+    def __init__(self, options: AblationOptions) -> None:
+        self._options = options
+        self.variants = {name: variant_named(name) for name in split_list(options.variants)}
+        budget = self._pretraining(output_dir="-").options
+        assert isinstance(budget, PretrainingOptions)
+        if stray := sorted(budget.given & {"init_checkpoint", "objective", "stop_at_step"}):
+            raise InputError(f"--{stray[0]} is for the ablation to set. Leave it out.")
+        if not budget.vocab_file:
+            raise InputError("--vocab_file is required: fine-tuning needs the records' vocabulary.")
+        self._budget = budget
+        config = resolve(None, Overrides(budget.bert_config_file, budget.vocab_file)).config
+        models = (model for variant in self.variants.values() for model in variant.models)
+        self._configs = {model: _resized(config, model) for model in models}
+        self._tasks: dict[str, tuple[str, str]] = {}
+        for script, file in options.task_files():
+            name = os.path.splitext(os.path.basename(file))[0]
+            if name in self._tasks:
+                raise InputError(f"--tasks: two flag files are named {name}. Rename one.")
+            self._tasks[name] = script, require_file(os.path.expanduser(file))
+
+    def fine_tuning_runs(self) -> dict[Cell, list[Run]]:
+        """In an order that needs each model's earlier steps first."""
+        options, tasks, last = self._options, self._tasks, self._budget.num_train_steps
+        curve = sorted({max(1, last >> halvings) for halvings in range(options.curve_points)})
+        cells = {}
+        for name, variant in self.variants.items():
+            if not any(script in variant.scripts for script, _ in tasks.values()):
+                raise InputError(
+                    f"the variant {name} needs a task of {' or '.join(variant.scripts)}. "
+                    "Add one to --tasks, or choose other --variants."
+                )
+            for number, (task, (script, _)) in enumerate(tasks.items()):
+                points = curve if number == 0 and name in _ON_THE_CURVE else [last]
+                for steps in points if script in variant.scripts else ():
+                    cell = Cell(name, task, steps if variant.models else 0)
+                    cells[cell] = self._restarts(cell)
+        return dict(sorted(cells.items(), key=lambda item: item[0].steps))
+
+    def pretraining_runs(self, cells: dict[Cell, list[Run]]) -> dict[tuple[str, int], Run]:
+        """Each model's run up to each step that is scored. All have one schedule and one seed."""
+        stages = {}
+        for cell in cells:
+            for model in self.variants[cell.variant].models:
+                flags = pretraining_flags(model)
+                if size_settings(model):
+                    flags["bert_config_file"] = self._path("configs", f"{model}.json")
+                stages[model, cell.steps] = self._pretraining(
+                    **flags, stop_at_step=cell.steps, output_dir=self._path("pretraining", model)
+                )
+        return stages
+
+    def check_kept_models(
+        self, cells: dict[Cell, list[Run]], stages: dict[tuple[str, int], Run]
+    ) -> None:
+        """Each model that is needed can still be had, and none is left from another budget."""
+        for cell, runs in cells.items():
+            for model in self.variants[cell.variant].models:
+                source, kept = self._path("pretraining", model), self._model(model, cell.steps)
+                is_kept = filesystem.exists(kept)
+                if not is_kept and max(RunFolder(source).saved_steps(), default=0) > cell.steps:
+                    raise InputError(
+                        f"{kept} was not kept, and {source} has gone past that step. "
+                        "Lower --curve_points, or choose another --output_dir."
+                    )
+                is_used = is_kept or any(each.stored_outcome() for each in runs)
+                if is_used and not stages[model, cell.steps].stored_outcome():
+                    raise InputError(
+                        f"{source} no longer holds the run that made {kept}, so its budget is "
+                        "not known. Choose another --output_dir."
+                    )
+
+    def rehearse_tasks(self) -> None:
+        """Dry runs from random weights, so that a task's mistake is found before pre-training."""
+        for task in self._tasks:
+            log.info("\nTrying %s before pre-training. One run of it would take:", task)
+            self._restarts(Cell("none", task, 0))[0].rehearse()
+
+    def write_config(self, model: str) -> None:
+        if size_settings(model):
+            make_folder(self._path("configs"))
+            write_json(self._path("configs", f"{model}.json"), self._configs[model].to_dict())
+
+    def keep(self, model: str, steps: int) -> None:
+        """Copies the model of this step, which further pre-training overwrites."""
+        source, target = self._path("pretraining", model), self._model(model, steps)
+        if filesystem.exists(target):
+            return
+        metadata = ModelMetadata.read(source)
+        if metadata is None or metadata.global_step != steps:
+            raise InputError(f"{target} is missing, and {source} is no longer at that step.")
+        with new_folder(target) as folder:
+            for name in filesystem.listdir(source):
+                if name.startswith(_MODEL_FILES):
+                    filesystem.copy(os.path.join(source, name), os.path.join(folder, name))
+
+    def _pretraining(self, **flags: object) -> Run:
+        # Fresh masks, so that one set of records serves every variant.
+        return Run.of("run_pretraining", self._options.arguments, **flags, dynamic_masking=True)
+
+    def _restarts(self, cell: Cell) -> list[Run]:
+        variant, (script, file) = variant_named(cell.variant), self._tasks[cell.task]
+        starts = [self._model(model, cell.steps) for model in variant.models]
+        flags: dict[str, Any] = {
+            "init_checkpoint": join_list(starts),
+            "bert_config_file": None if starts else self._budget.bert_config_file,
+            "vocab_file": None if starts else self._budget.vocab_file,
+            "do_eval": True,
+            **variant.flags,
+        }
+        if not starts and "do_lower_case" in self._budget.given:
+            flags["do_lower_case"] = self._budget.do_lower_case
+        runs = []
+        for suffix, rate in self._rates(is_frozen="feature_layers" in flags).items():
+            for seed in dict.fromkeys(split_list(self._options.seeds)):
+                folder = self._path(cell.task, f"{cell.variant}-{cell.steps}{suffix}_seed{seed}")
+                own = flags | rate | {"random_seed": seed, "output_dir": folder}
+                runs.append(Run.of(script, [f"--flagfile={file}"], **own))
+        assert isinstance(runs[0].options, FineTuningOptions)
+        for model in variant.models:  # A layer that is not there must not wait for pre-training.
+            runs[0].options.head_settings(self._configs[model].num_hidden_layers)
+        return runs
+
+    def _rates(self, is_frozen: bool) -> dict[str, dict[str, float]]:
+        """The flag for each rate to try, under what it adds to a folder's name."""
+        options = self._options
+        if is_frozen and ("feature_learning_rate" in options.given or not options.rates()):
+            return {"": {"learning_rate": options.feature_learning_rate}}
+        tried = {f"_rate{rate}": {"learning_rate": rate} for rate in options.rates()}
+        return tried or {"": {}}
+
+    def _model(self, model: str, steps: int) -> str:
+        return self._path("models", f"{model}-{steps}")
+
+    def _path(self, *names: str) -> str:
+        return os.path.join(self._options.output_dir, *names)
+
+
+def _resized(config: BertConfig, model: str) -> BertConfig:
+    try:
+        return BertConfig.from_dict(config.to_dict() | size_settings(model))
+    except ValueError as error:
+        raise InputError(f"--variants: in {model}, {error}.") from error

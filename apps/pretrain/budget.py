@@ -1,0 +1,78 @@
+"""Rules of thumb for what to train, given the text and the arithmetic that the time allows."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+from modeling.config import BertConfig
+from modeling.flops import TRAIN_FLOPS_FACTOR, layer_operations, word_prediction_operations
+from tasks.pretraining.quick_recipe import MASKING_RATE
+
+# The paper's number of passes over its corpus. More mostly memorise.
+MAX_EPOCHS = 40
+
+# Layers and hidden size.
+_SIZES = (
+    *((2, 128), (4, 128), (4, 192), (4, 256), (6, 256), (6, 384)),
+    *((8, 512), (12, 768), (24, 1024)),
+)
+_HEAD_SIZE = 64
+# A model is worth its size if it reads this many tokens for each weight of its layers.
+_TOKENS_A_WEIGHT = 5
+_MIN_BATCH_TOKENS = 2048
+_MAX_BATCH_SIZE = 2048
+# A longer run takes larger batches instead, which accelerators need to be busy.
+_MAX_STEPS = 30_000
+_BYTES_OF_TEXT_FOR_AN_ENTRY = 5000
+
+
+class ComputeBudget(NamedTuple):
+    """What there is to train with."""
+
+    operations: float
+    text_tokens: int
+    length: int
+
+
+class Choice(NamedTuple):
+    config: BertConfig
+    batch_size: int
+
+
+def vocabulary_size(text_bytes: int) -> int:
+    """From 8,000 to 30,000. In a small model, the output layer is much of the work."""
+    thousands = text_bytes // _BYTES_OF_TEXT_FOR_AN_ENTRY // 1000
+    return 1000 * min(max(thousands, 8), 30)
+
+
+def choose(means: ComputeBudget, vocab_size: int) -> Choice:
+    """The largest model that so many operations, and so much text, can train well."""
+    chosen, *larger = (_config(layers, hidden, vocab_size) for layers, hidden in _SIZES)
+    for config in larger:
+        num_weights = 12 * config.num_hidden_layers * config.hidden_size**2
+        if _tokens_read(config, means) >= _TOKENS_A_WEIGHT * num_weights:
+            chosen = config
+    return with_batch_size(chosen, means)
+
+
+def with_batch_size(config: BertConfig, means: ComputeBudget) -> Choice:
+    tokens_a_step = max(_tokens_read(config, means) / _MAX_STEPS, _MIN_BATCH_TOKENS)
+    examples = max(1, tokens_a_step / means.length)
+    return Choice(config, min(2 ** math.ceil(math.log2(examples)), _MAX_BATCH_SIZE))
+
+
+def _config(layers: int, hidden: int, vocab_size: int) -> BertConfig:
+    return dataclasses.replace(
+        BertConfig.named("tiny", vocab_size),
+        num_hidden_layers=layers,
+        hidden_size=hidden,
+        num_attention_heads=hidden // _HEAD_SIZE,
+        intermediate_size=4 * hidden,
+    )
+
+
+def _tokens_read(config: BertConfig, means: ComputeBudget) -> float:
+    forward = config.num_hidden_layers * layer_operations(config, means.length)
+    forward += word_prediction_operations(config, round(MASKING_RATE * means.length))
+    affordable = means.operations / (TRAIN_FLOPS_FACTOR * forward) * means.length
+    return min(affordable, MAX_EPOCHS * means.text_tokens)

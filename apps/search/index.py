@@ -1,0 +1,93 @@
+"""Exact search over a corpus's vectors, and reranking what it finds."""
+
+import dataclasses
+
+from apps.search.corpus_rows import corpus_files, read_rows
+from apps.search.options import SearchOptions
+from apps.search.vector_store import up_to_date_store
+from core.argument_types import as_count, wrong_argument
+from core.errors import InputError
+from core.files import fingerprint, fingerprint_of_items, read_chunks
+from core.shared_options import LoadOptions
+from inference.predictor import Hit, Predictor
+from inference.sentences import nearest, require_support
+from model_io.trained_model import TrainedModel
+from tasks.loading import load_backend, predictor_for
+
+
+class SearchIndex:
+    """A corpus that is ready to be searched. Get one from `bertkit.open_index`."""
+
+    def __init__(self, options: SearchOptions) -> None:
+        paths, folder = corpus_files(options), options.index_folder()
+        self._options = options
+        backend = load_backend(options)
+        model = backend.model
+        require_support(model.sentence, model.stored.name)
+        prompted = model.sentence.with_prompts(options.query_prompt, options.document_prompt)
+        model = dataclasses.replace(
+            model, metadata=dataclasses.replace(model.metadata, sentence=prompted)
+        )
+        self._embedder, self._similarity = Predictor(model, backend), prompted.similarity
+        self._reranker = _reranker(options.reranker) if options.reranker else None
+        self._store = up_to_date_store(
+            folder,
+            _model_fingerprint(model),
+            _corpus_fingerprint(paths, options),
+            lambda: read_rows(paths, options),
+            lambda texts: self._embedder.embed(texts, role="document"),
+        )
+
+    def __len__(self) -> int:
+        return len(self._store.vectors)
+
+    def search(self, query: str, top_k: int | None = None) -> list[Hit]:
+        """The best rows, best first. With a reranker, the scores are its own."""
+        if not isinstance(query, str):
+            raise wrong_argument("query", "a string", query)
+        count = self._options.top_k if top_k is None else as_count(top_k, "top_k")
+        depth = max(count, self._options.rerank_top) if self._reranker else count
+        vector = self._embedder.embed([query], role="query")
+        [indices], [scores] = nearest(vector, self._store.vectors, self._similarity, depth)
+        found = zip(indices.tolist(), scores.tolist(), strict=True)
+        hits = [Hit(index, score, *self._store.row(index)) for index, score in found]
+        if not self._reranker:
+            return hits
+        ranked = self._reranker.rank(query, [hit.text for hit in hits], count)
+        return [dataclasses.replace(hits[each.index], score=each.score) for each in ranked]
+
+
+def _reranker(name: str) -> Predictor:
+    backend = load_backend(LoadOptions.of(model=name))
+    if backend.model.head.name != "classification":
+        raise InputError(
+            f"--reranker={name} is no cross-encoder: it does not score pairs of texts. "
+            "Choose one such as cross-encoder/ms-marco-MiniLM-L6-v2."
+        )
+    reranker = predictor_for(backend.model, backend)
+    reranker.rank("", [""])  # Any other fault shows before the corpus is embedded.
+    return reranker
+
+
+def _model_fingerprint(model: TrainedModel) -> str:
+    sentence, tokenizer = model.sentence, model.spec.tokenizer
+    for_documents = dataclasses.replace(sentence, prompts={}, default_prompt_name=None)
+    return fingerprint_of_items(
+        [
+            model.stored.weights.fingerprint(),
+            model.spec.config.to_json_string(),
+            (tokenizer.inv_vocab, tokenizer.do_lower_case, tokenizer.vocabulary.rules),
+            (repr(for_documents), sentence.prompt("document"), model.sentence_length),
+        ]
+    )
+
+
+def _corpus_fingerprint(paths: list[str], options: SearchOptions) -> str:
+    """Of the files' bytes, since copying changes their times, and an edit may not."""
+    reading = [
+        getattr(options, name) for name in ("text_column", "column_names", "encoding", "sheet")
+    ]
+    names = paths if paths[1:] else []
+    return fingerprint_of_items(
+        [reading, names, *(fingerprint(read_chunks(path)) for path in paths)]
+    )

@@ -1,0 +1,1 @@
+"""The command line: the table of commands, dispatch, and the console."""

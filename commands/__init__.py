@@ -1,1 +1,0 @@
-"""The command line, and the commands that belong to no one task."""

@@ -1,0 +1,70 @@
+"""How far a compressed file may expand: gzip, a workbook or Parquet. Text takes 3 to 30 times."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from core.errors import InputError
+from core.files import CHUNK_BYTES
+
+MAX_EXPANSION = 100
+ALWAYS_ALLOWED_BYTES = 64 << 20
+# For a gzip that is held in memory whole, as one JSON value is.
+MAX_WHOLE_BYTES = 512 << 20
+# So much of a file is unpacked before any is used, or a refusal would come after minutes of work.
+TRIAL_PACKED_BYTES = 16 << 20
+
+
+def check_expansion(path: str, packed_bytes: int, unpacked_bytes: int) -> None:
+    if unpacked_bytes > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * packed_bytes):
+        raise InputError(
+            f"{path} expands to more than {MAX_EXPANSION} times its size, which real text does "
+            "not. If it is the right file, unpack it, or save it as plain text or CSV."
+        )
+
+
+class GzipReader:
+    """Unpacks a stream. It judges by the bytes read so far, since a pipe has no size."""
+
+    def __init__(self, path: str, stream: Any) -> None:
+        self._path = path
+        self._packed = _CountedStream(stream)
+
+    def chunks(self, as_they_arrive: bool = False) -> Iterator[bytes]:
+        file = gzip.GzipFile(fileobj=self._packed, mode="rb")  # type: ignore[call-overload]
+        read = file.read1 if as_they_arrive else file.read
+        size = 0
+        try:
+            while chunk := read(CHUNK_BYTES):
+                size += len(chunk)
+                check_expansion(self._path, self._packed.bytes_read, size)
+                yield chunk
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise InputError(
+                f"{self._path} is a gzip file, damaged or cut short: {error}."
+            ) from error
+
+    def precheck_size(self, is_held_whole: bool) -> None:
+        """Unpacks without keeping anything, to refuse the file before it costs time or memory."""
+        size = 0
+        for chunk in self.chunks():
+            size += len(chunk)
+            if is_held_whole and size > MAX_WHOLE_BYTES:
+                raise InputError(
+                    f"{self._path} expands to more than {MAX_WHOLE_BYTES >> 20} MB, the limit for "
+                    "a gzip that is read whole. Unpack it, or save it as JSON Lines."
+                )
+            if not is_held_whole and self._packed.bytes_read > TRIAL_PACKED_BYTES:
+                return
+
+
+class _CountedStream:
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self.bytes_read = 0
+
+    def read(self, size: int = -1) -> bytes:
+        content: bytes = self._stream.read(size)
+        self.bytes_read += len(content)
+        return content

@@ -1,0 +1,1 @@
+"""Devices and distribution strategies: what a run computes on."""

@@ -1,0 +1,166 @@
+"""ONNX files for ONNX Runtime, with all that bertkit needs to run them itself."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import json
+import logging
+import math
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from core.errors import InputError
+from core.files import write_json
+from export.fusable_forms import NUMBERS, fusable_pieces
+from export.padded_model import INPUT_SPECS, ExportCheck, padded_outputs, settings_of
+from inference.onnx_backend import open_session
+from inference.tensorflow_backend import TensorFlowBackend
+from model_io.exported import MODEL_FILE, SENTENCE_OUTPUT, WORDS_FILE, describe_weights
+from model_io.trained_model import TrainedModel
+from modeling.lean_ops import forward_only
+from modeling.pieces import replacing_pieces
+from modeling.types import Tensor, Variable
+
+_OPSET = 17
+# An ONNX file is one protocol buffer, which holds 2 GiB. More weights go in a file beside it.
+_MAX_BYTES_INSIDE = 2_000_000_000
+_ALIGNMENT = 1 << 16
+
+
+def require_libraries() -> None:
+    if not all(map(importlib.util.find_spec, ("tf2onnx", "onnxruntime"))):
+        raise InputError("--format=onnx needs two more libraries: pip install tf2onnx onnxruntime")
+
+
+def export(backend: TensorFlowBackend, folder: str, check: ExportCheck) -> float:
+    """Returns the largest difference from the model."""
+    import onnx
+
+    graph, weights = _convert(backend, lambda *ids: padded_outputs(backend, *ids), INPUT_SPECS)
+    # Last, so that the other outputs have the same places in every export.
+    graph.graph.output.sort(key=lambda output: output.name == SENTENCE_OUTPUT)
+    for value in graph.graph.input:
+        batch, length = value.type.tensor_type.shape.dim
+        batch.dim_param, length.dim_param = "batch", "length"
+    settings = settings_of(backend.model)
+    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in settings.items()})
+    _save(graph, weights, os.path.join(folder, MODEL_FILE))
+    del graph
+    write_json(os.path.join(folder, "export.json"), settings)
+    describe(backend.model, folder)
+    if backend.model.head.has_word_logits:
+        _export_word_logits(backend, os.path.join(folder, WORDS_FILE))
+    return check.require_same(sample_outputs(folder, check))
+
+
+def describe(model: TrainedModel, folder: str, excluded_nodes: list[str] | None = None) -> None:
+    """Writes the files that a model folder has beside its weights, less what names the run."""
+    sentence = model.metadata.sentence
+    metadata = dataclasses.replace(
+        model.metadata,
+        do_lower_case=model.spec.do_lower_case,
+        input_settings=model.metadata.input_settings | {"max_seq_length": model.max_seq_length},
+        sentence=sentence and dataclasses.replace(sentence, max_seq_length=model.sentence_length),
+        run=None,
+    )
+    model.spec.write(folder, model.spec.noted_in(metadata))
+    describe_weights(
+        folder, model.stored.weights, model.stored.model_weight_names(), excluded_nodes
+    )
+
+
+def sample_outputs(folder: str, check: ExportCheck) -> list[list[np.ndarray]]:
+    session = open_session(os.path.join(folder, MODEL_FILE))
+    names = [output.name for output in session.get_outputs()]
+    return [
+        check.rows_of(dict(zip(names, session.run(names, batch), strict=True)), batch)
+        for batch in check.batches
+    ]
+
+
+def _export_word_logits(backend: TensorFlowBackend, path: str) -> None:
+    """In a file of their own, since ONNX Runtime computes every output of a file at every call."""
+    size = backend.model.spec.config.hidden_size
+
+    def from_vectors(vectors: Tensor) -> dict[str, Tensor]:
+        with forward_only():
+            return {"logits": backend.network.word_logits(vectors)}
+
+    _save(*_convert(backend, from_vectors, [tf.TensorSpec([None, size], name="vectors")]), path)
+    sample = np.random.default_rng(0).standard_normal((3, size), np.float32)
+    [found] = open_session(path).run(None, {"vectors": sample})
+    if not np.allclose(found, from_vectors(tf.constant(sample))["logits"], rtol=1e-4, atol=1e-4):
+        raise InputError("the export guesses other words than the model, so it was not kept.")
+
+
+def _convert(
+    backend: TensorFlowBackend, compute: Callable[..., dict[str, Tensor]], inputs: list[Any]
+) -> tuple[Any, dict[str, Variable]]:
+    """The graph, and the weights that it lacks. tf2onnx would copy constants dozens of times."""
+    import tf2onnx
+
+    weights = {f"weight_{index}": weight for index, weight in enumerate(backend.variables())}
+    weights |= {name: tf.constant(value) for name, value in NUMBERS.items()}
+    specs = inputs + [tf.TensorSpec(w.shape, w.dtype, name) for name, w in weights.items()]
+
+    def traced(*arrays: Tensor) -> dict[str, Tensor]:
+        given = dict(zip(weights, arrays[len(inputs) :], strict=True))
+        stand_ins = [(weights[name], given[name]) for name in weights if name not in NUMBERS]
+        with keras.StatelessScope(stand_ins), replacing_pieces(fusable_pieces(given)):
+            return compute(*arrays[: len(inputs)])
+
+    with warnings_hidden():
+        function = tf.function(traced, specs, autograph=False)
+        proto, _ = tf2onnx.convert.from_function(function, specs, _OPSET)
+    used = {name for node in proto.graph.node for name in node.input}
+    for value in [each for each in proto.graph.input if each.name in weights]:
+        proto.graph.input.remove(value)
+    return proto, {name: weight for name, weight in weights.items() if name in used}
+
+
+def _save(graph: Any, weights: dict[str, Variable], path: str) -> None:
+    import onnx
+
+    if 4 * sum(math.prod(weight.shape) for weight in weights.values()) > _MAX_BYTES_INSIDE:
+        graph.graph.initializer.extend(_stored_beside(weights, f"{path}.data"))
+    else:
+        graph.graph.initializer.extend(
+            onnx.numpy_helper.from_array(weight.numpy(), name) for name, weight in weights.items()
+        )
+    onnx.save(graph, path)
+
+
+def _stored_beside(weights: dict[str, Variable], path: str) -> Iterator[Any]:
+    """Writes the weights as ONNX's external data, and yields the tensors that point to it."""
+    from onnx import TensorProto
+
+    with open(path, "wb") as file:
+        for name, weight in weights.items():
+            # Only aligned data can be mapped into memory.
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            place = {"location": os.path.basename(path), "offset": file.tell()}
+            place["length"] = file.write(np.ascontiguousarray(weight.numpy(), "<f4").data)
+            yield TensorProto(
+                name=name,
+                dims=weight.shape,
+                data_type=TensorProto.FLOAT,
+                data_location=TensorProto.EXTERNAL,
+                external_data=[{"key": key, "value": str(value)} for key, value in place.items()],
+            )
+
+
+@contextlib.contextmanager
+def warnings_hidden() -> Iterator[None]:
+    """The converters give advice that is meant for us, not for the user."""
+    disabled, handlers = logging.root.manager.disable, logging.root.handlers[:]
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(disabled)
+        logging.root.handlers[:] = handlers

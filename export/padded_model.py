@@ -1,0 +1,136 @@
+"""A model as other programs want it: a function of padded ids, with named outputs."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from core.errors import InputError
+from data.batches.examples import FIRST_TOKEN, Example
+from data.tokenization.rules import PLAIN
+from inference.tensorflow_backend import TensorFlowBackend
+from model_io.exported import INPUT_NAMES, SENTENCE_OUTPUT
+from model_io.trained_model import TrainedModel
+from modeling.bert_model import padded_rows
+from modeling.lean_ops import forward_only
+from modeling.task_models import FineTuningModel
+from modeling.types import Tensor
+
+INPUT_SPECS = [tf.TensorSpec([None, None], tf.int32, name) for name in INPUT_NAMES]
+
+TOLERANCE = 1e-4
+
+Arrays = dict[str, np.ndarray]
+
+
+def padded_outputs(backend: TensorFlowBackend, *arrays: Tensor) -> dict[str, Tensor]:
+    """For the arrays of INPUT_NAMES."""
+    rows = padded_rows(dict(zip(INPUT_NAMES, arrays, strict=True)))
+    shape = tf.shape(rows["token_ids"])
+    every_token = tf.reshape(tf.range(shape[0] * shape[1]), shape)
+    with forward_only():
+        outputs = backend.network.exported_outputs(rows, every_token)
+    if exports_sentence_vector(backend):
+        hidden = tf.reshape(outputs["sequence_output"], (-1, backend.model.spec.config.hidden_size))
+        batch = {
+            **rows,
+            "output_positions": every_token,
+            "output_mask": tf.sign(rows["sequence_ids"]),
+        }
+        outputs[SENTENCE_OUTPUT] = backend.sentence_head(hidden, batch)
+    if not backend.model.stored.has_pooler:
+        outputs.pop("pooled_output", None)
+    return outputs
+
+
+def exports_sentence_vector(backend: TensorFlowBackend) -> bool:
+    """Padded ids do not tell where a prompt ends."""
+    sentence = backend.model.metadata.sentence
+    if sentence is None or sentence.unsupported or isinstance(backend.network, FineTuningModel):
+        return False
+    return sentence.include_prompt or not sentence.prompts
+
+
+def settings_of(model: TrainedModel) -> dict[str, Any]:
+    """What a user of an export must know to feed it and to read its outputs."""
+    rules = model.spec.tokenizer.vocabulary.rules
+    sentence = dataclasses.replace(model.sentence, max_seq_length=model.sentence_length)
+    return {
+        "head": model.head.name,
+        "labels": model.metadata.labels,
+        "do_lower_case": model.spec.tokenizer.do_lower_case,
+        "max_seq_length": model.max_seq_length,
+        **({} if rules == PLAIN else {"tokenizer_rules": rules.to_dict()}),
+        **({"sentence": dataclasses.asdict(sentence)} if model.metadata.sentence else {}),
+        **({"thresholds": model.metadata.thresholds} if model.metadata.thresholds else {}),
+        **model.head.export_settings(model.metadata),
+    }
+
+
+def flattened(batches: list[list[np.ndarray]]) -> np.ndarray:
+    return np.concatenate([row.ravel() for rows in batches for row in rows])
+
+
+class ExportCheck:
+    """Sample batches of two shapes, and what the packed source model says about them."""
+
+    def __init__(self, backend: TensorFlowBackend) -> None:
+        self._model = backend.model
+        self._reads_every_token = backend.network.reads_every_token
+        random = np.random.default_rng(0)
+        longest = min(self._model.max_seq_length, 40)
+        self.batches = [self._batch(lengths, random) for lengths in ([longest, 5, 3], [4])]
+        self._expected = self.packed_outputs(backend)
+
+    def packed_outputs(self, backend: TensorFlowBackend) -> list[list[np.ndarray]]:
+        """What is compared for each row of each batch, computed as in training."""
+        run = backend.outputs if isinstance(backend.network, FineTuningModel) else backend.vectors
+        batches = list(map(self._examples, self.batches))
+        if not exports_sentence_vector(backend):
+            return [list(run(examples)) for examples in batches]
+        return [[*run(examples), backend.sentence_vectors(examples)] for examples in batches]
+
+    def rows_of(self, outputs: Mapping[str, Tensor], batch: Arrays) -> list[np.ndarray]:
+        """An export's outputs in the form of `packed_outputs`."""
+        if "start_logits" in outputs:
+            values = np.stack([outputs["start_logits"], outputs["end_logits"]], axis=-1)
+        else:
+            values = np.asarray(outputs["logits" if "logits" in outputs else "sequence_output"])
+        if not self._reads_every_token:
+            return list(values[:, None])
+        rows = [row[mask > 0] for row, mask in zip(values, batch["input_mask"], strict=True)]
+        return [*rows, np.asarray(outputs[SENTENCE_OUTPUT])] if SENTENCE_OUTPUT in outputs else rows
+
+    def difference(self, found: list[list[np.ndarray]]) -> float:
+        """The largest difference from the source, given the rows of each of the `batches`."""
+        # A regression's outputs have the user's unit, which may be millions.
+        settings = self._model.metadata.head_settings
+        unit = max(1.0, abs(settings.get("target_mean", 0)), settings.get("target_deviation", 0))
+        return float(np.abs(flattened(self._expected) - flattened(found)).max() / unit)
+
+    def require_same(self, found: list[list[np.ndarray]]) -> float:
+        difference = self.difference(found)
+        if not difference <= TOLERANCE:
+            raise InputError(
+                f"the export's outputs differ from the model's by {difference:.2g}, where "
+                f"{TOLERANCE} is allowed, so it was not kept."
+            )
+        return difference
+
+    def _examples(self, batch: Arrays) -> list[Example]:
+        examples = []
+        for ids, mask, segments in zip(*(batch[name] for name in INPUT_NAMES), strict=True):
+            output_positions = np.arange(mask.sum()) if self._reads_every_token else FIRST_TOKEN
+            examples.append(Example(ids[mask > 0], segments[mask > 0], output_positions))
+        return examples
+
+    def _batch(self, lengths: list[int], random: np.random.Generator) -> Arrays:
+        positions, ends = np.arange(max(lengths)), np.array(lengths)[:, None]
+        mask = positions < ends
+        ids = random.integers(len(self._model.spec.tokenizer.vocabulary), size=mask.shape)
+        ids[:, 0] = self._model.spec.tokenizer.vocab["[CLS]"]
+        has_segments = self._model.spec.config.type_vocab_size > 1
+        arrays = ids * mask, mask, (positions > ends // 2) * mask * has_segments
+        return {name: a.astype(np.int32) for name, a in zip(INPUT_NAMES, arrays, strict=True)}

@@ -1,0 +1,1 @@
+"""Running a trained model: back ends, evaluation, and the base of the predictors."""

@@ -1,0 +1,154 @@
+"""An ONNX export, run by ONNX Runtime on batches of like length. It needs no TensorFlow."""
+
+import itertools
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from core import filesystem
+from core.errors import InputError
+from core.parallel import available_cores, in_parts
+from data.batches.examples import Example
+from inference.backend import Outputs
+from model_io.exported import INPUT_NAMES, MODEL_FILE, SENTENCE_OUTPUT, WORDS_FILE
+from model_io.trained_model import TrainedModel
+
+Arrays = Mapping[str, np.ndarray]
+
+# With more, a batch's activations no longer stay in the processor's cache.
+_BATCH_TOKENS = 512
+# What one more batch costs, for reading the weights again, in tokens of padding.
+_TOKENS_A_BATCH = 16
+_WHOLE_EXAMPLES_AT_ONCE = 256
+
+
+def open_session(model: str | bytes, threads: int | None = None) -> Any:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise InputError(
+            "an ONNX export needs one more library: pip install onnxruntime"
+        ) from error
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    # Its default counts physical cores, also those that this process may not use.
+    options.intra_op_num_threads = threads or available_cores()
+    # Else its threads keep the cores busy after a call, when the tokenizer needs them.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+class OnnxBackend:
+    def __init__(
+        self, model: TrainedModel, threads: int | None = None, session: Any = None
+    ) -> None:
+        """A `session` stands in for the folder's own."""
+        self.model = model
+        self._threads = threads
+        self._session = session or self._open(MODEL_FILE)
+        self._names = [output.name for output in self._session.get_outputs()]
+        fills_masks = model.head.has_word_logits
+        self._words = self._open(WORDS_FILE) if fills_masks else None
+
+    def outputs(self, examples: Sequence[Example]) -> Outputs:
+        if "sequence_output" in self._names:
+            vectors = self._run(examples, ["sequence_output"], _at_reads)
+            if self._words is None:
+                return vectors
+            return [self._words.run(None, {"vectors": each})[0] for each in vectors]
+        names = ["logits"] if "logits" in self._names else ["start_logits", "end_logits"]
+        sequences = [_sequences(example) for example in examples]
+        results = iter(self._run(list(itertools.chain(*sequences)), names, _at_reads))
+        return [np.concatenate(list(itertools.islice(results, len(each)))) for each in sequences]
+
+    def vectors(self, examples: Sequence[Example]) -> Iterator[np.ndarray]:
+        self._require("sequence_output", "has only its head's outputs")
+        for part in in_parts(examples, _WHOLE_EXAMPLES_AT_ONCE):
+            yield from self._run(part, ["sequence_output"], lambda row, each: row[: len(each)])
+
+    def sentence_vectors(self, examples: Sequence[Example]) -> np.ndarray:
+        self._require("sequence_output", "has only its head's outputs")
+        if self.model.metadata.sentence is None:
+            return np.array([vectors.mean(axis=0) for vectors in self.vectors(examples)])
+        self._require(SENTENCE_OUTPUT, "cannot tell where a prompt ends")
+        return np.array(self._run(examples, [SENTENCE_OUTPUT], lambda row, _: row))
+
+    def _require(self, output: str, cause: str) -> None:
+        if output not in self._names:
+            raise InputError(
+                f"the export {self.model.stored.name} {cause}, so it gives no such vectors. "
+                "Use the model that it was made from."
+            )
+
+    def _run(
+        self,
+        examples: Sequence[Example],
+        names: list[str],
+        pick: Callable[[np.ndarray, Example], np.ndarray],
+    ) -> Outputs:
+        """What `pick` takes of each example's row in the named outputs."""
+        results: dict[int, np.ndarray] = {}
+        for indices in batches_by_length(examples):
+            arrays = self._session.run(names, padded([examples[index] for index in indices]))
+            rows = np.stack(arrays, axis=-1) if arrays[1:] else arrays[0]
+            for index, row in zip(indices, rows, strict=True):
+                results[index] = pick(row, examples[index])
+        return [results[index] for index in range(len(examples))]
+
+    def _open(self, name: str) -> Any:
+        folder = self.model.stored.folder
+        if not filesystem.exists(path := os.path.join(folder, name)):
+            raise InputError(f"{path} is missing. Put it back, or export the model again.")
+        try:
+            if not filesystem.is_remote(folder):
+                return open_session(path, self._threads)
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as local:
+                for file in (each for each in filesystem.listdir(folder) if each.startswith(name)):
+                    filesystem.copy(os.path.join(folder, file), os.path.join(local, file))
+                return open_session(os.path.join(local, name), self._threads)
+        except Exception as error:
+            if not type(error).__module__.startswith("onnxruntime"):  # They share no other base.
+                raise
+            raise InputError(f"{path} is damaged: {str(error).split(' : ')[-1]}") from error
+
+
+def batches_by_length(examples: Sequence[Example]) -> Iterator[list[int]]:
+    """Their indices, shortest first. A batch ends where padding would cost more than a new one."""
+    batch: list[int] = []
+    tokens = 0
+    for length, index in sorted((len(example), index) for index, example in enumerate(examples)):
+        padding = length * len(batch) - tokens
+        if batch and (length * (len(batch) + 1) > _BATCH_TOKENS or padding > _TOKENS_A_BATCH):
+            yield batch
+            batch, tokens = [], 0
+        batch.append(index)
+        tokens += length
+    if batch:
+        yield batch
+
+
+def padded(examples: Sequence[Example]) -> Arrays:
+    ids, mask, segments = np.zeros((3, len(examples), max(map(len, examples))), np.int32)
+    for row, example in enumerate(examples):
+        ids[row, : len(example)] = example.token_ids
+        mask[row, : len(example)] = 1
+        segments[row, : len(example)] = example.segment_ids
+    return dict(zip(INPUT_NAMES, (ids, mask, segments), strict=True))
+
+
+def _sequences(example: Example) -> list[Example]:
+    """A padded row holds one, where a question's choices are several."""
+    if not example.lengths:
+        return [example]
+    ends = np.cumsum(example.lengths)[:-1]
+    parts = zip(np.split(example.token_ids, ends), np.split(example.segment_ids, ends), strict=True)
+    return [Example(ids, segments, example.output_positions[:1]) for ids, segments in parts]
+
+
+def _at_reads(row: np.ndarray, example: Example) -> np.ndarray:
+    """A row without an axis of tokens is the output for [CLS]."""
+    return row[None] if row.ndim == 1 else row[example.output_positions]

@@ -1,0 +1,86 @@
+"""Texts as a model's sentence vector reads them, and comparing such vectors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from core.errors import InputError
+from data.batches.examples import Example, TextEncoder
+from data.tokenization.tokenizer import Tokenizer
+from modeling.sentence_settings import ROLES, SentenceSettings
+
+# A part of the documents then stays in the processor's cache.
+_NUMBERS_AT_ONCE = 1 << 20
+
+
+class SentenceEncoder:
+    """Makes examples that read the tokens to be pooled."""
+
+    def __init__(self, tokenizer: Tokenizer, settings: SentenceSettings, length: int) -> None:
+        self._settings = settings
+        self._encode = TextEncoder(tokenizer, length)
+        self.summarize = self._encode.summarize
+        self._positions = np.arange(length, dtype=np.int32)
+        self._prompts = {role: settings.prompt(role) for role in (None, *ROLES)}
+        # With [CLS].
+        self._unpooled = {
+            role: 1 + len(tokenizer.encode(self._cased(prompt)))
+            for role, prompt in self._prompts.items()
+            if prompt and not settings.include_prompt
+        }
+
+    def __call__(self, texts: Sequence[str], role: str | None) -> Example:
+        [example] = self._encode(
+            list(map(self._cased, [self._prompts[role] + texts[0], *texts[1:]]))
+        )
+        first = min(self._unpooled.get(role, 0), len(example) - 1)
+        example.output_positions = self._positions[first : len(example)]
+        return example
+
+    def _cased(self, text: str) -> str:
+        return text.lower() if self._settings.do_lower_case else text
+
+
+def require_support(settings: SentenceSettings, name: str) -> None:
+    if settings.unsupported:
+        raise InputError(
+            f"the sentence vector of {name} needs {settings.unsupported}, which bertkit does not "
+            "run. A pooling such as mean still gives the encoder's own vectors."
+        )
+
+
+def similarities(queries: np.ndarray, documents: np.ndarray, kind: str) -> np.ndarray:
+    """[queries, documents]. The higher, the closer, so a distance is negated."""
+    if kind in ("euclidean", "manhattan"):
+        from scipy.spatial import distance
+
+        metric = "cityblock" if kind == "manhattan" else kind
+        return -distance.cdist(queries, documents, metric).astype(np.float32)
+    products = queries @ documents.T
+    return (
+        products / _lengths(queries)[:, None] / _lengths(documents)
+        if kind == "cosine"
+        else products
+    )
+
+
+def _lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("nd,nd->n", vectors, vectors)).clip(min=1e-12)
+
+
+def nearest(
+    queries: np.ndarray, documents: np.ndarray, kind: str, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's best documents and their scores, best first. It reads them a part at a time."""
+    step = max(count, _NUMBERS_AT_ONCE // max(len(queries), documents.shape[1]))
+    indices, scores = np.zeros((len(queries), 0), int), np.zeros((len(queries), 0), np.float32)
+    for start in range(0, len(documents), step):
+        more = similarities(queries, np.asarray(documents[start : start + step]), kind)
+        if scores.shape[1] == count and (more <= scores[:, -1:]).all():
+            continue
+        numbers = np.broadcast_to(np.arange(more.shape[1]) + start, more.shape)
+        indices, scores = np.hstack([indices, numbers]), np.hstack([scores, more])
+        # Stable, so that of equal documents the first wins.
+        best = np.argsort(-scores, axis=1, kind="stable")[:, :count]
+        indices, scores = (np.take_along_axis(each, best, axis=1) for each in (indices, scores))
+    return indices, scores

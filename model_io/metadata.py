@@ -1,0 +1,111 @@
+"""`bertkit.json`: what a model folder knows beyond the original's three files."""
+
+import dataclasses
+import os
+from typing import Any, Self
+
+from core import filesystem
+from core.errors import InputError
+from core.files import write_json
+from core.json_text import read_json
+from data.tokenization.rules import PLAIN, NormalizerConfig
+from modeling.sentence_settings import SentenceSettings
+
+METADATA_FILE = "bertkit.json"
+CONFIG_FILE = "bert_config.json"
+VOCAB_FILE = "vocab.txt"
+WEIGHTS_PREFIX = "bert_model.ckpt"
+
+# In bert_config.json, where the model would be misread without its card.
+NEEDS_CARD = "needs_bertkit_json"
+
+# A folder gets the later version only if the first would misread it.
+FORMAT_VERSION, LATEST_VERSION = 1, 2
+_LATER_FIELDS = ("tokenizer_rules", "sentence", "thresholds")
+_STORED_TYPES: dict[str, Any] = {
+    "do_lower_case": bool,
+    "head": str,
+    "task": str,
+    "labels": list,
+    "input_settings": dict,
+    "head_settings": dict,
+    "global_step": int,
+    "run": dict,
+    "made_with": dict,
+    "tokenizer_rules": dict,
+    "sentence": dict,
+    "rank_activation": str,
+    "thresholds": list,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelMetadata:
+    """A model's settings. None stands for "not known", as with the original's checkpoints."""
+
+    do_lower_case: bool | None = None
+    head: str | None = None
+    task: str | None = None
+    # In the order of the head's outputs. A regression has none.
+    labels: tuple[str, ...] | None = None
+    # The flags that shaped its input, such as max_seq_length.
+    input_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # How the head's outputs are read, such as multi_label.
+    head_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # The step of bert_model.ckpt. None while the run is unfinished.
+    global_step: int | None = None
+    # What the run started from and learned from, to tell it from another run.
+    run: dict[str, Any] | None = None
+    # To notice an edit of the vocabulary or the config.
+    made_with: dict[str, Any] | None = None
+    tokenizer_rules: NormalizerConfig = PLAIN
+    # For a model that was trained to make one vector of a text.
+    sentence: SentenceSettings | None = None
+    # What turns a cross-encoder's logit into the score that `rank` gives.
+    rank_activation: str | None = None
+    # With several labels a row: the probability above which each applies, if not one half.
+    thresholds: tuple[float, ...] | None = None
+
+    @classmethod
+    def read(cls, folder: str) -> Self | None:
+        path = os.path.join(folder, METADATA_FILE)
+        if not filesystem.exists(path):
+            return None
+        stored = read_json(path)
+        version = stored.pop("format_version", None)
+        if version not in (FORMAT_VERSION, LATEST_VERSION):
+            raise InputError(
+                f"{path} has format version {version}, and this bertkit reads versions up to "
+                f"{LATEST_VERSION}. Upgrade bertkit."
+            )
+        known = {key: stored[key] for key in _STORED_TYPES if stored.get(key) is not None}
+        for key, value in known.items():
+            try:
+                known[key] = _field(key, value)
+            except (KeyError, TypeError) as error:
+                raise InputError(
+                    f"{path}: {key} cannot be {value!r:.60}. Put the file back as it was written."
+                ) from error
+        return cls(**known)
+
+    def write(self, folder: str) -> None:
+        stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        stored["tokenizer_rules"] = self.tokenizer_rules != PLAIN and self.tokenizer_rules.to_dict()
+        for name in (*_LATER_FIELDS, "rank_activation"):
+            if not stored[name]:
+                del stored[name]
+        if stored.keys() & _LATER_FIELDS or "family" in (self.made_with or ()):
+            stored["format_version"] = LATEST_VERSION
+        write_json(os.path.join(folder, METADATA_FILE), stored)
+
+
+def _field(name: str, stored: Any) -> Any:
+    if not isinstance(stored, _STORED_TYPES[name]):
+        raise TypeError(name)
+    if name == "tokenizer_rules":
+        return NormalizerConfig.from_dict(stored)
+    if name == "sentence":
+        return SentenceSettings.from_dict(stored)
+    if name == "thresholds" and not all(0 <= each <= 1 for each in stored):
+        raise TypeError(name)
+    return tuple(stored) if isinstance(stored, list) else stored

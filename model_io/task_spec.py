@@ -1,0 +1,53 @@
+"""How a task describes itself. Its Head is all that the layers below `tasks/` know of it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from core.options import Command
+from model_io.metadata import ModelMetadata
+
+
+class TaskSpec(NamedTuple):
+    """Classes are named as "module:Class", and imported when they are needed."""
+
+    # As bertkit.json has it.
+    name: str | None
+    # What its weights' names start with in a checkpoint.
+    scope: str
+    network: str
+    predictor: str
+    adapter: str = "inference.prediction_adapter:PredictionAdapter"
+    # Its class in transformers, and the output layer's name there. Without one, no such export.
+    architecture: str | None = None
+    their_layer: str | None = None
+    # Without, any encoder has this head.
+    has_weights: bool = True
+    # Whether its outputs stand for labels. A single one is then a regression's value.
+    has_labels: bool = False
+    # For a model that stores no length. By default, all the positions that it has.
+    usual_length: int | None = None
+    needs_both_directions: bool = False
+    # Whether its outputs are logits over the vocabulary, which an ONNX export has in a second file.
+    has_word_logits: bool = False
+    # The command that trains and scores it. That command's module has its `read_task`.
+    script: str | None = None
+    reads_pairs: Callable[[ModelMetadata], bool] = lambda metadata: False
+    # What an export's user must know to read its outputs, besides the labels.
+    export_settings: Callable[[ModelMetadata], dict[str, Any]] = lambda metadata: {}
+
+
+class Task(NamedTuple):
+    """A row of the table in tasks/__init__.py."""
+
+    commands: tuple[Command, ...]
+    head: TaskSpec | None = None
+
+
+NO_HEAD = TaskSpec(
+    name=None,
+    scope="bert/",
+    network="modeling.task_models:FeatureExtractor",
+    predictor="inference.predictor:Predictor",
+    adapter="inference.prediction_adapter:EmbeddingAdapter",
+    architecture="BertModel",
+)

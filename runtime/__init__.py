@@ -1,1 +1,0 @@
-"""Models outside training: finding, running, scoring and exporting them."""

@@ -1,0 +1,47 @@
+"""A tagger's training set, with a teacher's logits for each word among its targets."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from core.errors import log
+from core.parallel import in_parts
+from data.batches.examples import Example
+from data.tables.table import first_lines
+from data.tables.text_columns import ColumnNames
+from inference.backend_choice import backend_for
+from model_io.trained_model import TrainedModel
+from tasks.common.distillation import add_soft_targets, read_texts
+from tasks.tagging.options import NerOptions
+from tasks.tagging.raw_words import find_words
+from tasks.tagging.reading import is_tag_table, read_tagged
+from tasks.tagging.sentences import Sentence, TaggedFile
+
+
+def read_unlabelled(path: str, options: NerOptions) -> TaggedFile:
+    """A raw text a line, or any layout that is read for prediction."""
+    file = options.text_file(path)
+    if is_tag_table(file, options) or _has_a_word_a_line([line for _, line in first_lines(file)]):
+        return read_tagged(path, options, is_to_predict=True)
+    texts = (text for [text] in read_texts(path, options, ColumnNames(), 1))
+    words = ([text[start:end] for start, end in find_words(text)] for text in texts)
+    return TaggedFile(path, [Sentence(each, None, [], n) for n, each in enumerate(words) if each])
+
+
+def _has_a_word_a_line(lines: Sequence[str]) -> bool:
+    """Sentences differ in length, and a CoNLL file's lines do not."""
+    widths = [len(line.split()) for line in lines if not line.startswith(("#", "-DOCSTART-"))]
+    return len(widths) > 3 and len(set(widths)) == 1
+
+
+def teach(teacher: TrainedModel, by_teacher: Sequence[Example], own: Sequence[Example]) -> None:
+    """Both lists read the same words in order, each in the windows of its own tokenizer."""
+    log.info(f"The teacher reads {sum(len(each.output_positions) for each in own):,} words.")
+    backend = backend_for(teacher, "auto")
+    outputs = (logits for part in in_parts(by_teacher) for logits in backend.outputs(part))
+    by_word = itertools.chain.from_iterable(outputs)
+    for example in own:
+        add_soft_targets(
+            example, np.stack(list(itertools.islice(by_word, len(example.output_positions))))
+        )

@@ -1,0 +1,111 @@
+"""The routes, through the clients that people use."""
+
+import numpy as np
+import openai
+import pytest
+from huggingface_hub import InferenceClient
+from prometheus_client.parser import text_string_to_metric_families
+
+from apps.serve.vector_routes import as_base64
+from tests.apps.serve import made_up
+from tests.apps.serve.made_up import call
+
+TEXTS = ["a good cat", "dog"]
+
+
+def test_openais_client_gets_unit_vectors_in_both_encodings(serve):
+    client = openai.OpenAI(base_url=serve(made_up.embedder(), "secret") + "/v1", api_key="secret")
+    for form in ({}, {"encoding_format": "float"}):  # By default it asks for base64.
+        answer = client.embeddings.create(model="any", input=TEXTS, dimensions=4, **form)
+        assert [(each.index, each.embedding) for each in answer.data] == [
+            (0, pytest.approx([0.5] * 4)),
+            (1, pytest.approx([0.5] * 4)),
+        ]
+        assert answer.usage.prompt_tokens == 8
+    for wrong, cause in (
+        ({"input": "a", "encoding_format": "int8"}, "encoding_format"),
+        ({"input": [[1, 2]]}, "input"),
+        ({"input": "a", "dimensions": 33}, "have 32"),
+    ):
+        with pytest.raises(openai.BadRequestError, match=cause):
+            client.embeddings.create(model="any", **wrong)
+    with pytest.raises(openai.AuthenticationError):
+        client.with_options(api_key="other").embeddings.create(model="any", input="a")
+
+
+def test_base64_is_little_endian_float32():
+    assert as_base64(np.array([1.0, 0.0])) == "AACAPwAAAAA="
+
+
+def test_hugging_faces_client_gets_the_predictors_vectors(serve):
+    url = serve(model := made_up.embedder())
+    for address in (url, f"{url}/embed"):
+        found = InferenceClient(address, token="none").feature_extraction(TEXTS, normalize=False)
+        np.testing.assert_allclose(found, model.embed(TEXTS))
+
+
+def test_a_long_text_is_cut_unless_the_request_forbids_it(serve):
+    url = serve(made_up.embedder()) + "/embed"
+    assert call(url, {"inputs": "cat " * 9})[0] == 200
+    status, body = call(url, {"inputs": "cat " * 9, "truncate": False})
+    assert (status, body["error"]) == (422, "a text has 11 tokens, and 8 are read.")
+
+
+def test_predict_tells_a_pair_from_a_batch(serve):
+    url = serve(made_up.classifier()) + "/predict"
+    _, pair = call(url, {"inputs": ["dog", "good"]})
+    assert [each["label"] for each in pair] == ["yes", "no"]
+    assert pair[0]["score"] == pytest.approx(1 / (1 + np.exp(-2)))
+    _, batch = call(url, {"inputs": [["dog"], ["good"]], "raw_scores": True, "top_k": 1})
+    assert batch == [[{"label": "no", "score": 1}], [{"label": "yes", "score": 3}]]
+    assert call(url, {"inputs": ["a", "b", "c"]})[0] == 422
+
+
+def test_several_labels_apply_by_their_thresholds(serve):
+    model = made_up.classifier(head_settings={"multi_label": True}, thresholds=(0.8, 0.4))
+    _, labels = call(serve(model) + "/predict", {"inputs": "dog"})
+    assert [(each["label"], each["applies"]) for each in labels] == [("no", False), ("yes", True)]
+    assert model.predict("dog").labels == ("yes",)
+
+
+def test_rerank_sorts_by_the_logit(serve):
+    url = serve(made_up.reranker())
+    body = {"query": "cat", "texts": ["dog", "good"], "return_text": True, "raw_scores": True}
+    assert call(f"{url}/rerank", body)[1] == [
+        {"index": 1, "score": 20, "text": "good"},
+        {"index": 0, "score": 18, "text": "dog"},
+    ]
+    _, ranks = call(f"{url}/rerank", {"query": "cat", "texts": ["dog", "good"]})
+    assert [each["index"] for each in ranks] == [1, 0] and 0.99 < ranks[0]["score"] <= 1
+    assert list(call(f"{url}/info")[1]["model_type"]) == ["reranker"]
+
+
+@pytest.mark.parametrize(
+    ("model", "route", "inputs", "field", "value"),
+    [
+        (made_up.tagger, "entities", "the Anna", "start", 4),
+        (made_up.answerer, "answers", {"question": "Where?", "context": "in Oslo"}, "text", "Oslo"),
+        (made_up.picker, "choices", {"context": "a", "choices": ["bad", "good"]}, "index", 1),
+        (made_up.filler, "masks", "the [MASK]", "token", "cat"),
+    ],
+)
+def test_a_task_answers_one_input_or_a_list(serve, model, route, inputs, field, value):
+    url = serve(model())
+    _, one = call(f"{url}/{route}", {"inputs": inputs})
+    assert (one[0] if isinstance(one, list) else one)[field] == value
+    assert call(f"{url}/{route}", {"inputs": [inputs] * 2}) == (200, [one] * 2)
+    assert f"/{route}" in call(f"{url}/openapi.json")[1]["paths"]
+    status, body = call(f"{url}/predict", {"inputs": "a"})
+    assert status == 404 and f"/{route}" in body["error"]
+
+
+def test_metrics_count_requests_by_known_routes_alone(serve):
+    url = serve(made_up.embedder())
+    for path in ("/embed", "/embed", "/my-secret"):
+        call(url + path, {"inputs": "a"})
+    families = text_string_to_metric_families(call(f"{url}/metrics")[1])
+    samples = [
+        s for family in families for s in family.samples if s.name == "bertkit_requests_total"
+    ]
+    counts = {(each.labels["route"], each.labels["status"]): each.value for each in samples}
+    assert counts == {("/embed", "200"): 2, ("other", "404"): 1}

@@ -1,0 +1,130 @@
+import json
+
+import numpy as np
+import pytest
+
+import bertkit
+from apps.search.corpus_rows import corpus_files, read_rows
+from apps.search.options import SearchOptions
+from apps.search.vector_store import up_to_date_store
+from core.flags import from_keywords
+from inference import sentences
+from tasks import classification
+from tests.support import refusal, write
+from tests.tasks import fakes
+
+
+def rows_of(corpus, **flags):
+    options = from_keywords(SearchOptions, {"model": "any", "corpus": corpus, **flags})
+    return list(read_rows(corpus_files(options), options))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "flags", "row"),
+    [
+        ("a.txt", "\n one, two \n", {}, ("one, two", {"line": "2"})),
+        ("a.csv", "id;Text;Title\n\n7;body;Head\n8;;\n", {}, ("Head body", {"id": "7"})),
+        ("a", '{"_id": 1, "title": "", "text": "x"}\n', {}, ("x", {"_id": "1"})),
+        ("a.tsv", "q\ta\tb\n1\t2\t3\n", {"text_column": "b,q"}, ("3 1", {"a": "2"})),
+        ("a.txt", "1,x\n", {"column_names": "id,text"}, ("x", {"id": "1"})),
+    ],
+)
+def test_a_corpus_is_a_table_or_lines(tmp_path, name, text, flags, row):
+    assert rows_of(write(tmp_path / name, text), **flags) == [row]
+
+
+def test_a_folders_rows_name_their_files(tmp_path):
+    paths = [write(tmp_path / name, name) for name in ("a.txt", "b/c.md")]
+    assert [fields["file"] for _, fields in rows_of(tmp_path)] == paths
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Returns the store, and the texts that it had to embed. A text's vector is its length."""
+
+    def made_of(texts, model="one"):
+        asked = []
+
+        def embed(part):
+            asked.extend(part)
+            return np.array([[len(text), 1] for text in part], np.float32).reshape(-1, 2)
+
+        rows = [(text, {"n": str(n)}) for n, text in enumerate(texts)]
+        return up_to_date_store(str(tmp_path), model, repr(texts), lambda: rows, embed), asked
+
+    return made_of
+
+
+def test_only_what_has_changed_is_embedded_again(store, tmp_path):
+    assert store(["a", "b\nb"])[1] == ["a", "b\nb"]
+    assert store(["a", "b\nb"])[1] == []
+    edited, asked = store(["é\u2028", "b\nb", "a"])
+    assert asked == ["é\u2028"] and edited.row(1) == ("b\nb", {"n": "1"})
+    assert np.load(tmp_path / "vectors.npy").tolist() == [[2, 1], [3, 1], [1, 1]]
+    assert store(["a"], model="another")[1] == ["a"]
+
+
+@pytest.mark.parametrize("name", ["vectors.npy", "rows.jsonl", "row_starts.npy"])
+def test_damaged_vectors_are_made_again(store, tmp_path, caplog, name):
+    store(["a", "b"])
+    write(tmp_path / name, (tmp_path / name).read_bytes()[:-3])
+    assert store(["a", "b"])[1] == ["a", "b"] and "damaged" in caplog.text
+
+
+def test_a_failure_keeps_the_old_vectors_and_other_files_are_left_alone(store, tmp_path):
+    store(["a"])
+    with pytest.raises(bertkit.InputError, match="holds no text"):
+        store([])
+    assert store(["a"])[1] == []
+    write(tmp_path / "index.json", '{"mine": 1}')
+    with pytest.raises(bertkit.InputError, match="holds other files"):
+        store(["a"])
+
+
+@pytest.mark.parametrize("kind", ["cosine", "dot", "euclidean", "manhattan"])
+def test_searching_in_parts_is_exact(monkeypatch, kind):
+    queries, documents = np.split(np.random.default_rng(0).normal(size=(503, 8)), [3])
+    gaps = queries[:, None] - documents
+    expected = {
+        "cosine": queries @ (documents / np.linalg.norm(documents, axis=1, keepdims=True)).T,
+        "dot": queries @ documents.T,
+        "euclidean": -np.square(gaps).sum(axis=2),
+        "manhattan": -np.abs(gaps).sum(axis=2),
+    }[kind]
+    monkeypatch.setattr(sentences, "_NUMBERS_AT_ONCE", 80)
+    found, _ = sentences.nearest(queries, documents, kind, 5)
+    assert found.tolist() == np.argsort(-expected)[:, :5].tolist()
+
+
+def test_a_sigmoid_does_not_tie_good_passages():
+    def rule(pieces, _):
+        return [50.0 if "good" in pieces else 48.0 if "cat" in pieces else 0.0]
+
+    ranker = fakes.predictor(classification.HEAD, rule, rank_activation="sigmoid")
+    hits = ranker.rank("who", ["dog", "cat", "good"])
+    assert [(hit.index, hit.score) for hit in hits] == [(2, 1), (1, 1), (0, 0.5)]
+    plain = fakes.predictor(classification.HEAD, rule)
+    assert plain.rank("who", ["dog", "cat"], top_k=1) == [bertkit.Hit(1, 48, "cat")]
+    assert plain.rank("who", []) == []
+
+
+def test_it_finds_and_reranks(trained, tmp_path, capsys):
+    corpus = write(tmp_path / "texts.csv", "id,text\n1,the bad cat\n2,a good dog\n3,bad meal\n")
+    flags = {"model": trained("run_embedder"), "corpus": corpus}
+    bertkit.run("search", "bad meal", **flags, top_k=2)
+    first, second = json.loads(capsys.readouterr().out)["hits"]
+    assert (first["fields"], first["score"]) == ({"id": "3"}, pytest.approx(1))
+    assert second["text"] == "the bad cat" and (tmp_path / "texts.csv.vectors").is_dir()
+
+    index = bertkit.open_index(**flags, reranker=trained("run_classifier"))
+    expected = bertkit.load(trained("run_classifier")).predict("the cat", "a good dog")
+    [hit] = [hit for hit in index.search("the cat") if hit.index == 1]
+    assert hit.score == pytest.approx(expected.scores["positive"], abs=1e-5) and len(index) == 3
+    assert "no cross-encoder" in refusal("search", "a", **flags, reranker=flags["model"])
+
+
+def test_vectors_that_lie_among_the_documents_are_not_searched(tmp_path):
+    document = write(tmp_path / "faq.txt", "a cat\n")
+    for name in ("rows.jsonl", "vectors.npy", "text_hashes.npy"):
+        write(tmp_path / "faq.txt.vectors" / name, "")
+    assert corpus_files(SearchOptions(corpus=str(tmp_path))) == [document]

@@ -1,0 +1,116 @@
+"""What is done for GPUs and TPUs, as far as a CPU can show it."""
+
+import os
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import bertkit
+from apps import export
+from apps.experiments import sweep
+from cli.console import users_environment
+from core.errors import InputError
+from core.shared_options import ModelOptions, TrainingOptions
+from data.batches.layout import Costs, plan_layout
+from data.batches.order import ShuffledExamples
+from data.batches.packing import MaxSizes
+from devices import hardware, strategies
+from devices import replicas as devices
+from modeling.dropout import dropout, subkey
+from tasks.common.options import FineTuningOptions
+from tasks.pretraining.options import PretrainingOptions
+from tests.data.test_packing import numbered
+from tests.support import refusal
+from training.input_pipeline import InputPipeline
+
+BASE = bertkit.BertConfig.named("base")
+
+
+def feeder_on(kind, lengths, monkeypatch, memory=80e9, **flags):
+    monkeypatch.setattr(devices, "choose_strategy", lambda _: (tf.distribute.get_strategy(), kind))
+    monkeypatch.setattr(hardware, "smallest_memory", lambda _: memory)
+    options = TrainingOptions(**flags)
+    stream = ShuffledExamples(numbered(lengths), 0)
+    return InputPipeline(stream, BASE, options, devices.Devices(options), num_steps=343)
+
+
+def test_a_job_of_seconds_is_not_compiled_on_a_gpu_and_a_tpu_gets_whole_tiles(monkeypatch):
+    lengths = np.random.default_rng(0).normal(53, 15, 200).clip(19, 103).astype(int).tolist()
+    assert len(feeder_on("CPU", lengths, monkeypatch).layout.grids) > 1
+    assert not feeder_on("GPU", lengths, monkeypatch).compiles
+    assert len(feeder_on("GPU", lengths, monkeypatch, xla="on").layout.grids) == 1
+    [grid] = feeder_on("TPU", lengths, monkeypatch).layout.grids
+    assert grid.row_length in (128, 256)
+
+
+def test_a_pass_is_as_large_as_the_card_allows(monkeypatch):
+    def rows(memory, **flags):
+        pipeline = feeder_on("GPU", [512] * 9, monkeypatch, memory, train_batch_size=256, **flags)
+        return pipeline.layout.grids[0].rows
+
+    assert (rows(16e9), rows(80e9), rows(80e9, recompute_activations=True)) == (8, 32, 256)
+    monkeypatch.undo()
+    assert hardware.smallest_memory("CPU") > 0
+
+
+def test_a_shape_suits_the_slowest_replica():
+    def rows(replicas):
+        step = [[8] * 4] * 7 + [[8] * 5]
+        costs = Costs(0, 1, 0, replicas=replicas)
+        usual = [[8] * 4] * 8
+        layout = plan_layout([step] * 9 + [usual], MaxSizes(8, 1, 1), 5, 100, costs, 1)
+        return layout.grids[0].rows * layout.grids[0].row_length
+
+    assert (rows(1), rows(8)) == (32, 40)
+
+
+@pytest.mark.parametrize(("kind", "way"), [("GPU", "NCCL"), ("CPU", "AUTO")])
+def test_workers_with_gpus_sum_over_nccl(monkeypatch, kind, way):
+    monkeypatch.setattr(tf.distribute, "MultiWorkerMirroredStrategy", dict)
+    settings = strategies._multi_worker_strategy.__wrapped__(2, kind)
+    assert settings["communication_options"].implementation.name == way
+
+
+def test_a_remote_tpu_needs_its_records_in_a_bucket_but_not_its_tables(monkeypatch):
+    monkeypatch.setattr(strategies, "_tpu_strategy", lambda *_: "strategy")
+    remote = {"use_tpu": True, "tpu_name": "far", "output_dir": "gs://a/b"}
+    records = {"input_file": "gs://a/train", "eval_file": "gs://a/1,held_out"}
+    with pytest.raises(InputError, match="--eval_file in a bucket"):
+        strategies.choose_strategy(PretrainingOptions(**remote, **records))
+    for options in (FineTuningOptions(**remote), ModelOptions(use_tpu=True, tpu_name="far")):
+        assert strategies.choose_strategy(options) == ("strategy", "TPU")
+
+
+def test_on_a_gpu_dropout_counts_on_the_card_and_draws_the_same_mask(monkeypatch):
+    def masked():
+        function = tf.function(lambda values: dropout(values, 0.5, subkey(1, 2)), autograph=False)
+        graph = function.get_concrete_function(tf.TensorSpec([None])).graph
+        [counting] = [each for each in graph.get_operations() if each.type == "Range"]
+        return counting.outputs[0].dtype, function(tf.ones(99)).numpy().tolist()
+
+    _, on_a_cpu = masked()
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a card"])
+    assert masked() == (tf.int64, on_a_cpu)
+
+
+def test_an_export_is_checked_without_tf32(monkeypatch, tmp_path):
+    is_rounding = tf.config.experimental.tensor_float_32_execution_enabled
+
+    def load_model(_):
+        raise InputError(f"rounding: {is_rounding()}")
+
+    monkeypatch.setattr(export, "load_model", load_model)
+    message = refusal("export", model="any", format="saved_model", output_dir=tmp_path / "new")
+    assert message == "rounding: False" and is_rounding()
+
+
+@pytest.mark.parametrize("users", [None, "0"])
+def test_a_sweep_leaves_the_tpu_to_its_runs(monkeypatch, tmp_path, users):
+    name, seen = "TPU_LOAD_LIBRARY", []
+    monkeypatch.setattr(os, "environ", {name: users} if users else {})
+    monkeypatch.setattr(
+        sweep, "run", lambda _: seen.extend([os.environ[name], users_environment().get(name)])
+    )
+    assert bertkit.main(["sweep", "run_ner", f"--output_dir={tmp_path}"]) == 0
+    assert seen == ["0", users] and os.environ.get(name) == users

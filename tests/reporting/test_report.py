@@ -1,0 +1,180 @@
+"""The spreadsheet, the warnings and the page."""
+
+import collections
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import bertkit
+from inference.error_analysis import Baseline, ClassCounts, ErrorAnalysis, ExampleResult
+from model_io.metadata import ModelMetadata
+from reporting.diagnosis import diagnose
+from reporting.page import write_findings
+from reporting.run_record import RunRecord
+from tasks.classification import own_data
+from tasks.classification.options import ClassifierOptions
+from tasks.question_answering import run as answering
+from tasks.question_answering.options import SquadOptions
+from tasks.tagging import run as tagging
+from tasks.tagging.options import NerOptions
+from tests.support import refusal, write, write_table
+from tests.tasks.fakes import FakeRun
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+GOOD = Baseline("accuracy", 0.9, "always the commonest label", 0.5)
+
+
+def recorded(folder, verdicts, baseline=GOOD, losses=(), **more):
+    folder.mkdir(exist_ok=True)
+    write_findings(str(folder), ErrorAnalysis(verdicts, baseline, **more), [])
+    write(folder / "eval_results.txt", f"eval_accuracy = {baseline.score}\n")
+    steps = (json.dumps({"step": n, "loss": loss}) + "\n" for n, loss in enumerate(losses))
+    write(folder / "metrics.jsonl", "".join(steps) + '{"step": 9')
+    ModelMetadata(run={"start": None, "data": "any", "settings": {}}).write(str(folder))
+    return RunRecord.read(str(folder))
+
+
+def verdicts(confidence, num_right, num_wrong):
+    rights = [True] * num_right + [False] * num_wrong
+    return [
+        ExampleResult("1", ["a"], "x", "x" if right else "y", right, confidence) for right in rights
+    ]
+
+
+def marked(parts):
+    return [tuple(part) for part in parts if part[1] is not None]
+
+
+def test_calibration_and_coverage_are_counted(tmp_path):
+    review = recorded(tmp_path, verdicts(0.95, 9, 1) + verdicts(0.65, 4, 6)).review
+    assert review["calibration_error"] == pytest.approx((0.05 + 0.25) / 2)
+    np.testing.assert_allclose(review["coverage"], [[1, 0.65, 0.65], [0.5, 0.9, 0.95]], atol=2e-4)
+    assert [each["weight"] for each in review["mistakes"]] == [0.95] + [0.65] * 6
+
+
+def test_a_classifiers_rows_are_written_as_text(tmp_path):
+    rows = [("text", "label"), ("=good", "yes"), ("good", "no"), ("bad", "no"), ("bad cat", "no")]
+    file, run = (
+        write_table(tmp_path / "a.csv", rows),
+        FakeRun(ClassifierOptions, own_data.read_task, tmp_path),
+    )
+    review = run.review(
+        run.read(train_file=file, eval_file=file), lambda p, _: [1, 2 * ("good" in p)]
+    )
+    assert list(csv.reader(run.written("eval_predictions.csv").splitlines()))[:3] == [
+        ["row", "text", "truth", "prediction", "confidence", "is_right"],
+        ["2", "'=good", "yes", "yes", "0.7311", "yes"],
+        ["3", "good", "no", "yes", "0.7311", "no"],
+    ]
+    assert review["confusions"] == [["no", "yes", 1]]
+    assert (review["baseline"]["score"], review["baseline"]["rule_score"]) == (0.75, 0.75)
+
+
+def test_a_regression_lists_its_largest_errors(tmp_path):
+    file = write_table(tmp_path / "a.csv", [("text", "score"), ("a", 1.5), ("b", 5.5)])
+    run = FakeRun(ClassifierOptions, own_data.read_task, tmp_path)
+    review = run.review(run.read(train_file=file, eval_file=file), lambda *_: [2.5])
+    assert [each["weight"] for each in review["mistakes"]] == [3, 1]
+    assert review["baseline"]["rule_score"] == 2 and "coverage" not in review
+
+
+def test_a_taggers_mistakes_are_marked(tmp_path):
+    file = write(tmp_path / "a.txt", "anna B-PER\nin O\nnew B-LOC\nyork I-LOC\n")
+    run = FakeRun(NerOptions, tagging.read_task, tmp_path)
+    task = run.read(train_file=file, eval_file=file)
+    review = run.review(task, lambda p, read: [1, 2 * (p[read] == "new"), 0, 0, 0])
+    [mistake] = review["mistakes"]
+    assert marked(mistake["truth"]) == [("anna", "PER"), ("new york", "LOC")]
+    assert marked(mistake["guess"]) == [("new", "LOC")]
+    assert review["confusions"] == [["PER", "(none)", 1], ["LOC", "(other ends)", 1]]
+    assert review["baseline"]["rule_score"] == 1
+
+
+def test_a_wrong_answer_is_marked_far_into_a_long_context(tmp_path):
+    rows = [("question", "context", "answer"), ("Where?", "oslo " + "cat " * 500 + "lima", "lima")]
+    file, run = (
+        write_table(tmp_path / "a.csv", rows),
+        FakeRun(SquadOptions, answering.read_task, tmp_path),
+    )
+    task = run.read(train_file=file, predict_file=file, do_eval=True)
+    [mistake] = run.review(task, lambda p, read: [9 * (p[read] == "oslo")] * 2)["mistakes"]
+    assert (marked(mistake["truth"]), marked(mistake["guess"])) == ([("lima", "")], [("oslo", "")])
+    assert len(json.dumps(mistake)) < 1200
+
+
+@pytest.mark.parametrize(
+    ("changes", "warning"),
+    [
+        ({"losses": np.geomspace(4, 0.1, 20)}, None),
+        ({"baseline": GOOD._replace(score=0.52)}, "has learned little"),
+        ({"baseline": Baseline("RMSE", 1.9, "always the mean", 2, 0)}, "has learned little"),
+        ({"classes": {"x": ClassCounts(8, 10, 8), "y": ClassCounts(2, 0, 0)}}, "1 of 2 classes"),
+        ({"losses": np.linspace(4, 2, 20)}, "still falling fast"),
+    ],
+)
+def test_a_model_that_has_not_learned_is_told_so(tmp_path, changes, warning):
+    found = diagnose(recorded(tmp_path, verdicts(0.9, 1, 0), **changes))
+    assert len(found) == bool(warning) and all(warning in each and "--" in each for each in found)
+
+
+def test_a_run_warns_and_spares_the_spreadsheet_that_it_reads(task_flags, toys, tmp_path, caplog):
+    dev = shutil.copy(toys / "dev.csv", tmp_path / "eval_predictions.csv")
+    flags = task_flags["run_classifier"] | {"learning_rate": 0, "num_train_epochs": 0.1}
+    bertkit.run("run_classifier", **flags | {"eval_file": dev}, output_dir=tmp_path)
+    assert (
+        "has learned little" in caplog.text
+        and "learned little" in (tmp_path / "report.html").read_text()
+    )
+    assert dev.read_bytes() == (toys / "dev.csv").read_bytes()
+
+
+@pytest.mark.parametrize("script", ["run_pretraining", "run_embedder", "run_ner"])
+def test_report_writes_a_runs_page_again(trained, tmp_path, script):
+    bertkit.run("report", trained(script), output_file=tmp_path / "again.html")
+    assert (tmp_path / "again.html").read_text() == (trained(script) / "report.html").read_text()
+    assert "holds neither scores nor curves" in refusal("report", tmp_path)
+
+
+@pytest.fixture
+def large_run(tmp_path):
+    names = [f"{HOSTILE}_{'label' * 10}_{number}" for number in range(5000)]
+    rows = (
+        ExampleResult(str(n), [HOSTILE * 40], name, "x", False, n / 5000)
+        for n, name in enumerate(names)
+    )
+    classes = dict.fromkeys(names, ClassCounts(1, 1, 0))
+    confusions = collections.Counter((name, "x") for name in names)
+    recorded(
+        tmp_path / "a",
+        rows,
+        losses=np.geomspace(4, 1, 9999),
+        classes=classes,
+        confusions=confusions,
+    )
+    return tmp_path / "a"
+
+
+def test_the_page_stays_small(large_run):
+    bertkit.run("report", large_run)
+    page = (large_run / "report.html").read_text()
+    assert len(page) < 150_000 and "These are 200 of 5,000" in page
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_the_page_fits_a_phone_and_loads_nothing(browser, large_run, trained, tmp_path, is_alone):
+    runs = [large_run] if is_alone else [large_run, trained("run_ner")]
+    bertkit.run("report", *runs, output_file=tmp_path / "page.html")
+    phone = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    browser.get((tmp_path / "page.html").as_uri())
+    facts = "document.images.length, performance.getEntriesByType('resource').length"
+    assert browser.execute_script(f"return [{facts}]") == [0, 0]
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
+    assert HOSTILE in browser.find_element("tag name", "body").text
+    first_chart = browser.find_element("tag name", "svg")
+    assert len(first_chart.find_elements("tag name", "polyline")) == len(runs)
+    assert browser.get_log("browser") == []

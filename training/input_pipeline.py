@@ -1,0 +1,133 @@
+"""From a step's number to the packed micro-batches of each replica."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from core.parallel import available_cores, in_background, parallel_map
+from core.shared_options import TrainingOptions
+from data.batches.examples import Example
+from data.batches.layout import Costs, plan_layout
+from data.batches.order import ExampleStream
+from data.batches.packing import Batch
+from devices import hardware
+from devices.replicas import Devices
+from modeling.config import BertConfig
+from modeling.flops import attention_cost
+
+_SAMPLED_EXAMPLES = 4096
+_MAX_SHAPES = 4
+# So many steps are packed before the devices ask, which hides the reading of a window of records.
+_STEPS_AHEAD = 16
+
+# A step's input: for each own replica, its arrays [micro-batch, ...].
+PerReplicaBatches = list[Batch]
+
+
+class InputPipeline:
+    def __init__(
+        self,
+        stream: ExampleStream,
+        config: BertConfig,
+        options: TrainingOptions,
+        devices: Devices,
+        num_steps: int,
+    ) -> None:
+        self._stream = stream
+        self._devices = devices
+        self._batch_size = options.train_batch_size * stream.examples_a_row
+        self._num_groups = devices.num_replicas * options.gradient_accumulation_steps
+        self._own_groups = [
+            number
+            for number in range(self._num_groups)
+            if number % devices.num_replicas in devices.own_replicas
+        ]
+
+        # Always the first steps, so that a resumed run and every worker settle on one layout.
+        num_sampled = min(num_steps, math.ceil(_SAMPLED_EXAMPLES / self._batch_size))
+        sample = list(map(self._lengths_by_group, range(num_sampled)))
+        tokens_a_step = sum(sum(map(sum, step)) for step in sample) / num_sampled
+        self.compiles = devices.compiles(tokens_a_step * num_steps, config.hidden_size)
+        most_shapes = _MAX_SHAPES if self.compiles else None
+        extent = stream.extent
+        if devices.needs_static_shapes:  # A step with unusually many words would need another.
+            extent = dataclasses.replace(extent, has_words=False)
+        self.layout = plan_layout(
+            sample,
+            extent,
+            math.ceil(self._batch_size / self._num_groups),
+            num_steps,
+            _costs(config, options, devices, extent.tokens),
+            1 if devices.needs_static_shapes or devices.has_workers else most_shapes,
+        )
+
+    def ahead(self, steps: Iterable[int], in_a_call: int = 1) -> Iterator[PerReplicaBatches]:
+        """Each step's input, packed while earlier steps run."""
+        devices = self._devices
+        # A CPU's cores are better spent on learning. Elsewhere one is left to drive the devices.
+        spare_cores = 1 if devices.kind == "CPU" else max(1, available_cores() - 1)
+        num_workers = min(spare_cores, len(devices.own_replicas))
+        jobs = ((self._fetch(step, self._own_groups),) for step in steps)
+        packed = parallel_map(self._packed, jobs, num_workers)
+        return in_background(packed, max(_STEPS_AHEAD, in_a_call))
+
+    def num_tokens(self, shares: PerReplicaBatches) -> int:
+        """The real ones in a step. A worker's stand for the others', whose shares are as large."""
+        own = sum(int(np.count_nonzero(share["sequence_ids"])) for share in shares)
+        return own * (self._devices.num_replicas // len(shares))
+
+    def _lengths_by_group(self, step: int) -> list[list[int]]:
+        numbers = range(self._num_groups)
+        groups = self._groups(self._fetch(step, numbers), numbers)
+        return [list(map(len, group)) for group in groups]
+
+    def _packed(self, fetched: Any) -> PerReplicaBatches:
+        groups, count = self._groups(fetched, self._own_groups), len(self._devices.own_replicas)
+        return [stacked(self._micro_batches(groups[first::count])) for first in range(count)]
+
+    def _micro_batches(self, groups: Sequence[Sequence[Example]]) -> list[Batch]:
+        batches = self.layout.micro_batches(groups)
+        if not self._devices.needs_static_shapes:
+            return batches
+        # Room for a step with a row to each example. The empty micro-batches are never run.
+        most = math.ceil(self.layout.group_size / self.layout.grids[0].rows) * len(groups)
+        empty = {name: np.zeros_like(array) for name, array in batches[0].items()}
+        return batches + [empty] * (most - len(batches))
+
+    def _fetch(self, step: int, numbers: Sequence[int]) -> Any:
+        """These groups of a step, together, since each call to decode records has a fixed cost."""
+        positions = range(step * self._batch_size, (step + 1) * self._batch_size)
+        groups = (positions[number :: self._num_groups] for number in numbers)
+        return self._stream.fetch(itertools.chain.from_iterable(groups))
+
+    def _groups(self, fetched: Any, numbers: Sequence[int]) -> list[list[Example]]:
+        examples = iter(self._stream.examples(fetched))
+        sizes = (len(range(number, self._batch_size, self._num_groups)) for number in numbers)
+        return [list(itertools.islice(examples, size)) for size in sizes]
+
+
+def stacked(batches: Sequence[Batch]) -> Batch:
+    return {name: np.stack([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def _costs(config: BertConfig, options: TrainingOptions, devices: Devices, length: int) -> Costs:
+    most_tokens = math.inf
+    if devices.kind == "CPU":
+        most_tokens = hardware.most_tokens_on_a_cpu(config, options.precision)
+    elif devices.kind == "GPU":
+        memory, recomputes = hardware.smallest_memory("GPU"), options.recompute_activations
+        most_tokens = hardware.most_tokens_on_a_card(config, length, recomputes, memory)
+    # Compiling takes as long for a narrow layer as for a wide one, whose tokens cost more.
+    narrowness = (hardware.BASE_HIDDEN_SIZE / config.hidden_size) ** 2
+    return Costs(
+        attention_cost(config),
+        devices.hardware.pass_cost,
+        devices.hardware.shape_cost * narrowness,
+        most_tokens,
+        devices.num_replicas,
+        devices.hardware.tile,
+    )

@@ -1,0 +1,189 @@
+"""Telling whether a command continues the run in its `output_dir`, so that two never mix.
+
+A card's `run` holds `start`, the name and fingerprint of the starting weights; `data`, the
+fingerprint of the fine-tuning data; and `settings`, which may change along the way. A run
+that joins two directions also has `rtl_start`, the second model's fingerprint.
+"""
+
+import dataclasses
+import os
+from typing import Any
+
+from core import filesystem
+from core.errors import InputError, listing, log
+from core.shared_options import TrainingOptions
+from model_io.metadata import CONFIG_FILE, VOCAB_FILE, ModelMetadata
+from model_io.model_spec import ModelSpec
+from model_io.stored_model import StoredModel, open_model, stored_beside
+from model_io.task_spec import TaskSpec
+from modeling.config import SHAPE_SETTINGS
+from training.plan import Plan
+from training.run_folder import RunFolder
+
+# A finished run cannot take these up, and whoever changed one wants a second run.
+_TRAINING_FLAGS = ("learning_rate", "train_batch_size", "optimizer", "random_seed")
+_RECIPE = (
+    *_TRAINING_FLAGS,
+    "keep_best",
+    "patience",
+    "freeze_layers",
+    "class_weights",
+    "scale",
+    "calibrate",
+    "fit_head",
+    "start",
+)
+_WAY_OUT = "Choose another --output_dir, or delete this one."
+
+
+def describe_run(
+    source: StoredModel | None, data: str | None, options: TrainingOptions, **settings: Any
+) -> dict[str, Any]:
+    start = source and {"name": source.name, "fingerprint": source.weights.fingerprint()}
+    for name in (*_TRAINING_FLAGS, "max_seq_length"):
+        settings[name] = getattr(options, name)
+    return {"start": start, "data": data, "settings": settings}
+
+
+def started_from(metadata: ModelMetadata, source: StoredModel) -> bool:
+    start = (metadata.run or {}).get("start")
+    return start is not None and start["fingerprint"] == source.weights.fingerprint()
+
+
+def continued_card(folder: RunFolder, plan: Plan, head: TaskSpec) -> ModelMetadata:
+    """The card to train under. It has a `global_step` if this very run is already finished."""
+    metadata, source = plan.spec.noted_in(plan.metadata), plan.start
+    if not folder.holds_model():
+        _check_nothing_is_overwritten(folder, plan.spec)
+        return metadata
+    stored = ModelMetadata.read(folder.path)
+    if stored is None or stored.run is None:
+        _check_is_run_of_the_original(folder, head)
+        return metadata
+    assert metadata.run is not None
+    if differences := _differences(folder, stored, plan):
+        raise InputError(f"{folder.path} holds another run: {'; '.join(differences)}.\n{_WAY_OUT}")
+
+    before, now = stored.run["settings"], metadata.run["settings"]
+    changes = {
+        name: f"{name} was {before[name]} and is now {value}"
+        for name, value in now.items()
+        if before.get(name, value) != value
+    }
+    if source is None and stored.run["start"]:
+        changes["start"] = f"it started from {stored.run['start']['name']}, which is not named now"
+    is_finished = stored.global_step is not None
+    reached = before["num_steps"] if is_finished else max(folder.saved_steps(), default=0)
+    if now["num_steps"] < reached:
+        raise InputError(
+            f"{folder.path} holds a longer run: {reached} steps, where this one has "
+            f"{now['num_steps']}.\n{_WAY_OUT}"
+        )
+    is_done = is_finished and now["num_steps"] == reached
+    if is_done or (is_finished and not plan.has_phases):
+        names = (*_RECIPE, "num_warmup_steps") if is_done else _RECIPE
+        if recipe := [changes[name] for name in names if name in changes]:
+            raise InputError(
+                f"{folder.path} holds a finished run: {'; '.join(recipe)}.\n{_WAY_OUT}"
+            )
+    if is_done:
+        if changes:
+            log.warning(
+                "with no steps left, nothing is learned anew: %s.", listing(changes.values())
+            )
+        # What is no part of the run, such as the longest answer, follows the latest command.
+        free = {name: value for name, value in metadata.input_settings.items() if name not in now}
+        return dataclasses.replace(stored, input_settings=stored.input_settings | free)
+    if (
+        source
+        and is_in(folder, source)
+        and source.global_step < max(folder.saved_steps(), default=0)
+        and not filesystem.isdir(source.name)
+    ):
+        raise InputError(
+            f"{source.name} is not the newest checkpoint of {folder.path}, which would resume. "
+            "To go back to it, choose a new --output_dir, or delete the later checkpoints."
+        )
+    if not folder.saved_steps():
+        raise InputError(
+            f"{folder.path} has no checkpoint left to continue from. Name it as "
+            "--init_checkpoint, with a new --output_dir."
+        )
+    if changes:
+        log.info("Continuing the run in %s: %s.", folder.path, "; ".join(changes.values()))
+    run = {**metadata.run, "start": stored.run["start"]}
+    if plan.spec.vocabulary is None:  # The folder keeps the one that it has.
+        metadata = dataclasses.replace(
+            metadata, made_with=stored.made_with, tokenizer_rules=stored.tokenizer_rules
+        )
+    return dataclasses.replace(metadata, run=run)
+
+
+def _check_nothing_is_overwritten(folder: RunFolder, spec: ModelSpec) -> None:
+    if ModelMetadata.read(folder.path):  # A run that stopped before its first checkpoint.
+        return
+    settings, vocabulary = stored_beside(folder.path)
+    ours = spec.config.to_dict()
+    if vocabulary is not None and not (spec.vocabulary and vocabulary.same_as(spec.vocabulary)):
+        raise InputError(f"{folder.path} holds another {VOCAB_FILE}. Choose another --output_dir.")
+    if settings is not None and ours | settings != ours:
+        raise InputError(f"{folder.path} holds another {CONFIG_FILE}. Choose another --output_dir.")
+
+
+def _check_is_run_of_the_original(folder: RunFolder, head: TaskSpec) -> None:
+    steps = folder.saved_steps()
+    newest = open_model(folder.prefix(steps[-1])) if steps else None
+    if newest is None or not any(name.endswith("/adam_m") for name in newest.weights.shapes):
+        raise InputError(
+            f"{folder.path} holds a model that training would overwrite. To start from it, name "
+            "it as --init_checkpoint, with a new --output_dir."
+        )
+    if not newest.has_head(head):
+        raise InputError(f"{folder.path} holds a run for another kind of task.\n{_WAY_OUT}")
+    log.warning(
+        "%s holds a run of the original, which does not record its task or data. Continuing it.",
+        folder.path,
+    )
+
+
+def _differences(folder: RunFolder, stored: ModelMetadata, plan: Plan) -> list[str]:
+    metadata, spec, source = plan.metadata, plan.spec, plan.start
+    assert stored.run is not None and metadata.run is not None
+    if (stored.head, stored.task) != (metadata.head, metadata.task):
+        return [f"its task is {stored.task}, not {metadata.task}"]
+    differences = []
+    if stored.labels != metadata.labels:
+        old, new = (listing(labels or ()) for labels in (stored.labels, metadata.labels))
+        differences.append(f"its labels are ({old}), not ({new})")
+    old, new = (run["settings"].get("recipe", "paper") for run in (stored.run, metadata.run))
+    if old != new:
+        differences.append(f"it was begun with --recipe={old}")
+    if stored.run.get("rtl_start") != metadata.run.get("rtl_start"):
+        differences.append("it has another right-to-left model")
+    if stored.run["data"] != metadata.run["data"]:
+        differences.append("it learned from other training data")
+    elif stored.head_settings != metadata.head_settings:
+        differences.append(f"its head has {stored.head_settings}, not {metadata.head_settings}")
+    if stored.sentence != metadata.sentence:
+        differences.append("its pooling, prompts or length are other ones")
+    if source and not started_from(stored, source) and not is_in(folder, source):
+        start = stored.run["start"]["name"] if stored.run["start"] else "random weights"
+        now = "whose weights have changed since" if start == source.name else f"not {source.name}"
+        differences.append(f"it started from {start}, {now}")
+    settings, vocabulary = stored_beside(folder.path)
+    for name in SHAPE_SETTINGS:
+        if settings and settings.get(name) != getattr(spec.config, name):
+            differences.append(
+                f"its {name} is {settings.get(name)}, not {getattr(spec.config, name)}"
+            )
+    vocabulary = vocabulary and vocabulary.with_rules(stored.tokenizer_rules)
+    if vocabulary and spec.vocabulary and not vocabulary.same_as(spec.vocabulary):
+        differences.append("its vocabulary is another")
+    if {stored.do_lower_case, metadata.do_lower_case} == {True, False}:
+        differences.append(f"its do_lower_case is {stored.do_lower_case}")
+    return differences
+
+
+def is_in(folder: RunFolder, source: StoredModel) -> bool:
+    """Whether the source is the folder's own model, or one of its checkpoints."""
+    return os.path.realpath(source.folder) == os.path.realpath(folder.path)
