@@ -50,5 +50,9 @@ def _warn_of_lost_vector(backend: TensorFlowBackend, format: str) -> None:
         log.warning("the export has no sentence vector, since that needs %s.", sentence.unsupported)
     elif sentence and format != "huggingface" and not exports_sentence_vector(backend):
         log.warning("the export has no sentence vector, since it cannot tell where a prompt ends.")
-    elif sentence and format == "saved_model_text" and (sentence.prompts or sentence.do_lower_case):
+    elif (
+        sentence
+        and format == "saved_model_text"
+        and (sentence.nonempty_prompts or sentence.do_lower_case)
+    ):
         log.warning("the export leaves prompts and lower-casing to you; see its export.json.")

@@ -50,7 +50,7 @@ def exports_sentence_vector(backend: TensorFlowBackend) -> bool:
     sentence = backend.model.metadata.sentence
     if sentence is None or sentence.unsupported or isinstance(backend.network, FineTuningModel):
         return False
-    return sentence.include_prompt or not sentence.prompts
+    return sentence.include_prompt or not sentence.nonempty_prompts
 
 
 def settings_of(model: TrainedModel) -> dict[str, Any]:

@@ -55,8 +55,13 @@ def write_modules(
     write_json(os.path.join(folder, theirs.MODULES_FILE), listed)
     encoder = {"max_seq_length": model.sentence_length, "do_lower_case": settings.do_lower_case}
     write_json(os.path.join(folder, theirs.ENCODER_FILE), encoder)
+    prompts = dict(settings.prompts)
+    if settings.default_prompt_name:  # They refuse a default that names no prompt.
+        prompts.setdefault(settings.default_prompt_name, "")
+    if document := settings.prompt("document"):  # Their own empty one would hide a "passage".
+        prompts["document"] = document
     general = {
-        "prompts": dict(settings.prompts),
+        "prompts": prompts,
         "default_prompt_name": settings.default_prompt_name,
         "similarity_fn_name": settings.similarity,
         "truncate_dim": settings.truncate_dim,

@@ -59,10 +59,11 @@ class Predictor:
         """A float32 array with a row for each text; for one string, one vector.
 
         By default it is the model's own sentence vector or, if it has none, the mean. The `role`
-        "query" or "document" adds the model's prompt for that. A `pooling` gives the last layer
-        as it is: the "mean" or "max" over all tokens, or the vector of "cls" alone.
+        "query" or "document", or a stored prompt's name, adds that prompt. A `pooling` gives the
+        last layer as it is: the "mean" or "max" over all tokens, or the vector of "cls" alone.
         """
-        for name, value, choices in (("pooling", pooling, POOLINGS), ("role", role, ROLES)):
+        roles = dict.fromkeys([*ROLES, *self._model.sentence.prompts])
+        for name, value, choices in (("pooling", pooling, POOLINGS), ("role", role, roles)):
             if value is not None and (not isinstance(value, str) or value not in choices):
                 raise wrong_argument(name, f"one of {', '.join(choices)}", value)
         if pooling and role:

@@ -1,4 +1,4 @@
-"""Texts as a model's sentence vector reads them, and comparing such vectors."""
+"""Encoding texts for sentence embeddings, and exact nearest-neighbour search among those."""
 
 from collections.abc import Sequence
 
@@ -14,15 +14,15 @@ _NUMBERS_AT_ONCE = 1 << 20
 
 
 class SentenceEncoder:
-    """Makes examples that read the tokens to be pooled."""
+    """Makes examples whose output positions are the tokens to be pooled."""
 
     def __init__(self, tokenizer: Tokenizer, settings: SentenceSettings, length: int) -> None:
         self._settings = settings
         self._encode = TextEncoder(tokenizer, length)
         self.summarize = self._encode.summarize
         self._positions = np.arange(length, dtype=np.int32)
-        self._prompts = {role: settings.prompt(role) for role in (None, *ROLES)}
-        # With [CLS].
+        self._prompts = {role: settings.prompt(role) for role in (None, *ROLES, *settings.prompts)}
+        # How many leading tokens stay out of the pooling: [CLS] and the prompt.
         self._unpooled = {
             role: 1 + len(tokenizer.encode(self._cased(prompt)))
             for role, prompt in self._prompts.items()
@@ -30,6 +30,7 @@ class SentenceEncoder:
         }
 
     def __call__(self, texts: Sequence[str], role: str | None) -> Example:
+        """Encodes a text or pair after the prompt of `role`, which may be any prompt's name."""
         [example] = self._encode(
             list(map(self._cased, [self._prompts[role] + texts[0], *texts[1:]]))
         )
@@ -50,21 +51,19 @@ def require_support(settings: SentenceSettings, name: str) -> None:
 
 
 def similarities(queries: np.ndarray, documents: np.ndarray, kind: str) -> np.ndarray:
-    """[queries, documents]. The higher, the closer, so a distance is negated."""
+    """Returns scores [queries, documents]. The higher, the closer, so a distance is negated."""
     if kind in ("euclidean", "manhattan"):
         from scipy.spatial import distance
 
         metric = "cityblock" if kind == "manhattan" else kind
         return -distance.cdist(queries, documents, metric).astype(np.float32)
     products = queries @ documents.T
-    return (
-        products / _lengths(queries)[:, None] / _lengths(documents)
-        if kind == "cosine"
-        else products
-    )
+    if kind == "dot":
+        return products
+    return products / _norms(queries)[:, None] / _norms(documents)
 
 
-def _lengths(vectors: np.ndarray) -> np.ndarray:
+def _norms(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("nd,nd->n", vectors, vectors)).clip(min=1e-12)
 
 

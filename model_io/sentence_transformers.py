@@ -91,7 +91,7 @@ class SentenceFiles:
         return {
             "max_seq_length": encoder.get("max_seq_length"),
             "do_lower_case": bool(encoder.get("do_lower_case")),
-            "prompts": {k: text for k, text in (general.get("prompts") or {}).items() if text},
+            "prompts": {name: text or "" for name, text in (general.get("prompts") or {}).items()},
             "default_prompt_name": general.get("default_prompt_name"),
             "truncate_dim": general.get("truncate_dim"),
             "similarity": similarity,

@@ -27,17 +27,18 @@ class DenseLayer(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class SentenceSettings:
-    """The defaults are for a model that stores none."""
+    """The pooling, prompts and similarity of a sentence embedding. By default, the plain mean."""
 
     # Several are concatenated.
     pooling: tuple[str, ...] = ("mean",)
     dense_layers: tuple[DenseLayer, ...] = ()
     normalize: bool = False
-    # So many of the first numbers are kept, after normalising.
+    # The first so many dimensions are kept, after normalizing.
     truncate_dim: int | None = None
     similarity: str = "cosine"
     max_seq_length: int | None = None
     do_lower_case: bool = False
+    # Every stored prompt by its name, also the empty ones.
     prompts: Mapping[str, str] = dataclasses.field(default_factory=dict)
     default_prompt_name: str | None = None
     # Whether the prompt's tokens are pooled with the text's.
@@ -50,16 +51,28 @@ class SentenceSettings:
         layers = tuple(DenseLayer(*each) for each in stored["dense_layers"])
         return cls(**{**stored, "pooling": tuple(stored["pooling"]), "dense_layers": layers})
 
+    def __eq__(self, other: object) -> bool:
+        """Whether both make the same embeddings. An empty prompt is as good as none."""
+        if not isinstance(other, SentenceSettings):
+            return NotImplemented
+        ours, theirs = (vars(each) | {"prompts": each.nonempty_prompts} for each in (self, other))
+        return ours == theirs
+
+    @property
+    def nonempty_prompts(self) -> dict[str, str]:
+        return {name: text for name, text in self.prompts.items() if text}
+
     def prompt(self, role: str | None) -> str:
-        names = PROMPT_NAMES[role] if role else [self.default_prompt_name or ""]
+        """The prompt of a role or of a stored name, or for None the default one. It may be ""."""
+        names = PROMPT_NAMES.get(role, [role]) if role else [self.default_prompt_name or ""]
         return next(filter(None, map(self.prompts.get, names)), "")
 
     def with_prompts(self, query: str | None, document: str | None) -> Self:
-        explicit = {role: text for role, text in zip(ROLES, (query, document), strict=True) if text}
-        return dataclasses.replace(self, prompts={**self.prompts, **explicit})
+        given = {role: text for role, text in zip(ROLES, (query, document), strict=True) if text}
+        return dataclasses.replace(self, prompts={**self.prompts, **given})
 
     def sizes(self, hidden_size: int) -> list[int]:
-        """That of the pooled vector, and of each dense layer's output."""
+        """The size of the pooled vector, and of each dense layer's output."""
         return [hidden_size * len(self.pooling), *(layer.size for layer in self.dense_layers)]
 
     def size(self, hidden_size: int) -> int:
