@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from cli.commands import all_commands, find_command
 from cli.console import import_tensorflow_quietly, leaving_the_tpu_alone, showing_messages
-from core import filesystem, stopwatch
+from core import filesystem, permissions, stopwatch
 from core.errors import InputError, cause_of, log
 from core.flags import HELP_FLAGS, describe, parse
 from core.lazy_import import import_by_name
@@ -71,7 +71,7 @@ def run_command(command: Command, arguments: Sequence[str]) -> int:
 def execute(command: Command, options: Options) -> dict[str, float]:
     """Does the work, and returns the scores if there are any."""
     try:
-        with _tpu_access(command):
+        with _tpu_access(command), permissions.restricted_by(set()):
             return import_by_name(command.function)(options) or {}
     except BrokenPipeError:
         raise

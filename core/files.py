@@ -1,4 +1,4 @@
-"""Finding and writing files. Nothing that is written has its name until it is whole."""
+"""Finding, fingerprinting and writing files. An output gets its name only once it is whole."""
 
 import contextlib
 import functools
@@ -8,17 +8,20 @@ import json
 import os
 import pathlib
 import re
+import secrets
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from core import filesystem
+from core import filesystem, permissions
 from core.comma_lists import split_off_quoted
-from core.errors import InputError, cause_of
+from core.errors import InputError, cause_of, log
 
 CHUNK_BYTES = 1 << 20
 
 _COMMA_AND_REST_OF_NAME = re.compile(r"[,\n][^,\n*/]*/?")
+# The leading dot keeps it out of patterns such as `train-*`.
+_TEMPORARY_NAME = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial", re.DOTALL)
 
 
 def require_file(path: str) -> str:
@@ -28,6 +31,7 @@ def require_file(path: str) -> str:
         raise InputError(f"{path} is a folder, where a file is needed.")
     if pathlib.Path(path).is_fifo():
         raise InputError(f"{path} is a pipe, which cannot be read twice. Save it as a file.")
+    permissions.note_source(path)
     return path
 
 
@@ -78,6 +82,8 @@ def expand_globs(patterns: str, flag: str, enters_folders: bool = False) -> list
         if not files:
             raise InputError(f"--{flag}: no file matches {pattern!r}.")
         paths += files
+    for path in filter(os.path.isfile, paths):  # A worker may be the one that reads them.
+        permissions.note_source(path)
     return paths
 
 
@@ -113,11 +119,16 @@ def read_chunks(path: str) -> Iterator[bytes]:
 
 
 def fingerprint(chunks: Iterable[bytes]) -> str:
-    """A short name for some content, to tell later whether it is the same."""
+    """Returns a short hash of some content, to tell later whether it is the same."""
     digest = hashlib.sha256()
     for chunk in chunks:
         digest.update(chunk)
     return digest.hexdigest()[:16]
+
+
+def fingerprint_of_file(path: str) -> str:
+    """Hashes the file's bytes, since a copy changes its time and an edit may keep its size."""
+    return fingerprint(read_chunks(path))
 
 
 def fingerprint_of_items(items: Iterable[object]) -> str:
@@ -145,44 +156,103 @@ def check_output_file(path: str, inputs: Iterable[str], flag: str = "output_file
 
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[str]:
-    """Yields a temporary path that becomes `path` only if the block succeeds."""
+    """Yields a temporary path of this writer's own, which becomes `path` if the block succeeds.
+
+    Of two writers at once, the first to finish wins, and the other fails.
+    """
     folder, name = os.path.split(path)
-    # The leading dot keeps a leftover out of patterns such as `train-*`.
-    temporary = os.path.join(folder, f".{name}.partial")
+    temporary = os.path.join(folder, f".{name}.{secrets.token_hex(4)}.partial")
     try:
+        permissions.restrict(temporary)
         yield temporary
+        if not filesystem.exists(temporary):
+            raise InputError(f"another command wrote {path} meanwhile. Choose another name.")
+        permissions.restrict(temporary)  # The block may have read further sources.
         filesystem.rename(temporary, path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {cause_of(error)}") from error
     finally:
         if filesystem.exists(temporary):
             filesystem.remove(temporary)
+    if not filesystem.is_remote(path):  # Listing a bucket for every file would be slow.
+        remove_temporaries(folder, lambda other: other == name)
+
+
+def remove_temporaries(folder: str, is_wanted: Callable[[str], bool]) -> None:
+    """Removes what other writers, usually killed ones, left of the files with the wanted names."""
+    with contextlib.suppress(OSError):
+        for match in filter(
+            None, map(_TEMPORARY_NAME.fullmatch, filesystem.listdir(folder or "."))
+        ):
+            if is_wanted(match[1]):
+                filesystem.remove(os.path.join(folder, match[0]))
+
+
+@contextlib.contextmanager
+def locked(path: str, waits: bool = False) -> Iterator[None]:
+    """Keeps other writers of the path out, or with `waits` takes turns. A bucket has no locks.
+
+    The lock is a hidden file in the folder or, if there is no such folder, beside the path.
+    """
+    if filesystem.is_remote(path):
+        yield
+        return
+    import filelock  # Too slow for --help.
+
+    lock = filelock.FileLock(_hidden(path, "lock"))
+    try:
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout as error:
+            if not waits:
+                raise InputError(
+                    f"{path} is in use by another run. Wait for it, or write to another place."
+                ) from error
+            log.info("Waiting for another run, which is writing %s.", path)
+            lock.acquire()
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {cause_of(error)}") from error
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):  # On Windows, the library removes it.
+            os.remove(lock.lock_file)
+        lock.release()
+
+
+def _hidden(path: str, suffix: str) -> str:
+    """Returns the path of a helper file: inside the folder if that exists, and else beside it."""
+    parent, name = (path, "") if filesystem.isdir(path) else os.path.split(path.rstrip("/"))
+    return os.path.join(parent, f".{name}.{suffix}")
 
 
 @contextlib.contextmanager
 def new_folder(path: str) -> Iterator[str]:
-    """Yields a local folder, whose files appear under `path` only if the block succeeds."""
-    is_there = filesystem.exists(path)
-    # A folder that is there may be a mount point or a link, so it is filled and not replaced.
-    parent, name = (path, "") if is_there else os.path.split(path.rstrip("/"))
-    partial = os.path.join(parent, f".{name}.partial")
-    if is_there and (not filesystem.isdir(path) or set(filesystem.listdir(path)) - {"..partial"}):
-        raise InputError(f"--output_dir: {path} is not empty. Name a new folder.")
-    if filesystem.exists(partial):
-        filesystem.rmtree(partial)
-    make_folder(partial)
-    try:
-        with _plain_local_folder(partial) as local:
-            yield local
-        if is_there or filesystem.is_remote(path):
-            _move_entries(partial, path)
-        else:
-            filesystem.rename(partial, os.path.join(parent, name))
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {cause_of(error)}") from error
-    finally:
+    """Yields a local folder for a model, whose files appear under `path` if the block succeeds."""
+    if filesystem.isfile(path):
+        raise InputError(f"--output_dir: {path} is a file. Name a new folder.")
+    partial = _hidden(path, "partial")
+    make_folder(os.path.dirname(partial) or ".")
+    with locked(path), permissions.restricted_by(None):
+        # A folder that is there may be a mount point or a link, so it is filled and not replaced.
+        is_there = filesystem.exists(path)
+        if is_there and set(filesystem.listdir(path)) - {"..partial", "..lock"}:
+            raise InputError(f"--output_dir: {path} is not empty. Name a new folder.")
         if filesystem.exists(partial):
             filesystem.rmtree(partial)
+        make_folder(partial)
+        try:
+            with _plain_local_folder(partial) as local:
+                yield local
+            if is_there or filesystem.is_remote(path):
+                _move_entries(partial, path)
+            else:
+                filesystem.rename(partial, path.rstrip("/"))
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {cause_of(error)}") from error
+        finally:
+            if filesystem.exists(partial):
+                filesystem.rmtree(partial)
 
 
 def _move_entries(source: str, target: str) -> None:

@@ -4,15 +4,14 @@ import contextlib
 import dataclasses
 import os
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from core import filesystem
-from core.errors import InputError, log
-from core.files import make_folder
+from core import filesystem, permissions
+from core.errors import log
+from core.files import locked, make_folder
 from model_io import checkpoints
 from model_io.checkpoints import Checkpoint, load_weights
 from model_io.metadata import WEIGHTS_PREFIX, ModelMetadata
@@ -36,33 +35,14 @@ class RunFolder:
         names = map(os.path.basename, checkpoints.prefixes_in(self.path))
         return sorted(int(match[1]) for match in map(_CHECKPOINT_NAME.fullmatch, names) if match)
 
-    @contextlib.contextmanager
-    def claimed(self, is_chief: bool) -> Iterator[None]:
-        """The chief creates the folder and keeps other runs out, until its process ends."""
-        if is_chief:
-            make_folder(self.path)
-        # Neither buckets nor Windows have flock.
-        if not is_chief or filesystem.is_remote(self.path) or sys.platform == "win32":
-            yield
-            return
-        import fcntl
+    def claimed(self, is_chief: bool) -> contextlib.AbstractContextManager[None]:
+        """The chief creates the folder, and keeps other runs out while in this context."""
+        if not is_chief:
+            return contextlib.nullcontext()
+        make_folder(self.path)
+        return locked(self.path)
 
-        if not os.access(self.path, os.W_OK):
-            raise InputError(f"--output_dir: no permission to write in {self.path}.")
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                raise InputError(
-                    f"{self.path} is in use by another run. Wait, or choose another --output_dir."
-                ) from error
-            except OSError:
-                log.warning("%s cannot be locked. Start no second run in it.", self.path)
-            yield
-        finally:
-            os.close(descriptor)
-
+    @permissions.restricted_by(None)
     def begin(self, spec: ModelSpec, metadata: ModelMetadata) -> None:
         """Describes the run, so that each of its checkpoints names itself."""
         checkpoints.remove_partial_files(self.path)
@@ -110,6 +90,7 @@ class RunFolder:
         if writing:
             writing.result()
 
+    @permissions.restricted_by(None)
     def _write(self, variables: Mapping[str, Variable], state: RunState, spare_best: bool) -> None:
         checkpoints.save(self.prefix(state.step), {**variables, **state.tensors()})
         # Any later checkpoint is one that could not be restored.
@@ -121,6 +102,7 @@ class RunFolder:
         for step in set(steps) - kept:
             checkpoints.remove(self.prefix(step))
 
+    @permissions.restricted_by(None)
     def finish(self, weights: Mapping[str, Variable], metadata: ModelMetadata, step: int) -> None:
         """Leaves a model laid out like the original's releases. The card, written last, says so."""
         tensors = {**weights, "global_step": np.array(step)}

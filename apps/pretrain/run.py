@@ -166,7 +166,8 @@ class _Pretraining:
             )
 
     def _has_data(self) -> bool:
-        return filesystem.isdir(self.path()) and bool(filesystem.listdir(self.path()))
+        names = filesystem.listdir(self.path()) if filesystem.isdir(self.path()) else []
+        return any(not name.startswith(".") for name in names)
 
     def _choose(self, num_records: int) -> tuple[budget.Choice, Speed]:
         """Times a choice, and chooses again by its speed, until the choice stays."""

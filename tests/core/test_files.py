@@ -2,11 +2,13 @@
 
 import gzip
 import os
+import stat
+import threading
 import uuid
 
 import pytest
 
-from core import files, filesystem
+from core import files, filesystem, permissions
 from core.errors import InputError
 from core.text import read_lines
 
@@ -128,3 +130,84 @@ def test_a_named_pipe_and_a_folder_below_a_file_are_refused(tmp_path):
         files.require_file(str(tmp_path / "pipe"))
     with pytest.raises(InputError, match="cannot create the folder"):
         files.make_folder(put(f"{tmp_path}/file") + "/below")
+
+
+def test_of_two_writers_of_a_file_the_first_to_finish_wins_and_the_other_is_told(tmp_path):
+    path = str(tmp_path / "out")
+
+    def slow():
+        yield b"slow " * 10_000
+        files.write_bytes(path, [b"quick"])
+        yield b"slow"
+
+    with pytest.raises(InputError, match="another command wrote"):
+        files.write_bytes(path, slow())
+    assert (os.listdir(tmp_path), content_of(path)) == (["out"], b"quick")
+
+
+def test_what_a_killed_writer_left_is_removed_by_the_next_writer_of_that_file(tmp_path):
+    for name in (".out.0123abcd.partial", ".other.0123abcd.partial"):
+        (tmp_path / name).touch()
+    put(f"{tmp_path}/out")
+    assert sorted(os.listdir(tmp_path)) == [".other.0123abcd.partial", "out"]
+
+
+@pytest.mark.parametrize("name", ["", "new"])
+def test_a_second_writer_of_a_new_folder_is_refused_and_spoils_nothing(tmp_path, name):
+    path = str(tmp_path / name)
+    with files.new_folder(path) as partial:
+        put(f"{partial}/file")
+        with pytest.raises(InputError, match="in use by another run"), files.new_folder(path):
+            pass
+    assert os.listdir(path) == ["file"]
+
+
+def test_writers_that_wait_take_turns(tmp_path):
+    count = tmp_path / "count"
+    count.write_text("0")
+
+    def add():
+        for _ in range(25):
+            with files.locked(str(tmp_path), waits=True):
+                count.write_text(str(int(count.read_text()) + 1))
+
+    threads = [threading.Thread(target=add) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (count.read_text(), os.listdir(tmp_path)) == ("100", ["count"])
+
+
+def test_a_file_s_fingerprint_follows_its_content_alone(tmp_path):
+    paths = [put(f"{tmp_path}/{n}", text) for n, text in enumerate([b"one", b"one", b"two"])]
+    os.utime(paths[1], (0, 0))
+    first, copy, edited = map(files.fingerprint_of_file, paths)
+    assert first == copy != edited
+
+
+def mode_of(path):
+    return stat.S_IMODE(os.stat(path).st_mode)
+
+
+@pytest.mark.parametrize(
+    ("source_mode", "allowed"), [(0o400, 0o600), (0o640, 0o640), (0o444, 0o666)]
+)
+def test_an_output_is_no_more_readable_than_what_was_read(tmp_path, source_mode, allowed):
+    source = put(f"{tmp_path}/source")
+    usual = mode_of(source)
+    os.chmod(source, source_mode)
+    with permissions.restricted_by(set()):
+        files.write_bytes(f"{tmp_path}/copy", files.read_chunks(source))
+        with files.replacing(f"{tmp_path}/later") as temporary:
+            put(temporary)
+            assert mode_of(temporary) == usual & allowed
+        with files.new_folder(f"{tmp_path}/model") as model:
+            put(f"{model}/vocab.txt")
+    assert mode_of(tmp_path / "copy") == usual & allowed
+    assert mode_of(tmp_path / "model/vocab.txt") == mode_of(put(f"{tmp_path}/after")) == usual
+
+
+def test_another_group_than_the_source_s_may_not_read_an_output(tmp_path):
+    with permissions.restricted_by({(0o660, tmp_path.stat().st_gid + 1)}):
+        assert mode_of(put(f"{tmp_path}/file")) == 0o600
