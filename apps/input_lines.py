@@ -7,7 +7,7 @@ from core.errors import InputError, log
 from core.json_text import parse_json
 from data.batches.examples import PART_SEPARATOR
 from data.tables.header import SEPARATORS, column_key
-from data.tables.list_cells import as_list
+from data.tables.list_cells import parse_list
 from data.tables.table import is_json_name
 from data.tables.text_columns import ColumnNames
 from inference.prediction_adapter import Fields, PredictionAdapter, Words
@@ -96,7 +96,7 @@ class LineParser:
             )
 
     def _as_json(self, line: str) -> Fields | None:
-        if line.lstrip().startswith('["') and as_list(line):
+        if line.lstrip().startswith('["') and parse_list(line):
             example = (*self._form.word_fields, *self._form.fields)[0]
             raise InputError(f"a JSON list, where a text or an object with {example!r} is needed.")
         if not _JSON_OBJECT.match(line):

@@ -1,7 +1,7 @@
 """A predictor's inputs and results as JSON objects. Each task's predictor has a form."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from core.errors import InputError, listing, log
@@ -76,13 +76,5 @@ class EmbeddingAdapter(PredictionAdapter):
 
 
 def cells_in(table: Table, columns: list[int]) -> RowReader:
-    names = " and ".join(repr(table.columns[column].strip()) for column in columns)
-    log.info("%s: texts in %s.", table.path, names)
+    log.info("%s: texts in %s.", table.path, table.describe(columns))
     return lambda cells: [cells[column] for column in columns]
-
-
-def require_column(table: Table, explicit: str | None, usual: Sequence[str], flag: str) -> int:
-    names = [explicit] if explicit else usual
-    if (column := table.find(names)) is None:
-        raise table.missing(repr(names[0]), f"Name it with --{flag}.")
-    return column

@@ -14,9 +14,9 @@ from core.comma_lists import join_list, split_list
 from core.errors import BadRows, InputError, listing
 from core.files import expand_globs, read_chunks
 from core.text import TextFile
+from data.tables.decimals import is_number
 from data.tables.header import column_key
-from data.tables.list_cells import as_list, is_nested
-from data.tables.numbers import is_number
+from data.tables.list_cells import is_nested, parse_list
 from data.tables.table import Table, first_lines, is_binary_table, is_table, open_table
 from data.tables.text_columns import USUAL_NAMES, find_label_columns
 from tasks.classification.label_cells import separator_in, split_labels
@@ -161,7 +161,7 @@ def _could_be_labels(cells: Sequence[str]) -> bool:
 
 def _holds_spans(cells: tuple[str, ...]) -> bool:
     """Lists of objects or of triples. Hugging Face's answers and Parquet's are no such lists."""
-    items = next(filter(None, map(as_list, cells)), None)
+    items = next(filter(None, map(parse_list, cells)), None)
     marks = ("start", "result")
     return is_nested(items) and any(
         isinstance(item, list) or any(str(key).startswith(marks) for key in item)
@@ -176,7 +176,7 @@ def _has_tags(table: Table, rows: list[list[str]]) -> bool:
     if label is None or table.find(table_columns.SENTENCES) is not None:
         return True
     cells = [row[label] for row in rows]
-    return any(map(as_list, cells)) or mark_chunks(cells)
+    return any(map(parse_list, cells)) or mark_chunks(cells)
 
 
 def _undecided(table: Table, *tasks: str) -> InputError:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from core.errors import BadRows, InputError
 from core.text import TextFile
-from data.tables.table import is_binary_table, is_json, is_table, open_table
+from data.tables.table import ColumnRole, is_binary_table, is_json, is_table, open_table
 from data.tables.text_columns import USUAL_TEXT_NAMES
 
 # A document is a list of its paragraphs.
@@ -106,9 +106,7 @@ def _article(title: str, lines: list[str]) -> Document:
 def _rows(file: TextFile, text_column: str | None, bad_rows: BadRows) -> Iterator[Document]:
     names = [text_column] if text_column else USUAL_TEXT_NAMES
     table = open_table(file, names)
-    if (column := table.find(names)) is None:
-        what = repr(text_column) if text_column else "of texts"
-        raise table.missing(what, "Name it with --text_column.")
+    column = table.require(ColumnRole(USUAL_TEXT_NAMES, "text_column"), text_column)
     is_wiki = table.separator is None and set(table.columns) - {"revid"} == _WIKI_FIELDS
     title = table.find(["title"]) if is_wiki else None
     for _, cells in table.rows(bad_rows):

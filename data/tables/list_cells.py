@@ -16,7 +16,7 @@ _FLAT_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
 _MAX_LITERAL_LENGTH = 1_000_000
 
 
-def as_list(cell: str) -> list[Any] | None:
+def parse_list(cell: str) -> list[Any] | None:
     cell = cell.strip()
     if not (cell.startswith("[") and cell.endswith("]")):
         return None
@@ -30,9 +30,9 @@ def as_list(cell: str) -> list[Any] | None:
     return None
 
 
-def as_strings(cell: str) -> list[str]:
+def parse_words(cell: str) -> list[str]:
     """The items of a list, or else what spaces separate."""
-    items = as_list(cell)
+    items = parse_list(cell)
     if items is None:
         return cell.split()
     if not all(isinstance(item, str | int | float) for item in items):

@@ -12,7 +12,7 @@ _FORMULA_START = re.compile(r"\s*[-=+@＝＋－＠]|[\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][-+]?\d+)?%?")
 
 
-def as_text(cell: str) -> str:
+def escape_formula(cell: str) -> str:
     """An apostrophe keeps a spreadsheet from running the cell as a formula."""
     is_formula = _FORMULA_START.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell)
     return f"'{cell}" if is_formula else cell
@@ -25,4 +25,4 @@ def write_csv(path: str, rows: Iterable[Sequence[str]], separator: str = ",") ->
         # All in quotes, since a spreadsheet that splits at the other separator would otherwise
         # find the start of a formula inside a text.
         writer = csv.writer(stream, delimiter=separator, quoting=csv.QUOTE_ALL)
-        writer.writerows(map(as_text, row) for row in rows)
+        writer.writerows(map(escape_formula, row) for row in rows)

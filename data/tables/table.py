@@ -1,11 +1,13 @@
 """Tables as people save them: CSV with any separator, JSON, workbooks, Parquet and the like."""
 
+import bisect
 import csv
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from core import filesystem
 from core.errors import BadRows, InputError, listing, log
@@ -25,6 +27,17 @@ _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _PARQUET_START = b"PAR1\x15"
 _JSON_NAME = re.compile(r"\.(nd)?jsonl?(\.gz)?$", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|$))')
+
+
+class ColumnRole(NamedTuple):
+    """What a column is for, and how it is found."""
+
+    # The surest first.
+    usual_names: Sequence[str]
+    # The flag that names it, if there is one.
+    flag: str | None = None
+    # For the error where it is missing: what the file should look like.
+    layout: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +63,50 @@ class Table:
             if key in keys:
                 return keys.index(key)
         return None
+
+    def column(
+        self, role: ColumnRole, explicit: str | None = None, learned: str | None = None
+    ) -> int | None:
+        """Finds the column with this role, if there is one.
+
+        `explicit` is the flag's value, a name or a number from 1, and must be there. Without it,
+        the name `learned` from the training file comes before the usual ones.
+        """
+        if not explicit:
+            return self.find(filter(None, (learned, *role.usual_names)))
+        if (index := self.find([explicit])) is not None:
+            return index
+        if explicit.isdecimal() and 1 <= int(explicit) <= len(self.columns):
+            return int(explicit) - 1
+        raise self._missing_role(role, explicit)
+
+    def require(
+        self, role: ColumnRole, explicit: str | None = None, learned: str | None = None
+    ) -> int:
+        """As `column`, but a table without one is an InputError."""
+        if (index := self.column(role, explicit, learned)) is None:
+            raise self._missing_role(role, learned or role.usual_names[0])
+        return index
+
+    def _missing_role(self, role: ColumnRole, name: str) -> InputError:
+        way_out = f"Name it with --{role.flag}. " if role.flag else ""
+        return self.missing(repr(name), (way_out + role.layout).strip())
+
+    def describe(self, columns: Iterable[int]) -> str:
+        """Lists these columns' names, for a message."""
+        return listing(repr(self.columns[column].strip()) for column in columns)
+
+    def row_number(self, line: int) -> int:
+        """Returns the number that a spreadsheet shows for the row that starts on this line."""
+        return line - bisect.bisect_left(self._breaks_in_cells, line)
+
+    @functools.cached_property
+    def _breaks_in_cells(self) -> list[int]:
+        """For each line break within a cell, the first line of its row."""
+        if self.separator is None:
+            return []
+        rows = itertools.chain([(0, self.columns)], self.read())
+        return [line for line, cells in rows for _ in range("".join(cells).count("\n"))]
 
     def distinct_names(self) -> list[str]:
         """A column with no name of its own is named by its place, or its cells would be lost."""

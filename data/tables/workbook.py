@@ -16,8 +16,7 @@ from data.tables import workbook_process
 # Each row that holds anything, with its number.
 Sheet = list[tuple[int, list[str]]]
 
-# Without -P, this folder's numbers.py would hide Python's.
-_COMMAND = (sys.executable, "-P", workbook_process.__file__)
+_COMMAND = (sys.executable, workbook_process.__file__)
 
 
 def read_sheets(path: str, wanted: str | None) -> dict[str, Sheet]:

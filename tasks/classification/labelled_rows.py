@@ -16,8 +16,8 @@ from data.batches.examples import Example, TextEncoder
 from data.batches.order import shuffled
 from data.batches.sparse import SparseVector
 from data.tables.cells import Row
-from data.tables.list_cells import as_list
-from data.tables.numbers import MARKS, decimal_mark, is_number
+from data.tables.decimals import MARKS, decimal_mark, is_number
+from data.tables.list_cells import parse_list
 from data.tables.table import Table
 from data.tables.text_columns import TextTable
 from tasks.classification.label_cells import hold_names, multi_hot_width, split_labels
@@ -39,6 +39,8 @@ class LabelledRow:
     cells: tuple[str, ...]
     target: Target = ()
     texts: tuple[str, ...] = ()
+    # As a spreadsheet numbers it.
+    number: int = 0
 
 
 def read_rows(
@@ -49,7 +51,7 @@ def read_rows(
     numbered = source.table.rows(bad_rows)
     for line, cells in _not_rejected(source.table, numbered) if needs_text else numbered:
         texts = [cells[column].strip() for column in source.text_columns]
-        if not rows and as_list(texts[0]):
+        if not rows and parse_list(texts[0]):
             log.warning(
                 "%s, line %d: the text is a list, and is read with its brackets and quotes. "
                 "Words with tags are for run_ner.",
@@ -63,7 +65,8 @@ def read_rows(
         digest = int.from_bytes(hashlib.blake2b(content, digest_size=7).digest())
         labels = tuple(sys.intern(cells[column]) for column in source.label_columns)
         examples = tuple(encoder(texts)) if any(texts) else ()
-        rows.append(LabelledRow(line, examples, digest, labels, texts=tuple(texts)))
+        number = source.table.row_number(line)
+        rows.append(LabelledRow(line, examples, digest, labels, texts=tuple(texts), number=number))
         num_totals = num_totals + 1 if _is_total(cells, labels) else 0
     if 0 < num_totals < len(rows):
         totals = rows[-num_totals:]

@@ -83,7 +83,7 @@ class RowOutputs:
 
     def analysis(self, outputs: Outputs) -> ErrorAnalysis:
         rows, label_set = self.rows, self.label_set
-        names, texts = (str(row.line) for row in rows), (row.texts for row in rows)
+        names, texts = (str(row.number) for row in rows), (row.texts for row in rows)
         targets = [row.target for row in rows]
         if label_set.problem_type != REGRESSION:
             return compared_findings(label_set, names, texts, targets, self.compare(outputs))

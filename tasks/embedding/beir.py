@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 from core import filesystem
 from core.errors import BadRows, InputError, listing, log
 from core.text import TextFile
-from data.tables.numbers import parse_number
-from data.tables.table import open_table
+from data.tables.decimals import parse_number
+from data.tables.table import ColumnRole, open_table
 from tasks.embedding.text_sets import MATCHES, TextSet, TextSets
 
 _JUDGMENT_COLUMNS = ("query-id", "corpus-id", "score")
@@ -89,8 +89,9 @@ def _cells(
     file: TextFile, names: Sequence[str], optional: str = ""
 ) -> Iterator[tuple[int, list[str]]]:
     table = open_table(file, names)
-    found = {name: table.find([name]) for name in filter(None, (*names, optional))}
-    if missing := [name for name in names if found[name] is None]:
-        raise table.missing(repr(missing[0]), f"In BEIR's layout it has {listing(names)}.")
+    layout = f"In BEIR's layout it has {listing(names)}."
+    columns = [table.require(ColumnRole([name], layout=layout)) for name in names]
+    if optional and (column := table.find([optional])) is not None:
+        columns.append(column)
     for line, cells in table.rows(BadRows(file.path, None)):
-        yield line, [cells[column].strip() for column in found.values() if column is not None]
+        yield line, [cells[column].strip() for column in columns]

@@ -8,16 +8,10 @@ from core.errors import InputError
 from core.parallel import in_parts
 from data.batches.examples import encode_choices
 from data.tables import list_cells
-from data.tables.table import Table
+from data.tables.table import ColumnRole, Table
 from data.tables.text_columns import ColumnNames
 from inference.arguments import as_list, as_strings
-from inference.prediction_adapter import (
-    Fields,
-    PredictionAdapter,
-    RowReader,
-    cells_in,
-    require_column,
-)
+from inference.prediction_adapter import Fields, PredictionAdapter, RowReader, cells_in
 from inference.predictor import Predictor
 from tasks.common.logits import probabilities
 from tasks.multiple_choice.swag import SWAG_NAMES, SwagColumns
@@ -75,8 +69,8 @@ class ChoiceAdapter(PredictionAdapter):
         """For SWAG's layout, or a context beside a list of choices."""
         if not (explicit.text or explicit.text_pair) and table.find(["choices"]) is None:
             return SwagColumns.find(table).texts
-        context = require_column(table, explicit.text, ["context"], "text_column")
-        choices = require_column(table, explicit.text_pair, ["choices"], "text_pair_column")
+        context = table.require(ColumnRole(["context"], "text_column"), explicit.text)
+        choices = table.require(ColumnRole(["choices"], "text_pair_column"), explicit.text_pair)
         read = cells_in(table, [context, choices])
         return lambda cells: _with_choices(*read(cells))
 
@@ -99,7 +93,7 @@ class ChoiceAdapter(PredictionAdapter):
 
 
 def _with_choices(context: str, cell: str) -> list[str]:
-    choices = list_cells.as_list(cell) or []
+    choices = list_cells.parse_list(cell) or []
     if len(choices) > 1 and all(isinstance(choice, str) for choice in choices):
         return [context, *choices]
     raise InputError('the choices must be a list of at least two texts, as in ["red", "green"].')

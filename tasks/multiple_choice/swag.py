@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from core.errors import BadRows, InputError
 from core.text import TextFile
-from data.tables.table import Table, open_table
+from data.tables.table import ColumnRole, Table, open_table
 
 _LAYOUT = "SWAG's layout has sent1, sent2, ending0, ending1 and so on, and label, counted from 0."
 SWAG_NAMES = ("sent1", "sent2", "startphrase", "ending0", "ending1", "label")
@@ -23,14 +23,12 @@ class SwagColumns(NamedTuple):
 
     @classmethod
     def find(cls, table: Table) -> Self:
-        context = table.find(["sent1", "startphrase"])
+        context = table.require(ColumnRole(["sent1", "startphrase"], layout=_LAYOUT))
         # startphrase already ends with sent2.
         opening = table.find(["sent2"]) if context == table.find(["sent1"]) else None
         endings: list[int] = []
         while (column := table.find([f"ending{len(endings)}"])) is not None:
             endings.append(column)
-        if context is None:
-            raise table.missing("'sent1'", _LAYOUT)
         if len(endings) < 2:
             raise table.missing(f"'ending{len(endings)}'", _LAYOUT)
         return cls(context, opening, endings)
@@ -49,9 +47,8 @@ class SwagColumns(NamedTuple):
 def read_choices(file: TextFile, needs_labels: bool, skip_bad_rows: bool) -> list[ChoiceRow]:
     table = open_table(file, SWAG_NAMES)
     columns = SwagColumns.find(table)
-    label = table.find(["label"])
-    if needs_labels and label is None:
-        raise table.missing("'label'", _LAYOUT)
+    role = ColumnRole(["label"], layout=_LAYOUT)
+    label = table.require(role) if needs_labels else table.column(role)
 
     # A Parquet file may store a name for each number, and its cells then hold the names.
     names = () if label is None else table.stored_labels.get(label, ())

@@ -6,16 +6,10 @@ from typing import Any, overload
 
 from core.argument_types import as_number
 from core.parallel import in_parts
-from data.tables.table import Table
+from data.tables.table import ColumnRole, Table
 from data.tables.text_columns import ColumnNames
 from inference.arguments import side_by_side
-from inference.prediction_adapter import (
-    Fields,
-    PredictionAdapter,
-    RowReader,
-    cells_in,
-    require_column,
-)
+from inference.prediction_adapter import Fields, PredictionAdapter, RowReader, cells_in
 from inference.predictor import Predictor
 from tasks.question_answering.answer_spans import Ranking, rank_answers
 from tasks.question_answering.context_windows import WindowMaker
@@ -113,9 +107,9 @@ class AnswerAdapter(PredictionAdapter):
     def row_reader(
         self, table: Table, explicit: ColumnNames, learned: ColumnNames, needs_pairs: bool
     ) -> RowReader:
-        question = require_column(table, explicit.text, FIELD_NAMES["question"], "text_column")
-        context = require_column(
-            table, explicit.text_pair, FIELD_NAMES["context"], "text_pair_column"
+        question = table.require(ColumnRole(FIELD_NAMES["question"], "text_column"), explicit.text)
+        context = table.require(
+            ColumnRole(FIELD_NAMES["context"], "text_pair_column"), explicit.text_pair
         )
         return cells_in(table, [question, context])
 

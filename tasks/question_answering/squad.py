@@ -12,8 +12,8 @@ from core.json_text import parse_json
 from core.text import TextFile
 from data.tables.cells import as_cell
 from data.tables.header import column_key
-from data.tables.list_cells import as_list
-from data.tables.table import is_json, is_table, open_table
+from data.tables.list_cells import parse_list
+from data.tables.table import ColumnRole, is_json, is_table, open_table
 from tasks.question_answering.metrics import normalized_words
 
 # A start that should be there, and is missing or no number.
@@ -134,9 +134,8 @@ def _rows(file: TextFile) -> Iterator[_Entry]:
     found = {field: table.find(names) for field, names in FIELD_NAMES.items()}
     columns = {field: column for field, column in found.items() if column is not None}
     for field in ("question", "context"):
-        if field not in columns:
-            raise table.missing(repr(field), _LAYOUTS)
-    log.info("%s: reading %s.", file, listing(repr(table.columns[c]) for c in columns.values()))
+        table.require(ColumnRole(FIELD_NAMES[field], layout=_LAYOUTS))
+    log.info("%s: reading %s.", file, table.describe(columns.values()))
     if (column := table.find(["is_impossible"])) is not None:
         columns["is_impossible"] = column
     for line, cells in table.rows(BadRows(file.path, None)):
@@ -208,8 +207,8 @@ def _position(value: Any) -> int:
 def _parse_cell(cell: str) -> Any:
     """A list or an object, as JSON, Python or NumPy writes it. Anything else is a text."""
     if cell.startswith("["):
-        return cell if (items := as_list(cell)) is None else items
-    objects = as_list(f"[{cell}]") or as_list(f"[{_ARRAY_WRAPPING.sub('', cell)}]")
+        return cell if (items := parse_list(cell)) is None else items
+    objects = parse_list(f"[{cell}]") or parse_list(f"[{_ARRAY_WRAPPING.sub('', cell)}]")
     return objects[0] if objects else cell
 
 

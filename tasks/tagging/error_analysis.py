@@ -78,5 +78,5 @@ def _verdict(
         for side in pair
     ]
     truth, guess = ("; ".join(f"{text[a:b]} ({kind})" for a, b, kind in side) for side in marks)
-    line = str(sentence.line_numbers[0])
-    return ExampleResult(line, [text], truth, guess, pair[0] == pair[1], confidence, *marks)
+    row = str(sentence.row or sentence.line_numbers[0])
+    return ExampleResult(row, [text], truth, guess, pair[0] == pair[1], confidence, *marks)

@@ -83,7 +83,7 @@ class EntityAdapter(PredictionAdapter):
         words = table.find(self.word_fields)
         if words is None or explicit.text or table.find(self.fields) is not None:
             return super().row_reader(table, explicit, learned, needs_pairs)
-        return lambda cells: Words(list_cells.as_strings(cells[words]))
+        return lambda cells: Words(list_cells.parse_words(cells[words]))
 
     def check(self, texts: list[str]) -> None:
         """There are no pairs to refuse."""

@@ -26,6 +26,8 @@ class Sentence:
     document: int
     # The raw text that the words were cut from, if the file has that.
     text: str | None = None
+    # In a table, its first row as a spreadsheet numbers it.
+    row: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)

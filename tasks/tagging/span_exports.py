@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from core.errors import BadRows, InputError, listing, log
-from data.tables.list_cells import as_list
+from data.tables.list_cells import parse_list
 from data.tables.table import Row, Table
 from tasks.tagging.table_columns import Columns
 
@@ -68,7 +68,7 @@ def read_texts(
 
 
 def _items(cell: str) -> list[Any]:
-    items = as_list(cell) if cell.strip() else []
+    items = parse_list(cell) if cell.strip() else []
     if items is None:
         raise InputError(f"{cell!r:.60} is not a list of spans.")
     return items

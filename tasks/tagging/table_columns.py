@@ -1,10 +1,9 @@
 """What a row of a tagging table stands for, and which columns hold its parts."""
 
-from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from data.tables.list_cells import as_list, is_nested
-from data.tables.table import Row, Table
+from data.tables.list_cells import is_nested, parse_list
+from data.tables.table import ColumnRole, Row, Table
 from tasks.tagging.sentences import LAYOUTS
 
 # Each list has the surest names first.
@@ -45,13 +44,13 @@ def find_columns(table: Table, rows: list[Row], flags: ColumnFlags) -> Columns:
         return [] if index is None else [c[index] for _, c in rows if c[index].strip()]
 
     def holds_objects(index: int | None) -> bool:
-        return is_nested(next(filter(None, map(as_list, filled(index))), None))
+        return is_nested(next(filter(None, map(parse_list, filled(index))), None))
 
-    words = _column(table, flags.word, "word", WORDS)
+    words = table.column(ColumnRole(WORDS, "word_column"), flags.word)
     text = words if flags.word else table.find(_TEXTS)
     if text is not None and holds_objects(words):  # Prodigy's tokens.
         words = None
-    tags = _column(table, flags.tag, "tag", _TAGS)
+    tags = table.column(ColumnRole(_TAGS, "tag_column"), flags.tag)
     tags = tags if filled(tags) else None
 
     if text is not None and (words in (None, text) or tags is None or holds_objects(tags)):
@@ -63,22 +62,13 @@ def find_columns(table: Table, rows: list[Row], flags: ColumnFlags) -> Columns:
     if column is None:
         raise table.missing("of words or texts", f"Name it with --word_column. {LAYOUTS}")
     sample = filled(column)[:_ROWS_SAMPLED]
-    sentence = _column(table, flags.sentence, "sentence", SENTENCES)
+    sentence = table.column(ColumnRole(SENTENCES, "sentence_column"), flags.sentence)
     sentence = None if sentence == column else sentence
     document = table.find(_DOCUMENTS)
-    if 2 * sum(as_list(cell) is not None for cell in sample) > len(sample):
+    if 2 * sum(parse_list(cell) is not None for cell in sample) > len(sample):
         return Columns("sentence", column, tags, document=document)
     are_single = 2 * sum(len(cell.split()) == 1 for cell in sample) > len(sample)
     is_text_alone = words is None and tags is None and sentence is None
     if are_single and not is_text_alone:
         return Columns("word", column, tags, sentence, document)
     return Columns("text" if tags is None else "sentence", column, tags, document=document)
-
-
-def _column(table: Table, explicit: str | None, flag: str, names: Sequence[str]) -> int | None:
-    index = table.find([explicit] if explicit else names)
-    if explicit and index is None:
-        if not (explicit.isdecimal() and int(explicit) <= len(table.columns)):
-            raise table.missing(repr(explicit), f"Correct --{flag}_column.")
-        return int(explicit) - 1
-    return index

@@ -1,11 +1,12 @@
 """Tables for tagging. A row holds a word, a sentence's words, or a text with its spans."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 
 from core.errors import BadRows, InputError, listing, log
 from core.text import TextFile
-from data.tables.list_cells import as_strings
+from data.tables.list_cells import parse_words
 from data.tables.table import Row, Table, open_table
 from tasks.tagging.chunks import is_chunk_tag
 from tasks.tagging.sentences import LAYOUTS, Sentence, TaggedFile
@@ -39,7 +40,10 @@ def read_tag_table(
     bad_rows.summarize()
     if not sentences:
         raise InputError(f"{file} holds no words.")
-    return TaggedFile(file.path, sentences)
+    numbered = (
+        dataclasses.replace(each, row=table.row_number(each.line_numbers[0])) for each in sentences
+    )
+    return TaggedFile(file.path, list(numbered))
 
 
 def _lacks_header(table: Table, rows: list[Row], columns: Columns) -> bool:
@@ -79,10 +83,10 @@ def _from_word_rows(
 def _from_sentence_rows(rows: list[Row], columns: Columns, bad_rows: BadRows) -> Iterator[Sentence]:
     for (line, cells), document in zip(rows, _number_runs(rows, columns.document), strict=True):
         try:
-            words = as_strings(cells[columns.words])
+            words = parse_words(cells[columns.words])
             tags = None
             if columns.tags is not None:
-                tags = [tag.strip() for tag in as_strings(cells[columns.tags])]
+                tags = [tag.strip() for tag in parse_words(cells[columns.tags])]
                 if len(tags) != len(words):
                     raise InputError(f"{len(words)} words have {len(tags)} tags.\n{LAYOUTS}")
         except InputError as error:

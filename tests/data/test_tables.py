@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from core.errors import BadRows, InputError
 from core.text import TextFile
-from data.tables.numbers import decimal_mark, parse_number
+from data.tables.decimals import decimal_mark, parse_number
 from data.tables.spreadsheet import write_csv
-from data.tables.table import open_table
+from data.tables.table import ColumnRole, open_table
 from tests.support import write, write_table
 
 CELL = st.text("ab ,;|\t\"'\né中", max_size=8).map(lambda text: f"x{text}x")
@@ -121,3 +121,22 @@ def test_numbers_are_read_as_spreadsheets_write_them(cell, mark, value):
 def test_a_number_that_could_mean_two_things_is_reported():
     assert decimal_mark(["1,234", "2"], ",") == (".", "1,234")
     assert decimal_mark(["1,234", "2,5"], ",") == (",", None)
+
+
+def test_rows_are_numbered_as_a_spreadsheet_shows_them(tmp_path):
+    content = 'text,"label\n(one)"\n"a\n\nb",x\n\nc,y\n"d\ne",x\nf,y\n'
+    table = open_table(TextFile(write(tmp_path / "table", content)), ["text"])
+    lines = [line for line, _ in table.rows(BadRows("", False))]
+    assert lines == [3, 7, 8, 10]
+    assert list(map(table.row_number, lines)) == [2, 4, 5, 6]
+
+
+def test_a_column_is_the_flags_else_the_learned_one_else_a_usual_one(tmp_path):
+    table = open_table(TextFile(write(tmp_path / "table", "Note,Title,text\na,b,c\n")), ["text"])
+    role = ColumnRole(["body", "text"], "text_column")
+    assert table.require(role, "note", "title") == table.require(role, "1") == 0
+    assert table.require(role, learned="title") == 1
+    assert table.require(role, learned="gone") == 2
+    assert table.column(ColumnRole(["label"])) is None
+    with pytest.raises(InputError, match=r"(?s)no column '4'.*'Note'.*--text_column"):
+        table.column(role, "4")
