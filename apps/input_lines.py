@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from core.errors import InputError, log
 from core.json_text import parse_json
 from data.batches.examples import PART_SEPARATOR
+from data.tables.cells import parse_list
 from data.tables.header import SEPARATORS, column_key
-from data.tables.list_cells import parse_list
 from data.tables.table import is_json_name
 from data.tables.text_columns import ColumnNames
 from inference.prediction_adapter import Fields, PredictionAdapter, Words

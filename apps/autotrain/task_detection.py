@@ -14,9 +14,8 @@ from core.comma_lists import join_list, split_list
 from core.errors import BadRows, InputError, listing
 from core.files import expand_globs, read_chunks
 from core.text import TextFile
-from data.tables.decimals import is_number
+from data.tables.cells import is_nested, is_number, parse_list
 from data.tables.header import column_key
-from data.tables.list_cells import is_nested, parse_list
 from data.tables.table import Table, first_lines, is_binary_table, is_table, open_table
 from data.tables.text_columns import USUAL_NAMES, find_label_columns
 from tasks.classification.label_cells import separator_in, split_labels

@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterator, Sequence
 
 from data.batches.examples import build_inputs, num_special_tokens
-from data.corpus.blocks import Block
+from data.corpus import Block
 from data.records.masking import Masker, masking_budget
 from data.records.record_format import RecordFormat
 from data.records.segments import Document, Segments, sentence_pairs, single_segments

@@ -13,7 +13,7 @@ from core.errors import InputError, listing, log
 from core.files import write_json
 from core.json_text import read_json
 from core.lazy_import import IMPORT_ROOT
-from data.corpus.blocks import Block
+from data.corpus import Block
 from data.records.instances import InstanceMaker
 from data.records.shards import Shards, write_records
 

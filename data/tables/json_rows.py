@@ -7,9 +7,8 @@ from typing import Any
 from core.errors import InputError, listing
 from core.json_text import parse_json
 from core.text import TextFile
-from data.tables.cells import Contents, Row, as_cell, is_filled
+from data.tables.cells import Contents, Row, as_cell, is_filled, is_nested
 from data.tables.header import column_key
-from data.tables.list_cells import is_nested
 
 _LAYOUTS = (
     'Save each part as a file with an object for each row, such as {"text": ..., "label": ...}: '

@@ -6,9 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from data.tables import list_cells
-from data.tables.cells import UNLABELLED
-from data.tables.decimals import MARKS, is_number, parse_number
+from data.tables.cells import MARKS, UNLABELLED, is_number, parse_list, parse_number
 
 SEPARATORS = "|;,"
 # What spreadsheets, R and pandas write for a missing value. --labels can make one a class.
@@ -35,7 +33,7 @@ def as_list(cell: str) -> list[Any] | None:
     """A list's items, also from ('a', 'b'), {'a', 'b'} and 0 1 0."""
     if found := _OTHER_LIST.fullmatch(cell.strip()):
         cell = f"[{found['quoted'] or found['flags'] or ''}]"
-    return list_cells.parse_list(cell)
+    return parse_list(cell)
 
 
 def separator_in(cells: Collection[str]) -> str | None:

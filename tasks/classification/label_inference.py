@@ -5,9 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from core.errors import InputError, listing, log
-from data.tables.cells import UNLABELLED
-from data.tables.decimals import is_number, parse_number
-from data.tables.list_cells import is_nested
+from data.tables.cells import UNLABELLED, is_nested, is_number, parse_number
 from tasks.classification.label_cells import (
     PLACEHOLDERS,
     SEPARATORS,

@@ -15,9 +15,7 @@ from core.files import fingerprint
 from data.batches.examples import Example, TextEncoder
 from data.batches.order import shuffled
 from data.batches.sparse import SparseVector
-from data.tables.cells import Row
-from data.tables.decimals import MARKS, decimal_mark, is_number
-from data.tables.list_cells import parse_list
+from data.tables.cells import MARKS, Row, decimal_mark, is_number, parse_list
 from data.tables.table import Table
 from data.tables.text_columns import TextTable
 from tasks.classification.label_cells import hold_names, multi_hot_width, split_labels

@@ -7,8 +7,7 @@ from typing import Any
 
 from core.errors import InputError, listing
 from data.batches.sparse import SparseVector
-from data.tables.cells import UNLABELLED
-from data.tables.decimals import parse_number
+from data.tables.cells import UNLABELLED, parse_number
 from model_io.metadata import ModelMetadata
 from tasks.classification.label_cells import loosely, names_in, share_of, split_labels, tidy
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from core import filesystem
 from core.errors import BadRows, InputError, listing, log
 from core.text import TextFile
-from data.tables.decimals import parse_number
+from data.tables.cells import parse_number
 from data.tables.table import ColumnRole, open_table
 from tasks.embedding.text_sets import MATCHES, TextSet, TextSets
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from core.comma_lists import split_list
 from core.errors import BadRows, InputError, listing, log
 from data.batches.order import shuffled
-from data.tables.decimals import decimal_mark, parse_number
+from data.tables.cells import decimal_mark, parse_number
 from data.tables.header import column_key
 from data.tables.table import Table, open_table
 from data.tables.text_columns import (

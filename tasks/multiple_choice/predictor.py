@@ -7,7 +7,7 @@ from typing import overload
 from core.errors import InputError
 from core.parallel import in_parts
 from data.batches.examples import encode_choices
-from data.tables import list_cells
+from data.tables.cells import parse_list
 from data.tables.table import ColumnRole, Table
 from data.tables.text_columns import ColumnNames
 from inference.arguments import as_list, as_strings
@@ -93,7 +93,7 @@ class ChoiceAdapter(PredictionAdapter):
 
 
 def _with_choices(context: str, cell: str) -> list[str]:
-    choices = list_cells.parse_list(cell) or []
+    choices = parse_list(cell) or []
     if len(choices) > 1 and all(isinstance(choice, str) for choice in choices):
         return [context, *choices]
     raise InputError('the choices must be a list of at least two texts, as in ["red", "green"].')

@@ -10,7 +10,7 @@ from core.errors import InputError, log
 from core.files import expand_globs, fingerprint_of_items
 from core.parallel import parallel_map
 from core.progress import Progress
-from data.corpus.blocks import Block, read_blocks
+from data.corpus import Block, read_blocks
 from data.records.instances import InstanceMaker
 from data.records.masking import Masker
 from data.records.on_beam import make_on_beam

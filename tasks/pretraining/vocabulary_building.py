@@ -11,7 +11,7 @@ import numpy as np
 from core.errors import InputError, listing, log
 from core.files import check_output_file, expand_globs, new_folder, write_lines
 from core.text import TextFile
-from data.corpus.documents import read_documents
+from data.corpus import read_documents
 from data.tokenization.hf_tokenizer import HuggingFaceTokenizer
 from data.tokenization.rules import PLAIN, NormalizerConfig
 from data.tokenization.tokenizer import Tokenizer

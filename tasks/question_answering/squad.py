@@ -10,9 +10,8 @@ from typing import Any
 from core.errors import BadRows, InputError, listing, log
 from core.json_text import parse_json
 from core.text import TextFile
-from data.tables.cells import as_cell
+from data.tables.cells import as_cell, parse_list
 from data.tables.header import column_key
-from data.tables.list_cells import parse_list
 from data.tables.table import ColumnRole, is_json, is_table, open_table
 from tasks.question_answering.metrics import normalized_words
 

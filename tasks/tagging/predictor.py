@@ -8,7 +8,7 @@ from typing import overload
 import numpy as np
 
 from core.parallel import in_parts
-from data.tables import list_cells
+from data.tables.cells import parse_words
 from data.tables.table import Table
 from data.tables.text_columns import ColumnNames
 from inference.arguments import as_list, as_strings
@@ -83,7 +83,7 @@ class EntityAdapter(PredictionAdapter):
         words = table.find(self.word_fields)
         if words is None or explicit.text or table.find(self.fields) is not None:
             return super().row_reader(table, explicit, learned, needs_pairs)
-        return lambda cells: Words(list_cells.parse_words(cells[words]))
+        return lambda cells: Words(parse_words(cells[words]))
 
     def check(self, texts: list[str]) -> None:
         """There are no pairs to refuse."""

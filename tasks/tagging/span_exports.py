@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from core.errors import BadRows, InputError, listing, log
-from data.tables.list_cells import parse_list
+from data.tables.cells import parse_list
 from data.tables.table import Row, Table
 from tasks.tagging.table_columns import Columns
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from data.tables.list_cells import is_nested, parse_list
+from data.tables.cells import is_nested, parse_list
 from data.tables.table import ColumnRole, Row, Table
 from tasks.tagging.sentences import LAYOUTS
 

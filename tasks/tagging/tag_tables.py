@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from core.errors import BadRows, InputError, listing, log
 from core.text import TextFile
-from data.tables.list_cells import parse_words
+from data.tables.cells import parse_words
 from data.tables.table import Row, Table, open_table
 from tasks.tagging.chunks import is_chunk_tag
 from tasks.tagging.sentences import LAYOUTS, Sentence, TaggedFile

@@ -7,7 +7,7 @@ import pytest
 
 from core.errors import BadRows, InputError
 from core.text import TextFile
-from data.corpus.documents import read_documents
+from data.corpus import read_documents
 from data.tables.text_columns import ColumnNames, TextTable
 from tests.support import write
 from tests.table_files import WRITERS, class_label, write_parquet, write_xlsx

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from core.errors import BadRows, InputError
 from core.text import TextFile
-from data.tables.decimals import decimal_mark, parse_number
+from data.tables.cells import decimal_mark, parse_number
 from data.tables.spreadsheet import write_csv
 from data.tables.table import ColumnRole, open_table
 from tests.support import write, write_table

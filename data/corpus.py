@@ -1,18 +1,22 @@
-"""Documents from raw files: plain text, tables, JSON Lines and WikiExtractor's output."""
+"""Text for pre-training: the documents of raw files, and the blocks of a prepared corpus."""
 
 import html
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from core.errors import BadRows, InputError
-from core.text import TextFile
+from core.text import TextFile, read_lines
 from data.tables.table import ColumnRole, is_binary_table, is_json, is_table, open_table
 from data.tables.text_columns import USUAL_TEXT_NAMES
 
 # A document is a list of its paragraphs.
 Document = list[str]
+# Documents, each a list of its lines.
+Block = list[list[str]]
 
+# What a line costs in memory beyond its characters, so that tiny lines cannot swell a block.
+_LINE_OVERHEAD = 16
 _LINES_SAMPLED = 2000
 # A longer document is divided, so that memory stays bounded.
 _MAX_LINES = 20_000
@@ -116,3 +120,41 @@ def _rows(file: TextFile, text_column: str | None, bad_rows: BadRows) -> Iterato
         else:
             yield _article(cells[title], lines)
     bad_rows.summarize()
+
+
+def read_blocks(paths: Sequence[str], encoding: str | None, block_size: int) -> Iterator[Block]:
+    """Blocks of about `block_size` characters.
+
+    The last takes up a small remainder, which alone might lack other documents to pair with.
+    """
+    full: Block = []
+    filling: Block = []
+    size = 0
+    for document, document_size in _corpus_documents(paths, encoding, block_size // 2):
+        filling.append(document)
+        size += document_size
+        if full and size >= block_size // 4:
+            yield full
+            full = []
+        if size >= block_size:
+            full, filling, size = filling, [], 0
+    if full or filling:
+        yield full + filling
+
+
+def _corpus_documents(
+    paths: Sequence[str], encoding: str | None, largest: int
+) -> Iterator[tuple[list[str], int]]:
+    """A blank line or a file's end ends a document. One too large for a block is divided."""
+    for path in paths:
+        lines: list[str] = []
+        size = 0
+        for line in map(str.strip, read_lines(path, encoding)):
+            if line:
+                lines.append(line)
+                size += len(line) + _LINE_OVERHEAD
+            if lines and (not line or size >= largest):
+                yield lines, size
+                lines, size = [], 0
+        if lines:
+            yield lines, size

@@ -1,1 +1,0 @@
-"""Raw documents, and corpora with a sentence a line."""
