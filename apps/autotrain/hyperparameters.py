@@ -23,7 +23,7 @@ SMALL_DATA = 2000
 
 # Without "is", "of", "to", "was" and "for", which are Dutch, Polish, German or Danish too.
 _ENGLISH = frozenset(re.findall(r"\w+", "the and it that you with this my have"))
-# As common in other languages of the Latin alphabet, whose words often fall into few pieces too.
+# As common in other languages of the Latin alphabet, whose words often fall into few tokens too.
 _FOREIGN = frozenset(
     re.findall(
         r"\w+", "de la le les et je est une el los que y di che il und der ich das het een não"
@@ -31,12 +31,12 @@ _FOREIGN = frozenset(
 )
 _MIN_ENGLISH_SHARE = 0.05
 _MAX_FOREIGN_SHARE = 0.08
-_MAX_PIECES_A_WORD = 1.6
+_MAX_TOKENS_A_WORD = 1.6
 _MAX_FOREIGN_LETTERS = 0.2
 
 
 def start_model(task: str, prefer: str, is_english: bool, needs_vectors: bool) -> str:
-    """`needs_vectors` where the model's sentence vector has to be good as it is."""
+    """Chooses a model. With `needs_vectors`, its sentence vector has to be good as it is."""
     if not is_english:
         is_large = prefer == "quality" and not needs_vectors
         return "FacebookAI/xlm-roberta-base" if is_large else _MULTILINGUAL_MINILM
@@ -48,7 +48,10 @@ def start_model(task: str, prefer: str, is_english: bool, needs_vectors: bool) -
 
 
 def looks_english(texts: Sequence[str], english: Tokenizer) -> bool:
-    """Names of products lack English's small words, and medicine's words fall into many pieces."""
+    """Tells English by its small words, or by how few tokens its words need.
+
+    Either may fail alone: product names lack the former, and medical terms need many tokens.
+    """
     words = re.findall(r"[^\W\d_]+", " ".join(texts).lower())
     letters = "".join(words)
     if not words or sum(not c.isascii() for c in letters) > _MAX_FOREIGN_LETTERS * len(letters):
@@ -56,18 +59,18 @@ def looks_english(texts: Sequence[str], english: Tokenizer) -> bool:
     if sum(word in _FOREIGN for word in words) > _MAX_FOREIGN_SHARE * len(words):
         return False
     has_small_words = sum(word in _ENGLISH for word in words) >= _MIN_ENGLISH_SHARE * len(words)
-    num_pieces = len(english.encode(" ".join(words)))
-    return has_small_words or num_pieces <= _MAX_PIECES_A_WORD * len(words)
+    num_tokens = len(english.encode(" ".join(words)))
+    return has_small_words or num_tokens <= _MAX_TOKENS_A_WORD * len(words)
 
 
 def learning_rate(config: BertConfig) -> float:
-    """Through 7e-4 for Tiny, 4e-5 for Base and 2e-5 for Large, with AdamW."""
+    """Returns a learning rate: 7e-4 for Tiny, 4e-5 for Base and 2e-5 for Large, with AdamW."""
     rate = 7e-4 * 128 / config.hidden_size * (2 / config.num_hidden_layers) ** 0.6
     return float(f"{rate:.1e}")
 
 
 def num_epochs(config: BertConfig, num_examples: int) -> int:
-    """The steps grow with the root of the examples, and a smaller model needs more."""
+    """Chooses the epochs: steps grow with the root of the examples, and small models need more."""
     epochs = 550 / math.sqrt(num_examples) * (384 / config.hidden_size) ** 0.8
     return min(max(round(epochs), 2), 30)
 
@@ -77,5 +80,5 @@ def batch_size(num_examples: int) -> int:
 
 
 def max_seq_length(lengths: Sequence[int], longest: int) -> int:
-    """Room for nearly all. Rows are packed, so short texts do not pay for it."""
+    """Returns a length that nearly all texts fit. Rows are packed, so short ones do not pay."""
     return min(max(32 * math.ceil(np.percentile(lengths, 99) / 32), 128), longest)

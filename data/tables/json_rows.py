@@ -7,6 +7,7 @@ from typing import Any
 from core.errors import InputError, listing
 from core.json_text import parse_json
 from core.text import TextFile
+from data.tables.annotations import flatten_label_studio
 from data.tables.cells import Contents, Row, as_cell, is_filled, is_nested
 from data.tables.header import column_key
 
@@ -35,7 +36,7 @@ def json_contents(file: TextFile, first_line: str, expected: Collection[str]) ->
                 raise InputError(
                     f"{file}, line {line}: expected a JSON object, starting with '{{'.\n{_LAYOUTS}"
                 )
-            yield line, value
+            yield line, flatten_label_studio(value)
 
     first_two = [value for _, value in itertools.islice(objects(), 2)]
     if len(first_two) == 1 and _holds_all_rows(first_two[0], expected):

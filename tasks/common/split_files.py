@@ -1,5 +1,6 @@
 """Finding a task's train, dev and test files: by their flags, or in --data_dir."""
 
+import collections
 import os
 import re
 from collections.abc import Sequence
@@ -10,54 +11,58 @@ from core.files import expand_globs
 from tasks.common.options import SplitFileOptions
 
 TABLE_NAMES = ("{}.csv", "{}.tsv", "{}.jsonl", "{}.parquet", "{}.xlsx", "{}.xls", "{}.ods")
-# Among a task's patterns, it says that a whole folder may stand for a file.
 FOLDER_NAME = "{}/"
 
+# In the order of preference. The last may be a folder with a folder for each label.
+_PATTERNS = (*TABLE_NAMES, "{}.json", "{}.txt", "eng.{}", "{}.conll", "{}.conllu", "{}.bio", "{}")
 _STEMS = {
     "train_file": ("train",),
     "eval_file": ("dev", "valid", "val", "validation", "testa"),
     "predict_file": ("test", "testb"),
 }
+# As in SQuAD's train-v1.1.json, and Hugging Face's train-00000-of-00002.parquet.
+_DECORATION = re.compile(r"-v\d\.\d|-\d+-of-\d+(-\w+)?|\.gz$")
 
 
-def find_files(options: SplitFileOptions, flag: str, patterns: Sequence[str]) -> list[str]:
-    """The flag's files, else the first in --data_dir that fits a pattern such as "{}.txt"."""
-    if paths := optional_files(options, flag, patterns):
-        return paths
-    names = listing(_names(flag, patterns), 5)
-    raise InputError(f"{options.data_dir} holds none of {names}. Name the file with --{flag}.")
+def find_split(folder: str, flag: str, preferred: Sequence[str] = ()) -> list[str]:
+    """Returns a split's file in the folder, its shards, or nothing.
+
+    `preferred` are patterns, such as "{}.txt", that go before the usual ones.
+    """
+    by_name = collections.defaultdict(list)
+    for entry in sorted(name.rstrip("/") for name in filesystem.listdir(folder)):
+        by_name[_DECORATION.sub("", entry)].append(entry)
+    names = (pattern.format(stem) for pattern in (*preferred, *_PATTERNS) for stem in _STEMS[flag])
+    if (name := next((name for name in names if name in by_name), None)) is None:
+        return []
+    entries = [name] if name in by_name[name] else by_name[name]
+    if len(entries) > 1 and not all("-of-" in entry for entry in entries):
+        raise InputError(f"{folder} holds {listing(entries)}. Name one with --{flag}.")
+    return [os.path.join(folder, entry) for entry in entries]
 
 
-def optional_files(options: SplitFileOptions, flag: str, patterns: Sequence[str]) -> list[str]:
+def optional_files(
+    options: SplitFileOptions, flag: str, preferred: Sequence[str] = ()
+) -> list[str]:
+    """Returns the files that the flag names, or else those of its split in --data_dir."""
     if named := getattr(options, flag):
-        is_folder = FOLDER_NAME in patterns and filesystem.isdir(named)
-        return [named] if is_folder else expand_globs(named, flag)
+        return [named] if filesystem.isdir(named) else expand_globs(named, flag)
     if not options.data_dir:
         return []
     if not filesystem.isdir(options.data_dir):
         raise InputError(f"--data_dir: {options.data_dir} is not a folder.")
-    names = [name + suffix for suffix in ("", ".gz") for name in _names(flag, patterns)]
-    paths = [os.path.join(options.data_dir, name) for name in names]
-    found = [path for path in paths if filesystem.isfile(path)]
-    found += [path for path in paths if path.endswith("/") and filesystem.isdir(path)]
-    if found or "{}.parquet" not in patterns:
-        return found[:1]
-    return _parquet_shards(options.data_dir, _STEMS[flag])
+    return find_split(options.data_dir, flag, preferred)
 
 
-def _parquet_shards(folder: str, stems: Sequence[str]) -> list[str]:
-    """As Hugging Face names them: train-00000-of-00002.parquet."""
-    shard = re.compile(rf"({'|'.join(stems)})-\d+-of-\d+(-\w+)?\.parquet")
-    names = filter(shard.fullmatch, filesystem.listdir(folder))
-    return [os.path.join(folder, name) for name in sorted(names)]
+def find_files(options: SplitFileOptions, flag: str, preferred: Sequence[str] = ()) -> list[str]:
+    if paths := optional_files(options, flag, preferred):
+        return paths
+    names = " or ".join(f"{stem}.*" for stem in _STEMS[flag])
+    raise InputError(f"{options.data_dir} holds no {names}. Name the file with --{flag}.")
 
 
-def _names(flag: str, patterns: Sequence[str]) -> list[str]:
-    return [pattern.format(stem) for pattern in patterns for stem in _STEMS[flag]]
-
-
-def find_file(options: SplitFileOptions, flag: str, patterns: Sequence[str]) -> str:
-    path, *others = find_files(options, flag, patterns)
+def find_file(options: SplitFileOptions, flag: str, preferred: Sequence[str] = ()) -> str:
+    path, *others = find_files(options, flag, preferred)
     if others:
         raise InputError(f"--{flag} takes one file, and {len(others) + 1} were named.")
     return path

@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from core import filesystem
@@ -19,21 +19,26 @@ class Collection(NamedTuple):
     queries: list[str]
     documents: list[str]
     # For each query, how relevant each of the documents that answer it is.
+    # A negative key stands for one that the corpus lacks, which no search can find.
     gains: list[dict[int, float]]
+    # By a query's text, the documents that are the query itself, and so no find.
+    copies: Mapping[str, Sequence[int]]
 
     @classmethod
     def of(cls, rows: Sequence[TextSet]) -> Self:
-        """Each first text is to find its matches among all the later ones."""
+        """Builds a collection in which each first text is to find its matches among the others."""
         documents = list(dict.fromkeys(text for row in rows for text in row.texts[1:]))
         places = {text: place for place, text in enumerate(documents)}
         gains: dict[str, dict[int, float]] = collections.defaultdict(dict)
         for row in rows:
             gains[row.texts[0]][places[row.texts[1]]] = 1.0
-        return cls(list(gains), documents, list(gains.values()))
+        copies = {query: [places[query]] for query in gains if query in places}
+        return cls(list(gains), documents, list(gains.values()), copies)
 
     def matches(self) -> TextSets:
         pairs = zip(self.queries, self.gains, strict=True)
-        rows = [TextSet((query, self.documents[n])) for query, gains in pairs for n in gains]
+        found = ((query, n) for query, gains in pairs for n in gains if n >= 0)
+        rows = [TextSet((query, self.documents[n])) for query, n in found]
         return TextSets(MATCHES, rows)
 
 
@@ -47,7 +52,7 @@ def judgments_file(folder: str, parts: Sequence[str]) -> str | None:
 
 
 def read_collection(folder: str, parts: Sequence[str], encoding: str | None) -> Collection:
-    """With the judgments of the first of these parts that the folder has."""
+    """Reads a folder as BEIR does, with the judgments of the first of these parts that it has."""
     if not (path := judgments_file(folder, parts)):
         raise InputError(f"{folder}/qrels holds none of {listing(f'{n}.tsv' for n in parts)}.")
     documents, queries = (
@@ -62,26 +67,35 @@ def read_collection(folder: str, parts: Sequence[str], encoding: str | None) -> 
             raise InputError(f"{path}, line {line}: the score {score!r:.40} is not a number.")
         if query not in queries or document not in places:
             unknown.append(line)
-        elif gain > 0:
-            gains[query][places[document]] = gain
+        if query in queries:
+            relevant = gains[query]  # A query counts even if all its judgments are 0.
+            if gain > 0:
+                relevant[places.get(document, -line)] = gain
     if unknown:
-        log.warning(
-            "%s: lines %s name ids that no text has, and are left out.", path, listing(unknown)
-        )
-    if not gains:
+        log.warning("%s: lines %s name ids that no text has.", path, listing(unknown))
+    if not any(place >= 0 for relevant in gains.values() for place in relevant):
         raise InputError(f"{path} names no relevant document for any query.")
     log.info(f"{path}: {len(gains):,} queries, on {len(documents):,} documents.")
-    return Collection(
-        [queries[key] for key in gains], list(documents.values()), list(gains.values())
-    )
+    # ArguAna's queries are in its corpus, under their own ids and with a title.
+    copies = {queries[key].whole: [places[key]] if key in places else [] for key in gains}
+    for place, each in enumerate(documents.values()):
+        for text in copies.keys() & set(each):
+            copies[text].append(place)
+    texts = [each.whole for each in documents.values()]
+    return Collection([queries[key].whole for key in gains], texts, list(gains.values()), copies)
 
 
-def _texts(file: TextFile) -> dict[str, str]:
+class _Text(NamedTuple):
+    whole: str
+    without_title: str
+
+
+def _texts(file: TextFile) -> dict[str, _Text]:
     texts = {}
     for line, (key, text, *title) in _cells(file, ("_id", "text"), optional="title"):
         if key in texts:
             raise InputError(f"{file.path}, line {line}: the id {key!r:.40} is used twice.")
-        texts[key] = " ".join(filter(None, [*title, text]))
+        texts[key] = _Text(" ".join(filter(None, [*title, text])), text)
     return texts
 
 

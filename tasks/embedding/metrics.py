@@ -15,10 +15,13 @@ _LONG_TOP = 100
 def ranking_scores(
     rankings: Sequence[Sequence[int]], gains: Sequence[Mapping[int, float]]
 ) -> Scores:
-    """As trec_eval defines them. Each ranking lists documents, the best first."""
+    """Returns nDCG, MRR and recall as trec_eval does. A ranking lists the best document first."""
     discounts = 1 / np.log2(np.arange(_TOP) + 2)
     by_query = []
     for ranking, relevant in zip(rankings, gains, strict=True):
+        if not relevant:
+            by_query.append([0.0] * 4)
+            continue
         found = np.array([relevant.get(document, 0.0) for document in ranking])
         ideal = np.sort(list(relevant.values()))[::-1]
         reached, best = (each[:_TOP] @ discounts[: len(each)] for each in (found, ideal))
@@ -30,11 +33,11 @@ def ranking_scores(
 
 
 def retrieval_scores(collection: Collection, similarity: str, vectors: np.ndarray) -> Scores:
-    """`vectors` has the queries', then the documents'. A query's own text is no find."""
+    """Scores a search of the collection. `vectors` has the queries', then the documents'."""
     queries, documents = np.split(vectors, [len(collection.queries)])
     found, _ = nearest(queries, documents, similarity, _LONG_TOP + 1)
     rankings = [
-        [n for n in ranking if n in gains or collection.documents[n] != query]
+        [n for n in ranking if n in gains or n not in collection.copies.get(query, ())]
         for ranking, query, gains in zip(
             found.tolist(), collection.queries, collection.gains, strict=True
         )
@@ -43,7 +46,7 @@ def retrieval_scores(collection: Collection, similarity: str, vectors: np.ndarra
 
 
 def correlation_scores(scores: Sequence[float], vectors: np.ndarray) -> Scores:
-    """`vectors` has each pair's two in turn. They are compared by their cosine."""
+    """Correlates the scores with the pairs' cosines. `vectors` has each pair's two in turn."""
     from scipy import stats
 
     units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
@@ -57,7 +60,7 @@ def correlation_scores(scores: Sequence[float], vectors: np.ndarray) -> Scores:
 
 
 def neighbour_scores(labels: Sequence[str], similarity: str, vectors: np.ndarray) -> Scores:
-    """The share of texts whose nearest other text has their label."""
+    """Returns the share of texts whose nearest other text has their label."""
     found, _ = nearest(vectors, vectors, similarity, 2)
     others = np.where(found[:, 0] == np.arange(len(found)), found[:, -1], found[:, 0])
     return {"neighbour_accuracy": float(np.mean(np.array(labels)[others] == labels))}

@@ -1,13 +1,23 @@
-"""SWAG's layout: a sentence, the start of the next, and the endings to choose from."""
+"""Multiple choice, in SWAG's layout: a sentence, the start of the next, and its endings."""
 
+import re
 from typing import NamedTuple, Self
 
 from core.errors import BadRows, InputError
 from core.text import TextFile
+from data.tables.header import column_key
 from data.tables.table import ColumnRole, Table, open_table
 
-_LAYOUT = "SWAG's layout has sent1, sent2, ending0, ending1 and so on, and label, counted from 0."
-SWAG_NAMES = ("sent1", "sent2", "startphrase", "ending0", "ending1", "label")
+_LAYOUT = (
+    "Multiple choice needs sent1 or question; ending0, ending1 and so on, or choice0, choice1; "
+    "and label. The choices and the label count from 0."
+)
+_CONTEXTS = ("sent1", "startphrase", "context", "question")
+# What each choice continues or answers. A startphrase already ends with sent2.
+_OPENINGS = {"sent1": "sent2", "context": "question"}
+_CHOICES = ("ending", "choice", "option")
+_CHOICE_COLUMN = re.compile(rf"({'|'.join(_CHOICES)})[\da-e]")
+SWAG_NAMES = (*_CONTEXTS, "sent2", "ending0", "ending1", "choice0", "choice1", "label")
 
 
 class ChoiceRow(NamedTuple):
@@ -23,25 +33,33 @@ class SwagColumns(NamedTuple):
 
     @classmethod
     def find(cls, table: Table) -> Self:
-        context = table.require(ColumnRole(["sent1", "startphrase"], layout=_LAYOUT))
-        # startphrase already ends with sent2.
-        opening = table.find(["sent2"]) if context == table.find(["sent1"]) else None
+        context = table.require(ColumnRole(_CONTEXTS, layout=_LAYOUT))
+        follower = _OPENINGS.get(column_key(table.columns[context]))
+        opening = table.find([follower]) if follower else None
         endings: list[int] = []
-        while (column := table.find([f"ending{len(endings)}"])) is not None:
+        while (column := table.find(f"{name}{len(endings)}" for name in _CHOICES)) is not None:
             endings.append(column)
         if len(endings) < 2:
             raise table.missing(f"'ending{len(endings)}'", _LAYOUT)
         return cls(context, opening, endings)
 
     def texts(self, cells: list[str]) -> list[str]:
-        """A row's context, then its choices."""
+        """Returns a row's context, then its choices."""
         endings = [cells[column].strip() for column in self.endings]
         while endings and not endings[-1]:  # A row may have fewer than the file has columns.
             endings.pop()
         if len(endings) < 2 or not all(endings):
-            raise InputError(f"ending{[*endings, ''].index('')} is empty.")
+            raise InputError(f"choice {[*endings, ''].index('')} is empty.")
         start = "" if self.opening is None else cells[self.opening]
         return [cells[self.context].strip(), *(f"{start} {text}".strip() for text in endings)]
+
+
+def holds_choices(table: Table) -> bool:
+    """Tells whether a table has choices, in this layout or in one that the reader will refuse."""
+    keys = set(map(column_key, table.columns))
+    return (
+        bool(keys & {"choices", "endings"}) or len(list(filter(_CHOICE_COLUMN.fullmatch, keys))) > 1
+    )
 
 
 def read_choices(file: TextFile, needs_labels: bool, skip_bad_rows: bool) -> list[ChoiceRow]:
@@ -53,7 +71,7 @@ def read_choices(file: TextFile, needs_labels: bool, skip_bad_rows: bool) -> lis
     # A Parquet file may store a name for each number, and its cells then hold the names.
     names = () if label is None else table.stored_labels.get(label, ())
     numbers = {str(name): index for index, name in enumerate(names or range(len(columns.endings)))}
-    rows = []
+    rows, stated_labels = [], set()
     bad_rows = BadRows(file.path, skip_bad_rows if needs_labels else None)
     for line, cells in table.rows(bad_rows):
         try:
@@ -61,14 +79,23 @@ def read_choices(file: TextFile, needs_labels: bool, skip_bad_rows: bool) -> lis
         except InputError as error:
             bad_rows.report(line, str(error))
             continue
-        stated = "" if label is None else cells[label].strip()
-        answer = numbers.get(stated.removesuffix(".0"))
+        stated = "" if label is None else cells[label].strip().removesuffix(".0")
+        stated_labels.add(stated)
+        answer = numbers.get(stated)
         if answer is not None and answer >= len(texts):
             answer = None
         if answer is None and needs_labels:
             bad_rows.report(line, f"label {stated!r} is not a number from 0 to {len(texts) - 1}.")
         else:
             rows.append(ChoiceRow(context, tuple(texts), answer))
+    # With --skip_bad_rows, labels that count from 1 would all point at the next choice.
+    if (
+        needs_labels
+        and str(len(numbers)) in stated_labels
+        and "0" not in stated_labels
+        and not names
+    ):
+        raise InputError(f"{file}: the labels seem to count from 1.\n{_LAYOUT}")
     bad_rows.summarize()
     if not rows:
         raise InputError(f"{file} holds no examples.")

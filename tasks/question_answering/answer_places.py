@@ -9,13 +9,13 @@ from tasks.question_answering.squad import Question
 
 _REPAIRED = "%s: repaired %d wrong answer_start: %s."
 _FIRST_TAKEN = "%s: %d answers have no answer_start and occur again, so the first is taken: %s."
-_SKIPPED = "%s: skipped %d questions whose answer has no one place in the context: %s."
+_SKIPPED = "%s: skipped %d questions whose answer is not in the context: %s."
 
 
 def locate_answers(
     questions: Sequence[Question], path: str, verbose: bool
 ) -> list[tuple[Question, Span | None]]:
-    """The questions to train on, each with its first answer's characters if it has one."""
+    """Returns the questions to train on, each with its first answer's characters if it has one."""
     located: list[tuple[Question, Span | None]] = []
     noted: dict[str, list[str]] = {_REPAIRED: [], _FIRST_TAKEN: [], _SKIPPED: []}
     for question in questions:
@@ -36,27 +36,24 @@ def locate_answers(
 
 
 def _locate(question: Question) -> tuple[Span | None, str | None]:
-    """The answer's span, and what to tell the user of it."""
+    """Returns the answer's span, and what to tell the user of it."""
     context, stated, answers = question.context, question.answer_start, question.answers or ("",)
-    if stated is None:
-        return _search(context, answers)
-    if question.answer_end is not None:
+    if stated is not None and question.answer_end is not None:
         return (stated, question.answer_end), None
-    text = answers[0].strip()
-    if not text:
+    if stated is not None and stated >= 0 and (text := answers[0].strip()):
+        # A start may count the spaces that its answer begins with, or not.
+        for start in (stated + answers[0].index(text), stated):
+            if context.startswith(text, start):
+                return (start, start + len(text)), None
+    if not (places := _occurrences(context, answers)):
         return None, _SKIPPED
-    # A start may count the spaces that its answer begins with, or not.
-    for start in (stated + answers[0].index(text), stated):
-        if stated >= 0 and context.startswith(text, start):
-            return (start, start + len(text)), None
-    start = context.find(text)
-    if start < 0 or start != context.rfind(text):
-        return None, _SKIPPED
-    return (start, start + len(text)), _REPAIRED
+    if stated is None:
+        return places[0], _FIRST_TAKEN if places[1:] else None
+    return min(places, key=lambda place: abs(place[0] - stated)), _REPAIRED
 
 
-def _search(context: str, answers: Sequence[str]) -> tuple[Span | None, str | None]:
-    """The first place of the first answer that has any. Whole words go first, then exact case."""
+def _occurrences(context: str, answers: Sequence[str]) -> list[Span]:
+    """Returns the places of the first answer that has any: whole words first, then exact case."""
     for text in filter(None, map(str.strip, answers)):
         pattern = r"\s+".join(map(re.escape, text.split()))
         places: dict[tuple[bool, bool], list[Span]] = {}
@@ -64,9 +61,8 @@ def _search(context: str, answers: Sequence[str]) -> tuple[Span | None, str | No
             cuts_a_word = any(_is_inside_a_word(context, edge) for edge in found.span())
             places.setdefault((cuts_a_word, found[0] != text), []).append(found.span())
         if places:
-            first, *others = places[min(places)]
-            return first, _FIRST_TAKEN if others else None
-    return None, _SKIPPED
+            return places[min(places)]
+    return []
 
 
 def _is_inside_a_word(context: str, position: int) -> bool:

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from core.errors import BadRows, InputError, listing, log
+from core.files import read_chunks
 from core.json_text import parse_json
 from core.text import TextFile
 from data.tables.cells import as_cell, parse_list
 from data.tables.header import column_key
-from data.tables.table import ColumnRole, is_json, is_table, open_table
+from data.tables.table import ColumnRole, Table, first_lines, is_json, is_table, open_table
 from tasks.question_answering.metrics import normalized_words
 
 # A start that should be there, and is missing or no number.
@@ -32,6 +33,7 @@ _LAYOUTS = (
 )
 # As pandas writes Hugging Face's answers in a cell: array([28], dtype=int32).
 _ARRAY_WRAPPING = re.compile(r"array\((?=\[)|(?<=\]),\s*dtype=\w+\)|(?<=\d\])\)")
+_NESTED_QUESTIONS = re.compile(r'"(qas|paragraphs)"\s*:\s*\[')
 
 _key = functools.lru_cache(1024)(column_key)
 
@@ -59,7 +61,7 @@ class _Entry:
         self._fields = {_key(str(name)): field for name, field in value.items()}
 
     def is_blank(self, field: str) -> bool:
-        """Whether the field is there, but empty, null or NaN."""
+        """Tells whether the field is there, but empty, null or NaN."""
         values = [self._fields[key] for key in map(_key, FIELD_NAMES[field]) if key in self._fields]
         return bool(values) and not any(as_cell(value).strip() for value in values)
 
@@ -79,8 +81,21 @@ class _Entry:
             yield _Entry(value, f"{self.place}, {field}[{index}]")
 
 
+def is_squad_json(file: TextFile) -> bool:
+    """Tells whether a text file nests questions under paragraphs, as SQuAD and MRQA do."""
+    # The bytes come first, since SQuAD's one line may be too long to read as a line.
+    if _NESTED_QUESTIONS.search(next(read_chunks(file.path), b"").decode(errors="replace")):
+        return True
+    return bool(_NESTED_QUESTIONS.search("".join(line for _, line in first_lines(file))))
+
+
+def holds_questions(table: Table) -> bool:
+    fields = ("question", "context", "answers")
+    return all(table.find(FIELD_NAMES[field]) is not None for field in fields)
+
+
 def read_questions(file: TextFile, allow_impossible: bool) -> list[Question]:
-    """Those without an id are numbered from 1."""
+    """Reads a file of any layout. Questions without an id are numbered from 1."""
     found = itertools.chain.from_iterable(map(_questions_in, _entries(file)))
     questions, first_impossible = [], ""
     for number, (entry, context) in enumerate(found, 1):
@@ -144,7 +159,7 @@ def _rows(file: TextFile) -> Iterator[_Entry]:
 
 
 def _questions_in(entry: _Entry) -> Iterator[tuple[_Entry, str]]:
-    """The questions at any depth of SQuAD's nesting, each with its context."""
+    """Yields the questions at any depth of SQuAD's nesting, each with its context."""
     nested = [field for field in ("data", "paragraphs") if entry.get(field) is not None]
     if entry.get("qas") is not None:
         context = entry.text("context")
@@ -172,7 +187,7 @@ def _question(entry: _Entry, context: str, number: int) -> Question:
 
 
 def _answers(entry: _Entry, context: str) -> tuple[tuple[str, ...], int | None]:
-    """Their texts, and the start of the first."""
+    """Returns the answers' texts, and the start of the first."""
     answers: Any = entry.get("answers")
     starts = entry.get("answer_start")
     if isinstance(answers, str) and answers.startswith(("[", "{")) and answers not in context:
@@ -198,13 +213,13 @@ def _answers(entry: _Entry, context: str) -> tuple[tuple[str, ...], int | None]:
 
 
 def _position(value: Any) -> int:
-    """A number, or the first of a list of them. A table's cell holds either as text."""
+    """Parses an offset, or the first of a list of them. A table's cell holds either as text."""
     found = re.match(r"""\[?\s*['"]?(\d{1,18})(\.0)?['"]?\s*([],]|$)""", str(value))
     return int(found[1]) if found else WRONG_START
 
 
 def _parse_cell(cell: str) -> Any:
-    """A list or an object, as JSON, Python or NumPy writes it. Anything else is a text."""
+    """Parses a list or an object, as JSON, Python or NumPy writes it. Anything else is a text."""
     if cell.startswith("["):
         return cell if (items := parse_list(cell)) is None else items
     objects = parse_list(f"[{cell}]") or parse_list(f"[{_ARRAY_WRAPPING.sub('', cell)}]")
@@ -212,7 +227,7 @@ def _parse_cell(cell: str) -> Any:
 
 
 def _detected_span(entry: _Entry, context: str, texts: tuple[str, ...]) -> tuple[int, int] | None:
-    """The first of MRQA's spans, whose ends are inclusive, if it does hold an answer."""
+    """Returns the first of MRQA's spans, whose ends are inclusive, if it does hold an answer."""
     match entry.get("detected_answers"):
         case [{"char_spans": [[first, last], *_]}, *_]:
             start, end = _position(first), _position(last) + 1

@@ -1,11 +1,16 @@
-"""Entities as chunks of words, read from their tags by the rules of conlleval."""
+"""Entity tags: how they are spelled, and the chunks of words that they mark, as in conlleval."""
 
+import collections
+import dataclasses
+import itertools
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 OUTSIDE = "O"
+OUTSIDE_SPELLINGS = (OUTSIDE, "o", "0", "-", "_")
 
+_PREFIXES = "BIESLUM"
 _CHUNK_TAG = re.compile(r"O|[BIES]|[BIESLUM]-.+")
 # BILOU and BMES are BIOES under other letters.
 _USUAL_PREFIXES = {"L": "E", "U": "S", "M": "I"}
@@ -24,13 +29,13 @@ def is_chunk_tag(tag: str) -> bool:
 
 
 def mark_chunks(tags: Iterable[str]) -> bool:
-    """Whether these tags mark entities, rather than saying something of each word alone."""
+    """Tells whether these tags mark entities, all in the usual spelling."""
     distinct = set(tags)
     return all(map(is_chunk_tag, distinct)) and bool(distinct - {OUTSIDE, "E", "S"})
 
 
 def find_chunks(tags: Sequence[str]) -> list[Chunk]:
-    """A stray I- opens a chunk, so IOB1, IOB2 and BIOES are all read by one rule."""
+    """Returns a sentence's chunks. A stray I- opens one, so one rule reads every scheme."""
     chunks: list[Chunk] = []
     is_open = False
     for index, tag in enumerate(tags):
@@ -45,7 +50,7 @@ def find_chunks(tags: Sequence[str]) -> list[Chunk]:
 
 
 def scheme_of(sentences: Iterable[Sequence[str]]) -> str:
-    """IOB1, IOB2, BIOES, BILOU or BMES: how most of these sentences' chunks are tagged."""
+    """Returns the scheme of most of these sentences' chunks: IOB1, IOB2, BIOES, BILOU or BMES."""
     prefixes: set[str] = set()
     openings = []
     for tags in sentences:
@@ -61,7 +66,7 @@ def scheme_of(sentences: Iterable[Sequence[str]]) -> str:
 
 
 def retag(tags: Sequence[str], scheme: str) -> list[str]:
-    """The same chunks in another scheme."""
+    """Returns the tags of the same chunks in another scheme."""
     result = [OUTSIDE] * len(tags)
     previous = Chunk(-1, -1, "")
     for chunk in find_chunks(tags):
@@ -75,3 +80,80 @@ def retag(tags: Sequence[str], scheme: str) -> list[str]:
         result[chunk.start : chunk.end] = [prefix + suffix for prefix in prefixes]
         previous = chunk
     return result
+
+
+@dataclasses.dataclass(frozen=True)
+class Spelling:
+    """A way to spell tags: B-PER (the usual one), B_PER, b-PER, PER-B, or a bare PER."""
+
+    outside: str = OUTSIDE
+    # Between the prefix and the type. Bare types have none, and a run of one is an entity.
+    joint: str = "-"
+    has_type_first: bool = False
+    is_lower_case: bool = False
+
+    @classmethod
+    def of(cls, tags: Iterable[str]) -> Self:
+        """Returns the spelling that most of these tags have."""
+        counts = collections.Counter(tags)
+        outside = max(OUTSIDE_SPELLINGS, key=counts.__getitem__)
+        others = [tag for tag in counts if tag not in OUTSIDE_SPELLINGS]
+        forms = itertools.product("-_", (False, True), (False, True))
+        spellings = [cls(outside, *form) for form in forms]
+        best = max(spellings, key=lambda spelling: sum(map(spelling.fits, others)))
+        fitting = list(filter(best.fits, others))
+        # A bare type may look so by chance, as E-MAIL and VITAMIN_B do. B-PER is no chance.
+        is_sure = any(tag.upper().startswith(("B-", "I-", "B_", "I_")) for tag in fitting)
+        return best if is_sure or 2 * len(fitting) > len(others) else cls(outside, joint="")
+
+    def fits(self, tag: str) -> bool:
+        return self._usual(tag) is not None
+
+    def read(self, tag: str) -> str:
+        """Returns the tag in the usual spelling. One that does not fit stays as it is."""
+        return self._usual(tag) or tag
+
+    def write(self, usual_tag: str) -> str:
+        if usual_tag == OUTSIDE:
+            return self.outside
+        prefix, _, kind = usual_tag.partition("-")
+        prefix = prefix.lower() if self.is_lower_case else prefix
+        if not self.joint or not kind:
+            return kind or prefix
+        return self.joint.join((kind, prefix) if self.has_type_first else (prefix, kind))
+
+    def _usual(self, tag: str) -> str | None:
+        if tag in OUTSIDE_SPELLINGS:
+            return OUTSIDE if tag == self.outside else None
+        if not self.joint:
+            return f"I-{tag}" if tag else None
+        if len(tag) == 1:  # B and I alone mark chunks of no type.
+            return tag if is_chunk_tag(tag) else None
+        if self.has_type_first:
+            kind, _, prefix = tag.rpartition(self.joint)
+        else:
+            prefix, _, kind = tag.partition(self.joint)
+        prefixes = _PREFIXES.lower() if self.is_lower_case else _PREFIXES
+        is_tag = kind and len(prefix) == 1 and prefix in prefixes
+        return f"{prefix.upper()}-{kind}" if is_tag else None
+
+
+USUAL = Spelling()
+
+
+def mark_entities(counts: collections.Counter[str]) -> bool:
+    """Tells whether tags with these counts mark entities, in any spelling and despite typos."""
+    if mark_chunks(counts):
+        return True
+    spelling = Spelling.of(counts)
+    others = [tag for tag in counts if tag != spelling.outside]
+    is_mostly_outside = counts[spelling.outside] == max(counts.values())
+    if not spelling.joint:
+        # B would be a prefix, as in the B, M, E and S that mark Chinese words.
+        are_types = bool(others) and all(tag[:1].isalpha() and tag != "B" for tag in others)
+        return are_types and is_mostly_outside and spelling.outside.isalnum()
+    num_typed = sum(counts[tag] for tag in others if len(tag) > 1 and spelling.fits(tag))
+    num_odd = sum(counts[tag] for tag in others if not spelling.fits(tag))
+    if not num_typed or (spelling != USUAL and spelling.outside not in counts):
+        return False
+    return is_mostly_outside or num_typed > num_odd

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 from core.errors import InputError, listing, log
 from core.text import TextFile
-from tasks.tagging.chunks import is_chunk_tag
-from tasks.tagging.conll_columns import Rows, choose_columns
+from data.tables.table import is_json, is_table
+from tasks.tagging.chunks import OUTSIDE, Spelling, is_chunk_tag, mark_entities
 from tasks.tagging.sentences import DOCUMENT_START, LAYOUTS, Sentence, TaggedFile
 
 _BLANKS = re.compile(r"[ \t]+")
@@ -17,15 +17,35 @@ _SURE_COMMENT = re.compile(r"# ?(\w[\w .:-]* =( |$)|new(doc|par)\b)")
 # CoNLL-U's lines for a contraction as written (1-2), and for a word left unsaid (1.1).
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+(\t[^\t]*){9}")
 _TAG_START = re.compile(r"[BIESLUM][-_][^\W\d]")
+_NUMBER = re.compile(r"\d{1,9}([-.]\d+)?")
+_MAX_ENTITY_TAGS = 2000
+_LINES_SNIFFED = 5000
 
+Rows = list[list[str]]
 # A sentence's document, and the numbers of its lines.
 Block = tuple[int, list[int]]
+
+
+def is_conll(file: TextFile) -> bool:
+    """Tells whether a text file starts with columns of words and tags."""
+    lines = [line.strip() for line in itertools.islice(file.lines(), _LINES_SNIFFED)]
+    blocks = [block for _, block in _blocks(lines)]
+    rows = [lines[n - 1].split() for block in blocks for n in block if lines[n - 1][0] != "#"]
+    width = _usual_width(rows) if rows else 0
+    usual = [row for row in rows if len(row) == width]
+    # Sentences would differ in length.
+    if width < 2 or 3 * len(usual) < 2 * len(rows) or is_json(file.path, rows[0][0]):
+        return False
+    first, *_, last = map(collections.Counter, zip(*usual, strict=True))
+    if _holds_entities(first) or mark_entities(last) or set(last) == {OUTSIDE}:
+        return True
+    return 1 < len(blocks) < len(rows) and not is_table(file.path)
 
 
 def read_conll(
     file: TextFile, word_column: int | None = None, tag_column: int | None = None
 ) -> TaggedFile:
-    """Columns count from 1."""
+    """Reads a file's sentences. The columns count from 1."""
     path = file.path
     raw_lines = list(file.lines())
     lines = [line.strip(" \t") for line in raw_lines]
@@ -34,9 +54,8 @@ def read_conll(
         raise InputError(f"{path} holds no words.")
     numbers = [number for _, block in blocks for number in block]
     fields = _split_lines(path, {number: raw_lines[number - 1] for number in numbers})
-    if empty := [number for number in numbers if not fields[number][0]]:
-        log.warning("%s: an empty word is read as [UNK], on lines %s.", path, listing(empty))
-        for number in empty:
+    for number in numbers:
+        if not fields[number][0]:  # An empty word keeps its place in the line.
             lines[number - 1] = raw_lines[number - 1].rstrip(" \t")
 
     if _is_header(list(fields.values())):
@@ -45,7 +64,7 @@ def read_conll(
         blocks = [(document, block) for document, block in blocks if block]
 
     rows = [[fields[number] for number in block] for _, block in blocks]
-    word_index, tag_index = choose_columns(path, rows, word_column, tag_column)
+    word_index, tag_index = _choose_columns(path, rows, word_column, tag_column)
     sentences = []
     for (document, block), own_rows in zip(blocks, rows, strict=True):
         tags = None if tag_index is None else [row[tag_index] for row in own_rows]
@@ -73,11 +92,11 @@ def _blocks(lines: list[str]) -> Iterator[Block]:
 
 
 def _without_comments(path: str, lines: list[str], blocks: list[Block]) -> list[Block]:
-    """Above a sentence, a line that starts with # is a comment unless it is like the words'."""
+    """Drops the lines above a sentence that start with #, unless they look like a word's."""
     if not any(lines[block[0] - 1].startswith("#") for _, block in blocks):
         return blocks
     all_lines = (lines[number - 1] for _, block in blocks for number in block)
-    is_word = _likeness_test([line for line in all_lines if not line.startswith("#")])
+    is_word = _word_line_test([line for line in all_lines if not line.startswith("#")])
 
     def is_comment(number: int) -> bool:
         return lines[number - 1].startswith("#") and not is_word(lines[number - 1])
@@ -89,7 +108,7 @@ def _without_comments(path: str, lines: list[str], blocks: list[Block]) -> list[
     return [(document, block) for document, block in kept if block]
 
 
-def _likeness_test(word_lines: list[str]) -> Callable[[str], bool]:
+def _word_line_test(word_lines: list[str]) -> Callable[[str], bool]:
     if not word_lines:
         return lambda line: True
     split = _split_at_tabs if all("\t" in line for line in word_lines) else _split_around_tag
@@ -107,7 +126,7 @@ def _likeness_test(word_lines: list[str]) -> Callable[[str], bool]:
 
 
 def _is_header(rows: Rows) -> bool:
-    """Whether the first row names a column of words, and ends in no tag that the others have."""
+    """Tells whether the first row names a column of words, and ends in none of the others' tags."""
     *names, last = rows[0]
     if len(rows) < 2 or not {"word", "token", "form"}.intersection(map(str.lower, names)):
         return False
@@ -115,12 +134,12 @@ def _is_header(rows: Rows) -> bool:
 
 
 def _split_at_tabs(line: str) -> list[str]:
-    """Between tabs, a word or a tag may hold spaces."""
+    """Splits a line at tabs, between which a word or a tag may hold spaces."""
     return [field.strip(" ") for field in line.split("\t")]
 
 
 def _split_around_tag(line: str) -> list[str]:
-    """At blanks, but for those in a last tag such as B-Job Title."""
+    """Splits a line at blanks, but for those in a last tag such as B-Job Title."""
     fields = _BLANKS.split(line)
     starts = [index for index, field in enumerate(fields) if index and _TAG_START.match(field)]
     if not starts or is_chunk_tag(fields[-1]):
@@ -133,7 +152,7 @@ def _usual_width(rows: Rows) -> int:
 
 
 def _split_lines(path: str, lines: dict[int, str]) -> dict[int, list[str]]:
-    """Each line's fields, by the first way to split that gives all lines as many."""
+    """Returns each line's fields, by the first way to split that gives all lines as many."""
     is_tabbed = any("\t" in line.strip(" \t") for line in lines.values())
     faults = []
     for split in (_BLANKS.split, _split_at_tabs if is_tabbed else _split_around_tag):
@@ -155,3 +174,61 @@ def _split_lines(path: str, lines: dict[int, str]) -> dict[int, list[str]]:
         f"{path}, line {number}: {found} columns, where most lines have {width}. If a word or a "
         f"tag holds a space, put tabs between the columns.\n{LAYOUTS}"
     )
+
+
+def _choose_columns(
+    path: str, sentences: list[Rows], word_column: int | None, tag_column: int | None
+) -> tuple[int, int | None]:
+    """Returns the indexes of the words and of any tags. The flags count from 1.
+
+    Without a flag, the words come first and the tags last. Only a column that counts the words,
+    or one of entity tags, shows another order.
+    """
+    rows = list(itertools.chain.from_iterable(sentences))
+    width = len(rows[0])
+    columns = [collections.Counter(row[index] for row in rows) for index in range(width)]
+    if word_column and word_column > width:
+        raise InputError(f"{path} has {width} columns, so --word_column={word_column} is none.")
+    word = word_column - 1 if word_column else None
+    tag = tag_column - 1 if tag_column else width - 1
+    entities = [i for i, values in enumerate(columns) if i != word and _holds_entities(values)]
+
+    first = 0
+    if word is None and width in (2, 3) and _counts_words(sentences):
+        first = 0 if width == 2 and entities else 1
+    if entities and tag_column is None and tag not in entities:
+        leads = entities[0] == first and len(columns[first]) < len(columns[tag])
+        if leads or tag == word:
+            tag = entities[0]
+        elif entities[0] != first and len(columns[tag]) > 1 and not mark_entities(columns[tag]):
+            raise InputError(
+                f"{path}: column {entities[0] + 1} marks entities, and the last has other tags.\n"
+                f"Pass --tag_column={entities[0] + 1} or --tag_column={width}."
+            )
+    if word is None:
+        word = first
+        if tag == first < width - 1:
+            word = max(range(first + 1, width), key=lambda index: len(columns[index]))
+        if word:
+            log.info("%s: the words are in column %d. See --word_column.", path, word + 1)
+    if width > 2 and all(map(_NUMBER.fullmatch, columns[word])):
+        raise InputError(
+            f"{path}: column {word + 1} holds numbers, not words. Name the words' column and the "
+            "tags'; for CoNLL-U's parts of speech, --word_column=2 --tag_column=4. If it numbers "
+            "the sentences, add a header that names sentence, word and tag."
+        )
+    return word, tag if tag != word and tag < width else None
+
+
+def _holds_entities(values: collections.Counter[str]) -> bool:
+    if len(values) > _MAX_ENTITY_TAGS or not mark_entities(values):
+        return False
+    return all(map(Spelling.of(values).fits, values))
+
+
+def _counts_words(sentences: list[Rows]) -> bool:
+    """Tells whether the first column goes up by one from word to word."""
+    firsts = [[row[0] for row in rows] for rows in sentences]
+    if not all(value.isdecimal() and len(value) < 10 for each in firsts for value in each):
+        return False
+    return {int(b) - int(a) for each in firsts for a, b in itertools.pairwise(each)} == {1}

@@ -99,8 +99,18 @@ class NerOptions(FeatureHeadOptions, HoldOutOptions, TeacherOptions):
         "tags show.",
         choices=("entities", "plain"),
     )
+    missing_labels: str | None = option(
+        None,
+        "What texts without spans are, where the file does not say: keep learns that they have no "
+        "entities, and skip leaves them out as unannotated.",
+        choices=("keep", "skip"),
+    )
     calibrate: bool = option(False, CALIBRATE)
     skip_bad_rows: bool = option(False, f"{SKIP_BAD_ROWS} Not for CoNLL files.")
+
+    @property
+    def named_columns(self) -> list[str]:
+        return list(filter(None, (self.word_column, self.tag_column, self.sentence_column)))
 
     def check(self) -> None:
         super().check()

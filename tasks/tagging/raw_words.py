@@ -1,6 +1,6 @@
 """Cutting raw text into words as tagged corpora do: "U.S." is one word, and "Geneva." is two.
 
-A tagger learns only at each word's first piece. What it says at the "." or the "S" of "U.S." is
+A tagger learns only at each word's first token. What it says at the "." or the "S" of "U.S." is
 noise, so raw text must be read at the same places as the training files were.
 """
 
@@ -38,13 +38,13 @@ _WORD = re.compile(
 
 
 def find_words(text: str) -> list[Span]:
-    """Where each word starts and ends."""
+    """Returns where each word starts and ends."""
     return [word.span() for word in _WORD.finditer("".join(map(_shape, text)))]
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def _shape(char: str) -> str:
-    """An ASCII character that behaves as this one does."""
+    """Returns an ASCII character that behaves as this one does."""
     category = unicodedata.category(char)
     if char in "\t\n\r" or category.startswith("Z"):
         return " "

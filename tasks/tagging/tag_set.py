@@ -10,9 +10,9 @@ from typing import Self
 
 from core.errors import InputError, listing, log
 from model_io.metadata import ModelMetadata
-from tasks.tagging.chunks import OUTSIDE, is_chunk_tag, retag, scheme_of
+from tasks.tagging import chunks
+from tasks.tagging.chunks import OUTSIDE, OUTSIDE_SPELLINGS, USUAL, Spelling, mark_entities
 from tasks.tagging.sentences import LAYOUTS, TaggedFile, Tags
-from tasks.tagging.spelling import OUTSIDE_SPELLINGS, USUAL, Spelling, mark_entities
 
 _SECOND_TAG = re.compile(r"[,;|+ ]([BIESLU][-_].|O$)")
 _NAME_THE_NUMBERS = "Name them in their order, as in --tag_names=O,B-PER,I-PER"
@@ -32,7 +32,7 @@ class TagSet:
 
     @classmethod
     def of_model(cls, metadata: ModelMetadata, kind: str | None = None) -> Self:
-        """`kind` is the user's --tag_kind."""
+        """Returns a stored model's tags. `kind` is the user's --tag_kind."""
         labels = metadata.labels or ()
         scheme = metadata.input_settings.get("tag_scheme")
         if kind is None and "tag_scheme" not in metadata.input_settings:  # Trained elsewhere.
@@ -59,7 +59,7 @@ class TagSet:
         return labels if self.spelling == USUAL else list(map(self.spelling.read, labels))
 
     def usual_tags(self, file: TaggedFile) -> Tags:
-        """The file's entity tags in the usual spelling."""
+        """Returns the file's entity tags in the usual spelling."""
         read = functools.cache(self.spelling_of(file).read)
         return [list(map(read, tags)) for tags in tags_of(file)]
 
@@ -67,15 +67,17 @@ class TagSet:
         return self.usual_tags(file) if self.scheme else tags_of(file)
 
     def gold(self, file: TaggedFile) -> Tags:
-        """The file's tags as the model's labels."""
+        """Returns the file's tags as the model's labels."""
         is_learned_as_written = self.spelling != USUAL
         if not self.scheme or (is_learned_as_written and self.spelling_of(file) == self.spelling):
             return tags_of(file)
         scheme = self.scheme
         if self.spelling == USUAL:
-            scheme = scheme_of([[label] for label in self.labels if not label.startswith("I")])
+            scheme = chunks.scheme_of(
+                [[label] for label in self.labels if not label.startswith("I")]
+            )
         write = functools.cache(self.spelling.write)
-        return [list(map(write, retag(tags, scheme))) for tags in self.usual_tags(file)]
+        return [list(map(write, chunks.retag(tags, scheme))) for tags in self.usual_tags(file)]
 
     def unknown_tags(self, file: TaggedFile) -> list[str]:
         tags = dict.fromkeys(file.all_tags())
@@ -84,7 +86,7 @@ class TagSet:
             return [tag for tag in tags if tag not in labels]
         types = {self.spelling.read(label)[1:] for label in self.labels}
         usual = zip(tags, map(self.spelling_of(file).read, tags), strict=True)
-        return [tag for tag, read in usual if not (is_chunk_tag(read) and read[1:] in types)]
+        return [tag for tag, read in usual if not (chunks.is_chunk_tag(read) and read[1:] in types)]
 
 
 def tags_of(file: TaggedFile) -> Tags:
@@ -105,7 +107,7 @@ def _place_of(tag: str, files: Sequence[TaggedFile]) -> str:
 
 
 def learn_tags(files: Sequence[TaggedFile], kind: str | None = None) -> TagSet:
-    """`kind` is the user's --tag_kind."""
+    """Returns the tags that the training files show. `kind` is the user's --tag_kind."""
     sentences = [tags for file in files for tags in tags_of(file)]
     counts = collections.Counter(tag for tags in sentences for tag in tags)
     if len(counts) < 2:
@@ -113,7 +115,7 @@ def learn_tags(files: Sequence[TaggedFile], kind: str | None = None) -> TagSet:
             f"{files[0].path}: every word has the tag {listing(counts)}. See --tag_column."
         )
     if kind is None and not mark_entities(counts):
-        _comment_on_plain_tags(files, counts)
+        _check_plain_tags(files, counts)
         kind = "plain"
     if kind == "plain":
         return TagSet(tuple(sorted(counts)), None)
@@ -121,8 +123,9 @@ def learn_tags(files: Sequence[TaggedFile], kind: str | None = None) -> TagSet:
     spelling = Spelling.of(counts)
     _check_entity_tags(files, counts, spelling)
     usual = {tag: spelling.read(tag) for tag in counts}
-    _warn_of_look_alikes(files, counts, usual)
-    scheme = scheme_of([usual[tag] for tag in tags] for tags in sentences)
+    if kind is None:
+        _refuse_look_alikes(files, counts, usual)
+    scheme = chunks.scheme_of([usual[tag] for tag in tags] for tags in sentences)
     if not spelling.joint:
         log.info("The tags have no B- or I-, so a run of one is an entity. %s", _OR_PLAIN)
     if spelling != USUAL:
@@ -131,16 +134,16 @@ def learn_tags(files: Sequence[TaggedFile], kind: str | None = None) -> TagSet:
     return TagSet((OUTSIDE, *(prefix + suffix for suffix in suffixes for prefix in "BI")), scheme)
 
 
-def _comment_on_plain_tags(files: Sequence[TaggedFile], counts: collections.Counter[str]) -> None:
+def _check_plain_tags(files: Sequence[TaggedFile], counts: collections.Counter[str]) -> None:
     path, some = files[0].path, listing(counts, 5)
     if all(tag.removeprefix("-").isdecimal() for tag in counts):
-        message = f"{path}: the tags are numbers ({some}). {_NAME_THE_NUMBERS}. {_OR_PLAIN}"
-        if files[0].lines is None:  # In a table, they nearly always stand for names.
-            raise InputError(message)
-        log.warning("%s", message)
+        raise InputError(f"{path}: the tags are numbers ({some}). {_NAME_THE_NUMBERS}. {_OR_PLAIN}")
     words = {word for file in files for sentence in file.sentences for word in sentence.words}
     if len(counts) > len(words):
-        log.warning("%s has more different tags than words. See --tag_column.", path)
+        raise InputError(
+            f"{path} has more different tags ({some}) than words. Name their columns with "
+            "--word_column and --tag_column or, if they are right, pass --tag_kind=plain."
+        )
     log.info(
         "The tags (%s) mark no entities, so they are scored by accuracy. See --tag_kind.", some
     )
@@ -160,7 +163,7 @@ def _check_entity_tags(
         raise InputError(f"{_place_of(tag, files)}: the tag {tag!r} {fault}\n{_OR_PLAIN}")
 
 
-def _warn_of_look_alikes(
+def _refuse_look_alikes(
     files: Sequence[TaggedFile], counts: collections.Counter[str], usual: dict[str, str]
 ) -> None:
     commonest: dict[str, str] = {}
@@ -168,9 +171,9 @@ def _warn_of_look_alikes(
         kind = usual[tag][2:]
         key = unicodedata.normalize("NFKC", kind).casefold().rstrip(".")
         if commonest.setdefault(key, kind) != kind:
-            log.warning(
-                "%s: %r is learned as another type than %r. If they are one, correct it.",
-                *(_place_of(tag, files), kind, commonest[key]),
+            raise InputError(
+                f"{_place_of(tag, files)}: the type {kind!r} differs only in case or form from "
+                f"{commonest[key]!r}.\nCorrect it or, if they are two, pass --tag_kind=entities."
             )
 
 
@@ -186,7 +189,7 @@ def check_tags_are_known(file: TaggedFile, tag_set: TagSet) -> None:
 
 
 def holds_answers(file: TaggedFile, tag_set: TagSet) -> bool:
-    """A test file's last column may be something else, or O throughout as a placeholder."""
+    """Tells whether a test file can be scored: its last column may hold placeholders instead."""
     placeholders = OUTSIDE_SPELLINGS if tag_set.scheme else (OUTSIDE,)
     tags = [tag for tag in file.all_tags() if tag not in placeholders]
     unknown = set(tag_set.unknown_tags(file))

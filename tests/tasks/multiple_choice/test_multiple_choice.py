@@ -51,7 +51,7 @@ def test_rows_may_differ_in_their_number_of_endings(tmp_path):
     ("content", "cause"),
     [
         (HEADER + "a,He,x,y,z,3\n", "line 2: label '3'"),
-        (HEADER + "a,He,x,,z,0\n", "line 2: ending1 is empty"),
+        (HEADER + "a,He,x,,z,0\n", "line 2: choice 1 is empty"),
         (HEADER, "no examples"),
         ("ending0,ending1,label\nx,y,0\n", "'sent1'"),
         ("sent1,ending0,label\na,x,0\n", "'ending1'"),

@@ -43,7 +43,7 @@ def spanned(row, span):
 
 
 def task_of(text, *annotations):
-    return {"id": 1, "data": {"body": text}, "annotations": list(annotations), "predictions": []}
+    return {"data": {"body": text}, "annotations": list(annotations), "predictions": []}
 
 
 def result(start, end, label):
@@ -106,6 +106,11 @@ LAYOUTS = {
     "label_studio.json": json.dumps(
         spanned(lambda t, s: task_of(t, {"result": [*s, {"type": "relation"}]}), result), indent=1
     ),
+    "span_as_pair.jsonl": jsonl(
+        spanned(lambda t, s: {"text": t, "entities": s}, lambda *s: {"span": s[:2], "type": s[2]})
+    ),
+    "no_blank_lines.txt": conll(between=""),
+    "no_empty_rows.csv": "word,tag\n" + conll("{word},{tag}", between=""),
     "label_studio_min.json": json.dumps(
         spanned(lambda t, s: {"text": t, "label": s}, lambda *span: result(*span)["value"])
     ),
@@ -187,10 +192,17 @@ def test_a_hash_that_has_a_tag_is_a_word(run, tmp_path):
     assert [len(each.output_positions) for each in task.train.examples] == [2, 2]
 
 
-def test_entities_in_another_column_are_pointed_out(run, tmp_path, caplog):
+def test_entities_in_another_column_name_the_flag(run, tmp_path):
     path = write(tmp_path / "file", conll("{word} {tag} T{i}"))
-    assert run.read(train_file=path).main_metric == "eval_accuracy"
-    assert "pass --tag_column=2" in caplog.text
+    with pytest.raises(InputError, match="--tag_column=2 or --tag_column=3"):
+        run.read(train_file=path)
+    assert run.read(train_file=path, tag_column=3).main_metric == "eval_accuracy"
+
+
+def test_a_full_stop_within_an_entity_ends_no_sentence(run, tmp_path):
+    content = "a O\n. O\nst B-LOC\n. I-LOC\nives I-LOC\n. O\nb O\n"
+    task = run.read(train_file=write(tmp_path / "file", content))
+    assert [len(each.output_positions) for each in task.train.examples] == [2, 4, 1]
 
 
 def test_columns_of_other_names_take_flags(run, tmp_path):
@@ -232,13 +244,53 @@ def tags_from_spans(run, tmp_path, rows, **flags):
     return [" ".join(task.labels[index] for index in each.targets) for each in task.train.examples]
 
 
-def test_spans_that_do_not_fit_the_words_are_counted(run, tmp_path, caplog):
+def test_spans_that_overlap_stop_the_run_or_are_counted(run, tmp_path, caplog):
     spans = [[0, 3, "PER"], [13, 17, "CITY"], [8, 18, "LOC"], [4, 5, "PER"]]
-    rows = [{"text": "anna saw new york in", "label": spans}, {"text": "a cat", "label": []}]
-    assert tags_from_spans(run, tmp_path, rows) == ["B-PER O B-LOC I-LOC O", "O O"]
-    assert "1 of 4 spans cut a word, and are widened to whole words: 'ann' on line 1" in caplog.text
-    assert re.search("1 of 4 spans overlap .* left out: 'york' on line 1", caplog.text)
+    rows = [{"text": "anna saw new york in", "label": spans}]
+    with pytest.raises(InputError, match=r"(?s)1 of 4 spans overlap.*'york' on line 1.*--skip_bad"):
+        tags_from_spans(run, tmp_path, rows)
+    assert tags_from_spans(run, tmp_path, rows, skip_bad_rows=True) == ["B-PER O B-LOC I-LOC O"]
+    assert "1 of 4 spans cut a word: 'ann' on line 1. They are widened" in caplog.text
     assert "1 of 4 spans hold no word" in caplog.text
+
+
+def test_offsets_that_count_words_stop_the_run(run, tmp_path):
+    rows = [{"text": "anna saw oslo", "label": [[2, 3, "LOC"]]}]
+    with pytest.raises(InputError, match=r"(?s)1 of 1 spans cut a word.*count characters"):
+        tags_from_spans(run, tmp_path, rows)
+
+
+@pytest.mark.parametrize("end", [1, 2])
+def test_a_quoted_word_shows_whether_the_end_is_inclusive(run, tmp_path, end):
+    span = {"start": 0, "end": end, "type": "PER", "entity": "小文"}
+    assert tags_from_spans(run, tmp_path, [{"text": "小文来", "entities": [span]}]) == [
+        "B-PER I-PER O"
+    ]
+
+
+@pytest.mark.parametrize("start", [7, 9])
+def test_offsets_may_count_crlf_as_one_character_or_two(run, tmp_path, start):
+    rows = [{"text": "a\r\nb\r\nin oslo is", "label": [[start, start + 4, "LOC"]]}]
+    assert tags_from_spans(run, tmp_path, rows) == ["O O O B-LOC O"]
+
+
+def test_texts_without_spans_need_a_flag_where_the_file_does_not_say_why(run, tmp_path):
+    rows = [{"text": "anna is", "label": [[0, 4, "PER"]]}, {"text": "boris is", "label": []}]
+    with pytest.raises(InputError, match=r"(?s)line 2: 1 rows have no label.*--missing_labels"):
+        tags_from_spans(run, tmp_path, rows)
+    assert tags_from_spans(run, tmp_path, rows, missing_labels="skip") == ["B-PER O"]
+    assert tags_from_spans(run, tmp_path, rows, missing_labels="keep") == ["B-PER O", "O O"]
+
+
+def test_json_min_gives_each_annotated_text_once(run, tmp_path):
+    new, old = ([result(0, 4, label)["value"]] for label in "AB")
+    rows = [
+        {"id": 1, "text": "anna is", "annotation_id": 10, "label": new},
+        {"id": 1, "text": "anna is", "annotation_id": 9, "label": old},
+        {"id": 2, "text": "a cat", "annotation_id": 3},
+        {"id": 3, "text": "boris is", "annotation_id": None},
+    ]
+    assert tags_from_spans(run, tmp_path, rows) == ["B-A O", "O O"]
 
 
 @pytest.mark.parametrize("start", [7, 10])
@@ -252,7 +304,7 @@ def test_what_was_rejected_or_skipped_is_left_out_and_counted(run, tmp_path, cap
     answers = ("accept", "reject", "ignore")
     rows = [{"text": "anna is", "spans": spans, "answer": answer} for answer in answers]
     assert tags_from_spans(run, tmp_path, rows) == ["B-PER O"]
-    assert re.search("2 of 3 texts were rejected.* left out: lines 2, 3", caplog.text)
+    assert re.search("2 of 3 rows are not used.*: lines 2, 3", caplog.text)
 
     first, second = ({"result": [result(0, 4, label)]} for label in "AB")
     rows = [
@@ -262,13 +314,13 @@ def test_what_was_rejected_or_skipped_is_left_out_and_counted(run, tmp_path, cap
         task_of("anna is", first, second),
     ]
     assert tags_from_spans(run, tmp_path, rows) == ["B-A O", "B-B O"]
-    assert "1 of 4 texts have several annotations" in caplog.text
 
 
-def test_types_that_look_alike_are_pointed_out(run, tmp_path, caplog):
+def test_types_that_look_alike_need_a_flag(run, tmp_path):
     rows = [{"text": "anna is", "label": [["0", 4.0, label]]} for label in ("PER", "PER", "per.")]
-    assert tags_from_spans(run, tmp_path, rows) == ["B-PER O", "B-PER O", "B-per. O"]
-    assert "line 3: 'per.' is learned as another type than 'PER'" in caplog.text
+    with pytest.raises(InputError, match=r"line 3: the type 'per.' differs only .* from 'PER'"):
+        tags_from_spans(run, tmp_path, rows)
+    assert tags_from_spans(run, tmp_path, rows, tag_kind="entities")[1:] == ["B-PER O", "B-per. O"]
 
 
 def test_a_bad_row_may_be_skipped(run, tmp_path, caplog):
@@ -292,6 +344,8 @@ def test_raw_texts_get_their_entities_as_spans(run, tmp_path):
         ("a", "a O\nb I-PER,B-LOC\n", "line 2: the tag 'I-PER,B-LOC' is several tags"),
         ("a", "a O\nb B-X\nc 0\nd O\n", "line 3: the tag '0' is not O, B-TYPE or I-TYPE"),
         ("a", "a O\nb B_X\nc I_X\nd I-X\n", "line 4: the tag 'I-X' is not O, B_TYPE or I_TYPE"),
+        ("a", "a 0\nb 3\n", "the tags are numbers.*--tag_names"),
+        ("a", "N a\nN b\nV c\n", "more different tags .* than words"),
         ("a", "a O\nb B-X\nc B-X NN\n", "line 3: 3 columns"),
         ("a", "0 a X O\n1 b X B-X\n", "column 1 holds numbers.*--word_column"),
         ("a", "7 a O\n7 b B-X\n8 c O\n", "add a header"),
