@@ -1,7 +1,7 @@
 """Prints an estimate of what the paper's pre-training costs today: python -m benchmarks.cost"""
 
 from modeling.config import BertConfig
-from modeling.flops import TRAIN_FLOPS_FACTOR, layer_operations, word_prediction_operations
+from modeling.flops import TRAIN_FLOPS_FACTOR, layer_flops, masked_lm_flops
 from reporting.text_tables import markdown
 
 _BATCH_SIZE = 256
@@ -23,8 +23,8 @@ def pretraining_operations(config: BertConfig) -> int:
     """With every record at its full length."""
     total = 0
     for steps, length, num_masked in _PHASES:
-        forward = config.num_hidden_layers * layer_operations(config, length)
-        forward += word_prediction_operations(config, num_masked)
+        forward = config.num_hidden_layers * layer_flops(config, length)
+        forward += masked_lm_flops(config, num_masked)
         total += steps * _BATCH_SIZE * TRAIN_FLOPS_FACTOR * forward
     return total
 

@@ -35,8 +35,10 @@ from inference.sentences import SentenceEncoder
 from inference.weights import load_encoder
 from model_io.stored_model import open_model
 from modeling.embedder import Embedder
+from modeling.fine_tuning import BertForSequenceClassification
+from modeling.pretraining import BertForPreTraining
 from modeling.sentence_settings import SentenceSettings
-from modeling.task_models import BertForPreTraining, BertForSequenceClassification, TaskModel
+from modeling.task_model import TaskModel
 from tasks.common.options import FineTuningOptions
 from tasks.embedding.options import EmbedderOptions
 from tasks.embedding.stream import TextSetStream
@@ -69,7 +71,7 @@ def train(job: Job) -> Play:
         )
     stream = ShuffledExamples(_examples(job["sample"] + [e for r in job["rounds"] for e in r]), 0)
     stream.extent = dataclasses.replace(
-        stream.extent, has_words=isinstance(model, BertForPreTraining)
+        stream.extent, has_masked_lm=isinstance(model, BertForPreTraining)
     )
     pipeline = InputPipeline(stream, model.config, options, devices, job["num_steps"])
     step = TrainingStep(model, devices, options, WarmupThenDecay(2e-5, 10**6, 0), pipeline.compiles)

@@ -17,7 +17,7 @@ from core.files import write_lines
 from core.text import TextFile, read_lines
 from data.batches.examples import Example, encode_texts
 from data.records.record_files import RecordIndex
-from modeling.flops import word_prediction_operations
+from modeling.flops import masked_lm_flops
 from tasks.classification.glue_files import glue_task, read_rows
 
 BASE = "google-bert/bert-base-uncased"
@@ -93,7 +93,7 @@ def _training(
     config = bertkit.BertConfig.named(size)
     parameters = 12 * config.num_hidden_layers * config.hidden_size**2
     operations = [
-        6.0 * parameters * _tokens(each) + 3 * word_prediction_operations(config, _masks(each))
+        6.0 * parameters * _tokens(each) + 3 * masked_lm_flops(config, _masks(each))
         for each in rounds
     ]
     return Workload(

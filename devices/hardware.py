@@ -30,7 +30,7 @@ HARDWARE = {
 
 BASE_HIDDEN_SIZE = 768
 # Layers times width. In a smaller model, much of the work lies outside the layers.
-MIN_IN_PIECES = 6 * 384
+MIN_SIZE_FOR_BLOCKWISE_JIT = 6 * 384
 # A CPU gains little from a larger pass than BERT-Base's on 1,280 tokens, so memory is spared.
 _CPU_ACTIVATIONS = 1280 * 12 * BASE_HIDDEN_SIZE
 _MIN_TOKENS = 768

@@ -11,7 +11,7 @@ import tensorflow as tf
 from core.errors import InputError, log
 from core.parallel import available_cores
 from core.shared_options import ModelOptions
-from devices.hardware import HARDWARE, MIN_IN_PIECES
+from devices.hardware import HARDWARE, MIN_SIZE_FOR_BLOCKWISE_JIT
 from devices.strategies import choose_strategy
 from modeling.config import BertConfig
 
@@ -81,13 +81,13 @@ class Devices:
             return work >= self.hardware.tokens_that_repay_compiling
         return self.needs_static_shapes or self._xla == "on"
 
-    def compiles_in_pieces(self, config: BertConfig) -> bool:
+    def uses_blockwise_jit(self, config: BertConfig) -> bool:
         """Whether a compiled step leaves its matrix products to oneDNN."""
         size = config.num_hidden_layers * config.hidden_size
-        return self.kind == "CPU" and self.num_replicas == 1 and size >= MIN_IN_PIECES
+        return self.kind == "CPU" and self.num_replicas == 1 and size >= MIN_SIZE_FOR_BLOCKWISE_JIT
 
     def run(self, function: Callable[..., Any], shares: Sequence[Any], *shared: Any) -> list[Any]:
-        """`function(share, *shared)` on each own replica, and their results. Call it in a graph."""
+        """Runs `function(share, *shared)` on each local replica, within a graph."""
         spread = self.strategy.experimental_distribute_values_from_function(
             lambda context: shares[context.replica_id_in_sync_group - self.own_replicas.start]
         )
@@ -110,17 +110,15 @@ class Devices:
         if self.num_replicas > 1:
             return f"{self.num_replicas} {self.kind} replicas ({type(self.strategy).__name__})"
         if self.kind == "GPU":
-            metadata = tf.config.get_visible_devices("GPU")[0]
-            return str(
-                tf.config.experimental.get_device_details(metadata).get("device_name", "a GPU")
-            )
+            gpu = tf.config.get_visible_devices("GPU")[0]
+            return str(tf.config.experimental.get_device_details(gpu).get("device_name", "a GPU"))
         cores = available_cores()
         return f"the CPU ({cores} {'cores' if cores > 1 else 'core'})"
 
 
 @contextlib.contextmanager
 def whole_float32() -> Iterator[None]:
-    """Recent GPUs otherwise round a product's factors to TF32, which costs three digits."""
+    """Switches off TF32, to which recent GPUs round a product's factors, losing three digits."""
     was_rounding = tf.config.experimental.tensor_float_32_execution_enabled()
     tf.config.experimental.enable_tensor_float_32_execution(False)
     try:

@@ -5,10 +5,11 @@ They use standard operations alone, so other runtimes read the file too.
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import tensorflow as tf
 
+from modeling.fused_ops import Op, erf_gelu, layer_norm, tanh_gelu
 from modeling.types import Tensor
 
 # The graph gets them as it gets weights. TensorFlow would rearrange products of constants.
@@ -21,12 +22,12 @@ NUMBERS = {
 Numbers = Mapping[str, Tensor]
 
 
-def fusable_pieces(numbers: Numbers) -> dict[str, Callable[..., Tensor]]:
-    """By the names of the pieces that they replace."""
+def fusable_ops(numbers: Numbers) -> dict[Op, Op]:
+    """Returns the replacements for `fused_ops.tracing`."""
     return {
-        "erf_gelu": functools.partial(_erf_gelu, numbers),
-        "tanh_gelu": functools.partial(_tanh_gelu, numbers),
-        "_normalized": _normalized,
+        erf_gelu: functools.partial(_erf_gelu, numbers),
+        tanh_gelu: functools.partial(_tanh_gelu, numbers),
+        layer_norm: _layer_norm,
     }
 
 
@@ -39,8 +40,7 @@ def _tanh_gelu(numbers: Numbers, x: Tensor) -> Tensor:
     return x * numbers["half"] * (tf.tanh(inner) + 1)
 
 
-def _normalized(gamma: Tensor, beta: Tensor, *terms: Tensor, epsilon: float, **_: object) -> Tensor:
-    total = sum(terms[1:], terms[0])
-    centred = total - tf.reduce_mean(total, -1, keepdims=True)
+def _layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, *, epsilon: float) -> Tensor:
+    centred = x - tf.reduce_mean(x, -1, keepdims=True)
     variance = tf.reduce_mean(tf.pow(centred, 2), -1, keepdims=True)
     return centred / tf.sqrt(variance + epsilon) * gamma + beta

@@ -16,14 +16,13 @@ import tensorflow as tf
 
 from core.errors import InputError
 from core.files import write_json
-from export.fusable_forms import NUMBERS, fusable_pieces
+from export.fusable_forms import NUMBERS, fusable_ops
 from export.padded_model import INPUT_SPECS, ExportCheck, padded_outputs, settings_of
 from inference.onnx_backend import open_session
 from inference.tensorflow_backend import TensorFlowBackend
 from model_io.exported import MODEL_FILE, SENTENCE_OUTPUT, WORDS_FILE, describe_weights
 from model_io.trained_model import TrainedModel
-from modeling.lean_ops import forward_only
-from modeling.pieces import replacing_pieces
+from modeling.fused_ops import tracing
 from modeling.types import Tensor, Variable
 
 _OPSET = 17
@@ -88,7 +87,7 @@ def _export_word_logits(backend: TensorFlowBackend, path: str) -> None:
     size = backend.model.spec.config.hidden_size
 
     def from_vectors(vectors: Tensor) -> dict[str, Tensor]:
-        with forward_only():
+        with tracing(gradients=False):
             return {"logits": backend.network.word_logits(vectors)}
 
     _save(*_convert(backend, from_vectors, [tf.TensorSpec([None, size], name="vectors")]), path)
@@ -111,7 +110,7 @@ def _convert(
     def traced(*arrays: Tensor) -> dict[str, Tensor]:
         given = dict(zip(weights, arrays[len(inputs) :], strict=True))
         stand_ins = [(weights[name], given[name]) for name in weights if name not in NUMBERS]
-        with keras.StatelessScope(stand_ins), replacing_pieces(fusable_pieces(given)):
+        with keras.StatelessScope(stand_ins), tracing(replacements=fusable_ops(given)):
             return compute(*arrays[: len(inputs)])
 
     with warnings_hidden():

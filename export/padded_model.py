@@ -14,8 +14,8 @@ from inference.tensorflow_backend import TensorFlowBackend
 from model_io.exported import INPUT_NAMES, SENTENCE_OUTPUT
 from model_io.trained_model import TrainedModel
 from modeling.bert_model import padded_rows
-from modeling.lean_ops import forward_only
-from modeling.task_models import FineTuningModel
+from modeling.fused_ops import tracing
+from modeling.task_model import FineTuningModel
 from modeling.types import Tensor
 
 INPUT_SPECS = [tf.TensorSpec([None, None], tf.int32, name) for name in INPUT_NAMES]
@@ -30,7 +30,7 @@ def padded_outputs(backend: TensorFlowBackend, *arrays: Tensor) -> dict[str, Ten
     rows = padded_rows(dict(zip(INPUT_NAMES, arrays, strict=True)))
     shape = tf.shape(rows["token_ids"])
     every_token = tf.reshape(tf.range(shape[0] * shape[1]), shape)
-    with forward_only():
+    with tracing(gradients=False):
         outputs = backend.network.exported_outputs(rows, every_token)
     if exports_sentence_vector(backend):
         hidden = tf.reshape(outputs["sequence_output"], (-1, backend.model.spec.config.hidden_size))

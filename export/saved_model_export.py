@@ -20,7 +20,7 @@ from export.padded_model import (
 from inference.tensorflow_backend import TensorFlowBackend
 from model_io.exported import INPUT_NAMES
 from model_io.trained_model import TrainedModel
-from modeling.token_models import TokenModel
+from modeling.task_model import FineTuningModel
 from modeling.types import Tensor
 
 _TEXT, _TEXT_PAIR = (tf.TensorSpec([None], tf.string, name) for name in ("text", "text_pair"))
@@ -84,7 +84,9 @@ def _text_signatures(backend: TensorFlowBackend, module: Any) -> dict[str, Any]:
             "kind. Choose --format=saved_model, and tokenize with its tokenizer.json."
         )
     long_text = model.setting("long_text", "head")
-    if long_text == "windows" or isinstance(backend.network, TokenModel):
+    if long_text == "windows" or (
+        isinstance(backend.network, FineTuningModel) and backend.network.reads_every_token
+    ):
         log.warning("the export has no windows: it cuts texts to %d pieces.", model.max_seq_length)
     module.tokenizer = GraphTokenizer(
         model.spec.tokenizer, model.sentence_length, keeps_tail=long_text == "head_tail"

@@ -19,9 +19,8 @@ from devices.hardware import HARDWARE
 from devices.replicas import Devices
 from inference.backend import Outputs
 from modeling.flops import attention_cost
-from modeling.lean_ops import forward_only
-from modeling.pieces import compiling_pieces
-from modeling.task_models import TaskModel
+from modeling.fused_ops import tracing
+from modeling.task_model import TaskModel
 from modeling.types import Tensor
 
 # Batches of rows of indices.
@@ -39,7 +38,7 @@ class Inference:
     def __init__(
         self, model: TaskModel, devices: Devices, forward: Callable[[Batch], Tensor] | None = None
     ) -> None:
-        self._forward = forward or model
+        self._forward = forward or model.evaluation_outputs
         self._config = model.config
         self._devices = devices
         self._graphs = {compiles: self._graph(compiles) for compiles in (False, True)}
@@ -49,7 +48,7 @@ class Inference:
     def __call__(
         self, examples: Sequence[Example], batch_tokens: int, activity: str | None = None
     ) -> Outputs:
-        """The outputs, in batches of about `batch_tokens` over all replicas.
+        """Returns the outputs, in batches of about `batch_tokens` over all replicas.
 
         With an `activity`, progress is shown under that name.
         """
@@ -75,7 +74,7 @@ class Inference:
     def at_every_token(
         self, examples: Sequence[Example], batch_tokens: int
     ) -> Iterator[np.ndarray]:
-        """The outputs for all of each example's tokens, whatever it reads."""
+        """Yields the outputs at all of each example's tokens, whatever its output positions."""
         for part in in_parts(examples, _WHOLE_EXAMPLES_AT_ONCE):
             whole = [
                 Example(each.token_ids, each.segment_ids, np.arange(len(each))) for each in part
@@ -85,7 +84,7 @@ class Inference:
     def _outputs(
         self, examples: Sequence[Example], batches: Batches, shape: BatchShape, compiles: bool
     ) -> Iterator[tuple[int, np.ndarray]]:
-        """Each example's index, with its output."""
+        """Yields each example's index, with its output."""
         for shares in in_parts(batches, self._devices.num_replicas):
             filled = [
                 fill_batch([[examples[index] for index in row] for row in shares[own]], shape)
@@ -99,7 +98,7 @@ class Inference:
     def _plan(
         self, examples: Sequence[Example], all_tokens: int, known: list[BatchShape], compiles: bool
     ) -> tuple[Batches, BatchShape]:
-        """In one of the `known` shapes, or in a new one that is added to them."""
+        """Packs batches in one of the `known` shapes, or in a new one that is added to them."""
         replicas = self._devices.num_replicas
         batch_tokens, longest = all_tokens // replicas, max(map(len, examples))
         # Shapes often differ only in their room for examples, and then share one packing.
@@ -120,11 +119,11 @@ class Inference:
     def _graph(self, compiles: bool) -> Callable[..., Any]:
         devices = self._devices
         model = self._forward  # A reference to self would make a cycle, and keep the weights.
-        in_pieces = compiles and devices.compiles_in_pieces(self._config)
+        blockwise = compiles and devices.uses_blockwise_jit(self._config)
 
-        @tf.function(jit_compile=compiles and not in_pieces, autograph=False)
+        @tf.function(jit_compile=compiles and not blockwise, autograph=False)
         def forward(batch: Batch) -> Tensor:
-            with forward_only(), compiling_pieces(in_pieces):
+            with tracing(gradients=False, blockwise_jit=blockwise):
                 return model(batch)
 
         def on_replica(batch: Batch) -> Tensor:
@@ -147,7 +146,7 @@ class Inference:
 
 
 def _by_shortness(lengths: list[int], device_kind: str) -> dict[bool, list[int]]:
-    """The indices of examples that get short rows of their own, and those of the others.
+    """Splits the indices into those of examples that get short rows of their own, and the others.
 
     Else a few long texts would make every row long. Only on a CPU does that repay one more shape.
     """
@@ -160,7 +159,7 @@ def _by_shortness(lengths: list[int], device_kind: str) -> dict[bool, list[int]]
 
 
 def _best_row_length(examples: Sequence[Example], batch_tokens: int, attention: float) -> int:
-    """Judged by the padding and the attention that it costs on a sample."""
+    """Returns the row length whose padding and attention cost least on a sample."""
     longest, total = max(map(len, examples)), sum(map(len, examples))
     if total <= max(longest, _MIN_ROW_LENGTH):
         return total
@@ -178,7 +177,7 @@ def _best_row_length(examples: Sequence[Example], batch_tokens: int, attention: 
 def _plan_batches(
     examples: Sequence[Example], row_length: int, most_rows: int, replicas: int
 ) -> tuple[Batches, BatchShape]:
-    """As many batches for each replica, and the least shape that holds them."""
+    """Returns as many batches for each replica, and the smallest shape that holds them."""
     extent, rows = MaxSizes.of(examples), pack(map(len, examples), row_length)
     num_batches = replicas * math.ceil(len(rows) / replicas / max(1, most_rows))
     # Dealt like cards, so that every batch has about as many examples.
@@ -190,8 +189,8 @@ def _plan_batches(
 
 
 def _with_room_to_spare(shape: BatchShape) -> BatchShape:
-    """So that the next part is likely to fit it too. Only the head computes the empty places."""
-    # A model that scores itself has a target for each read.
+    """Adds slots, so that the next part is likely to fit too. Only the head computes them."""
+    # A model that scores itself has a target for each output position.
     output_positions = (
         shape.output_positions
         if shape.output_positions == shape.targets

@@ -9,13 +9,13 @@ from devices.replicas import Devices
 from model_io.model_spec import Overrides
 from model_io.stored_model import StoredModel, open_model
 from modeling.bert_model import BertModel
-from modeling.blocks import scoped
-from modeling.task_models import TaskModel
+from modeling.layers import scoped
+from modeling.task_model import TaskModel
 
 
 @contextlib.contextmanager
 def creating_weights(devices: Devices, seed: int) -> Iterator[None]:
-    """Within it, new weights lie on the devices and depend on the seed alone."""
+    """Places new weights on the devices, and makes them depend on the seed alone."""
     state = random.getstate()
     random.seed(seed)  # Keras draws each initializer's seed from here.
     try:

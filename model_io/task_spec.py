@@ -46,7 +46,7 @@ class Task(NamedTuple):
 NO_HEAD = TaskSpec(
     name=None,
     scope="bert/",
-    network="modeling.task_models:FeatureExtractor",
+    network="modeling.task_model:FeatureExtractor",
     predictor="inference.predictor:Predictor",
     adapter="inference.prediction_adapter:EmbeddingAdapter",
     architecture="BertModel",

@@ -1,31 +1,27 @@
-"""Multi-head self-attention over packed rows."""
+"""Multi-head self-attention (section 3; Vaswani et al., 2017, section 3.2)."""
 
 from typing import Any
 
-import tensorflow as tf
 from keras import ops
 
-from modeling.blocks import Block, before_bias, scoped
 from modeling.config import BertConfig
 from modeling.dropout import dropout
-from modeling.pieces import piece
+from modeling.fused_ops import jit_block
+from modeling.layers import BertLayer, scoped
 from modeling.types import Tensor, Variable
 
 # The original's value. It fits float16, where -1e9 would turn into NaN.
-_HIDDEN_KEY_SCORE = -10000.0
+_MASKED_SCORE = -10000.0
 
 
-def attention_mask(sequence_ids: Tensor, direction: str = "both") -> Tensor:
-    """Which keys each query may see, [R, 1, L, L]: those of its own sequence, in `direction`."""
-    visible = ops.equal(sequence_ids[:, None, :, None], sequence_ids[:, None, None, :])
-    if direction == "both":
-        return visible
-    places = tf.range(tf.shape(sequence_ids)[1])
-    queries, keys = places[:, None], places[None, :]
-    return visible & (keys <= queries if direction == "ltr" else keys >= queries)
+def attention_mask(sequence_ids: Tensor) -> Tensor:
+    """Returns which keys each query may see, [R, 1, L, L]: all of its own sequence."""
+    return ops.equal(sequence_ids[:, None, :, None], sequence_ids[:, None, None, :])
 
 
-class SelfAttention(Block):
+class SelfAttention(BertLayer):
+    """Gives each token a context vector: all heads' weighted means of the values, side by side."""
+
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
         self.query = self.dense("query", config.hidden_size, config.hidden_size)
@@ -33,10 +29,12 @@ class SelfAttention(Block):
         self.value = self.dense("value", config.hidden_size, config.hidden_size)
 
     def call(self, hidden: Tensor, visible: Tensor, key: Tensor = None) -> Tensor:
-        return _attend(
-            *(before_bias(dense, hidden) for dense in (self.query, self.key, self.value)),
+        return scaled_dot_product_attention(
+            self.query(hidden),
+            self.key(hidden),
+            self.value(hidden),
             visible=visible,
-            heads=self.config.num_attention_heads,
+            num_heads=self.config.num_attention_heads,
             rate=self.config.attention_probs_dropout_prob,
             key=key,
         )
@@ -45,20 +43,29 @@ class SelfAttention(Block):
         return scoped({"query": self.query, "key": self.key, "value": self.value})
 
 
-@piece
-def _attend(*projections: Tensor, visible: Tensor, heads: int, rate: float, key: Tensor) -> Tensor:
-    """From queries, keys and values to each token's context, all [T, H]."""
-    hidden_size = projections[0].shape[-1]
-    head_size = hidden_size // heads
+@jit_block
+def scaled_dot_product_attention(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    *,
+    visible: Tensor,
+    num_heads: int,
+    rate: float,
+    key: Tensor,
+) -> Tensor:
+    """Computes softmax(QKᵀ / √D) V in each head. The inputs and the result are [T, H]."""
+    hidden_size = queries.shape[-1]
+    head_size = hidden_size // num_heads
     row_length = ops.shape(visible)[-1]
 
     def split_heads(projected: Tensor) -> Tensor:  # [T, H] to [R, A, L, D]
-        rows = ops.reshape(projected, (-1, row_length, heads, head_size))
+        rows = ops.reshape(projected, (-1, row_length, num_heads, head_size))
         return ops.transpose(rows, (0, 2, 1, 3))
 
-    queries, keys, values = map(split_heads, projections)
-    scores = ops.cast(ops.einsum("raqd,rakd->raqk", queries * head_size**-0.5, keys), "float32")
-    scores += ops.where(visible, 0.0, _HIDDEN_KEY_SCORE)
-    weights = dropout(ops.softmax(scores), rate, key)
-    context = ops.matmul(ops.cast(weights, values.dtype), values)  # [R, A, L, D]
+    queries, keys, values = split_heads(queries), split_heads(keys), split_heads(values)
+    scores = ops.einsum("raqd,rakd->raqk", queries * head_size**-0.5, keys)  # [R, A, L, L]
+    scores = ops.cast(scores, "float32") + ops.where(visible, 0.0, _MASKED_SCORE)
+    probabilities = dropout(ops.softmax(scores), rate, key)
+    context = ops.matmul(ops.cast(probabilities, values.dtype), values)  # [R, A, L, D]
     return ops.reshape(ops.transpose(context, (0, 2, 1, 3)), (-1, hidden_size))

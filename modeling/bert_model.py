@@ -8,14 +8,36 @@ import tensorflow as tf
 from keras import ops
 
 from core.argument_types import wrong_argument
-from modeling.blocks import scoped
+from core.errors import InputError
 from modeling.config import BertConfig
 from modeling.encoder import Encoder
+from modeling.layers import scoped
 from modeling.types import Tensor, Variable
+
+# Each input's name in the original, and in transformers.
+_INPUT_NAMES = {
+    "input_ids": "input_ids",
+    "input_mask": "input_mask",
+    "attention_mask": "input_mask",
+    "segment_ids": "segment_ids",
+    "token_type_ids": "segment_ids",
+}
+
+
+def _under_our_names(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    if not isinstance(inputs, Mapping):
+        raise wrong_argument("inputs", 'a dict such as {"input_ids": ids}', inputs)
+    renamed = {_INPUT_NAMES.get(name): array for name, array in inputs.items()}
+    if None in renamed or "input_ids" not in renamed or len(renamed) < len(inputs):
+        raise InputError(
+            f"BertModel got {', '.join(map(str, inputs))}. It takes input_ids, and optionally "
+            "input_mask (or attention_mask) and segment_ids (or token_type_ids)."
+        )
+    return {_INPUT_NAMES[name]: array for name, array in inputs.items()}
 
 
 def padded_rows(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The original's three inputs as the encoder's rows, with one sequence in each."""
+    """Returns the original's three inputs as the encoder's rows, with one sequence in each."""
     token_ids = ops.cast(inputs["input_ids"], "int32")
     zeros = ops.zeros_like(token_ids)
     return {
@@ -30,10 +52,19 @@ def padded_rows(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
 class BertModel(keras.Model):
     """The encoder, for use inside your own Keras models.
 
-    It takes a dict of [batch, length] integers: `input_ids`, and optionally `input_mask` (1 for
-    a token, 0 for padding) and `segment_ids`. It returns a dict of `pooled_output`
-    [batch, hidden], `sequence_output` and `embedding_output` [batch, length, hidden], and
-    `all_encoder_layers`, a list with each layer's output.
+    Call it with a dict of [batch, length] integers: `input_ids`, and optionally `input_mask` or
+    `attention_mask` (1 for a token, 0 for padding), and `segment_ids` or `token_type_ids`.
+    It returns a dict of `pooled_output` [batch, hidden], `sequence_output` and `embedding_output`
+    [batch, length, hidden], and `all_encoder_layers`, a list with each layer's output. Those with
+    a length carry the mask, so later Keras layers skip the padding.
+
+    Args:
+        config: Its sizes. The weights are new; `load_encoder` gives stored ones.
+        **kwargs: Those of a Keras model, such as `name` and `dtype`.
+
+    Example:
+        model = BertModel(BertConfig.named("tiny"))
+        model({"input_ids": np.array([[101, 7592, 102]])})["pooled_output"]
     """
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
@@ -50,6 +81,7 @@ class BertModel(keras.Model):
         return self.encoder.embeddings.words
 
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> dict[str, Any]:
+        inputs = _under_our_names(inputs)
         num_rows, length = ops.shape(inputs["input_ids"])
         if isinstance(length, int) and length > self.config.max_position_embeddings:
             raise ValueError(
@@ -70,8 +102,20 @@ class BertModel(keras.Model):
             "all_encoder_layers": layers,
         }
 
+    def compute_mask(self, inputs: Mapping[str, Tensor], mask: Any = None) -> dict[str, Any] | None:
+        input_mask = _under_our_names(inputs).get("input_mask")
+        if input_mask is None:
+            return None
+        is_token = ops.cast(input_mask, "bool")
+        return {
+            "pooled_output": None,
+            "sequence_output": is_token,
+            "embedding_output": is_token,
+            "all_encoder_layers": [is_token] * self.config.num_hidden_layers,
+        }
+
     def named_weights(self) -> dict[str, Variable]:
-        """Every weight, under its name in the original's checkpoints."""
+        """Returns every weight, under its name in the original's checkpoints."""
         return scoped({"bert": self.encoder})
 
     def get_config(self) -> dict[str, Any]:

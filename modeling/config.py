@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from core.argument_types import as_path, wrong_argument
 from core.errors import InputError
@@ -12,7 +12,6 @@ from core.json_text import read_json
 
 ACTIVATIONS = ("gelu", "relu", "tanh", "linear")
 GELU_FORMS = ("tanh", "erf")
-_FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta")
 DIRECTIONS = ("both", "ltr", "rtl")
 
 # The settings that a set of weights fixes. The others may change from run to run.
@@ -31,14 +30,51 @@ _NAMED_SIZES = {"tiny": (2, 128, 2), "base": (12, 768, 12), "large": (24, 1024, 
 SIZE_NAMES = tuple(_NAMED_SIZES)
 
 
+class Traits(NamedTuple):
+    """How a relative of BERT departs from it."""
+
+    # Otherwise all tokens are of segment 0.
+    reads_segments: bool = True
+    has_segment_embeddings: bool = True
+    pooler_activation: str = "tanh"
+
+
+_FAMILIES = {
+    "bert": Traits(),
+    "distilbert": Traits(
+        reads_segments=False, has_segment_embeddings=False, pooler_activation="relu"
+    ),
+    "roberta": Traits(reads_segments=False),
+    "xlm-roberta": Traits(reads_segments=False),
+}
+
+
 @dataclasses.dataclass(frozen=True)
 class BertConfig:
-    """The original's settings with its defaults, and some that it left implicit.
+    """The sizes of a BERT (section 3), under the original's names and with its defaults.
 
-    `gelu_form` is "tanh" for the original's approximation and "erf" for the exact function,
-    which Hugging Face models use. With the `direction` "ltr" a token sees only those on its left,
-    and with "rtl" those on its right. In a `family` other than "bert", all tokens are of segment 0,
-    and "distilbert" has ReLU in its pooler. Keys we do not know are kept in `extras`.
+    Args:
+        vocab_size: The number of tokens in the vocabulary.
+        hidden_size: The paper's H.
+        num_hidden_layers: The paper's L.
+        num_attention_heads: The paper's A.
+        intermediate_size: The width of the feed-forward network, 4H in the paper.
+        hidden_act: That network's activation: "gelu", "relu", "tanh" or "linear".
+        hidden_dropout_prob: The dropout rate after the embeddings and each sublayer.
+        attention_probs_dropout_prob: The dropout rate of the attention probabilities.
+        max_position_embeddings: The most tokens in a sequence.
+        type_vocab_size: The number of segment ids.
+        initializer_range: The standard deviation of new weights.
+        gelu_form: "tanh" for the original's approximation, or "erf" for the exact function,
+            which Hugging Face models use.
+        layer_norm_eps: What layer normalization adds to the variance.
+        direction: "both"; or "ltr" or "rtl", where a token sees only those before it.
+        family: "bert", or the name of a relative such as "roberta".
+        extras: Keys of a `bert_config.json` that mean nothing here, and are written back.
+
+    Example:
+        config = BertConfig.named("base", vocab_size=32000)
+        config = BertConfig.from_json_file("uncased_L-12_H-768_A-12/bert_config.json")
     """
 
     vocab_size: int
@@ -90,8 +126,12 @@ class BertConfig:
             raise InputError(f"family must be one of {', '.join(_FAMILIES)}, not {self.family!r}")
 
     @property
+    def traits(self) -> Traits:
+        return _FAMILIES[self.family]
+
+    @property
     def reads_segments(self) -> bool:
-        return self.family == "bert"
+        return self.traits.reads_segments
 
     @property
     def reads_pairs(self) -> bool:
@@ -104,7 +144,7 @@ class BertConfig:
 
     @classmethod
     def named(cls, size: str, vocab_size: int = 30522) -> Self:
-        """The paper's "base" or "large", or the two-layer "tiny"."""
+        """Returns the paper's "base" or "large", or the two-layer "tiny"."""
         if str(size).lower() not in _NAMED_SIZES:
             raise InputError(f"size must be one of {', '.join(SIZE_NAMES)}, not {size!r}")
         layers, hidden, heads = _NAMED_SIZES[size.lower()]
@@ -128,7 +168,7 @@ class BertConfig:
 
     def to_dict(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in self._setting_names()}
-        if self.family == "bert":
+        if self.family == "bert":  # Stored fingerprints of BERT's configs lack this key.
             del settings["family"]
         return {**self.extras, **settings}
 

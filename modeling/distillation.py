@@ -1,6 +1,6 @@
 """Networks that learn from a teacher's logits. Their weights are those of the plain ones.
 
-For each read, the targets are its label, or -1 for none, and then the teacher's logits.
+For each output position, the targets are its label, or -1 for none, and then the teacher's logits.
 """
 
 from typing import Any
@@ -8,14 +8,13 @@ from typing import Any
 import tensorflow as tf
 
 from modeling.config import BertConfig
-from modeling.losses import cross_entropy
-from modeling.task_models import Batch, BertForSequenceClassification, FineTuningModel
-from modeling.token_models import BertForTokenClassification
-from modeling.types import Tensor
+from modeling.fine_tuning import BertForSequenceClassification, BertForTokenClassification
+from modeling.task_model import FineTuningModel, cross_entropy
+from modeling.types import Batch, Tensor
 
 
 def distillation_loss(teacher: Tensor, student: Tensor, temperature: float) -> Tensor:
-    """Hinton's, for each vector of logits. The square keeps its gradient's size."""
+    """Returns T² times the KL divergence of the softened logits (Hinton et al., 2015)."""
     wanted, found = (tf.nn.log_softmax(logits / temperature) for logits in (teacher, student))
     return temperature**2 * tf.reduce_sum(tf.exp(wanted) * (wanted - found), axis=-1)
 
@@ -25,8 +24,8 @@ class _Student(FineTuningModel):
         super().__init__(config, **kwargs)
         self._temperature = temperature
 
-    def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
-        """A read's loss stands in the place of its label."""
+    def target_losses(self, batch: Batch, key: Tensor = None) -> Tensor:
+        """Returns each position's loss in the place of its label."""
         logits = self(batch, key=key)
         num_slots, num_outputs = tf.shape(logits)[0], logits.shape[-1]
         targets = tf.reshape(batch["targets"], (num_slots, -1, 1 + num_outputs))

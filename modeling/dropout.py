@@ -13,7 +13,7 @@ _GOLDEN_RATIO = 0x9E3779B9
 
 
 def _scramble(bits: Tensor) -> Tensor:
-    """A bijection on uint32 whose high bits depend on all its input (MurmurHash3's constants)."""
+    """Hashes uint32 so that the high bits depend on all the input (MurmurHash3's constants)."""
     for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift))
         bits *= tf.constant(multiplier, tf.uint32)
@@ -21,7 +21,7 @@ def _scramble(bits: Tensor) -> Tensor:
 
 
 def subkey(key: Tensor | None, index: int | Tensor) -> Tensor | None:
-    """An independent key for each index. No key means no dropout, and passes through."""
+    """Returns an independent key for each index. None, for no dropout, passes through."""
     if key is None:
         return None
     offset = (tf.cast(index, tf.uint32) + 1) * tf.constant(_GOLDEN_RATIO, tf.uint32)
@@ -42,5 +42,5 @@ def dropout(values: Tensor, rate: float, key: Tensor | None) -> Tensor:
 
 
 def _counting_type() -> tf.DType:
-    """Outside XLA, a GPU leaves a range of int32 to the CPU, and then copies it over."""
+    """Returns int64 on a GPU, which outside XLA would leave a range of int32 to the CPU."""
     return tf.int64 if tf.config.get_visible_devices("GPU") else tf.int32

@@ -1,8 +1,11 @@
 """Learning sentence vectors, with losses that compare all the texts of a step.
 
-Each text is an example of its own. Its targets are its place in the step, counted from 1, and a
-tag. In a ranking, equal tags mean the same text or label, and 0 means no text. In a scored pair,
-the tag is the score.
+Each text is an example of its own. Its targets are its index in the step, counted from 1, and a
+group id. In a ranking, equal ids mean the same text or label, and 0 means no text. In a scored
+pair, the id is the score.
+
+A step of several micro-batches first caches all its texts' vectors, so that each micro-batch meets
+every negative. That is GradCache (Gao et al., 2021).
 """
 
 from typing import Any
@@ -13,13 +16,15 @@ from modeling.config import BertConfig
 from modeling.dropout import subkey
 from modeling.sentence_head import SentenceHead, unit_length
 from modeling.sentence_settings import SentenceSettings
-from modeling.task_models import Batch, TaskModel
-from modeling.types import Tensor, Variable
+from modeling.task_model import TaskModel
+from modeling.types import Batch, Tensor, Variable
 
-_LEFT_OUT = -1e9
+_MASKED_LOGIT = -1e9
 
 
 class Embedder(TaskModel):
+    """Gives each text's vector, [N, 1, size]."""
+
     uses_pooler = False
 
     def __init__(
@@ -43,20 +48,21 @@ class Embedder(TaskModel):
     def call(self, batch: Batch, key: Tensor = None) -> Tensor:
         return self.head(self.encoder(batch, key=subkey(key, 0))[-1], batch)[:, None]
 
-    def step_table_rows(self, batch: Batch, key: Tensor) -> Tensor:
-        """Each text's unit vector and its tag."""
+    def embedding_cache_rows(self, batch: Batch, key: Tensor) -> Tensor:
+        """Returns the cache with only this batch's rows: a unit vector and a group id each."""
         vectors = unit_length(self(batch, key=key)[:, 0])
         return self._in_their_places(tf.concat([vectors, batch["targets"][:, 1:]], 1), batch)
 
-    def losses(self, batch: Batch, key: Tensor = None) -> Tensor:
-        """The step's loss for every target. Its gradient is that through this pass's texts."""
+    def target_losses(self, batch: Batch, key: Tensor = None) -> Tensor:
+        """Returns the step's loss for every target, with the gradient through this batch."""
         is_own = self._in_their_places(tf.ones_like(batch["targets"][:, :1]), batch)
-        table = tf.where(is_own > 0, self.step_table_rows(batch, key), batch["embedding_cache"])
-        table = tf.reshape(table, (self._batch_size, -1, table.shape[-1]))
-        vectors, tags = table[..., :-1], tf.stop_gradient(table[..., -1])
-        loss = (cosent_loss if self._is_scored else multiple_negatives_ranking_loss)(
-            vectors, tags, self._scale
+        cache = tf.where(
+            is_own > 0, self.embedding_cache_rows(batch, key), batch["embedding_cache"]
         )
+        cache = tf.reshape(cache, (self._batch_size, -1, cache.shape[-1]))
+        vectors, group_ids = cache[..., :-1], tf.stop_gradient(cache[..., -1])
+        loss_function = cosent_loss if self._is_scored else multiple_negatives_ranking_loss
+        loss = loss_function(vectors, group_ids, self._scale)
         # The step takes the mean over all texts, and must count this gradient once in full.
         value, own_share = tf.stop_gradient(loss), tf.reduce_mean(is_own)
         return (
@@ -72,28 +78,28 @@ class Embedder(TaskModel):
         return tf.math.unsorted_segment_sum(rows, places, self.embedding_cache_shape[0] + 1)[1:]
 
 
-def multiple_negatives_ranking_loss(vectors: Tensor, tags: Tensor, scale: float) -> Tensor:
-    """Each row's first text must pick its second from all the rows' later texts.
+def multiple_negatives_ranking_loss(vectors: Tensor, group_ids: Tensor, scale: float) -> Tensor:
+    """Returns the in-batch negatives loss: each row's first text must pick its second.
 
-    `vectors` is [rows, texts, size]. What any row names as a match of the same first text is no
-    rival, and neither is that text itself.
+    `vectors` is [rows, texts, size]. All the rows' later texts are candidates. What any row names
+    as a match of the same first text is no negative, and neither is that text itself.
     """
     num_rows, num_texts, size = vectors.shape
-    offers = tf.reshape(tf.transpose(vectors[:, 1:], (1, 0, 2)), (-1, size))
-    offered = tf.reshape(tf.transpose(tags[:, 1:]), (1, -1))
-    firsts, seconds = tags[:, :1], tags[:, 1:2]
+    candidates = tf.reshape(tf.transpose(vectors[:, 1:], (1, 0, 2)), (-1, size))
+    candidate_ids = tf.reshape(tf.transpose(group_ids[:, 1:]), (1, -1))
+    firsts, seconds = group_ids[:, :1], group_ids[:, 1:2]
     first_alike = tf.argmax(tf.cast(firsts == tf.transpose(firsts), tf.float32), 1, tf.int32)
-    is_second = tf.cast(seconds == offered, tf.float32)
+    is_second = tf.cast(seconds == candidate_ids, tf.float32)
     matches = tf.gather(tf.math.unsorted_segment_sum(is_second, first_alike, num_rows), first_alike)
-    is_right = tf.eye(num_rows, num_rows * (num_texts - 1))
-    is_rival = (matches == 0) & (offered != firsts) & (offered != 0)
-    logits = scale * tf.matmul(vectors[:, 0], offers, transpose_b=True)
-    logits = tf.where(is_rival | (is_right > 0), logits, _LEFT_OUT)
-    return -tf.reduce_sum(tf.nn.log_softmax(logits) * is_right) / num_rows
+    is_positive = tf.eye(num_rows, num_rows * (num_texts - 1))
+    is_negative = (matches == 0) & (candidate_ids != firsts) & (candidate_ids != 0)
+    logits = scale * tf.matmul(vectors[:, 0], candidates, transpose_b=True)
+    logits = tf.where(is_negative | (is_positive > 0), logits, _MASKED_LOGIT)
+    return -tf.reduce_sum(tf.nn.log_softmax(logits) * is_positive) / num_rows
 
 
-def cosent_loss(vectors: Tensor, tags: Tensor, scale: float) -> Tensor:
-    """Su's CoSENT: of any two pairs, the one with the higher score must have the higher cosine."""
-    cosines, scores = scale * tf.reduce_sum(vectors[:, 0] * vectors[:, 1], -1), tags[:, 0]
-    excesses = tf.where(scores[:, None] < scores, cosines[:, None] - cosines, _LEFT_OUT)
+def cosent_loss(vectors: Tensor, group_ids: Tensor, scale: float) -> Tensor:
+    """Returns Su's CoSENT loss: the pair with the higher score must have the higher cosine."""
+    cosines, scores = scale * tf.reduce_sum(vectors[:, 0] * vectors[:, 1], -1), group_ids[:, 0]
+    excesses = tf.where(scores[:, None] < scores, cosines[:, None] - cosines, _MASKED_LOGIT)
     return tf.reduce_logsumexp(tf.pad(tf.reshape(excesses, [-1]), [[1, 0]]))

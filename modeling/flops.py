@@ -6,19 +6,22 @@ from modeling.config import BertConfig
 TRAIN_FLOPS_FACTOR = 3
 
 
-def layer_operations(config: BertConfig, length: int) -> int:
-    """One layer's forward pass over one sequence."""
+def layer_flops(config: BertConfig, length: int) -> int:
+    """Counts one layer's forward pass over one sequence."""
     hidden = config.hidden_size
     dense = hidden * (4 * hidden + 2 * config.intermediate_size)
     return 2 * length * (dense + 2 * hidden * length)
 
 
-def word_prediction_operations(config: BertConfig, num_words: int) -> int:
-    """The language-model head's forward pass."""
+def masked_lm_flops(config: BertConfig, num_words: int) -> int:
+    """Counts the language-model head's forward pass."""
     return 2 * num_words * config.hidden_size * (config.hidden_size + config.vocab_size)
 
 
 def attention_cost(config: BertConfig) -> float:
-    """The share that attention adds to a token's time, for each position in its row."""
+    """Returns the share that attention adds to a token's time, for each position in its row."""
     # It makes two products with each position, and its small matrices run at half speed.
     return 4 / (4 * config.hidden_size + 2 * config.intermediate_size)
+
+
+layer_operations, word_prediction_operations = layer_flops, masked_lm_flops

@@ -6,17 +6,17 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from modeling.blocks import Block, scoped
 from modeling.config import BertConfig
-from modeling.lean_ops import erf_gelu
+from modeling.fused_ops import erf_gelu
+from modeling.layers import BertLayer, scoped
 from modeling.sentence_settings import SentenceSettings
 from modeling.types import Tensor, Variable
 
 _BELOW_ANY_FEATURE = -1e9
 
 
-class SentenceHead(Block):
-    """It computes in float32, whatever the encoder does."""
+class SentenceHead(BertLayer):
+    """Pools token vectors as sentence-transformers does, in float32 at any precision."""
 
     def __init__(self, config: BertConfig, settings: SentenceSettings, **kwargs: Any) -> None:
         super().__init__(config, dtype="float32", **kwargs)
@@ -32,7 +32,7 @@ class SentenceHead(Block):
             self.stack.append(layer)
 
     def call(self, hidden: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
-        """From [T, H] to [N, size]. An example reads the tokens to pool."""
+        """Maps [T, H] to [N, size]. An example's output positions are the tokens to pool."""
         tokens = tf.gather(hidden, batch["output_positions"])
         positions = tf.gather(tf.reshape(batch["position_ids"], [-1]), batch["output_positions"])
         members = tf.cast(batch["output_mask"], tf.float32)

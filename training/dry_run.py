@@ -14,7 +14,7 @@ from core.shared_options import TrainingOptions
 from data.batches.examples import Example
 from devices.replicas import Devices
 from inference.evaluation import Evaluation, Split
-from modeling.task_models import TaskModel
+from modeling.task_model import TaskModel
 from training.input_pipeline import InputPipeline, PerReplicaBatches
 from training.memory import peak_memory
 from training.plan import Plan
@@ -128,9 +128,7 @@ def _shapes(shares: PerReplicaBatches) -> frozenset[tuple[int, ...]]:
 
 def _operations(model: TaskModel, example: Example) -> int:
     weights = np.ones(len(example.targets)) if example.weights is None else example.weights
-    return model.training_operations(
-        example.lengths or [len(example)], int(np.count_nonzero(weights))
-    )
+    return model.training_flops(example.lengths or [len(example)], int(np.count_nonzero(weights)))
 
 
 def _report(figures: dict[str, float], parts: dict[str, float]) -> list[str]:

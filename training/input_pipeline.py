@@ -29,6 +29,8 @@ PerReplicaBatches = list[Batch]
 
 
 class InputPipeline:
+    """Chooses a run's batch shapes, and packs each step's examples into them."""
+
     def __init__(
         self,
         stream: ExampleStream,
@@ -55,7 +57,7 @@ class InputPipeline:
         most_shapes = _MAX_SHAPES if self.compiles else None
         extent = stream.extent
         if devices.needs_static_shapes:  # A step with unusually many words would need another.
-            extent = dataclasses.replace(extent, has_words=False)
+            extent = dataclasses.replace(extent, has_masked_lm=False)
         self.layout = plan_layout(
             sample,
             extent,
@@ -66,7 +68,7 @@ class InputPipeline:
         )
 
     def ahead(self, steps: Iterable[int], in_a_call: int = 1) -> Iterator[PerReplicaBatches]:
-        """Each step's input, packed while earlier steps run."""
+        """Yields each step's input, packed while earlier steps run."""
         devices = self._devices
         # A CPU's cores are better spent on learning. Elsewhere one is left to drive the devices.
         spare_cores = 1 if devices.kind == "CPU" else max(1, available_cores() - 1)
@@ -76,7 +78,7 @@ class InputPipeline:
         return in_background(packed, max(_STEPS_AHEAD, in_a_call))
 
     def num_tokens(self, shares: PerReplicaBatches) -> int:
-        """The real ones in a step. A worker's stand for the others', whose shares are as large."""
+        """Counts a step's real tokens. Other workers' shares are taken to be as large."""
         own = sum(int(np.count_nonzero(share["sequence_ids"])) for share in shares)
         return own * (self._devices.num_replicas // len(shares))
 
@@ -99,7 +101,7 @@ class InputPipeline:
         return batches + [empty] * (most - len(batches))
 
     def _fetch(self, step: int, numbers: Sequence[int]) -> Any:
-        """These groups of a step, together, since each call to decode records has a fixed cost."""
+        """Fetches these groups of a step together, since each call to decode has a fixed cost."""
         positions = range(step * self._batch_size, (step + 1) * self._batch_size)
         groups = (positions[number :: self._num_groups] for number in numbers)
         return self._stream.fetch(itertools.chain.from_iterable(groups))

@@ -14,7 +14,7 @@ from core.shared_options import TrainingOptions
 from devices.replicas import Devices
 from inference.evaluation import Scores, shown
 from model_io.checkpoints import Checkpoint, load_weights
-from modeling.task_models import TaskModel
+from modeling.task_model import TaskModel
 from training.input_pipeline import InputPipeline, PerReplicaBatches
 from training.meter import Meter
 from training.metrics_log import MetricsLog
@@ -28,7 +28,7 @@ _STEPS_IN_A_GPU_CALL = 10
 
 
 class Trainer:
-    """With several workers, each runs one of these, and only the chief's writes."""
+    """Runs a plan's steps, dev scores and checkpoints. Of several workers, the chief writes."""
 
     def __init__(
         self,
@@ -45,8 +45,8 @@ class Trainer:
         self._plan = plan
         self._keep_best = bool(plan.validation and plan.validation.keep_best)
         self._folder = RunFolder(options.output_dir)
-        self._feeder = InputPipeline(plan.stream, model.config, options, devices, plan.num_steps)
-        self._step = TrainingStep(model, devices, options, plan.schedule, self._feeder.compiles)
+        self._pipeline = InputPipeline(plan.stream, model.config, options, devices, plan.num_steps)
+        self._step = TrainingStep(model, devices, options, plan.schedule, self._pipeline.compiles)
         self._state: RunState = self._folder.restore(model.named_weights(), self._step.slots())
         self._saved_step = self._state.step
         if self._keep_best and self._state.best_step not in self._folder.saved_steps():
@@ -70,7 +70,7 @@ class Trainer:
         if state.step:
             log.info("Resuming from %s.", self._folder.prefix(state.step))
         steps = f"{plan.num_steps:,} steps of {self._options.train_batch_size}"
-        how = ", compiled with XLA" if self._feeder.compiles else ""
+        how = ", compiled with XLA" if self._pipeline.compiles else ""
         log.info(f"Training on {len(plan.stream):,} examples: {steps}{how}.")
         self._run_steps()
         step = state.step
@@ -91,7 +91,7 @@ class Trainer:
         progress = Progress("Training", self._plan.num_steps, "steps", state.step)
         must_stop = False
         most = self._most_steps_in_a_call()
-        packed = self._feeder.ahead(range(state.step, self._plan.num_steps), most)
+        packed = self._pipeline.ahead(range(state.step, self._plan.num_steps), most)
         with progress, deferred_signals() as signals, self._folder.saving():
             for size in self._call_sizes(most):
                 if self._has_run_out_of_patience():
@@ -100,7 +100,7 @@ class Trainer:
                 steps = list(itertools.islice(packed, size))
                 started = time.monotonic()
                 results = self._learn(steps, bool(signals))
-                num_tokens = sum(map(self._feeder.num_tokens, steps))
+                num_tokens = sum(map(self._pipeline.num_tokens, steps))
                 meter.add(state.step, results, num_tokens, time.monotonic() - started)
                 progress.update(state.step, meter.status)
                 self._validate()
@@ -125,7 +125,7 @@ class Trainer:
         return _STEPS_IN_A_GPU_CALL if is_queued else 1
 
     def _call_sizes(self, most: int) -> Iterator[int]:
-        """The steps in each call to the devices. A call ends where a save or a score is due.
+        """Yields the steps in each call to the devices, which ends where a save or score is due.
 
         Calls start short and double, so that the devices do not wait for the first to be packed.
         """

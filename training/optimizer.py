@@ -1,4 +1,4 @@
-"""The original's optimizer and learning-rate schedule, and three later optimizers."""
+"""The paper's optimizer and learning-rate schedule (appendix A.2)."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,18 +11,12 @@ from modeling.types import Tensor, Variable
 
 CLIP_NORM = 1.0
 
-_BETA_1 = 0.9
+BETA_1 = 0.9
 _EPSILON = 1e-6
-
-# Five rounds of this polynomial in a matrix bring its singular values to about 1.
-_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-_NEWTON_SCHULZ_ROUNDS = 5
-# The root mean square of Muon's update: about twice Adam's, so that one rate suits both.
-_MUON_UPDATE_SIZE = 0.4
 
 
 class WeightState(NamedTuple):
-    """In TensorFlow's own variables, so that one compiled update serves all of a shape."""
+    """A weight and its moments as TensorFlow variables, so that a shape compiles only once."""
 
     weight: Variable
     mean: Variable
@@ -32,11 +26,11 @@ class WeightState(NamedTuple):
 
 @keras.saving.register_keras_serializable(package="bertkit", name="WarmupThenDecay")
 class WarmupThenDecay(keras.optimizers.schedules.LearningRateSchedule):
-    """A linear rise, then a linear fall to zero at `num_steps`.
+    """Warms the learning rate up linearly, then decays it linearly to zero (appendix A.2).
 
-    As in the original the fall is counted from step 0, so the rate never quite reaches
-    `learning_rate`. The rise counts the step being taken: the original's graph reads its step
-    counter for the warm-up after incrementing it, and its losses are reproduced only so.
+    As in the original the decay is counted from step 0, so the rate never quite reaches
+    `learning_rate`. The warm-up counts the step being taken: the original's graph reads its step
+    counter for it after incrementing it, and its losses are reproduced only so.
     """
 
     def __init__(self, learning_rate: float, num_steps: float, num_warmup_steps: float) -> None:
@@ -56,7 +50,7 @@ class WarmupThenDecay(keras.optimizers.schedules.LearningRateSchedule):
 
 @keras.saving.register_keras_serializable(package="bertkit", name="BertAdam")
 class BertAdam(keras.optimizers.Optimizer):
-    """Adam without bias correction, and with weight decay kept out of the moments."""
+    """Adam with weight decay of 0.01 (appendix A.2) and, as in the original, no bias correction."""
 
     _beta_2 = 0.999
 
@@ -73,7 +67,7 @@ class BertAdam(keras.optimizers.Optimizer):
             self._is_dense = [each.name == "kernel" and len(each.shape) == 2 for each in variables]
 
     def slots(self, variable: Variable) -> dict[str, Variable]:
-        """The variable's two moments, under their names in the original's checkpoints."""
+        """Returns the variable's two moments, under their names in the original's checkpoints."""
         index = self._get_variable_index(variable)
         return {"adam_m": self._means[index], "adam_v": self._squares[index]}
 
@@ -89,7 +83,7 @@ class BertAdam(keras.optimizers.Optimizer):
         """Updates one weight, at a step counted from 0."""
         variable, stored_mean, stored_square, is_dense = state
         gradient = ops.convert_to_tensor(gradient, variable.dtype, sparse=False)
-        mean = _BETA_1 * stored_mean + (1 - _BETA_1) * gradient
+        mean = BETA_1 * stored_mean + (1 - BETA_1) * gradient
         square = self._beta_2 * stored_square + (1 - self._beta_2) * ops.square(gradient)
         update = self._direction(is_dense, gradient, mean, square, step)
         # The original exempts biases and LayerNorm by name. They are exactly the vectors.
@@ -111,64 +105,17 @@ class BertAdam(keras.optimizers.Optimizer):
         return {**super().get_config(), "weight_decay_rate": self.weight_decay_rate}
 
 
-class AdamW(BertAdam):
-    """Loshchilov and Hutter's: the moments are corrected for having started at zero."""
-
-    def _direction(
-        self, is_dense: bool, gradient: Tensor, mean: Tensor, square: Tensor, step: Tensor
-    ) -> Tensor:
-        count = ops.cast(step, "float32") + 1
-        mean, square = mean / (1 - _BETA_1**count), square / (1 - self._beta_2**count)
-        return super()._direction(is_dense, gradient, mean, square, step)
-
-
-class Lamb(AdamW):
-    """You et al.'s: each matrix moves by the same share of its own norm."""
-
-    def _scaled(self, update: Tensor, matrix: Variable) -> Tensor:
-        size, distance = (ops.sqrt(ops.sum(ops.square(each))) for each in (matrix, update))
-        return update * ops.where((size > 0) & (distance > 0), size / distance, 1.0)
-
-
-class Muon(AdamW):
-    """Jordan et al.'s: a dense layer moves equally far in every direction of its momentum.
-
-    Embeddings, output layers and vectors get AdamW.
-    """
-
-    _beta_2 = 0.98
-
-    def __init__(
-        self, learning_rate: Any = 5e-5, weight_decay_rate: float = 0.1, **kwargs: Any
-    ) -> None:
-        super().__init__(learning_rate, weight_decay_rate, **kwargs)
-
-    def _direction(
-        self, is_dense: bool, gradient: Tensor, mean: Tensor, square: Tensor, step: Tensor
-    ) -> Tensor:
-        if not is_dense:
-            return super()._direction(is_dense, gradient, mean, square, step)
-        nesterov = _BETA_1 * mean + (1 - _BETA_1) * gradient
-        return _orthogonalized(nesterov) * (_MUON_UPDATE_SIZE * max(mean.shape) ** 0.5)
-
-
-def _orthogonalized(matrix: Tensor) -> Tensor:
-    """The matrix with its singular vectors kept, and its singular values near 1."""
-    if matrix.shape[0] > matrix.shape[1]:  # The products are then of the shorter side.
-        return ops.transpose(_orthogonalized(ops.transpose(matrix)))
-    linear, cubic, quintic = _NEWTON_SCHULZ
-    matrix /= ops.sqrt(ops.sum(ops.square(matrix))) + 1e-12
-    for _ in range(_NEWTON_SCHULZ_ROUNDS):
-        gram = matrix @ ops.transpose(matrix)
-        matrix = linear * matrix + (cubic * gram + quintic * (gram @ gram)) @ matrix
-    return matrix
-
-
-OPTIMIZERS = {"bert_adam": BertAdam, "adamw": AdamW, "lamb": Lamb, "muon": Muon}
-
-
 def create_optimizer(init_lr: float, num_train_steps: int, num_warmup_steps: int) -> BertAdam:
-    """The original's optimizer, schedule and clipping, for Keras's `compile` and `fit`."""
+    """Returns the original's optimizer, schedule and clipping, for Keras's `compile` and `fit`.
+
+    Args:
+        init_lr: The peak learning rate.
+        num_train_steps: The step at which the learning rate reaches zero.
+        num_warmup_steps: The steps over which it rises.
+
+    Example:
+        model.compile(create_optimizer(2e-5, num_train_steps=1000, num_warmup_steps=100), loss)
+    """
     schedule = WarmupThenDecay(
         as_number(init_lr, "init_lr"),
         as_number(num_train_steps, "num_train_steps"),

@@ -10,12 +10,13 @@ from core.shared_options import TrainingOptions
 from data.batches.packing import Batch
 from devices.replicas import Devices
 from modeling.dropout import subkey
-from modeling.pieces import compiling_pieces
-from modeling.task_models import TaskModel
+from modeling.fused_ops import tracing
+from modeling.task_model import TaskModel
 from modeling.types import Tensor, Variable
 from training.input_pipeline import PerReplicaBatches, stacked
+from training.later_optimizers import OPTIMIZERS
 from training.memory import release_freed_memory
-from training.optimizer import CLIP_NORM, OPTIMIZERS, WarmupThenDecay, WeightState
+from training.optimizer import CLIP_NORM, WarmupThenDecay, WeightState
 
 
 class StepResult(NamedTuple):
@@ -48,6 +49,8 @@ def _compiled_for_each_shape(function: Callable[..., None]) -> Any:
 
 
 class TrainingStep:
+    """Updates a model's weights from one batch, which may be split over passes and replicas."""
+
     def __init__(
         self,
         model: TaskModel,
@@ -68,16 +71,16 @@ class TrainingStep:
             # Summed in place, so that a step of many small passes holds one gradient, not two.
             self._gradients = [_zeros_on_each_replica(each) for each in self._weights.values()]
 
-        self._in_pieces = compiles and devices.compiles_in_pieces(model.config)
-        whole = compiles and not self._in_pieces
+        self._blockwise = compiles and devices.uses_blockwise_jit(model.config)
+        whole = compiles and not self._blockwise
         self._add, self._update_one = _add, self._clip_and_update
-        if self._in_pieces:
+        if self._blockwise:
             self._add = _compiled_for_each_shape(self._add)
             self._update_one = _compiled_for_each_shape(self._update_one)
 
         # Only what runs on one replica is compiled: XLA cannot span the sum over them.
         self._compiled_pass = tf.function(self._add_gradients, jit_compile=whole, autograph=False)
-        self._compiled_rows = tf.function(self._table_rows, jit_compile=whole, autograph=False)
+        self._compiled_rows = tf.function(self._cache_rows, jit_compile=whole, autograph=False)
         self._compiled_update = tf.function(self._update, jit_compile=whole, autograph=False)
         self._graph: Any = None
 
@@ -108,7 +111,7 @@ class TrainingStep:
         return results
 
     def slots(self) -> dict[str, Variable]:
-        """The optimizer's state, under its names in a checkpoint."""
+        """Returns the optimizer's state, under its names in a checkpoint."""
         return {
             f"{name}/{slot_name}": slot
             for name, weight in self._weights.items()
@@ -116,55 +119,64 @@ class TrainingStep:
         }
 
     def _add_gradients(
-        self, batch: Batch, table: Tensor, factors: Tensor, key: Tensor, is_first: Tensor
+        self, batch: Batch, cache: Tensor, factors: dict[str, Tensor], key: Tensor, is_first: Tensor
     ) -> Tensor:
-        """One pass over a micro-batch. Returns its share of the step's loss."""
-        with compiling_pieces(self._in_pieces), tf.GradientTape() as tape:
-            losses = self._model.losses({**batch, "embedding_cache": table}, key) * batch["weights"]
-            loss = tf.reduce_sum(self._model.sum_terms(losses) * factors)
+        """Adds a micro-batch's gradient to the step's. Returns its share of the step's loss."""
+        weights = self._model.by_loss(batch["weights"])
+        with tracing(blockwise_jit=self._blockwise), tf.GradientTape() as tape:
+            losses = self._model.named_losses({**batch, "embedding_cache": cache}, key)
+            loss = sum(
+                tf.reduce_sum(losses[name] * weights[name]) * factors[name] for name in losses
+            )
         gradients = tape.gradient(loss, list(self._weights.values()))
         for total, gradient in zip(self._gradients, gradients, strict=True):
             self._add(total, gradient, is_first)
         return loss
 
-    def _table_rows(self, batch: Batch, key: Tensor) -> Tensor:
-        with compiling_pieces(self._in_pieces):
-            return self._model.step_table_rows(batch, key)
+    def _cache_rows(self, batch: Batch, key: Tensor) -> Tensor:
+        with tracing(blockwise_jit=self._blockwise):
+            return self._model.embedding_cache_rows(batch, key)
 
-    def _step_table(self, stack: Batch, key: Tensor, num_filled: Tensor) -> Tensor:
-        """What each pass must know of the others, from forward passes with the same dropout."""
+    def _embedding_cache(self, stack: Batch, key: Tensor, num_filled: Tensor) -> Tensor:
+        """Returns the vectors of all micro-batches, from forward passes with the same dropout."""
         if self._model.embedding_cache_shape is None:
             return tf.zeros([])
         if self._devices.num_replicas == 1:  # A lone pass has no others.
             num_filled *= tf.sign(num_filled - 1)
 
-        def add_rows(index: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
+        def add_rows(index: Tensor, cache: Tensor) -> tuple[Tensor, Tensor]:
             batch = {name: arrays[index] for name, arrays in stack.items()}
-            return index + 1, table + self._compiled_rows(batch, subkey(key, index))
+            return index + 1, cache + self._compiled_rows(batch, subkey(key, index))
 
         start = 0, tf.zeros(self._model.embedding_cache_shape)
-        _, table = tf.while_loop(
+        _, cache = tf.while_loop(
             lambda n, _: n < num_filled, add_rows, start, parallel_iterations=1
         )
-        return self._sum_over_replicas([table])[0]
+        return self._sum_over_replicas([cache])[0]
 
     def replica_step(self, stack: Batch, step: Tensor, scale: Tensor, signal: Tensor) -> Tensor:
-        """All that one replica does in a step. Returns the fields of a StepResult."""
+        """Takes one replica's part in a step. Returns the fields of a StepResult."""
         # A mean of means is not the batch's mean, so every pass divides by the whole count.
         weights = tf.reshape(stack["weights"], (-1, tf.shape(stack["weights"])[-1]))
+        by_loss = self._model.by_loss(weights)
         own_signal = tf.identity(signal)  # A sum needs a tensor on each replica's own device.
-        counts, signals = self._sum_over_replicas([self._model.sum_terms(weights), own_signal])
-        factors = tf.math.divide_no_nan(scale, counts)
+        signals, *counts = self._sum_over_replicas(
+            [own_signal, *map(tf.reduce_sum, by_loss.values())]
+        )
+        factors = {
+            name: tf.math.divide_no_nan(scale, count)
+            for name, count in zip(by_loss, counts, strict=True)
+        }
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
         key = subkey(subkey(tf.constant(self._seed, tf.uint32), step), replica)
         # A replica without examples makes one pass too, which clears its gradients.
         num_filled = tf.maximum(1, tf.reduce_sum(tf.sign(stack["sequence_ids"][:, 0, 0])))
-        table = self._step_table(stack, key, num_filled)
+        cache = self._embedding_cache(stack, key, num_filled)
 
         def one_pass(index: Tensor, loss: Tensor) -> tuple[Tensor, Tensor]:
             batch = {name: arrays[index] for name, arrays in stack.items()}
             share = self._compiled_pass(
-                batch, table, factors, subkey(key, index), tf.equal(index, 0)
+                batch, cache, factors, subkey(key, index), tf.equal(index, 0)
             )
             return index + 1, loss + share
 
@@ -194,7 +206,7 @@ class TrainingStep:
         return graph
 
     def _steps(self, shares: list[Batch], first_step: Tensor, *scalars: Tensor) -> Tensor:
-        """Each own replica's arrays are [step, micro-batch, ...]."""
+        """Runs steps on the replicas. Each local replica's arrays are [step, micro-batch, ...]."""
 
         def one_step(index: Tensor) -> Tensor:
             stacks = [{name: arrays[index] for name, arrays in share.items()} for share in shares]

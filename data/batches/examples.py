@@ -40,7 +40,7 @@ class Example:
 def build_inputs(
     tokenizer: Tokenizer, first: Sequence[int], second: Sequence[int] | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The token ids and segment ids of one text or a pair."""
+    """Returns the token ids and segment ids of `[CLS] A [SEP] B [SEP]` (section 3, figure 2)."""
     vocabulary = tokenizer.vocabulary
     pieces = first if second is None else [*first, *vocabulary.between_texts, *second]
     token_ids = [vocabulary.ids[CLS], *pieces, vocabulary.ids[SEP]]
@@ -54,7 +54,7 @@ def num_special_tokens(tokenizer: Tokenizer, is_pair: bool) -> int:
 
 
 def fitted_lengths(first: int, second: int, room: int) -> tuple[int, int]:
-    """What remains when the longer side loses a token (the second on a tie) until both fit."""
+    """Returns a pair's lengths once the longer (the second on a tie) is truncated to fit."""
     if first + second <= room:
         return first, second
     first = min(first, max(room - second, (room + 1) // 2))
@@ -113,14 +113,14 @@ class TextEncoder:
 
 
 def head_length(length: int) -> int:
-    """The part of `length` that "head_tail" gives to the start: a quarter, rounded up."""
+    """Returns the part of `length` that "head_tail" gives to the start: a quarter, rounded up."""
     return (length + 3) // 4
 
 
 def encode_texts(
     texts: Iterable[Sequence[str]], tokenizer: Tokenizer, max_seq_length: int, source: str
 ) -> list[Example]:
-    """An example for each text or pair. Long ones lose their ends."""
+    """Returns an example for each text or pair. Long ones are truncated."""
     encoder = TextEncoder(tokenizer, max_seq_length)
     examples = [encoder(each)[0] for each in texts]
     encoder.summarize(source)
@@ -133,7 +133,7 @@ def encode_choices(
     max_seq_length: int,
     source: str,
 ) -> list[Example]:
-    """An example for each context and its choices: a pair for every choice, read at its [CLS]."""
+    """Returns an example for each question: a pair for every choice (section 4.4)."""
     pairs = ((context, choice) for context, choices in questions for choice in choices)
     sequences = iter(encode_texts(pairs, tokenizer, max_seq_length, source))
     examples = []

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from data.batches.examples import Example
-from data.batches.packing import Batch, BatchShape, MaxSizes, fill_batch, pack, with_word_places
+from data.batches.packing import Batch, BatchShape, MaxSizes, fill_batch, pack, with_masked_lm_slots
 
 Item = TypeVar("Item")
 
@@ -58,7 +58,7 @@ class BucketPlan:
     costs: Costs
 
     def micro_batches(self, groups: Sequence[Sequence[Example]]) -> list[Batch]:
-        """Micro-batches of one shape that hold all the groups' examples, no two groups in one."""
+        """Packs the groups' examples into micro-batches of one shape, no two groups in one."""
         grid, packed = self._cheapest([list(map(len, group)) for group in groups])
         parts = [
             [[group[index] for index in row] for row in part]
@@ -68,18 +68,18 @@ class BucketPlan:
         return self.filled(parts or [[]], grid)
 
     def filled(self, parts: Sequence[Sequence[Sequence[Example]]], grid: Bucket) -> list[Batch]:
-        """A micro-batch for each part's rows."""
+        """Returns a micro-batch for each part's rows."""
         extent = self.extent
         shape = BatchShape(*grid, self.slots, extent.output_positions, extent.targets)
         batches = [fill_batch(part, shape) for part in parts]
-        if not extent.has_words:
+        if not extent.has_masked_lm:
             return batches
         # Each slot has room for the longest example's words, but shorter ones have fewer.
         longest_that_fit = grid.rows * grid.row_length / extent.tokens
-        return with_word_places(batches, math.ceil((extent.targets - 1) * longest_that_fit))
+        return with_masked_lm_slots(batches, math.ceil((extent.targets - 1) * longest_that_fit))
 
     def fitted_to(self, sample: Sample) -> "BucketPlan":
-        """With no more slots than the fullest micro-batch of these steps needs."""
+        """Returns the plan with no more slots than the fullest micro-batch here needs."""
         slots = 1
         for grid, packed in map(self._cheapest, sample):
             parts = (part for rows in packed for part in _dealt(rows, grid.rows, self.group_size))
@@ -87,7 +87,7 @@ class BucketPlan:
         return dataclasses.replace(self, slots=slots)
 
     def _cheapest(self, groups: Sequence[Sequence[int]]) -> tuple[Bucket, list[list[list[int]]]]:
-        """The grid for one step's groups of lengths, and each group's rows in it."""
+        """Returns the grid for one step's groups of lengths, and each group's rows in it."""
         lengths = {grid.row_length for grid in self.grids} or {self.row_length}
         packed = {length: [pack(group, length) for group in groups] for length in lengths}
         needs = {length: np.array([list(map(len, packed[length]))]) for length in lengths}
@@ -98,7 +98,7 @@ class BucketPlan:
 
 
 def _dealt(rows: list[list[Item]], count: int, slots: int) -> list[list[list[Item]]]:
-    """The rows dealt like cards, into the fewest parts of `count` rows and `slots` examples."""
+    """Deals the rows like cards, into the fewest parts of `count` rows and `slots` examples."""
     rows = [row[start : start + slots] for row in rows for start in range(0, len(row), slots)]
     num_parts = math.ceil(len(rows) / count)
     while any(sum(map(len, rows[start::num_parts])) > slots for start in range(num_parts)):
@@ -107,14 +107,14 @@ def _dealt(rows: list[list[Item]], count: int, slots: int) -> list[list[list[Ite
 
 
 def _fitting_grids(needs: np.ndarray, row_length: int, costs: Costs) -> list[Bucket]:
-    """The grids that hold each step's largest group in as few equal parts as memory allows."""
+    """Returns grids that hold each step's largest group in the fewest parts that fit."""
     rows = np.maximum(needs.max(axis=1), 1)
     parts = np.ceil(rows / max(1, min(costs.most_tokens / row_length, rows.max()) // 1))
     return [Bucket(int(count), row_length) for count in np.unique(np.ceil(rows / parts))]
 
 
 def _group_costs(needs: np.ndarray, grid: Bucket, costs: Costs) -> np.ndarray:
-    """Each group's cost in this grid, given the rows that it needs: [steps, groups]."""
+    """Returns each group's cost in this grid, given the rows that it needs: [steps, groups]."""
     tokens = grid.rows * grid.row_length * (1 + costs.attention * grid.row_length)
     return np.ceil(needs / grid.rows) * (tokens + costs.micro_batch)
 
@@ -132,7 +132,7 @@ def plan_layout(
     costs: Costs,
     max_shapes: int | None,
 ) -> BucketPlan:
-    """A cheap layout for steps like the sampled ones.
+    """Returns a cheap plan for steps like the sampled ones.
 
     `max_shapes` is None when nothing is compiled, and shapes are free.
     """
@@ -173,6 +173,6 @@ def _cheap_set(
 
 
 def row_lengths(longest: int, tile: int) -> list[int]:
-    """Longer rows fill better, but attention costs more in them."""
+    """Returns the row lengths to try. Longer rows fill better, but attention costs more."""
     shortest = tile * math.ceil(longest / tile)
     return list(range(shortest, max(shortest, 256) + 1, tile))

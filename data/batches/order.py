@@ -21,14 +21,14 @@ class ExampleStream(Protocol):
     examples_a_row: int = 1
 
     def __len__(self) -> int:
-        """The number of examples in an epoch."""
+        """Returns the number of examples in an epoch."""
 
     def fetch(self, positions: Iterable[int]) -> Any:
-        """The part of taking them that needs files or TensorFlow."""
+        """Reads the examples at these positions, as far as that needs files or TensorFlow."""
         return list(positions)
 
     def examples(self, fetched: Any) -> list[Example]:
-        """The rest, which a forked process can do."""
+        """Decodes what was fetched into examples. Safe to call in a forked worker."""
 
     def take(self, positions: Iterable[int]) -> list[Example]:
         return self.examples(self.fetch(positions))

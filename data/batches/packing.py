@@ -18,7 +18,7 @@ BATCH_DTYPES = {
     "segment_ids": "int32",
     "position_ids": "int32",
     "sequence_ids": "int32",  # 0 on padding
-    "output_positions": "int32",  # [examples, reads]: indices into the flattened rows
+    "output_positions": "int32",  # [examples, positions]: indices into the flattened rows
     "output_mask": "int32",
     "targets": "float32",  # [examples, targets]
     "weights": "float32",  # 0 where there is no target
@@ -36,13 +36,13 @@ class BatchShape:
 
 @dataclasses.dataclass(frozen=True)
 class MaxSizes:
-    """The most tokens, reads and targets that any example of a data set has."""
+    """The most tokens, output positions and targets that any example of a data set has."""
 
     tokens: int
     output_positions: int
     targets: int
     # Whether the targets after an example's first are words, which are dear to predict.
-    has_words: bool = False
+    has_masked_lm: bool = False
 
     @classmethod
     def of(cls, examples: Sequence[Example]) -> "MaxSizes":
@@ -54,7 +54,7 @@ class MaxSizes:
 
 
 def pack(lengths: Iterable[int], row_length: int) -> list[list[int]]:
-    """Rows of indices into `lengths`. A row takes the longest left, and others that fill it."""
+    """Returns rows of indices into `lengths`: the longest left, and others that fill its row."""
     waiting: dict[int, collections.deque[int]] = collections.defaultdict(collections.deque)
     for index, length in enumerate(lengths):
         waiting[length].append(index)
@@ -76,7 +76,7 @@ def pack(lengths: Iterable[int], row_length: int) -> list[list[int]]:
 
 
 def _best_fill(room: int, sizes: list[int], waiting: Mapping[int, Sized]) -> list[int]:
-    """The sizes whose sum comes closest to `room`. Short ones are spared for later gaps."""
+    """Returns the sizes whose sum comes closest to `room`. Short ones are spared for later gaps."""
     fitting = reversed(sizes[: bisect.bisect_right(sizes, room)])
     offers = (size for size in fitting for _ in range(min(len(waiting[size]), room // size)))
     # Bit n of `sums` is set once some of the sizes so far add up to n.
@@ -95,7 +95,7 @@ def _best_fill(room: int, sizes: list[int], waiting: Mapping[int, Sized]) -> lis
 
 
 def fill_batch(rows: Sequence[Sequence[Example]], shape: BatchShape) -> Batch:
-    """The arrays for some packed rows. Examples take their slots in reading order."""
+    """Returns the arrays for some packed rows. Examples take their slots in reading order."""
     sizes = [(shape.rows, shape.row_length)] * 4
     sizes += [(shape.examples, shape.output_positions)] * 2 + [(shape.examples, shape.targets)] * 2
     batch = {
@@ -141,10 +141,10 @@ def fill_batch(rows: Sequence[Sequence[Example]], shape: BatchShape) -> Batch:
     return batch
 
 
-def with_word_places(batches: Sequence[Batch], usual_count: int) -> list[Batch]:
-    """Adds `word_places` [1, count]: flat indices into `targets[:, 1:]`, the weighted ones first.
+def with_masked_lm_slots(batches: Sequence[Batch], usual_count: int) -> list[Batch]:
+    """Adds `masked_lm_slots` [1, count]: flat indices of the masks' slots, the filled ones first.
 
-    The count is the usual one or, if a batch has more words than that, that of all the places.
+    The count is the usual one or, if a batch has more words than that, that of all the slots.
     """
     are_empty = [batch["weights"][:, 1:].ravel() == 0 for batch in batches]
     fits = all(np.count_nonzero(~each) <= usual_count for each in are_empty)
@@ -152,19 +152,19 @@ def with_word_places(batches: Sequence[Batch], usual_count: int) -> list[Batch]:
         np.argsort(each, kind="stable")[: usual_count if fits else None] for each in are_empty
     )
     return [
-        batch | {"word_places": each[None].astype(np.int32)}
+        batch | {"masked_lm_slots": each[None].astype(np.int32)}
         for batch, each in zip(batches, places, strict=True)
     ]
 
 
 def _in_slots(counts: list[int], width: int) -> np.ndarray:
-    """The flat places of so many values at the start of each slot."""
+    """Returns the flat indices of so many values at the start of each slot."""
     if max(counts) > width:
         raise ValueError(f"{max(counts)} values cannot fit a slot of {width}")
     return np.flatnonzero(np.arange(width) < np.array(counts)[:, None])
 
 
 def _runs(starts: list[int], lengths: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """For each element of these runs: where its run starts, and how far into the run it lies."""
+    """Returns, for each element of these runs, where its run starts and its offset in it."""
     before = np.repeat(np.cumsum(lengths) - lengths, lengths)
     return np.repeat(starts, lengths), np.arange(len(before)) - before

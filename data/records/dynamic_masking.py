@@ -76,7 +76,7 @@ class DynamicMasker:
 
 
 def _hashed(keys: np.ndarray, indices: np.ndarray | int) -> np.ndarray:
-    """The draws with these indices of SplitMix64, started at `keys`."""
+    """Returns the draws with these indices of SplitMix64, started at `keys`."""
     bits = keys + (np.array(indices, np.uint64, ndmin=1) + 1) * 0x9E3779B97F4A7C15
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits ^= bits >> shift

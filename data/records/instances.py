@@ -25,7 +25,7 @@ class InstanceMaker:
     seed: int
 
     def __call__(self, number: int, block: Block) -> tuple[list[bytes], collections.Counter[str]]:
-        """The block's records, and counts of what went into them."""
+        """Returns the block's records, and counts of what went into them."""
         # The first block takes the seed as it is, which gives the original's records.
         rng = random.Random(f"{self.seed}/{number}" if number else self.seed)
         # Byte-level pieces hold the space between two sentences.

@@ -1,4 +1,4 @@
-"""The masked language model's task: which tokens to predict, and what stands in their place."""
+"""The masked LM task: which tokens to predict, and what replaces them (section 3.1, task 1)."""
 
 import random
 from collections.abc import Sequence
@@ -10,12 +10,15 @@ PAPERS_SHARES = (80, 10, 10)
 
 
 def masking_budget(num_tokens: int, rate: float, limit: int) -> int:
-    """How many of a sequence's tokens to predict. Even the shortest gets one."""
+    """Returns how many of a sequence's tokens to predict. Even the shortest gets one."""
     return min(limit, max(1, round(num_tokens * rate)))
 
 
 class Masker:
-    """Draws from `rng` in the original's order, so that a seed gives the original's masks."""
+    """Chooses tokens at random: 80% become [MASK], 10% a random token, and 10% stay (section 3.1).
+
+    It draws from `rng` in the original's order, so that a seed gives the original's masks.
+    """
 
     def __init__(
         self, vocabulary: Vocabulary, whole_words: bool, shares: Sequence[float] = PAPERS_SHARES
@@ -31,13 +34,13 @@ class Masker:
         self.continuations = set(vocabulary.continuations()) if whole_words else set()
 
     def num_joined(self, token_ids: Sequence[int]) -> int:
-        """How many of these pieces are masked together with the one before."""
+        """Counts the tokens that are masked together with the one before."""
         return sum(map(self.continuations.__contains__, token_ids)) if self.continuations else 0
 
     def __call__(
         self, token_ids: Sequence[int], budget: int, rng: random.Random
     ) -> tuple[list[int], list[int]]:
-        """The masked ids, and the positions to predict in rising order."""
+        """Returns the masked ids, and the positions to predict in rising order."""
         groups: list[list[int]] = []
         for position, token in enumerate(token_ids):
             if token in self.continuations and groups:

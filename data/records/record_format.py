@@ -19,7 +19,7 @@ _MASK_FEATURES = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 class Records:
     """Decoded records, a row each, padded with zeros.
 
-    The first read and target are [CLS] and the next-sentence label.
+    The first output position and target are [CLS] and the next-sentence label.
     """
 
     token_ids: np.ndarray
@@ -34,7 +34,7 @@ class Records:
             yield Example(tokens[:end], segments[:end], *rest)
 
     def words(self) -> np.ndarray:
-        """The token ids with the masks undone."""
+        """Returns the token ids with the masks undone."""
         rows, slots = np.nonzero(self.weights[:, 1:])
         words = self.token_ids.copy()
         words[rows, self.output_positions[rows, slots + 1]] = self.targets[rows, slots + 1]
@@ -70,7 +70,7 @@ class RecordFormat:
         labels: list[int],
         is_random_next: bool | None,
     ) -> bytes:
-        """`first_length` counts the tokens of segment 0, with its [CLS] and [SEP]."""
+        """Returns a record. `first_length` counts segment 0, with its [CLS] and [SEP]."""
         example = tf.train.Example()
         features = example.features.feature
         segment_ids = [0] * first_length + [1] * (len(token_ids) - first_length)

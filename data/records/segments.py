@@ -1,4 +1,4 @@
-"""Cutting documents into the segments of pre-training.
+"""Sentence pairs for next-sentence prediction (section 3.1, task 2), and single segments.
 
 These are generators, and their caller masks each result before it asks for the next. That keeps
 the draws from `rng` in the original's order.
@@ -29,7 +29,7 @@ def sentence_pairs(
     short_seq_prob: float,
     rng: random.Random,
 ) -> Iterator[Segments]:
-    """Pairs of up to `room` pieces from one document. In half, the second comes from another."""
+    """Yields a document's pairs of up to `room` tokens. Half are NotNext (appendix A.1)."""
     document = documents[index]
     target = _target_length(room, short_seq_prob, rng)
     start = 0
@@ -51,7 +51,7 @@ def sentence_pairs(
 def single_segments(
     document: Document, max_seq_length: int, short_seq_prob: float, rng: random.Random
 ) -> Iterator[Segments]:
-    """All of a document, in runs of whole sentences. Only a sentence too long is divided."""
+    """Yields a document in runs of whole sentences. Only a sentence too long is divided."""
     room = max_seq_length - 2
     target = _target_length(room, short_seq_prob, rng)
     run: list[int] = []
@@ -75,7 +75,7 @@ def _joined(sentences: Document) -> list[int]:
 
 
 def _end_of_run(document: Document, start: int, target: int) -> int:
-    """Where the sentences from `start` reach `target` tokens. It takes at least one."""
+    """Returns where the sentences from `start` reach `target` tokens, taking at least one."""
     end, length = start + 1, len(document[start])
     while end < len(document) and length < target:
         length += len(document[end])
@@ -98,7 +98,7 @@ def _random_run(
 def _trimmed(
     first: list[int], second: list[int], room: int, rng: random.Random
 ) -> tuple[list[int], list[int]]:
-    """The longer side loses a token from either end, until both fit."""
+    """Truncates the pair: the longer side loses a token from either end, until both fit."""
     starts, lengths = [0, 0], [len(first), len(second)]
     for _ in range(sum(lengths) - room):
         side = int(lengths[0] <= lengths[1])

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from core.errors import InputError, log
 from model_io.stored_model import StoredModel
-from modeling.blocks import scoped
-from modeling.token_models import TokenModel
+from modeling.layers import scoped
+from modeling.task_model import FineTuningModel
 
 
 def starting_models(
@@ -24,11 +24,11 @@ def starting_models(
     return model, None
 
 
-def load_rtl_encoder(network: TokenModel, stored: StoredModel) -> None:
+def load_rtl_encoder(network: FineTuningModel, stored: StoredModel) -> None:
     """From a right-to-left model, or from a tagger that holds one."""
-    assert network.features is not None
+    assert network.ablation and network.ablation.features
     scope = f"{network.scope}features/rtl_encoder" if _holds_both(stored) else "bert"
-    stored.load(scoped({scope: network.features.rtl_encoder}))
+    stored.load(scoped({scope: network.ablation.features.rtl_encoder}))
 
 
 def _in_reading_order(models: Sequence[StoredModel]) -> tuple[StoredModel, StoredModel]:

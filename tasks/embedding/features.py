@@ -19,7 +19,7 @@ from inference.predictor import pool
 from inference.weights import creating_weights, load_encoder
 from model_io.model_spec import Overrides
 from model_io.stored_model import open_model
-from modeling.task_models import FeatureExtractor
+from modeling.task_model import FeatureExtractor
 from tasks.embedding.npy import npy_bytes
 from tasks.embedding.options import FeatureOptions
 

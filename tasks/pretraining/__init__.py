@@ -8,7 +8,7 @@ from tasks.pretraining.text_options import CorpusOptions, VocabularyOptions
 HEAD = TaskSpec(
     name="pretraining",
     scope="cls/predictions/",
-    network="modeling.task_models:BertForPreTraining",
+    network="modeling.pretraining:BertForPreTraining",
     predictor="tasks.pretraining.predictor:MaskFiller",
     adapter="tasks.pretraining.predictor:FillMaskAdapter",
     architecture="BertForMaskedLM",

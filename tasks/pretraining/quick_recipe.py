@@ -10,7 +10,7 @@ from core.errors import log
 from data.records.record_files import RecordFile
 from model_io.metadata import ModelMetadata
 from modeling.config import BertConfig
-from modeling.task_models import BertForPreTraining
+from modeling.pretraining import BertForPreTraining
 from tasks.pretraining.options import PretrainingOptions
 from tasks.pretraining.quick_weights import initial_weights
 from tasks.pretraining.record_reading import sample_text

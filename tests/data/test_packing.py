@@ -59,9 +59,9 @@ def test_there_is_room_for_the_words_of_full_rows_and_for_all_if_that_is_too_lit
             np.ones(20), np.zeros(20), np.arange(1 + num_words), np.ones(1 + num_words)
         )
         [batch] = layout.micro_batches([[example] * 2])
-        return batch["word_places"].ravel().tolist()
+        return batch["masked_lm_slots"].ravel().tolist()
 
-    extent = MaxSizes(40, 1 + 4, 1 + 4, has_words=True)
+    extent = MaxSizes(40, 1 + 4, 1 + 4, has_masked_lm=True)
     layout = plan_layout([[[20, 20]]], extent, 2, 100, Costs(0.01, 5, 50), 1)
     assert places(2) == [0, 1, 4, 5]
     assert places(3) == [0, 1, 2, 4, 5, 6, 3, 7]

@@ -8,10 +8,10 @@ import tensorflow as tf
 from bertkit import BertConfig, BertModel
 from data.batches.examples import FIRST_TOKEN, Example
 from data.batches.packing import BatchShape, MaxSizes, fill_batch
-from modeling.bilstm import BiLSTM
-from modeling.flops import layer_operations
-from modeling.task_models import BertForSequenceClassification, FeatureExtractor
-from modeling.token_models import BertForTokenClassification
+from modeling.ablations import BiLSTM
+from modeling.fine_tuning import BertForSequenceClassification, BertForTokenClassification
+from modeling.flops import layer_flops
+from modeling.task_model import FeatureExtractor
 from tests.support import DEEP_CONFIG
 
 TOY = BertConfig.from_dict(DEEP_CONFIG)
@@ -90,13 +90,13 @@ def test_features_are_the_chosen_layers(mix):
     model = BertForTokenClassification(TOY, 2, feature_layers=[0, 2], feature_mix=mix)
     layers = [tf.fill((1, 32), value) for value in (1.0, 10.0, 100.0)]
     expected = [1] * 32 + [100] * 32 if mix == "concat" else [50.5] * 32
-    assert model.features(layers, {}).numpy()[0].tolist() == expected
+    assert model.ablation.features(layers, {}).numpy()[0].tolist() == expected
     assert not any(name.startswith("bert/") for name in model.learned_weights())
 
 
 def test_operations_are_two_for_each_weight_and_attention_besides():
     dense_weights, attention_products = 7_077_888, 2 * 128 * 128 * 768
     expected = 2 * (128 * dense_weights + attention_products)
-    assert layer_operations(BertConfig.named("base"), 128) == expected
+    assert layer_flops(BertConfig.named("base"), 128) == expected
     whole, half = (BertForSequenceClassification(TOY, 2, frozen_layers=n) for n in (None, 1))
-    assert half.training_operations([9], 1) / whole.training_operations([9], 1) == 4 / 6
+    assert half.training_flops([9], 1) / whole.training_flops([9], 1) == 4 / 6

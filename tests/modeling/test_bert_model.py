@@ -7,11 +7,11 @@ import pytest
 import tensorflow as tf
 from scipy import special
 
-from bertkit import BertConfig, BertModel, create_optimizer
-from modeling import lean_ops
+from bertkit import BertConfig, BertModel, InputError, create_optimizer
 from modeling.dropout import dropout, subkey
-from modeling.heads import MaskedLMHead
-from modeling.losses import cross_entropy
+from modeling.fused_ops import erf_gelu, layer_norm, linear_cross_entropy, tanh_gelu
+from modeling.pretraining import MaskedLMHead
+from modeling.task_model import cross_entropy
 from tests.support import DEEP_CONFIG
 
 TOY = BertConfig.from_dict(DEEP_CONFIG)
@@ -74,6 +74,29 @@ def test_the_named_sizes_have_the_released_parameter_counts(size, count):
     assert sum(math.prod(weight.shape) for weight in weights.values()) == count
 
 
+def test_inputs_may_have_the_names_of_transformers_and_no_others():
+    model = BertModel(TOY)
+    names = ("input_ids", "attention_mask", "token_type_ids")
+    theirs = dict(zip(names, INPUTS.values(), strict=True))
+    np.testing.assert_array_equal(model(theirs)["pooled_output"], model(INPUTS)["pooled_output"])
+    for name in ("padding_mask", "attention_mask"):
+        with pytest.raises(InputError, match=f"got input_ids, .*{name}. It takes"):
+            model(INPUTS | {name: INPUTS["input_mask"]})
+
+
+@pytest.mark.parametrize("is_functional", [False, True])
+def test_a_pooling_layer_skips_the_padding(is_functional):
+    encoder = BertModel(TOY)
+
+    def mean(inputs):
+        return keras.layers.GlobalAveragePooling1D()(encoder(inputs)["sequence_output"])
+
+    inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in INPUTS}
+    found = keras.Model(inputs, mean(inputs))(INPUTS) if is_functional else mean(INPUTS)
+    alone = encoder({"input_ids": INPUTS["input_ids"][1:, :3]})["sequence_output"]
+    np.testing.assert_allclose(found[1], np.mean(alone[0], axis=0), atol=1e-5)
+
+
 def test_it_trains_with_fit_and_survives_saving(tmp_path):
     keras.utils.set_random_seed(0)
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in INPUTS}
@@ -90,8 +113,8 @@ def test_it_trains_with_fit_and_survives_saving(tmp_path):
 
 @pytest.mark.parametrize(
     "function",
-    [lean_ops.tanh_gelu, lean_ops.erf_gelu, lambda x: lean_ops.standardize(x, 1e-12)],
-    ids=["tanh_gelu", "erf_gelu", "standardize"],
+    [tanh_gelu, erf_gelu, lambda x: layer_norm(x, tf.range(5.0) / 4, tf.ones(5), epsilon=1e-12)],
+    ids=["tanh_gelu", "erf_gelu", "layer_norm"],
 )
 def test_written_derivatives_equal_numerical_ones(function):
     values = tf.constant([[-3.0, -0.7, 0.0, 0.4, 2.5]])
@@ -106,9 +129,9 @@ def test_the_word_loss_and_its_gradients_are_those_of_the_logits():
         tf.Variable(rng.normal(size=shape).astype("float32")) for shape in ((3, 4), (9, 4), 3)
     )
     head.bias.assign(100 + rng.normal(size=9))  # Its exponential would overflow.
-    targets, sources = tf.constant([2, 8, 2]), [hidden, table, head.bias, head.transform.kernel]
+    targets, sources = tf.constant([2, 8, 2]), [hidden, table, head.bias, head.projection.kernel]
     with tf.GradientTape(persistent=True) as tape:
-        quick = weights * head.losses(hidden, table, targets)
+        quick = weights * linear_cross_entropy(head.transform(hidden), table, head.bias, targets)
         plain = weights * cross_entropy(head(hidden, table), targets)
     np.testing.assert_allclose(quick, plain, atol=1e-4)
     for ours, theirs in zip(

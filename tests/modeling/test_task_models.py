@@ -6,18 +6,19 @@ import tensorflow as tf
 
 from bertkit import BertConfig
 from data.batches.examples import FIRST_TOKEN, Example
-from data.batches.packing import BatchShape, MaxSizes, fill_batch, pack, with_word_places
-from modeling.task_models import (
+from data.batches.packing import BatchShape, MaxSizes, fill_batch, pack, with_masked_lm_slots
+from modeling.fine_tuning import (
     BertForMultipleChoice,
-    BertForPreTraining,
+    BertForQuestionAnswering,
     BertForSequenceClassification,
+    BertForTokenClassification,
 )
-from modeling.token_models import BertForQuestionAnswering, BertForTokenClassification
+from modeling.pretraining import BertForPreTraining
 from tests.support import DEEP_CONFIG
 
 TOY = BertConfig.from_dict(DEEP_CONFIG)
 
-# For each model, how to make it, and the reads and targets of an example of n tokens.
+# For each model, how to make it, and the output positions and targets of an example of n tokens.
 TASKS = {
     "classifier": (lambda: BertForSequenceClassification(TOY, 3), lambda n: (FIRST_TOKEN, [n % 3])),
     "regression": (lambda: BertForSequenceClassification(TOY, 1), lambda n: (FIRST_TOKEN, [n / 3])),
@@ -62,10 +63,11 @@ def loss_and_gradients(model, examples, rows, row_length, key=None, num_words=No
     )
     arrays = fill_batch([[examples[index] for index in row] for row in rows], shape)
     if num_words:
-        [arrays] = with_word_places([arrays], num_words)
+        [arrays] = with_masked_lm_slots([arrays], num_words)
     batch = {name: tf.constant(array) for name, array in arrays.items()}
     with tf.GradientTape() as tape:
-        loss = tf.reduce_sum(model.losses(batch, key) * batch["weights"])
+        losses, weights = model.named_losses(batch, key), model.by_loss(batch["weights"])
+        loss = sum(tf.reduce_sum(losses[name] * weights[name]) for name in losses)
     gradients = tape.gradient(loss, list(model.learned_weights().values()))
     return np.concatenate([np.ravel(tf.convert_to_tensor(each)) for each in [loss, *gradients]])
 

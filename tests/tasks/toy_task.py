@@ -92,7 +92,7 @@ class PraiseFinder(Predictor):
 HEAD = TaskSpec(
     name="praise",
     scope="cls/praise/",
-    network="modeling.task_models:BertForSequenceClassification",
+    network="modeling.fine_tuning:BertForSequenceClassification",
     predictor="tests.tasks.toy_task:PraiseFinder",
 )
 TASK = Task((Command("run_praise", PraiseOptions, "tests.tasks.toy_task:run"),), HEAD)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 import bertkit
-from modeling.flops import layer_operations
+from modeling.flops import layer_flops
 from tests.support import DEEP_CONFIG, refusal, reviews, snapshot
 from training import dry_run
 
@@ -23,7 +23,7 @@ def test_it_counts_the_whole_run_and_writes_nothing(task_flags, toys, tmp_path, 
     lengths = [len(text.split()) + 2 for text, _ in reviews(320)] * 2
     assert (figures["steps"], figures["tokens"]) == (40, pytest.approx(sum(lengths)))
     config = bertkit.BertConfig.from_dict(DEEP_CONFIG)
-    forward = config.num_hidden_layers * sum(layer_operations(config, length) for length in lengths)
+    forward = config.num_hidden_layers * sum(layer_flops(config, length) for length in lengths)
     assert figures["operations"] == pytest.approx(3 * forward)
     assert figures["price"] == pytest.approx(2 * figures["seconds"])
     names = [line.split()[0] for line in capsys.readouterr().out.splitlines()]

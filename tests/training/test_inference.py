@@ -5,7 +5,7 @@ from data.batches.examples import Example
 from devices.replicas import Devices
 from inference import packed_inference
 from modeling.config import BertConfig
-from modeling.task_models import FeatureExtractor
+from modeling.task_model import FeatureExtractor
 from tests.support import CONFIG
 
 

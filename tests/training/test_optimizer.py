@@ -2,7 +2,8 @@ import keras
 import numpy as np
 import pytest
 
-from training.optimizer import OPTIMIZERS, WarmupThenDecay
+from training.later_optimizers import OPTIMIZERS
+from training.optimizer import WarmupThenDecay
 
 
 def by_the_formula(name, weight, gradients, rate):

@@ -189,12 +189,12 @@ def test_both_passes_over_a_text_draw_one_dropout_mask(toys, tmp_path, monkeypat
     from modeling.embedder import Embedder
 
     def losses(self, batch, key):
-        rows = self.step_table_rows(batch, key)
+        rows = self.embedding_cache_rows(batch, key)
         gap = tf.reduce_max(tf.where(rows != 0, tf.abs(rows - batch["embedding_cache"]), 0.0))
         return usual(self, batch, key) * 0 + tf.stop_gradient(gap)
 
-    usual = Embedder.losses
-    monkeypatch.setattr(Embedder, "losses", losses)
+    usual = Embedder.target_losses
+    monkeypatch.setattr(Embedder, "target_losses", losses)
     config = write_config(tmp_path / "config.json", hidden_dropout_prob=0.3)
     flags = {"bert_config_file": config, "vocab_file": toys / "vocab.txt", "eval_fraction": 0}
     flags |= {"train_file": toys / "dev.csv", "gradient_accumulation_steps": 4, "do_train": True}

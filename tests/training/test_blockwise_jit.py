@@ -1,4 +1,4 @@
-"""A large model's step on a CPU is compiled in pieces. Here a small one's is."""
+"""A large model's step on a CPU is compiled block by block. Here a small one's is."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from data.batches.examples import Example
 from devices import replicas as devices
 from modeling.dropout import subkey
 from modeling.encoder import Encoder
-from modeling.pieces import compiling_pieces
+from modeling.fused_ops import tracing
 from tasks.loading import load_backend
 from tests.support import CONFIG, largest_difference, read_weights, write_config
 
@@ -19,7 +19,7 @@ DROPOUT = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
 
 @pytest.fixture
 def train(pretraining_flags, tmp_path, monkeypatch):
-    monkeypatch.setattr(devices, "MIN_IN_PIECES", 0)
+    monkeypatch.setattr(devices, "MIN_SIZE_FOR_BLOCKWISE_JIT", 0)
     config = write_config(tmp_path / "config.json", num_hidden_layers=2, **DROPOUT)
 
     def run(name, **flags):
@@ -37,32 +37,47 @@ def train(pretraining_flags, tmp_path, monkeypatch):
         pytest.param(
             {"optimizer": "muon", "recompute_activations": 1}, 1e-4, marks=pytest.mark.slow
         ),
-        pytest.param({"precision": "bfloat16", "optimizer": "adamw"}, 1e-2, marks=pytest.mark.slow),
-        pytest.param({"precision": "float16", "optimizer": "adamw"}, 1e-2, marks=pytest.mark.slow),
     ],
-    ids=["passes", "recomputation", "bfloat16", "float16"],
+    ids=["passes", "recomputation"],
 )
-def test_pieces_learn_what_the_plain_graph_does(train, flags, tolerance):
+def test_blocks_learn_what_the_plain_graph_does(train, flags, tolerance):
     plain = train("plain", **flags, xla="off")
-    assert largest_difference(train("pieces", **flags), plain) < tolerance
+    assert largest_difference(train("blocks", **flags), plain) < tolerance
 
 
 @pytest.mark.slow
-def test_pieces_resume_bit_for_bit(train):
+@pytest.mark.parametrize(("precision", "share"), [("bfloat16", 0.05), ("float16", 0.01)])
+def test_blocks_in_half_precision_have_the_gradient_of_float32(train, tmp_path, precision, share):
+    def gradients(name, **flags):
+        """After one step, Adam's first moment is a tenth of the gradient."""
+        train(name, stop_at_step=1, **flags)
+        reader = tf.train.load_checkpoint(str(tmp_path / name / "model.ckpt-1"))
+        names = sorted(each for each in reader.get_variable_to_shape_map() if "adam_m" in each)
+        # A softmax ignores the keys' bias, so its gradient is rounding error.
+        return {each: reader.get_tensor(each) for each in names if "key/bias" not in each}
+
+    expected, found = gradients("plain", xla="off"), gradients("half", precision=precision)
+    assert len(expected) > 30
+    for name, gradient in expected.items():
+        assert np.linalg.norm(found[name] - gradient) < share * np.linalg.norm(gradient), name
+
+
+@pytest.mark.slow
+def test_blocks_resume_bit_for_bit(train):
     train("resumed", stop_at_step=3)
     assert largest_difference(train("resumed"), train("unbroken")) == 0
 
 
 @pytest.mark.parametrize("precision", ["float32", "mixed_bfloat16"])
 def test_more_layers_compile_no_more_and_have_the_plain_gradient(precision):
-    def traced(num_layers, in_pieces):
+    def traced(num_layers, blockwise):
         config = bertkit.BertConfig(**CONFIG | DROPOUT | {"num_hidden_layers": num_layers})
         encoder = encoders.setdefault(num_layers, Encoder(config, dtype=precision))
 
         def gradient():
             ids = tf.range(1, 9)[None]
             rows = {"token_ids": ids, "position_ids": ids, "segment_ids": ids * 0}
-            with compiling_pieces(in_pieces), tf.GradientTape() as tape:
+            with tracing(blockwise_jit=blockwise), tf.GradientTape() as tape:
                 hidden = encoder(rows | {"sequence_ids": 1 + ids // 5}, key=subkey(1, 2))[-1]
                 loss = tf.reduce_sum(hidden[:, 0])
             return tape.gradient(loss, encoder.stack[0].attention.value.kernel)
@@ -74,17 +89,17 @@ def test_more_layers_compile_no_more_and_have_the_plain_gradient(precision):
         return sum(each.attr["_XlaMustCompile"].b for each in library)
 
     encoders = {}
-    assert 0 < num_compiled(traced(1, True)) == num_compiled(pieces := traced(3, True))
+    assert 0 < num_compiled(traced(1, True)) == num_compiled(blocks := traced(3, True))
     expected = traced(3, False)()
     share = 1e-4 if precision == "float32" else 0.05
-    assert tf.norm(pieces() - expected) < share * tf.norm(expected)
+    assert tf.norm(blocks() - expected) < share * tf.norm(expected)
 
 
-def test_pieces_predict_what_the_plain_graph_does(pretrained, monkeypatch):
-    monkeypatch.setattr(devices, "MIN_IN_PIECES", 0)
+def test_blocks_predict_what_the_plain_graph_does(pretrained, monkeypatch):
+    monkeypatch.setattr(devices, "MIN_SIZE_FOR_BLOCKWISE_JIT", 0)
     examples = [Example(np.arange(4, n), np.zeros(n - 4), np.arange(2)) for n in (7, 12, 30)]
-    plain, in_pieces = (
+    plain, blockwise = (
         load_backend(LoadOptions.of(model=str(pretrained)), xla).outputs(examples)
         for xla in ("off", "on")
     )
-    assert np.abs(np.subtract(plain, in_pieces)).max() < 1e-5
+    assert np.abs(np.subtract(plain, blockwise)).max() < 1e-5

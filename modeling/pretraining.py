@@ -1,0 +1,144 @@
+"""Pre-training: masked LM and next-sentence prediction (section 3.1, figure 1).
+
+data/records/masking.py and segments.py make the examples.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import tensorflow as tf
+from keras import ops
+
+from modeling.config import BertConfig
+from modeling.flops import TRAIN_FLOPS_FACTOR, masked_lm_flops
+from modeling.fused_ops import linear_cross_entropy
+from modeling.layers import BertLayer, LayerNorm, activation, scoped
+from modeling.task_model import (
+    FOR_LOADING,
+    OutputLayer,
+    Shapes,
+    TaskModel,
+    by_example,
+    cross_entropy,
+)
+from modeling.types import Batch, Tensor, Variable
+
+
+class MaskedLMHead(BertLayer):
+    """Scores every word of the vocabulary. Its output weights are the word embeddings."""
+
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.projection = self.dense("dense", config.hidden_size, config.hidden_size)
+        self.activation = activation(config)
+        self.norm = LayerNorm(config, dtype=self.dtype_policy, name="layer_norm")
+        self.bias = self.add_weight(
+            (config.vocab_size,), "zeros", autocast=False, name="output_bias"
+        )
+
+    def transform(self, hidden: Tensor) -> Tensor:
+        return self.norm(self.activation(self.projection(hidden).summed()))
+
+    def call(self, hidden: Tensor, word_embeddings: Tensor) -> Tensor:
+        hidden = self.transform(hidden)
+        logits = ops.einsum("th,vh->tv", hidden, ops.cast(word_embeddings, hidden.dtype))
+        return ops.cast(logits, "float32") + self.bias
+
+    def named_weights(self) -> dict[str, Variable]:
+        transform = scoped({"transform/dense": self.projection, "transform/LayerNorm": self.norm})
+        return transform | {"output_bias": self.bias}
+
+
+class BertForPreTraining(TaskModel):
+    """Learns from the mean masked-LM loss plus the mean next-sentence loss (appendix A.2).
+
+    Calling it gives the logits [N, K, V] of the words at the output positions.
+    """
+
+    def __init__(self, config: BertConfig, next_sentence: bool = True, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.uses_pooler = next_sentence
+        self.next_sentence = OutputLayer(
+            config, config.hidden_size, 2, stddev=config.initializer_range
+        )
+        self.masked_lm = MaskedLMHead(config, dtype=self.dtype_policy, name="masked_lm")
+
+    def by_loss(self, values: Tensor) -> dict[str, Tensor]:
+        """Divides [N, K, ...] by task: a record's output positions are [CLS], then its masks."""
+        return {"next_sentence": values[:, 0], "masked_lm": values[:, 1:]}
+
+    def named_losses(self, batch: Batch, key: Tensor = None) -> dict[str, Tensor]:
+        vectors, labels = self._vectors(batch, key), self.by_loss(batch["targets"])
+        losses = {
+            "masked_lm": self.masked_lm_loss(vectors["masked_lm"], labels["masked_lm"], batch)
+        }
+        if self.uses_pooler:
+            losses["next_sentence"] = self.next_sentence_loss(
+                vectors["next_sentence"], labels["next_sentence"]
+            )
+        return losses
+
+    def masked_lm_loss(self, vectors: Tensor, word_ids: Tensor, batch: Batch) -> Tensor:
+        """Returns the cross-entropy of each masked token's original word (section 3.1, task 1)."""
+        vectors = ops.reshape(vectors, (-1, self.config.hidden_size))
+        labels = ops.cast(ops.ravel(word_ids), "int32")
+        # Records differ in their number of masks, and the vocabulary is too dear for empty slots.
+        slots = batch["masked_lm_slots"][0] if "masked_lm_slots" in batch else None
+        if slots is not None:
+            vectors, labels = tf.gather(vectors, slots), tf.gather(labels, slots)
+        head, table = self.masked_lm, self.encoder.embeddings.words
+        losses = linear_cross_entropy(head.transform(vectors), table, head.bias, labels)
+        if slots is not None:
+            losses = tf.math.unsorted_segment_sum(losses, slots, tf.size(word_ids))
+        return ops.reshape(losses, ops.shape(word_ids))
+
+    def next_sentence_loss(self, cls_vectors: Tensor, is_random_next: Tensor) -> Tensor:
+        """Returns the cross-entropy of IsNext (0) or NotNext (1) (section 3.1, task 2)."""
+        return cross_entropy(self.next_sentence_logits(cls_vectors), is_random_next)
+
+    def next_sentence_logits(self, cls_vectors: Tensor) -> Tensor:
+        return self.next_sentence(self.encoder.pooler(cls_vectors))
+
+    def word_logits(self, vectors: Tensor) -> Tensor:
+        return self.masked_lm(vectors, self.encoder.embeddings.words)
+
+    def call(self, batch: Batch) -> Tensor:
+        vectors = self.output_vectors(batch, batch["output_positions"], None)
+        return by_example(self.word_logits(vectors), batch)
+
+    def evaluation_outputs(self, batch: Batch) -> Tensor:
+        """Returns each target's loss and accuracy, [N, K, 2]. The logits would be too large."""
+        vectors, labels = self._vectors(batch, None), self.by_loss(batch["targets"])
+        masked = ops.reshape(vectors["masked_lm"], (-1, self.config.hidden_size))
+        masked_lm = _loss_and_accuracy(self.word_logits(masked), labels["masked_lm"])
+        next_sentence = ops.zeros_like(masked_lm[:, 0])
+        if self.uses_pooler:
+            logits = self.next_sentence_logits(vectors["next_sentence"])
+            next_sentence = _loss_and_accuracy(logits, labels["next_sentence"])
+        return ops.concatenate([next_sentence[:, None], masked_lm], axis=1)
+
+    def _vectors(self, batch: Batch, key: Tensor) -> dict[str, Tensor]:
+        vectors = self.output_vectors(batch, batch["output_positions"], key)
+        return self.by_loss(by_example(vectors, batch))
+
+    @classmethod
+    def for_weights(cls, config: BertConfig, shapes: Shapes, scope: str, **settings: Any) -> Self:
+        needed = {"cls/seq_relationship/output_bias", "bert/pooler/dense/kernel"}
+        return cls(config, next_sentence=needed <= shapes.keys(), **FOR_LOADING)
+
+    def head_weights(self) -> dict[str, Variable]:
+        heads = {"cls/predictions": self.masked_lm}
+        return scoped(
+            heads | {"cls/seq_relationship": self.next_sentence} if self.uses_pooler else heads
+        )
+
+    def training_flops(self, lengths: Sequence[int], num_targets: int) -> int:
+        head = TRAIN_FLOPS_FACTOR * masked_lm_flops(self.config, num_targets)
+        return super().training_flops(lengths, num_targets) + head
+
+
+def _loss_and_accuracy(logits: Tensor, labels: Tensor) -> Tensor:
+    flat = ops.cast(ops.ravel(labels), "int32")
+    is_right = ops.cast(ops.equal(tf.argmax(logits, -1, tf.int32), flat), "float32")
+    both = ops.stack([cross_entropy(logits, flat), is_right], axis=-1)
+    return ops.reshape(both, (*ops.shape(labels), 2))
