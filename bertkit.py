@@ -153,9 +153,9 @@ def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float
     """
     from cli.commands import find_command
     from cli.console import showing_messages
-    from cli.dispatch import execute
     from core import stopwatch
     from core.flags import from_keywords
+    from core.invocation import execute
     from core.process_settings import configure_process
 
     configure_process()

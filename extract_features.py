@@ -1,6 +1,14 @@
-"""The command extract_features. --help describes it, and tasks/embedding/ holds it."""
+r"""Writes BERT's hidden states for each line of a file (section 5.3 of the paper).
 
-from cli.dispatch import run_script
+python extract_features.py --input_file=input.txt --output_file=features.jsonl \
+    --init_checkpoint=google-bert/bert-base-uncased --layers=-1,-2
+"""
+
+from cli.dispatch import command_line
+from tasks.embedding.options import FeatureOptions
 
 if __name__ == "__main__":
-    raise SystemExit(run_script("extract_features"))
+    with command_line(FeatureOptions) as options:
+        from tasks.embedding.features import run
+
+        run(options)

@@ -1,6 +1,14 @@
-"""The command run_classifier. --help describes it, and tasks/classification/ holds it."""
+r"""Fine-tunes BERT to classify texts: GLUE (section 4.1 of the paper), or your own table.
 
-from cli.dispatch import run_script
+python run_classifier.py --train_file=examples/tickets.csv --do_train \
+    --init_checkpoint=google/bert_uncased_L-2_H-128_A-2 --output_dir=runs/tickets
+"""
+
+from cli.dispatch import command_line
+from tasks.classification.options import ClassifierOptions
 
 if __name__ == "__main__":
-    raise SystemExit(run_script("run_classifier"))
+    with command_line(ClassifierOptions) as options:
+        from tasks.classification.run import run
+
+        run(options)

@@ -6,14 +6,17 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from cli.commands import find_command
+from core.errors import silently
 from core.flags import parse
+from core.invocation import Invocation
 from core.lazy_import import import_by_name
 from data.batches.examples import Example
+from data.tokenization.tokenizer import Tokenizer
 from inference.backend import Backend, Outputs
 from inference.evaluation import Evaluation, Scores, scores_of
+from model_io.metadata import ModelMetadata
 from model_io.trained_model import TrainedModel
-from tasks import embedding
+from tasks import embedding, task_commands
 from tasks.common.options import FineTuningOptions
 from tasks.common.task_data import TaskData
 
@@ -23,23 +26,29 @@ class Measured(NamedTuple):
     sequences_a_second: float
 
 
+def read_task(call: Invocation, tokenizer: Tokenizer, **overrides: object) -> TaskData:
+    """Reads the data as the script will, in silence: its run says what there is to say."""
+    read = import_by_name(call.command.reader)
+    with silently():
+        return read(call.options(**overrides), tokenizer, ModelMetadata())
+
+
 def read_dev_set(
     model: TrainedModel, flags: Sequence[str], rows: Callable[[list[Any]], list[Any]] = list
 ) -> TaskData:
     """The `flags` are the script's. A model without a task is scored as an embedder."""
-    command = find_command(_script(model))
+    command = task_commands()[_script(model)]
     length = model.max_seq_length if _has_task(model) else model.sentence_length
     own = [f"--max_seq_length={length}", "--do_eval", "--output_dir=-"]
     options = parse(command.options_type, [*own, *flags]).inheriting(model.metadata.input_settings)
     assert isinstance(options, FineTuningOptions)
-    read_task = import_by_name(command.function.replace(":run", ":read_task"))
-    return read_task(
+    return import_by_name(command.reader)(
         dataclasses.replace(options, dev_rows=rows), model.spec.tokenizer, model.metadata
     )
 
 
 def flags_to_score(model: TrainedModel, file: str) -> list[str]:
-    options_type = find_command(_script(model)).options_type
+    options_type = task_commands()[_script(model)].options_type
     assert issubclass(options_type, FineTuningOptions)
     flags = options_type.flags_to_score(model.metadata, file)
     return [f"--{name}={value}" for name, value in flags.items()]

@@ -11,12 +11,7 @@ from collections.abc import Iterator
 from tqdm import tqdm
 
 from core.errors import log
-from core.process_settings import tune_process
-
-_ERRORS_ONLY = "3"
-_LOADS_TPU = "TPU_LOAD_LIBRARY"
-# The variables that this process has set for itself alone.
-_own_variables: set[str] = set()
+from core.process_settings import ERRORS_ONLY, tune_process
 
 
 class _Handler(logging.Handler):
@@ -51,35 +46,13 @@ def import_tensorflow_quietly() -> None:
     tune_process()
     if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
         return
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = _ERRORS_ONLY
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = ERRORS_ONLY
     # Its libraries write to the descriptor as they load, before they read that level.
     with _standard_error_discarded(), _spared_from_collection():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
     tf.get_logger().setLevel(logging.ERROR)
-
-
-def users_environment() -> dict[str, str]:
-    """For a command that this one starts, which must silence TensorFlow by itself."""
-    silencer = ("TF_CPP_MIN_LOG_LEVEL", _ERRORS_ONLY)
-    items = (item for item in os.environ.items() if item != silencer)
-    return {name: value for name, value in items if name not in _own_variables}
-
-
-@contextlib.contextmanager
-def leaving_the_tpu_alone() -> Iterator[None]:
-    """On a TPU VM, a process that imports TensorFlow keeps all others out, its own children too."""
-    if _LOADS_TPU in os.environ:
-        yield
-        return
-    os.environ[_LOADS_TPU] = "0"
-    _own_variables.add(_LOADS_TPU)
-    try:
-        yield
-    finally:
-        _own_variables.remove(_LOADS_TPU)
-        del os.environ[_LOADS_TPU]
 
 
 @contextlib.contextmanager

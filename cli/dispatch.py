@@ -4,31 +4,37 @@ import contextlib
 import inspect
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 from cli.commands import all_commands, find_command
-from cli.console import import_tensorflow_quietly, leaving_the_tpu_alone, showing_messages
-from core import filesystem, permissions, stopwatch
+from cli.console import import_tensorflow_quietly, showing_messages
+from core import filesystem, stopwatch
 from core.errors import InputError, cause_of, log
-from core.flags import HELP_FLAGS, describe, parse
+from core.flags import HELP_FLAGS, OptionsT, describe, parse
+from core.invocation import working
 from core.lazy_import import import_by_name
 from core.options import Command, Options
-
-_MEMORY_FLAGS = {
-    "gradient_accumulation_steps": "raise",
-    "recompute_activations": "pass",
-    "eval_batch_size": "lower",
-    "predict_batch_size": "lower",
-    "batch_size": "lower",
-    "max_seq_length": "lower",
-}
+from core.process_settings import leaving_the_tpu_alone
 
 
-def run_script(name: str) -> int:
-    return run_command(find_command(name), sys.argv[1:])
+class _Exit(SystemExit):
+    """Ends a script, and gives `bertkit.main` its result."""
+
+    code: int
+
+
+def command_line(options_type: type[OptionsT]) -> contextlib.AbstractContextManager[OptionsT]:
+    """Yields a script's parsed flags, and exits with the status of the block that runs it.
+
+    Import the run inside the block: --help and a wrong flag are then answered without TensorFlow.
+    """
+    [command] = (each for each in all_commands().values() if each.options_type is options_type)
+    return cast(contextlib.AbstractContextManager[OptionsT], _running(command, sys.argv[1:]))
 
 
 def dispatch(arguments: Sequence[str], version: str) -> int:
+    """Runs the command that the first argument names, and returns the exit status."""
     if not arguments or arguments[0] in HELP_FLAGS | {"help"}:
         lines = ["usage: bertkit COMMAND [--flag=value ...]", ""]
         for name, command in all_commands().items():
@@ -46,43 +52,39 @@ def dispatch(arguments: Sequence[str], version: str) -> int:
 
 
 def run_command(command: Command, arguments: Sequence[str]) -> int:
-    """Returns the exit status."""
+    """Runs the command, and returns the exit status."""
+    try:
+        with _running(command, arguments) as options:
+            import_by_name(command.function)(options)
+    except _Exit as stop:
+        return stop.code
+    return 0
+
+
+@contextlib.contextmanager
+def _running(command: Command, arguments: Sequence[str]) -> Iterator[Options]:
     stopwatch.start()
     if HELP_FLAGS.intersection(arguments):
         description = inspect.getdoc(command.options_type)
-        return _show(f"{description}\n\nFlags:\n{describe(command.options_type)}")
-    with showing_messages(), _tpu_access(command):
+        raise _Exit(_show(f"{description}\n\nFlags:\n{describe(command.options_type)}"))
+    with showing_messages(), leaving_the_tpu_alone(command.starts_runs):
         try:
             options = parse(command.options_type, arguments)
             if _needs_tensorflow(command, options) or any(map(filesystem.is_remote, arguments)):
                 import_tensorflow_quietly()
-            execute(command, options)
-            return _show("", end="")  # What is still buffered can fail too.
+            with working(command, options):
+                yield options
+            status = _show("", end="")  # What is still buffered can fail too.
         except InputError as error:
             log.error("%s", error)
-            return 1
+            status = 1
         except KeyboardInterrupt as interrupt:
             log.info("%s", str(interrupt) or "Stopped.")
-            return getattr(interrupt, "exit_status", 130)
+            status = getattr(interrupt, "exit_status", 130)
         except BrokenPipeError:
-            return _stop_writing()
-
-
-def execute(command: Command, options: Options) -> dict[str, float]:
-    """Does the work, and returns the scores if there are any."""
-    try:
-        with _tpu_access(command), permissions.restricted_by(set()):
-            return import_by_name(command.function)(options) or {}
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        raise InputError(f"{place}{cause_of(error)}") from error
-    except Exception as error:
-        kind = type(error).__name__  # By name, since TensorFlow may not be loaded.
-        if isinstance(error, MemoryError) or kind == "ResourceExhaustedError":
-            raise InputError(f"out of memory.{_ways_to_need_less(options)}") from error
-        raise
+            status = _stop_writing()
+    if status:
+        raise _Exit(status)
 
 
 def _needs_tensorflow(command: Command, options: Options) -> bool:
@@ -91,10 +93,6 @@ def _needs_tensorflow(command: Command, options: Options) -> bool:
 
         return any(filesystem.is_remote(name) or not is_export(name) for name in models)
     return command.needs_tensorflow
-
-
-def _tpu_access(command: Command) -> contextlib.AbstractContextManager[None]:
-    return leaving_the_tpu_alone() if command.starts_runs else contextlib.nullcontext()
 
 
 def _show(text: str, end: str = "\n") -> int:
@@ -111,11 +109,6 @@ def _show(text: str, end: str = "\n") -> int:
 
 
 def _stop_writing() -> int:
-    """Whoever read the output has had enough, as `head` does."""
+    """Discards further output, whose reader has had enough, as `head` does."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 141
-
-
-def _ways_to_need_less(options: Options) -> str:
-    ways = [f"{verb} --{name}" for name, verb in _MEMORY_FLAGS.items() if hasattr(options, name)]
-    return f" To need less, {', or '.join(ways)}." if ways else ""

@@ -1,8 +1,9 @@
 """How the library speaks to its user: one kind of error, and one log."""
 
+import contextlib
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 # They steer a terminal, end a line or reorder it. A lone surrogate cannot be written at all.
 CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -25,6 +26,17 @@ def _escape_message(record: logging.LogRecord) -> bool:
 log = logging.getLogger("bertkit")
 # On the logger and not on our handler, so that a program's own handlers are safe too.
 log.addFilter(_escape_message)
+
+
+@contextlib.contextmanager
+def silently() -> Iterator[None]:
+    """Hides all messages but errors, for reading ahead of the run that will show them."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 class InputError(ValueError):

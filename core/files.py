@@ -10,7 +10,7 @@ import pathlib
 import re
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from core import filesystem, permissions
@@ -134,6 +134,18 @@ def fingerprint_of_file(path: str) -> str:
 def fingerprint_of_items(items: Iterable[object]) -> str:
     """The fingerprint of some strings and numbers, or of tuples and lists of them."""
     return fingerprint(json.dumps(item).encode() for item in items)
+
+
+def differences(
+    stored: Mapping[str, Any], now: Mapping[str, Any], as_in_0_1: Mapping[str, Any] | None = None
+) -> list[str]:
+    """Returns the names in which two descriptions of a job differ.
+
+    `as_in_0_1` holds values of `now` in the form that version 0.1 stored, which match too.
+    """
+    earlier = {**now, **(as_in_0_1 or {})}
+    names = sorted({*stored, *now})
+    return [name for name in names if stored.get(name) not in (now.get(name), earlier.get(name))]
 
 
 def make_folder(path: str) -> None:

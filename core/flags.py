@@ -1,10 +1,12 @@
 """Turning an options class into absl flags, and a command line into options."""
 
 import dataclasses
+import os
+import pathlib
 import textwrap
 import typing
-from collections.abc import Collection, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from absl import flags
 from absl import logging as absl_logging  # noqa: F401  It defines --verbosity and the like.
@@ -18,7 +20,11 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 
 HELP_FLAGS = frozenset(("-h", "-?", "-help", "--help", "--helpshort", "--helpfull"))
 
-_DEFINERS = {
+# The original's scripts take these too.
+_LOGGING_FLAGS = flags.FLAGS.get_flags_for_module("absl.logging")
+# recipes/ lies here, in a clone and in the installed package.
+_ROOT = pathlib.Path(__file__).parents[1]
+_DEFINERS: dict[type, Any] = {
     bool: flags.DEFINE_boolean,
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
@@ -27,59 +33,99 @@ _DEFINERS = {
 
 
 def define_flags(options_type: type[Options]) -> flags.FlagValues:
+    """Returns absl's definitions of the command's flags, and of those that it passes on."""
     values = flags.FlagValues()
-    specs = options_type.specs()
-    for field in dataclasses.fields(options_type):
-        if field.name in specs:
-            kind, *_ = typing.get_args(field.type) or (field.type,)
-            define: typing.Any = _DEFINERS[kind]
-            define(field.name, field.default, specs[field.name].help, flag_values=values)
-    # The original's scripts take absl's logging flags too.
-    for flag in flags.FLAGS.get_flags_for_module("absl.logging"):
+    for field, kind in _flag_fields(options_type):
+        _DEFINERS[kind](field.name, field.default, field.metadata["spec"].help, flag_values=values)
+    for receiver in options_type.receivers if issubclass(options_type, PassesFlagsOn) else ():
+        for field, kind in _flag_fields(receiver):
+            if field.name not in values:
+                _DEFINERS[bool if kind is bool else str](field.name, None, "", flag_values=values)
+    for flag in _LOGGING_FLAGS:
         values[flag.name] = flag
     return values
 
 
-def parse(options_type: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
+def _flag_fields(options_type: type[Options]) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
+    for field in dataclasses.fields(options_type):
+        if field.metadata:
+            kind, *_ = typing.get_args(field.type) or (field.type,)
+            yield field, kind
+
+
+def read_flags(options_type: type[Options], arguments: Sequence[str]) -> dict[str, Any]:
+    """Returns the flags that are given, and under "arguments" any words that belong to none."""
     values = define_flags(options_type)
     passes_on = issubclass(options_type, PassesFlagsOn)
     try:
-        _, *strays = values(["", *arguments], known_only=passes_on)
+        _, *strays = values(
+            ["", *_with_recipes_found(arguments)],
+            known_only=passes_on and not getattr(options_type, "receivers", ()),
+        )
     except flags.Error as error:
         raise InputError(f"{str(error).rstrip('.')}\n--help lists the flags.") from error
-    if passes_on:
-        strays = [stray for stray in strays if stray != "--"]
     # absl reads `--do_train false` as on, and the original then trains.
     if strays and not issubclass(options_type, TakesArguments):
         raise InputError(
             f"{strays[0]!r} belongs to no flag. Write --flag=value, also for true and false, "
             "and quote patterns such as 'shard-*'."
         )
-    given = {name: values[name].value for name in options_type.specs() if values[name].present}
-    if strays:
-        given["arguments"] = tuple(strays)
-    return options_type.of(**given)
+    present = (name for name in values if values[name].present)
+    given = {name: values[name].value for name in present if values[name] not in _LOGGING_FLAGS}
+    return given | {"arguments": tuple(strays)} if strays else given
+
+
+def parse(options_type: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
+    """Returns the checked options that a command line gives."""
+    if not issubclass(options_type, PassesFlagsOn):
+        return options_type.of(**read_flags(options_type, arguments))
+    given = read_flags(options_type, [argument for argument in arguments if argument != "--"])
+    own = {*options_type.specs(), "arguments"}
+    others = {name: given.pop(name) for name in list(given) if name not in own}
+    return options_type.of(**given, other_flags=others)
+
+
+def find_flag_file(path: str) -> str:
+    """Returns the path or, where there is no such file, that of our own recipe of that name."""
+    ours = _ROOT / path
+    is_ours = not os.path.exists(path) and ours.parent == _ROOT / "recipes" and ours.is_file()
+    return str(ours) if is_ours else os.path.expanduser(path)
+
+
+def _with_recipes_found(arguments: Sequence[str]) -> Iterator[str]:
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        if argument.startswith("--flagfile="):
+            yield f"--flagfile={find_flag_file(argument.removeprefix('--flagfile='))}"
+        else:
+            yield find_flag_file(argument) if before == "--flagfile" else argument
 
 
 def from_keywords(
     options_type: type[OptionsT], keywords: Mapping[str, object], arguments: Sequence[object] = ()
 ) -> OptionsT:
-    """Python's keyword arguments, read as the flags would be. A list is a comma list."""
-    paths = {name for name, spec in options_type.specs().items() if spec.is_path}
-    explicit = [
-        f"--{name}={_as_typed(value, name, name in paths)}"
-        for name, value in keywords.items()
-        if value is not None
-    ]
+    """Returns the checked options that Python's arguments give, read as the flags would be."""
     for argument in arguments:
         if argument is None or _holds_several(argument):
             raise wrong_argument("each argument", "a string or a path", argument)
-    return parse(options_type, [*explicit, "--", *map(str, arguments)])
+    return parse(options_type, [*as_arguments(options_type, keywords), "--", *map(str, arguments)])
 
 
-def _as_typed(value: object, name: str, is_path: bool) -> str:
+def as_arguments(options_type: type[Options], values: Mapping[str, object]) -> list[str]:
+    """Spells the values as flags. None leaves one out, and a list is a comma list."""
+    switches = {field.name for field, kind in _flag_fields(options_type) if kind is bool}
+    paths = {name for name, spec in options_type.specs().items() if spec.is_path}
+    return [
+        f"--{name}"
+        if value is True and name in switches
+        else f"--{name}={_spelled(value, name, name in paths)}"
+        for name, value in values.items()
+        if value is not None
+    ]
+
+
+def _spelled(value: object, name: str, is_path: bool) -> str:
     if isinstance(value, list | tuple):
-        return join_list(_as_typed(item, name, is_path) for item in value)
+        return join_list(_spelled(item, name, is_path) for item in value)
     # Their printed forms would pass for a name: a folder "True", or a label "{'a'".
     if _holds_several(value) or (is_path and isinstance(value, bool)):
         wanted = "a string or a path" if is_path else "one value or a list"
@@ -93,7 +139,7 @@ def _holds_several(value: object) -> bool:
 
 
 def describe(options_type: type[Options]) -> str:
-    """The flags for --help: the command's own first, then those that it shares."""
+    """Lists the flags for --help: the command's own first, then those that it shares."""
     values = define_flags(options_type)
     specs = options_type.specs()
     declared = (vars(owner).get("__annotations__", {}) for owner in options_type.__mro__)

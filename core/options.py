@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 from core.errors import InputError
 
@@ -93,7 +93,11 @@ class TakesArguments(Options):
 
 
 class PassesFlagsOn(TakesArguments):
-    """For commands that run others. The flags that they do not know join their arguments."""
+    """For commands that run others, and take the flags of those `receivers` too."""
+
+    receivers: ClassVar[tuple[type[Options], ...]] = ()
+    # Those that are not the command's own. A receiver checks their values.
+    other_flags: Mapping[str, str | bool] = dataclasses.field(default_factory=dict)
 
 
 class Command(NamedTuple):
@@ -101,6 +105,8 @@ class Command(NamedTuple):
     options_type: type[Options]
     # As "module:function". It takes the options, and returns its scores or None.
     function: str
+    # For a fine-tuning script, what reads its files into a TaskData, named likewise.
+    reader: str = ""
     needs_tensorflow: bool = True
     # Whether it leaves the training to processes of their own.
     starts_runs: bool = False

@@ -1,4 +1,4 @@
-"""Settings for speed and memory that must be made before TensorFlow is imported.
+"""Settings of the process that must be made before TensorFlow is imported.
 
 Each gives way to the user's own environment variable.
 """
@@ -9,8 +9,15 @@ import importlib.metadata
 import os
 import platform
 import sys
+from collections.abc import Iterator
+
+# TensorFlow's log level.
+ERRORS_ONLY = "3"
 
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
+_LOADS_TPU = "TPU_LOAD_LIBRARY"
+# The variables that this process has set for itself alone.
+_own_variables: set[str] = set()
 
 
 def tune_process() -> None:
@@ -21,9 +28,31 @@ def tune_process() -> None:
 
 
 def configure_process() -> None:
-    """TensorFlow would claim all of every card's memory, and fetch 64 MiB for a bucket's byte."""
+    """Keeps TensorFlow from claiming every card's memory, and reading buckets 64 MiB at a time."""
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "1")
+
+
+def users_environment() -> dict[str, str]:
+    """Returns the environment for a child command, which must silence TensorFlow by itself."""
+    silencer = ("TF_CPP_MIN_LOG_LEVEL", ERRORS_ONLY)
+    items = (item for item in os.environ.items() if item != silencer)
+    return {name: value for name, value in items if name not in _own_variables}
+
+
+@contextlib.contextmanager
+def leaving_the_tpu_alone(starts_runs: bool) -> Iterator[None]:
+    """Leaves a TPU VM's chips to child processes. Importing TensorFlow would claim them."""
+    if not starts_runs or _LOADS_TPU in os.environ:
+        yield
+        return
+    os.environ[_LOADS_TPU] = "0"
+    _own_variables.add(_LOADS_TPU)
+    try:
+        yield
+    finally:
+        _own_variables.remove(_LOADS_TPU)
+        del os.environ[_LOADS_TPU]
 
 
 def _prefer_lean_schedules() -> None:
@@ -36,13 +65,13 @@ def _prefer_lean_schedules() -> None:
 
 
 def _prefer_few_heaps() -> None:
-    """glibc allows eight for each core, and each keeps some of what compiling has freed."""
+    """Limits glibc's arenas: it allows eight a core, and each keeps what compiling has freed."""
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, max(1, (os.cpu_count() or 1) // 2))
 
 
 def _prefer_kept_pages() -> None:
-    """Without oneDNN's allocator, faulting every pass's pages in takes a tenth of the time."""
+    """Turns on oneDNN's allocator. Without it, page faults take a tenth of the time."""
     if (sys.platform, platform.machine()) == ("linux", "x86_64"):
         # TensorFlow's own default on newer processors.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

@@ -28,7 +28,7 @@ class OneImportName(BuildHookInterface):
             raise ValueError("An editable install would be a stale copy. Work in the clone.")
         root = Path(self.root)
         self._staging = Path(tempfile.mkdtemp())
-        for package in PACKAGES:
+        for package in (*PACKAGES, "recipes"):
             caches = shutil.ignore_patterns("__pycache__")
             shutil.copytree(root / package, self._staging / package, ignore=caches)
         for script in root.glob("*.py"):

@@ -7,7 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cli.console import users_environment
+from core.process_settings import users_environment
 
 ROOT = Path(__file__).parent.parent
 

@@ -11,8 +11,8 @@ from pydoc_data.topics import topics
 import pytest
 
 from cli.commands import find_command
-from cli.console import users_environment
 from core.flags import define_flags
+from core.process_settings import users_environment
 from inference.evaluation import read_results
 from tests.support import ROOT, finish, python, start, write
 
@@ -139,13 +139,6 @@ def test_every_flag_in_a_command_exists(page):
     lines = (blocks(page, "sh") + blocks(page, "bash")).replace("\\\n", " ")
     for name, rest in re.findall(r"(?:python|bertkit) ([a-z][\w.-]+) (.*)", lines):
         flags = define_flags(find_command(name).options_type)
-        if name in ("sweep", "ablate"):  # They pass flags on.
-            script = rest.split()[0] if name == "sweep" else "run_pretraining"
-            flags = {*flags, *define_flags(find_command(script).options_type)}
-        if name in ("train", "distill"):
-            flags = {*flags, *define_flags(find_command("run_classifier").options_type)}
-        if name == "pretrain":
-            flags = {*flags, *define_flags(find_command("prepare-corpus").options_type)}
         assert set(re.findall(r"--(\w+)", rest)) <= {*flags, "flagfile"}
 
 

@@ -5,10 +5,10 @@ import os
 
 from apps.autotrain.options import DistillOptions
 from apps.autotrain.run import begin, usual_settings
-from apps.autotrain.script_call import ScriptCall, silently
-from apps.dev_sets import comparison, measure
-from core.errors import InputError, log
+from apps.dev_sets import comparison, measure, read_task
+from core.errors import InputError, log, silently
 from core.files import expand_globs, write_lines
+from core.invocation import Invocation
 from core.shared_options import LoadOptions
 from data.tables.text_columns import ColumnNames
 from inference.backend_choice import backend_for
@@ -33,10 +33,10 @@ def run(options: DistillOptions) -> Scores:
     if teacher.head.script not in ("run_classifier", "run_ner"):
         raise InputError(f"--teacher={options.teacher} is neither a classifier nor a tagger.")
     call, _ = begin(options, teacher.head.script)
-    call.chosen |= {name: getattr(options, name) for name in ("init_checkpoint", "teacher")}
-    call.chosen["unlabelled_file"] = options.unlabelled_file
+    call.defaults |= {name: getattr(options, name) for name in ("init_checkpoint", "teacher")}
+    call.defaults["unlabelled_file"] = options.unlabelled_file
     student = open_model(options.init_checkpoint, heads(), Overrides.of(call.options()))
-    call.chosen |= usual_settings(call, student, _count_unlabelled(call, options, teacher))
+    call.defaults |= usual_settings(call, student, _count_unlabelled(call, options, teacher))
     scores = call.run()
     if call.options().dry_run:
         return scores
@@ -44,7 +44,7 @@ def run(options: DistillOptions) -> Scores:
     return scores | _compare(models, call, options)
 
 
-def _count_unlabelled(call: ScriptCall, options: DistillOptions, teacher: TrainedModel) -> int:
+def _count_unlabelled(call: Invocation, options: DistillOptions, teacher: TrainedModel) -> int:
     script_options, count = call.options(), 0
     named = options.unlabelled_file
     for path in expand_globs(named, "unlabelled_file") if named else ():
@@ -59,14 +59,15 @@ def _count_unlabelled(call: ScriptCall, options: DistillOptions, teacher: Traine
     return count
 
 
-def _compare(models: dict[str, TrainedModel], call: ScriptCall, options: DistillOptions) -> Scores:
+def _compare(models: dict[str, TrainedModel], call: Invocation, options: DistillOptions) -> Scores:
     """Both are scored on the student's dev set, each with its own tokenizer and length."""
     measured = {}
     for name, model in models.items():
-        own = {name: model.setting(name, None) for name in _WAYS_OF_READING}
-        if call.is_typed("task_name"):
+        stored = model.metadata.input_settings
+        own = {flag: stored[flag] for flag in _WAYS_OF_READING if stored.get(flag) is not None}
+        if "task_name" in call.user_flags:
             own = {}
-        task = call.read_task(model.spec.tokenizer, max_seq_length=model.max_seq_length, **own)
+        task = read_task(call, model.spec.tokenizer, max_seq_length=model.max_seq_length, **own)
         if not task.dev:
             log.info("There is no dev set, so the two are not compared. See --eval_file.")
             return {}

@@ -2,6 +2,7 @@
 
 from core.errors import InputError
 from core.options import PassesFlagsOn, option, path, required_path
+from tasks import task_commands
 
 SCRIPTS = {
     "labels": "run_classifier",
@@ -13,26 +14,20 @@ SCRIPTS = {
 
 
 class _ChoosingOptions(PassesFlagsOn):
+    receivers = tuple(task_commands()[script].options_type for script in SCRIPTS.values())
+
     output_dir: str = required_path("The folder for the model and its report.")
     train_file: str | None = path("What to learn from, in place of an argument.")
     eval_file: str | None = path("The dev set. Without one, rows are held out.")
     predict_file: str | None = path("The test set, or rows to predict.")
 
-    @property
-    def inputs(self) -> list[str]:
-        return [argument for argument in self.arguments if not argument.startswith("--")]
-
-    @property
-    def other_flags(self) -> list[str]:
-        return [argument for argument in self.arguments if argument.startswith("--")]
-
     def check(self) -> None:
-        if self.inputs and self.train_file:
+        if self.arguments and self.train_file:
             raise InputError(
-                f"{self.inputs[0]!r} belongs to no flag, and there is a --train_file already. "
+                f"{self.arguments[0]!r} belongs to no flag, and there is a --train_file already. "
                 "Write --flag=value."
             )
-        if not (self.inputs or self.train_file):
+        if not (self.arguments or self.train_file):
             raise InputError("name the file to learn from, such as reviews.csv.")
 
 

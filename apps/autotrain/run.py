@@ -6,19 +6,20 @@ from collections.abc import Sequence
 
 from apps.autotrain import hyperparameters
 from apps.autotrain.options import SCRIPTS, DistillOptions, TrainOptions
-from apps.autotrain.script_call import Flags, ScriptCall, silently, values_of
 from apps.autotrain.task_detection import DetectedTask, detect_task, files_in, training_file
+from apps.dev_sets import read_task
 from core import filesystem
 from core.comma_lists import join_list
-from core.errors import InputError, log
+from core.errors import InputError, log, silently
 from core.files import expand_globs
+from core.invocation import Flags, Invocation
 from core.shared_options import TextOptions
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
 from inference.evaluation import Scores
 from model_io.model_spec import Overrides
 from model_io.stored_model import StoredModel, open_model
-from tasks import heads
+from tasks import heads, task_commands
 from tasks.common.options import FineTuningOptions
 from tasks.common.task_data import TaskData
 from tasks.embedding import run as embedder
@@ -37,37 +38,36 @@ _MAX_LABELS_TO_FIT = 500
 
 def run(options: TrainOptions) -> Scores:
     call, detected = begin(options, options.task and SCRIPTS[options.task])
-    call.chosen["init_checkpoint"] = (
-        hyperparameters.MINILM
-    )  # Some flags need one, and none is opened yet.
+    # Some flags need one, and none is opened yet.
+    call.defaults["init_checkpoint"] = hyperparameters.MINILM
     survey = _Survey(call)
-    is_few = survey.has_few_rows and not call.is_typed("teacher")
+    is_few = survey.has_few_rows and "teacher" not in call.user_flags
     name = options.init_checkpoint or _start_model(detected.task, options.prefer, survey, is_few)
-    call.chosen["init_checkpoint"] = name
+    call.defaults["init_checkpoint"] = name
     start = open_model(name, heads(), Overrides.of(call.options()))
     is_fitted = is_few and start.metadata.sentence
     wants_dev = getattr(call.options(), "eval_fraction", 0) > 0
     if wants_dev and not (survey.has_dev or is_fitted):
         log.warning("there are too few rows to hold any out, so the model gets no score.")
     if survey.task is None:
-        call.chosen |= _for_an_embedder(call, start, survey)
+        call.defaults |= _for_an_embedder(call, start, survey)
     elif is_fitted:
         log.info("There are few rows a class, so the head is fitted on frozen sentence vectors.")
-        call.chosen |= _for_few_rows(call, start, survey.num_rows)
+        call.defaults |= _for_few_rows(call, start, survey.num_rows)
     else:
         head = _head_on_vectors(survey.task, start, call)
-        fits_head = getattr(call.options(**call.untyped(head)), "fit_head", False)
-        call.chosen |= usual_settings(call, start, fits_head=fits_head) | head
+        fits_head = getattr(call.with_defaults(head).options(), "fit_head", False)
+        call.defaults |= usual_settings(call, start, fits_head=fits_head) | head
     return call.run()
 
 
 def begin(
     options: TrainOptions | DistillOptions, script: str | None
-) -> tuple[ScriptCall, DetectedTask]:
+) -> tuple[Invocation, DetectedTask]:
     """The script's call, with all that it needs to read the files."""
-    source = options.train_file or os.path.expanduser(options.inputs[0])
-    source = join_list(options.inputs) if options.inputs[1:] else source
-    explicit = values_of(options.other_flags)
+    source = options.train_file or os.path.expanduser(options.arguments[0])
+    source = join_list(options.arguments) if options.arguments[1:] else source
+    explicit = {name: str(value) for name, value in options.other_flags.items() if value}
     flag, shown = training_file(source)
     reading = TextOptions.of(encoding=explicit.get("encoding"), sheet=explicit.get("sheet"))
     task = next((name for name in SCRIPTS if SCRIPTS[name] == script), None)
@@ -77,16 +77,16 @@ def begin(
         with silently():
             detected = detect_task(reading.text_file(shown), explicit, task)
     log.info("%s is for %s: %s.", source, SCRIPTS[detected.task], detected.reason)
-    call = ScriptCall(SCRIPTS[detected.task], options.other_flags)
+    call = Invocation(task_commands()[SCRIPTS[detected.task]], options.other_flags)
     files: Flags = {"eval_file": options.eval_file, "predict_file": options.predict_file}
     files |= {flag: source, "do_predict": bool(options.predict_file) or None}
     if detected.task == "answers":
         files = _files_of_questions(source, options, reading)
     elif "task_name" in explicit:
         files["do_eval"] = True
-    call.chosen = {**files, **detected.flags, "output_dir": options.output_dir, "do_train": True}
+    call.defaults = {**files, **detected.flags, "output_dir": options.output_dir, "do_train": True}
     if not (options.eval_file or files.get("do_eval")):
-        call.chosen["eval_fraction"] = _HELD_OUT
+        call.defaults["eval_fraction"] = _HELD_OUT
     return call, detected
 
 
@@ -114,7 +114,7 @@ def _files_of_questions(
 class _Survey:
     """What the data is like, whatever the model."""
 
-    def __init__(self, call: ScriptCall) -> None:
+    def __init__(self, call: Invocation) -> None:
         options, self.task = call.options(), None
         sources: Sequence[Sequence[str]]
         if isinstance(options, EmbedderOptions):
@@ -126,7 +126,7 @@ class _Survey:
         else:
             # Every word is then one token.
             wordless = Tokenizer(Vocabulary(["[PAD]", "[UNK]", "[CLS]", "[SEP]"]))
-            self.task = call.read_task(wordless)
+            self.task = read_task(call, wordless)
             assert self.task.train is not None
             self.has_dev = bool(self.task.dev)
             sources, self.num_rows = self.task.train.sources, self.task.train.epoch_size
@@ -156,14 +156,14 @@ def _start_model(task: str, prefer: str, survey: _Survey, is_few: bool) -> str:
 
 
 def usual_settings(
-    call: ScriptCall, start: StoredModel, num_unlabelled: int = 0, fits_head: bool = False
+    call: Invocation, start: StoredModel, num_unlabelled: int = 0, fits_head: bool = False
 ) -> Flags:
     config = start.spec.config
     longest = min(config.max_position_embeddings, _MAX_LENGTH)
     flags: Flags = {}
-    if call.script == "run_squad":
+    if call.command.name == "run_squad":
         flags["max_seq_length"] = longest = min(config.max_position_embeddings, 384)
-    task = call.read_task(start.spec.tokenizer, max_seq_length=longest)
+    task = read_task(call, start.spec.tokenizer, max_seq_length=longest)
     assert task.train is not None
     flags.setdefault("max_seq_length", hyperparameters.max_seq_length(_lengths(task), longest))
     size = min(task.train.epoch_size, call.options().max_train_examples or task.train.epoch_size)
@@ -176,15 +176,15 @@ def usual_settings(
     else:
         flags |= _optimizing(start, size, hyperparameters.num_epochs(config, size))
     if task.dev and call.options().eval_every_steps != 0:
-        flags |= _watching(call.options(**call.untyped(flags)), size)
+        flags |= _watching(call.with_defaults(flags).options(), size)
     if task.dev and task.labels:
         flags["calibrate"] = True
     return flags
 
 
-def _fewer_held_out(call: ScriptCall, num_kept: int) -> Flags:
+def _fewer_held_out(call: Invocation, num_kept: int) -> Flags:
     share = _MAX_HELD_OUT * (1 - _HELD_OUT) / num_kept
-    is_capped = "eval_fraction" in call.chosen and share < _HELD_OUT
+    is_capped = "eval_fraction" in call.defaults and share < _HELD_OUT
     return {"eval_fraction": float(f"{share:.2g}")} if is_capped else {}
 
 
@@ -211,26 +211,26 @@ def _watching(options: FineTuningOptions, size: int) -> Flags:
     return {"eval_every_steps": interval, "keep_best": True, "early_stopping_patience": _PATIENCE}
 
 
-def _head_on_vectors(task: TaskData, start: StoredModel, call: ScriptCall) -> Flags:
+def _head_on_vectors(task: TaskData, start: StoredModel, call: Invocation) -> Flags:
     """An embedder knows most in the mean of its vectors, and a fitted head does not disturb it."""
-    is_classifier = call.script == "run_classifier" and not call.is_typed("teacher")
+    is_classifier = call.command.name == "run_classifier" and "teacher" not in call.user_flags
     if not (is_classifier and start.metadata.sentence and _labels_lone_texts(task)):
         return {}
     is_mean = start.metadata.sentence.pooling == ("mean",)
     return {"pooling": "mean" if is_mean else None, "fit_head": True}
 
 
-def _for_few_rows(call: ScriptCall, start: StoredModel, size: int) -> Flags:
+def _for_few_rows(call: Invocation, start: StoredModel, size: int) -> Flags:
     assert start.metadata.sentence
-    uses_all = "eval_fraction" in call.chosen and not call.options().needs_dev
+    uses_all = "eval_fraction" in call.defaults and not call.options().needs_dev
     flags: Flags = {"eval_fraction": 0} if uses_all else {}
-    task = call.read_task(start.spec.tokenizer, **call.untyped(flags))
+    task = read_task(call.with_defaults(flags), start.spec.tokenizer)
     flags |= _head_on_vectors(task, start, call) | _optimizing(start, size, 2, lr_divisor=6)
     flags["max_seq_length"] = min(start.spec.config.max_position_embeddings, _MAX_LENGTH)
     return flags | {"calibrate": bool(task.dev) or None}
 
 
-def _for_an_embedder(call: ScriptCall, start: StoredModel, survey: _Survey) -> Flags:
+def _for_an_embedder(call: Invocation, start: StoredModel, survey: _Survey) -> Flags:
     size = survey.num_rows
     epochs = hyperparameters.num_epochs(start.spec.config, size)
     flags = _optimizing(start, size, epochs)
@@ -238,5 +238,5 @@ def _for_an_embedder(call: ScriptCall, start: StoredModel, survey: _Survey) -> F
         flags = _optimizing(start, size, min(max(epochs // 3, 1), 4), lr_divisor=4)
     flags |= _fewer_held_out(call, size)
     if survey.has_dev and call.options().eval_every_steps != 0:
-        flags |= _watching(call.options(**call.untyped(flags)), size)
+        flags |= _watching(call.with_defaults(flags).options(), size)
     return flags

@@ -10,12 +10,14 @@ from apps.experiments.options import AblationOptions
 from apps.experiments.runs import Outcome, Run
 from apps.experiments.variants import pretraining_flags, size_settings, variant_named
 from core import filesystem
-from core.comma_lists import join_list, split_list
+from core.comma_lists import split_list
 from core.errors import InputError, log
 from core.files import make_folder, new_folder, require_file, write_json
+from core.flags import find_flag_file, read_flags
 from model_io.metadata import CONFIG_FILE, METADATA_FILE, VOCAB_FILE, WEIGHTS_PREFIX, ModelMetadata
 from model_io.model_spec import Overrides, resolve
 from modeling.config import BertConfig
+from tasks import task_commands
 from tasks.common.options import FineTuningOptions
 from tasks.pretraining.options import PretrainingOptions
 from training.run_folder import RunFolder
@@ -33,7 +35,7 @@ def run(options: AblationOptions) -> dict[str, float]:
         each.stored_outcome()  # Another ablation's folder is refused before any work.
     ablation.check_kept_models(cells, stages)
     if not all(stage.stored_outcome() for stage in stages.values()):
-        ablation.rehearse_tasks()
+        ablation.dry_run_tasks()
 
     pretrained, tuned = {}, {}
     for cell, runs in cells.items():
@@ -46,7 +48,7 @@ def run(options: AblationOptions) -> dict[str, float]:
 
 
 def _fine_tune(runs: list[Run]) -> list[Outcome]:
-    """The first seed tries every rate, and the others take the one that did best."""
+    """Tries every learning rate with the first seed, and the best one with the others."""
     first_seed = runs[0].options.random_seed
     trials = [each.finish() for each in runs if each.options.random_seed == first_seed]
     best_rate = max(trials, key=Outcome.percent).flags.get("learning_rate")
@@ -70,15 +72,16 @@ class _Ablation:
         config = resolve(None, Overrides(budget.bert_config_file, budget.vocab_file)).config
         models = (model for variant in self.variants.values() for model in variant.models)
         self._configs = {model: _resized(config, model) for model in models}
-        self._tasks: dict[str, tuple[str, str]] = {}
+        self._tasks: dict[str, tuple[str, dict[str, Any]]] = {}
         for script, file in options.task_files():
             name = os.path.splitext(os.path.basename(file))[0]
             if name in self._tasks:
                 raise InputError(f"--tasks: two flag files are named {name}. Rename one.")
-            self._tasks[name] = script, require_file(os.path.expanduser(file))
+            flag = f"--flagfile={require_file(find_flag_file(file))}"
+            self._tasks[name] = script, read_flags(task_commands()[script].options_type, [flag])
 
     def fine_tuning_runs(self) -> dict[Cell, list[Run]]:
-        """In an order that needs each model's earlier steps first."""
+        """Returns each cell's runs, in an order that needs a model's earlier steps first."""
         options, tasks, last = self._options, self._tasks, self._budget.num_train_steps
         curve = sorted({max(1, last >> halvings) for halvings in range(options.curve_points)})
         cells = {}
@@ -111,7 +114,7 @@ class _Ablation:
     def check_kept_models(
         self, cells: dict[Cell, list[Run]], stages: dict[tuple[str, int], Run]
     ) -> None:
-        """Each model that is needed can still be had, and none is left from another budget."""
+        """Checks that each needed model can still be had, and none is from another budget."""
         for cell, runs in cells.items():
             for model in self.variants[cell.variant].models:
                 source, kept = self._path("pretraining", model), self._model(model, cell.steps)
@@ -128,11 +131,11 @@ class _Ablation:
                         "not known. Choose another --output_dir."
                     )
 
-    def rehearse_tasks(self) -> None:
-        """Dry runs from random weights, so that a task's mistake is found before pre-training."""
+    def dry_run_tasks(self) -> None:
+        """Tries each task from random weights, to find a mistake before pre-training."""
         for task in self._tasks:
             log.info("\nTrying %s before pre-training. One run of it would take:", task)
-            self._restarts(Cell("none", task, 0))[0].rehearse()
+            self._restarts(Cell("none", task, 0))[0].dry_run()
 
     def write_config(self, model: str) -> None:
         if size_settings(model):
@@ -154,13 +157,13 @@ class _Ablation:
 
     def _pretraining(self, **flags: object) -> Run:
         # Fresh masks, so that one set of records serves every variant.
-        return Run.of("run_pretraining", self._options.arguments, **flags, dynamic_masking=True)
+        return Run.of("run_pretraining", self._options.other_flags, **flags, dynamic_masking=True)
 
     def _restarts(self, cell: Cell) -> list[Run]:
-        variant, (script, file) = variant_named(cell.variant), self._tasks[cell.task]
+        variant, (script, task_flags) = variant_named(cell.variant), self._tasks[cell.task]
         starts = [self._model(model, cell.steps) for model in variant.models]
         flags: dict[str, Any] = {
-            "init_checkpoint": join_list(starts),
+            "init_checkpoint": starts,
             "bert_config_file": None if starts else self._budget.bert_config_file,
             "vocab_file": None if starts else self._budget.vocab_file,
             "do_eval": True,
@@ -173,7 +176,7 @@ class _Ablation:
             for seed in dict.fromkeys(split_list(self._options.seeds)):
                 folder = self._path(cell.task, f"{cell.variant}-{cell.steps}{suffix}_seed{seed}")
                 own = flags | rate | {"random_seed": seed, "output_dir": folder}
-                runs.append(Run.of(script, [f"--flagfile={file}"], **own))
+                runs.append(Run.of(script, task_flags, **own))
         assert isinstance(runs[0].options, FineTuningOptions)
         for model in variant.models:  # A layer that is not there must not wait for pre-training.
             runs[0].options.head_settings(self._configs[model].num_hidden_layers)

@@ -7,6 +7,7 @@ from core.errors import InputError
 from core.options import PassesFlagsOn, option, path, required_path
 from tasks import task_commands
 from tasks.common.options import FineTuningOptions
+from tasks.pretraining.options import PretrainingOptions
 
 FINE_TUNING_SCRIPTS = tuple(
     name
@@ -31,8 +32,10 @@ class SweepOptions(PassesFlagsOn):
     Other flags go to the script. The same command continues where it stopped.
     """
 
+    receivers = tuple(task_commands()[script].options_type for script in FINE_TUNING_SCRIPTS)
+
     output_dir: str = required_path("The folder for the runs and the tables.")
-    learning_rate: str | None = option(None, "The rates to try, as a comma list.")
+    learning_rate: str | None = option(None, "The learning rates to try, as a comma list.")
     train_batch_size: str | None = option(None, "The batch sizes to try.")
     num_train_epochs: str | None = option(None, "The numbers of epochs to try.")
     random_seed: str | None = option(None, "A seed for each restart of every setting.")
@@ -42,14 +45,17 @@ class SweepOptions(PassesFlagsOn):
         "that holds a folder for each task."
     )
 
-    def script_and_flags(self) -> tuple[str, list[str]]:
-        for index, argument in enumerate(self.arguments):
-            if script := script_named(argument):
-                return script, [*self.arguments[:index], *self.arguments[index + 1 :]]
-        raise InputError(f"name the script to sweep: {', '.join(FINE_TUNING_SCRIPTS)}.")
+    def script(self) -> str:
+        scripts = list(map(script_named, self.arguments))
+        if len(scripts) != 1 or not scripts[0]:
+            raise InputError(
+                f"name the script to sweep, one of {', '.join(FINE_TUNING_SCRIPTS)}, "
+                "and write each flag as --flag=value."
+            )
+        return scripts[0]
 
     def check(self) -> None:
-        self.script_and_flags()
+        self.script()
 
 
 class AblationOptions(PassesFlagsOn):
@@ -61,6 +67,8 @@ class AblationOptions(PassesFlagsOn):
     Other flags, such as --recipe=quick, go to run_pretraining.py. The same command continues
     where it stopped.
     """
+
+    receivers = (PretrainingOptions,)
 
     output_dir: str = required_path("The folder for the runs, the table and the plots.")
     tasks: str = option(
@@ -80,8 +88,8 @@ class AblationOptions(PassesFlagsOn):
     )
     fine_tuning_rates: str | None = option(
         None,
-        "A comma list of rates that every variant tries with the first seed, in place of each "
-        "task's own. The other seeds take the one that scored best on dev.",
+        "A comma list of learning rates that every variant tries with the first seed, in place of "
+        "each task's own. The other seeds take the one that scored best on dev.",
     )
     curve_points: int = option(
         3,
@@ -92,7 +100,7 @@ class AblationOptions(PassesFlagsOn):
     )
     feature_learning_rate: float = option(
         1e-3,
-        "The rate for variants whose encoder is frozen. When not given, they too try "
+        "The learning rate for variants whose encoder is frozen. When not given, they too try "
         "--fine_tuning_rates.",
         minimum=0,
     )
@@ -112,18 +120,20 @@ class AblationOptions(PassesFlagsOn):
 
     def rates(self) -> list[float]:
         """Those of --fine_tuning_rates, each once."""
-        explicit = self.fine_tuning_rates
+        given = self.fine_tuning_rates
         try:
-            rates = list(dict.fromkeys(map(float, split_list(explicit or ""))))
+            rates = list(dict.fromkeys(map(float, split_list(given or ""))))
         except ValueError:
             rates = []
-        if explicit and not (rates and all(0 < rate < math.inf for rate in rates)):
+        if given and not (rates and all(0 < rate < math.inf for rate in rates)):
             raise InputError(
-                f"--fine_tuning_rates={explicit} is not a list of rates, such as 1e-4,3e-4."
+                f"--fine_tuning_rates={given} is not a list of learning rates, such as 1e-4,3e-4."
             )
         return rates
 
     def check(self) -> None:
+        if self.arguments:
+            raise InputError(f"{self.arguments[0]!r} belongs to no flag. Write --flag=value.")
         self.task_files()
         self.rates()
         for name in ("variants", "seeds"):

@@ -6,17 +6,17 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
-from cli.console import users_environment
 from core import filesystem
 from core.errors import InputError, log
-from core.files import make_folder, write_json
-from core.flags import parse
+from core.files import differences, make_folder, write_json
 from core.interrupts import Interrupted, deferred_signals
+from core.invocation import Invocation
 from core.json_text import read_json
-from core.lazy_import import IMPORT_ROOT, PACKAGE_PREFIX
+from core.lazy_import import IMPORT_ROOT
+from core.process_settings import users_environment
 from core.shared_options import TrainingOptions
 from inference.evaluation import RESULTS_FILE, TEST_SCORES_FILE, read_results
 from model_io.metadata import CONFIG_FILE, ModelMetadata
@@ -49,7 +49,7 @@ class Outcome:
 
     @property
     def metric(self) -> str:
-        """For SQuAD 2.0 it is the F1 at the best threshold, which the paper tunes on dev."""
+        """The main metric. SQuAD 2.0's is F1 at the threshold that is best on dev."""
         return "best_f1" if "best_f1" in self.scores else str(self.settings["main_metric"])
 
     def percent(self, metric: str | None = None) -> float:
@@ -64,11 +64,11 @@ class Run:
     options: TrainingOptions
 
     @classmethod
-    def of(cls, script: str, arguments: Sequence[str], **flags: object) -> Self:
-        """A training run. The keywords win over the arguments, and None unsets a flag."""
-        explicit = [f"--{name}={'' if value is None else value}" for name, value in flags.items()]
-        options = parse(task_commands()[script].options_type, [*arguments, "--do_train", *explicit])
-        assert isinstance(options, TrainingOptions)
+    def of(cls, script: str, user_flags: Mapping[str, object], **overrides: object) -> Self:
+        """Returns a checked training run. The keywords win over the user's flags."""
+        options = Invocation(task_commands()[script], user_flags).options(
+            do_train=True, **overrides
+        )
         if options.dry_run:
             raise InputError(f"--dry_run estimates one run. Pass it to {script} itself.")
         return cls(script, options)
@@ -78,15 +78,15 @@ class Run:
         return {name: getattr(self.options, name) for name in sorted(self.options.given)}
 
     def stored_outcome(self) -> Outcome | None:
-        """The outcome if the run is finished. A folder that was begun otherwise is an error."""
+        """Returns the outcome if the run is finished. Refuses a folder of other flags."""
         earlier, now = self._earlier_attempts(), self.flags
         before = earlier["flags"] if earlier else now
         # Leaving a flag out is not always the same as giving its default.
-        for name in sorted({*before, *now} - HARMLESS_FLAGS):
-            if before.get(name) != now.get(name):
+        for name in differences(before, now):
+            if name not in HARMLESS_FLAGS:
                 raise InputError(
-                    f"{self.options.output_dir} was run {_as_typed(name, before)}, not "
-                    f"{_as_typed(name, now)}. Choose another --output_dir."
+                    f"{self.options.output_dir} was run {_with_flag(name, before)}, not "
+                    f"{_with_flag(name, now)}. Choose another --output_dir."
                 )
         path = self._outcome_file
         return Outcome(**read_json(path)) if filesystem.exists(path) else None
@@ -111,13 +111,9 @@ class Run:
             RunFolder(folder).remove_checkpoints()  # Each is three times the model's size.
         return outcome
 
-    def rehearse(self) -> None:
+    def dry_run(self) -> None:
         """Reads all the input and takes a few steps. Nothing is written."""
-        self._launch("--dry_run")
-
-    def _launch(self, *more: str) -> None:
-        explicit = [f"--{name}={value}" for name, value in self.flags.items()]
-        launch(self.script, [*explicit, *more])
+        launch(Invocation(task_commands()[self.script], self.flags | {"dry_run": True}))
 
     def _attempt(self) -> float:
         """Returns the seconds of this attempt and of those before it."""
@@ -128,14 +124,14 @@ class Run:
         write_json(path := os.path.join(folder, _ATTEMPTS_FILE), attempts)
         started = time.monotonic()
         try:
-            self._launch()
+            launch(Invocation(task_commands()[self.script], self.flags))
         finally:
             attempts["seconds"] += time.monotonic() - started
             write_json(path, attempts)
         return float(attempts["seconds"])
 
     def _earlier_attempts(self) -> dict[str, Any] | None:
-        """Those that left nothing do not count, so that a mistaken flag can be put right."""
+        """Returns their flags and seconds. If they left no model, a flag can still be corrected."""
         folder = self.options.output_dir
         path = os.path.join(folder, _ATTEMPTS_FILE)
         counts = filesystem.exists(path) and (
@@ -149,19 +145,15 @@ class Run:
         return os.path.join(self.options.output_dir, f"outcome{f'-{stop}' if stop else ''}.json")
 
 
-def _as_typed(name: str, flags: dict[str, Any]) -> str:
+def _with_flag(name: str, flags: dict[str, Any]) -> str:
     return f"with --{name}={flags[name]}" if name in flags else f"without --{name}"
 
 
-def launch(script: str, arguments: Sequence[str]) -> None:
-    """In a new process, since TensorFlow keeps all that it has compiled until its own ends."""
-    start = (
-        f"import sys; sys.path.insert(0, {IMPORT_ROOT!r}); "
-        f"from {PACKAGE_PREFIX}cli.dispatch import run_script; "
-        f"sys.exit(run_script({script!r}))"
-    )
+def launch(call: Invocation) -> None:
+    """Runs it in a new process, since TensorFlow keeps all that it has compiled until it ends."""
+    start = f"import sys; sys.path[:0] = {[IMPORT_ROOT]}; import bertkit; sys.exit(bertkit.main())"
     # -P keeps a user's own data.py from hiding ours.
-    line = [sys.executable, "-P", "-c", start, *arguments]
+    line = [sys.executable, "-P", "-c", start, call.command.name, *call.argv()]
     with deferred_signals() as signals, subprocess.Popen(line, env=users_environment()) as process:
         while process.poll() is None and not signals:
             time.sleep(_SECONDS_BETWEEN_POLLS)

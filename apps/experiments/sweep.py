@@ -47,15 +47,23 @@ def _tasks(options: SweepOptions) -> dict[str, dict[str, str]]:
 
 def _grid(options: SweepOptions, task: str, task_flags: dict[str, str]) -> list[list[Run]]:
     """For each setting, a run for each seed."""
-    script, arguments = options.script_and_flags()
 
     def values_of(flag: str) -> list[object]:
         """As the script reads them, so that 2e-5 and 0.00002 are one."""
-        explicit = [{flag: value} for value in split_list(getattr(options, flag) or "")] or [{}]
-        return list(dict.fromkeys(getattr(run_with(each, "-").options, flag) for each in explicit))
+        each_value = [{flag: value} for value in split_list(getattr(options, flag) or "")] or [{}]
+        return list(
+            dict.fromkeys(getattr(run_with(each, "-").options, flag) for each in each_value)
+        )
 
     def run_with(flags: dict[str, object] | dict[str, str], folder: str) -> Run:
-        return Run.of(script, arguments, **task_flags, **flags, do_eval=True, output_dir=folder)
+        return Run.of(
+            options.script(),
+            options.other_flags,
+            **task_flags,
+            **flags,
+            do_eval=True,
+            output_dir=folder,
+        )
 
     grid = []
     for values in itertools.product(*map(values_of, GRID_FLAGS)):

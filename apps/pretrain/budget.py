@@ -27,7 +27,7 @@ _BYTES_OF_TEXT_FOR_AN_ENTRY = 5000
 
 
 class ComputeBudget(NamedTuple):
-    """What there is to train with."""
+    """The FLOPs and the text that there are to train with."""
 
     operations: float
     text_tokens: int
@@ -40,24 +40,24 @@ class Choice(NamedTuple):
 
 
 def vocabulary_size(text_bytes: int) -> int:
-    """From 8,000 to 30,000. In a small model, the output layer is much of the work."""
+    """Returns 8,000 to 30,000. In a small model, the output layer is much of the work."""
     thousands = text_bytes // _BYTES_OF_TEXT_FOR_AN_ENTRY // 1000
     return 1000 * min(max(thousands, 8), 30)
 
 
-def choose(means: ComputeBudget, vocab_size: int) -> Choice:
-    """The largest model that so many operations, and so much text, can train well."""
+def choose(budget: ComputeBudget, vocab_size: int) -> Choice:
+    """Returns the largest model that so many operations, and so much text, can train well."""
     chosen, *larger = (_config(layers, hidden, vocab_size) for layers, hidden in _SIZES)
     for config in larger:
         num_weights = 12 * config.num_hidden_layers * config.hidden_size**2
-        if _tokens_read(config, means) >= _TOKENS_A_WEIGHT * num_weights:
+        if _tokens_read(config, budget) >= _TOKENS_A_WEIGHT * num_weights:
             chosen = config
-    return with_batch_size(chosen, means)
+    return with_batch_size(chosen, budget)
 
 
-def with_batch_size(config: BertConfig, means: ComputeBudget) -> Choice:
-    tokens_a_step = max(_tokens_read(config, means) / _MAX_STEPS, _MIN_BATCH_TOKENS)
-    examples = max(1, tokens_a_step / means.length)
+def with_batch_size(config: BertConfig, budget: ComputeBudget) -> Choice:
+    tokens_a_step = max(_tokens_read(config, budget) / _MAX_STEPS, _MIN_BATCH_TOKENS)
+    examples = max(1, tokens_a_step / budget.length)
     return Choice(config, min(2 ** math.ceil(math.log2(examples)), _MAX_BATCH_SIZE))
 
 
@@ -71,8 +71,8 @@ def _config(layers: int, hidden: int, vocab_size: int) -> BertConfig:
     )
 
 
-def _tokens_read(config: BertConfig, means: ComputeBudget) -> float:
-    forward = config.num_hidden_layers * layer_operations(config, means.length)
-    forward += word_prediction_operations(config, round(MASKING_RATE * means.length))
-    affordable = means.operations / (TRAIN_FLOPS_FACTOR * forward) * means.length
-    return min(affordable, MAX_EPOCHS * means.text_tokens)
+def _tokens_read(config: BertConfig, budget: ComputeBudget) -> float:
+    forward = config.num_hidden_layers * layer_operations(config, budget.length)
+    forward += word_prediction_operations(config, round(MASKING_RATE * budget.length))
+    affordable = budget.operations / (TRAIN_FLOPS_FACTOR * forward) * budget.length
+    return min(affordable, MAX_EPOCHS * budget.text_tokens)

@@ -7,25 +7,24 @@ import os
 
 from apps.experiments.runs import HARMLESS_FLAGS
 from apps.pretrain import budget
-from apps.pretrain.chain import Chain, Finished
-from apps.pretrain.flags import UserFlags, training_only_flags
-from apps.pretrain.options import PretrainOptions
-from apps.pretrain.pacing import Speed, train_for
+from apps.pretrain.chain import Chain, Finished, Speed, train_for
+from apps.pretrain.options import CHAINED, PretrainOptions
 from apps.pretrain.samples import show_filled_masks
 from core import filesystem
 from core.comma_lists import join_list
 from core.errors import InputError, listing, log
-from core.files import expand_globs, fingerprint_of_items, write_json
+from core.files import expand_globs, fingerprint_of_file, fingerprint_of_items, write_json
+from core.invocation import Flags, Invocation
 from core.progress import duration
 from core.text import read_lines
 from data.records.record_files import RecordIndex
+from devices.replicas import Devices
 from devices.strategies import uses_several_workers
 from inference.evaluation import Scores
 from model_io.model_spec import Overrides, resolve
 from model_io.stored_model import open_model, tokenizer_for
+from tasks import task_commands
 from training.run_folder import RunFolder
-
-Flags = dict[str, object]
 
 _LENGTH = 128
 _RECORDS_MASKED_SHARE = 0.15
@@ -36,6 +35,8 @@ _MAX_DRY_RUNS = 3
 _DRY_RUN_STEPS = 300
 # A job may go on with other values for these.
 _FREE_FLAGS = HARMLESS_FLAGS | {"num_workers", "beam_pipeline_options"}
+# The later commands read what prepare-corpus wrote.
+_FOR_THE_RAW_TEXT = {"encoding", "sheet", "text_column"}
 
 
 def run(options: PretrainOptions) -> Scores:
@@ -44,6 +45,7 @@ def run(options: PretrainOptions) -> Scores:
     with RunFolder(job.path()).claimed(is_chief=True):
         num_records = job.prepare()
         scores = job.train(num_records)
+        job.chain.save()
     show_filled_masks(options.output_dir, job.path("held_out.txt"))
     loss = scores["lm_loss" if "lm_loss" in scores else "masked_lm_loss"]
     log.info(
@@ -56,8 +58,9 @@ def run(options: PretrainOptions) -> Scores:
 class _Pretraining:
     def __init__(self, options: PretrainOptions) -> None:
         self._options = options
-        self._typed = UserFlags(options.other_flags)
-        given, start = self._typed.values, options.init_checkpoint
+        # As in every command, `--flag=` stands for none.
+        given = {name: str(value) for name, value in options.other_flags.items() if value != ""}
+        self._given, start = given, options.init_checkpoint
         if uses_several_workers(given.get("distribution_strategy", "auto")):
             raise InputError(
                 "TF_CONFIG names several workers, and `bertkit pretrain` is for one machine. "
@@ -69,7 +72,13 @@ class _Pretraining:
         self._vocab_file = self._given_vocabulary or self.path("vocab.txt")
         self._overrides = Overrides(given.get("bert_config_file"), given.get("vocab_file"))
 
-        # Read now, so that a mistaken name or length shows before any work.
+        # Checked and read now, so that a mistaken value, name or length shows before any work.
+        files = dict.fromkeys(("input_file", "output_file", "held_out_file", "vocab_file"), "-")
+        for command in CHAINED[:-1]:
+            needed = {name: value for name, value in files.items() if name in _flags_of(command)}
+            self._call(command, **needed).options()
+        # A remote TPU must be connected before any TensorFlow operation runs.
+        self._devices = Devices(self._training({}).options())
         if start:
             spec = open_model(start, (), self._overrides).spec
         else:
@@ -82,7 +91,13 @@ class _Pretraining:
 
         job = {f"--{name}": value for name, value in given.items() if name not in _FREE_FLAGS}
         job |= {"--hours": str(options.hours), "--init_checkpoint": start or ""}
-        self.chain = Chain(options.output_dir, job | {"the text": self._text_fingerprint()})
+        paths = self._text_files()
+        job["the text"] = fingerprint_of_items(map(fingerprint_of_file, paths))
+        as_in_0_1 = {
+            name: value.lower() for name, value in job.items() if value in ("True", "False")
+        }
+        as_in_0_1["the text"] = fingerprint_of_items(map(filesystem.size, paths))
+        self.chain = Chain(options.output_dir, job, as_in_0_1)
         self._check_folder()
 
     def path(self, *names: str) -> str:
@@ -90,11 +105,12 @@ class _Pretraining:
 
     def prepare(self) -> int:
         """Returns the number of records to train on."""
-        for_training = {f"--{name}" for name in ("hours", *training_only_flags())}
+        training_only = _flags_of(CHAINED[-1]).difference(*map(_flags_of, CHAINED[:-1]))
+        for_training = {f"--{name}" for name in ("hours", *training_only)}
         if self.chain.changed - for_training or not self._has_data():
             self.chain.forget_the_rest()
         train, held_out = self.path("train.txt"), self.path("held_out.txt")
-        inputs = self._options.inputs
+        inputs = self._options.arguments
         self._run("prepare-corpus", input_file=inputs, output_file=train, held_out_file=held_out)
         if not self._given_vocabulary:
             self._run(
@@ -124,32 +140,32 @@ class _Pretraining:
     def train(self, num_records: int) -> Scores:
         if self.chain.changed:
             self.chain.forget_the_rest()
-        has_typed_steps = "num_train_steps" in self._typed.values
-        if not self._seconds_left() and not has_typed_steps:
+        has_given_steps = "num_train_steps" in self._given
+        if not self._seconds_left() and not has_given_steps:
             raise InputError(
                 f"preparing took {duration(self.chain.seconds)}, which leaves no time to train. "
                 "Start the command again with more --hours; what was prepared is kept."
             )
         choice, speed = self._choose(num_records)
-        flags = self._flags_for(choice)
-        if has_typed_steps:
+        flags = self._flags_for(choice, num_records)
+        if has_given_steps:
             return self._train(flags).scores
         if self._seconds_left() < self.chain.seconds:
             log.warning("preparing took most of the time. More --hours would go to training.")
-        batch_size = int(self._typed.values.get("train_batch_size", choice.batch_size))
-        most_steps = math.ceil(budget.MAX_EPOCHS * num_records / batch_size)
+        batch_size = int(self._given.get("train_batch_size", choice.batch_size))
+        max_steps = math.ceil(budget.MAX_EPOCHS * num_records / batch_size)
         finished, steps = train_for(
             self._seconds_left(),
             speed,
-            most_steps,
+            max_steps,
             lambda total, stop: self._train(flags, num_train_steps=total, stop_at_step=stop),
         )
-        if steps == most_steps:
+        if steps == max_steps:
             log.info("\nThere is little text, so it ends after %d passes.", budget.MAX_EPOCHS)
         return finished.scores
 
     def _check_folder(self) -> None:
-        """Until a checkpoint is saved, a flag that turned out wrong can be put right."""
+        """Refuses another job's folder. Until a checkpoint is saved, a flag can be corrected."""
         folder = self._options.output_dir
         holds_model = RunFolder(folder).holds_model()
         if holds_model and (self.chain.is_new or not self._has_data()):
@@ -174,7 +190,7 @@ class _Pretraining:
         choice = self._choice(0.0, num_records)
         speeds: dict[budget.Choice, Speed] = {}
         while choice not in speeds:
-            flags = self._flags_for(choice)
+            flags = self._flags_for(choice, num_records)
             timed = self._train(flags, num_train_steps=_DRY_RUN_STEPS, dry_run=True).scores
             stepping = timed["tokens"] / timed["tokens_per_second"]
             speeds[choice] = Speed(timed["seconds"] - stepping, stepping / timed["steps"])
@@ -184,20 +200,26 @@ class _Pretraining:
         return choice, speeds[choice]
 
     def _choice(self, operations: float, num_records: int) -> budget.Choice:
-        means = budget.ComputeBudget(operations, num_records * self._length, self._length)
+        available = budget.ComputeBudget(operations, num_records * self._length, self._length)
         if self._start_config:
-            return budget.with_batch_size(self._start_config, means)
+            return budget.with_batch_size(self._start_config, available)
         if named := self._overrides.bert_config_file:
             config = resolve(None, Overrides(named, self._vocab_file)).config
-            return budget.with_batch_size(config, means)
-        return budget.choose(means, self._vocab_size)
+            return budget.with_batch_size(config, available)
+        return budget.choose(available, self._vocab_size)
 
     @functools.cached_property
     def _vocab_size(self) -> int:
         return len(tokenizer_for(self._vocab_file, None).vocabulary)
 
-    def _flags_for(self, choice: budget.Choice) -> Flags:
+    def _flags_for(self, choice: budget.Choice, num_records: int) -> Flags:
         flags: Flags = {"train_batch_size": choice.batch_size}
+        # The whole run's length decides, or an accelerator's short dry run would go uncompiled.
+        tokens = budget.MAX_EPOCHS * num_records * self._length
+        if self._devices.kind != "CPU" and self._devices.compiles(
+            tokens, choice.config.hidden_size
+        ):
+            flags["xla"] = "on"
         if self._start_config:
             return flags | {"init_checkpoint": self._options.init_checkpoint}
         config = choice.config
@@ -206,29 +228,46 @@ class _Pretraining:
         return flags | {"bert_config_file": path, "vocab_file": self._vocab_file}
 
     def _train(self, flags: Flags, **more: object) -> Finished:
-        return self._run(
+        return self.chain.run(self._training(flags | more))
+
+    def _training(self, flags: Flags) -> Invocation:
+        return self._call(
             "run_pretraining",
             recipe="quick",
             do_train=True,
             input_file=[self.path("train.tfrecord")],
             eval_file=[self.path("held_out.tfrecord")],
             output_dir=self._options.output_dir,
-            **flags | more,
+            **flags,
         )
 
-    def _run(self, command: str, **chosen: object) -> Finished:
-        return self.chain.run(command, self._typed.for_command(command, **chosen))
+    def _run(self, command: str, **defaults: object) -> None:
+        self.chain.run(self._call(command, **defaults))
+
+    def _call(self, command: str, **defaults: object) -> Invocation:
+        """Returns the command with those of the user's flags that are for it."""
+        taken = _flags_of(command)
+        if command != "prepare-corpus":
+            taken -= _FOR_THE_RAW_TEXT
+        given = {name: value for name, value in self._given.items() if name in taken}
+        if command == "create_pretraining_data" and given.get("objective") in ("ltr", "rtl"):
+            given["objective"] = "mlm"  # A language model reads any records.
+        return Invocation(task_commands()[command], given, defaults)
 
     def _seconds_left(self) -> float:
         return max(0.0, 3600 * self._options.hours - self.chain.seconds)
 
-    def _text_fingerprint(self) -> str:
-        paths = expand_globs(join_list(self._options.inputs), "input_file", enters_folders=True)
+    def _text_files(self) -> list[str]:
+        paths = expand_globs(join_list(self._options.arguments), "input_file", enters_folders=True)
         own_folder = os.path.realpath(self._options.output_dir) + os.sep
-        for folder in self._options.inputs:
+        for folder in self._options.arguments:
             if own_folder.startswith(os.path.realpath(folder) + os.sep):
                 raise InputError(f"--output_dir lies in {folder}, which is read. Choose another.")
-        return fingerprint_of_items(map(filesystem.size, paths))
+        return paths
+
+
+def _flags_of(command: str) -> set[str]:
+    return set(task_commands()[command].options_type.specs())
 
 
 def _has_long_documents(corpus: str) -> bool:

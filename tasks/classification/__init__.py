@@ -27,7 +27,12 @@ HEAD = TaskSpec(
     export_settings=lambda metadata: {"problem_type": stored_label_set(metadata).problem_type},
 )
 _COMMANDS = (
-    Command("run_classifier", ClassifierOptions, "tasks.classification.run:run"),
+    Command(
+        "run_classifier",
+        ClassifierOptions,
+        "tasks.classification.run:run",
+        "tasks.classification.run:read_task",
+    ),
     Command(
         "glue-submission",
         SubmissionOptions,

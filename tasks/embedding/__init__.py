@@ -9,6 +9,8 @@ HEAD = NO_HEAD._replace(
 )
 _COMMANDS = (
     Command("extract_features", FeatureOptions, "tasks.embedding.features:run"),
-    Command("run_embedder", EmbedderOptions, "tasks.embedding.run:run"),
+    Command(
+        "run_embedder", EmbedderOptions, "tasks.embedding.run:run", "tasks.embedding.run:read_task"
+    ),
 )
 TASK = Task(_COMMANDS, HEAD)

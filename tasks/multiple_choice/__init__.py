@@ -15,4 +15,7 @@ HEAD = TaskSpec(
     reads_pairs=lambda metadata: True,
     script="run_swag",
 )
-TASK = Task((Command("run_swag", SwagOptions, "tasks.multiple_choice.run:run"),), HEAD)
+_COMMAND = Command(
+    "run_swag", SwagOptions, "tasks.multiple_choice.run:run", "tasks.multiple_choice.run:read_task"
+)
+TASK = Task((_COMMAND,), HEAD)

@@ -16,4 +16,10 @@ HEAD = TaskSpec(
     reads_pairs=lambda metadata: True,
     script="run_squad",
 )
-TASK = Task((Command("run_squad", SquadOptions, "tasks.question_answering.run:run"),), HEAD)
+_COMMAND = Command(
+    "run_squad",
+    SquadOptions,
+    "tasks.question_answering.run:run",
+    "tasks.question_answering.run:read_task",
+)
+TASK = Task((_COMMAND,), HEAD)

@@ -15,4 +15,5 @@ HEAD = TaskSpec(
     has_labels=True,
     script="run_ner",
 )
-TASK = Task((Command("run_ner", NerOptions, "tasks.tagging.run:run"),), HEAD)
+_COMMAND = Command("run_ner", NerOptions, "tasks.tagging.run:run", "tasks.tagging.run:read_task")
+TASK = Task((_COMMAND,), HEAD)

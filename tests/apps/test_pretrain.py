@@ -4,11 +4,14 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import pytest
+import tensorflow as tf
 
 import bertkit
-from apps.pretrain import budget, chain, pacing
+from apps.pretrain import budget, chain
 from apps.pretrain import run as pretrain
-from cli.dispatch import execute
+from core.files import fingerprint_of_items
+from core.invocation import Invocation, execute
+from devices import replicas
 from tests.support import corpus, read_weights, refusal, snapshot, write
 from training.run_folder import RunFolder
 
@@ -55,7 +58,7 @@ class Machine:
 def machine(monkeypatch):
     machine = Machine()
     monkeypatch.setattr(chain, "time", machine)
-    monkeypatch.setattr(chain, "execute", machine.execute)
+    monkeypatch.setattr(Invocation, "run", lambda call: machine.execute(call.command, call.options()))
     monkeypatch.setattr(chain.stopwatch, "seconds", lambda: 0.0)
     monkeypatch.setattr(pretrain, "show_filled_masks", lambda *_: None)
     return machine
@@ -91,7 +94,7 @@ def test_a_short_run_is_not_cut_into_parts():
         calls.append((total, stop))
         return chain.Finished({}, 0)
 
-    pacing.train_for(120, pacing.Speed(20, 0.5), 10_000, train)
+    chain.train_for(120, chain.Speed(20, 0.5), 10_000, train)
     assert calls == [(200, None)]
 
 
@@ -114,8 +117,34 @@ def test_it_goes_on_where_it_stopped_and_refuses_another_job(machine, documents,
     again = bertkit.run("pretrain", documents, **flags, gradient_accumulation_steps=2)
     assert again == scores and len(machine.runs) == 8
     assert "differs in --hours" in refusal("pretrain", documents, **flags | {"hours": 2})
-    write(documents / "new.txt", "One more.")
+    write(documents / "0.txt", (documents / "0.txt").read_text().replace("very", "VERY"))
     assert "differs in the text" in refusal("pretrain", documents, **flags)
+
+
+def test_a_job_of_0_1_goes_on_and_is_known_by_content_from_then(machine, documents, flags):
+    flags |= {"hours": 0.1, "dynamic_masking": False}
+    scores = bertkit.run("pretrain", documents, **flags)
+    state_file = flags["output_dir"] / "pretrain.json"
+    state = json.loads(state_file.read_text())
+    sizes = (path.stat().st_size for path in sorted(documents.iterdir()))
+    old = state["job"] | {"the text": fingerprint_of_items(sizes), "--dynamic_masking": "false"}
+    write(state_file, json.dumps(state | {"job": old}))
+    assert bertkit.run("pretrain", documents, **flags) == scores
+    assert json.loads(state_file.read_text()) == state
+
+
+def test_an_accelerator_is_reached_first_and_timed_as_it_will_train(
+    machine, documents, flags, monkeypatch
+):
+    assert "in a bucket" in refusal("pretrain", documents, **flags, use_tpu=True, tpu_name="far")
+    assert not machine.runs
+    monkeypatch.setattr(
+        replicas, "choose_strategy", lambda _: (tf.distribute.get_strategy(), "GPU")
+    )
+    monkeypatch.setattr(budget, "MAX_EPOCHS", 4000)
+    bertkit.run("pretrain", documents, **flags, hours=0.5)
+    runs = machine.options_of("run_pretraining")
+    assert {(each.dry_run, each.xla) for each in runs} == {(True, "on"), (False, "on")}
 
 
 @pytest.mark.parametrize(
@@ -182,8 +211,8 @@ def test_a_typed_flag_reaches_the_commands_that_take_it(machine, documents, flag
 @pytest.mark.parametrize(
     ("arguments", "fragment"),
     [
-        (["--hour=2"], "--hour is not a flag"),
-        (["--language", "de"], "Write --language=value"),
+        (["--hour=2"], "Did you mean: hours"),
+        (["--train_batch_size", "0"], "must be at least 1"),
         (["--stop_at_step=3"], "for `bertkit pretrain` to set"),
         (["--train_batch_size=many"], "train_batch_size"),
         (["--vocab_size=100"], "for a new vocabulary"),

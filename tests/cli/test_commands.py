@@ -1,5 +1,7 @@
 import io
 import json
+import runpy
+import shlex
 import sys
 
 import numpy as np
@@ -9,9 +11,19 @@ import tensorflow as tf
 import bertkit
 from cli.commands import find_command
 from core.flags import define_flags, parse
+from core.lazy_import import import_by_name
 from tasks.classification import own_data
 from tasks.classification.options import ClassifierOptions
-from tests.support import as_flags, finish, largest_difference, python, read_weights, start, write
+from tests.support import (
+    ROOT,
+    as_flags,
+    finish,
+    largest_difference,
+    python,
+    read_weights,
+    start,
+    write,
+)
 
 TPU = "use_tpu=False tpu_name tpu_zone gcp_project master num_tpu_cores=8 iterations_per_loop=1000"
 TRAINING = f"""{TPU} save_checkpoints_steps=1000 bert_config_file output_dir init_checkpoint
@@ -40,7 +52,7 @@ ORIGINAL_FLAGS = {
 def test_every_flag_of_the_original_has_its_default(script):
     flags = define_flags(find_command(script).options_type)
     for name, _, default in (flag.partition("=") for flag in ORIGINAL_FLAGS[script].split()):
-        assert str(flags[name].default) == default or (not default and not flags[name].default)
+        assert str(flags[name].default) in ([default] if default else ["None", ""])
     assert "random_seed" in flags
 
 
@@ -49,6 +61,33 @@ def test_flags_take_absls_spellings_and_a_flag_file(tmp_path):
     arguments = ["--do_train=true", "--nodo_lower_case", "--output_dir", "x", f"--flagfile={more}"]
     options = parse(ClassifierOptions, arguments)
     assert (options.do_train, options.do_lower_case, options.task_name) == (True, False, "mrpc")
+
+
+def test_a_recipe_is_found_from_any_folder_unless_the_user_has_one_of_that_name(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    needed = ["--data_dir=glue", "--output_dir=x"]
+    for recipe in (["--flagfile=recipes/mrpc.flags"], ["--flagfile", "recipes/mrpc.flags"]):
+        assert parse(ClassifierOptions, [*recipe, *needed]).task_name == "MRPC"
+    write(tmp_path / "recipes/mrpc.flags", "--task_name=RTE\n--do_eval\n")
+    assert parse(ClassifierOptions, [*recipe, *needed]).task_name == "RTE"
+
+
+@pytest.mark.parametrize("script", [*ORIGINAL_FLAGS, "run_ner", "run_swag"])
+def test_the_command_in_a_script_s_docstring_reaches_the_run_that_bertkit_has(script, monkeypatch):
+    path, command, calls = str(ROOT / f"{script}.py"), find_command(script), []
+    _, line = runpy.run_path(path)["__doc__"].replace("\\\n", "").split("\n\npython ")
+    module, _, function = command.function.partition(":")
+    monkeypatch.setattr(import_by_name(module), function, calls.append)
+    monkeypatch.setattr(sys, "argv", shlex.split(line))
+    runpy.run_path(path, run_name="__main__")
+    assert sys.argv[0] == f"{script}.py" and [type(each) for each in calls] == [
+        command.options_type
+    ]
+    sys.argv.append("--wrong")
+    with pytest.raises(SystemExit, match="1"):
+        runpy.run_path(path, run_name="__main__")
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import tensorflow as tf
 import bertkit
 from apps import export
 from apps.experiments import sweep
-from cli.console import users_environment
 from core.errors import InputError
+from core.process_settings import users_environment
 from core.shared_options import ModelOptions, TrainingOptions
 from data.batches.layout import Costs, plan_layout
 from data.batches.order import ShuffledExamples

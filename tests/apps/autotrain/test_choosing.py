@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import bertkit
-from apps.autotrain import hyperparameters, script_call
+from apps.autotrain import hyperparameters
 from apps.autotrain.task_detection import detect_task, training_file
+from core.invocation import Invocation
 from core.text import TextFile
 from model_io.mean_layer import with_mean_layer
 from model_io.stored_model import open_model
@@ -129,10 +130,10 @@ def test_english_is_told_from_other_languages(tokenizer, text, is_english):
 def chosen(monkeypatch, tmp_path):
     """The options that the script would get."""
     calls = []
-    monkeypatch.setattr(script_call, "execute", lambda _, options: calls.append(options))
+    monkeypatch.setattr(Invocation, "run", lambda call: calls.append(call.options()))
 
-    def options_for(file, **flags):
-        bertkit.run("train", file, output_dir=tmp_path / "run", **flags)
+    def options_for(*arguments, **flags):
+        bertkit.run("train", *arguments, output_dir=tmp_path / "run", **flags)
         return calls.pop()
 
     return options_for
@@ -140,7 +141,7 @@ def chosen(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("file", ["train.csv", "train.txt", "train.json", "swag-train.csv"])
 def test_rows_are_held_out_and_a_typed_flag_wins(chosen, toys, pretrained, file):
-    options = chosen(toys / file, init_checkpoint=pretrained, learning_rate=0.5)
+    options = chosen(toys / file, "--learning_rate", "0.5", init_checkpoint=pretrained)
     assert (options.learning_rate, options.optimizer) == (0.5, "adamw")
     assert options.eval_fraction == 0.1 and options.keep_best and options.early_stopping_patience
 

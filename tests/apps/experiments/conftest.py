@@ -3,9 +3,7 @@ from pathlib import Path
 import pytest
 
 from apps.experiments import runs
-from cli.commands import find_command
-from cli.dispatch import execute
-from core.flags import parse
+from core.invocation import execute
 from model_io.metadata import ModelMetadata
 from tests.support import write, write_config
 
@@ -13,10 +11,9 @@ from tests.support import write, write_config
 def _launching(monkeypatch, make_run):
     started = []
 
-    def launch(script, arguments):
-        command = find_command(script)
-        started.append(options := parse(command.options_type, arguments))
-        make_run(command, options)
+    def launch(call):
+        started.append(options := call.options())
+        make_run(call.command, options)
 
     monkeypatch.setattr(runs, "launch", launch)
     return started
