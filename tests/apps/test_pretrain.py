@@ -58,7 +58,9 @@ class Machine:
 def machine(monkeypatch):
     machine = Machine()
     monkeypatch.setattr(chain, "time", machine)
-    monkeypatch.setattr(Invocation, "run", lambda call: machine.execute(call.command, call.options()))
+    monkeypatch.setattr(
+        Invocation, "run", lambda call: machine.execute(call.command, call.options())
+    )
     monkeypatch.setattr(chain.stopwatch, "seconds", lambda: 0.0)
     monkeypatch.setattr(pretrain, "show_filled_masks", lambda *_: None)
     return machine

@@ -120,7 +120,7 @@ def test_real_runs_start_from_the_models_that_their_variants_name(flags, launche
         ({"tasks": "run_ner:none.flags"}, "no such file"),
         ({"objective": "ltr"}, "for the ablation to set"),
         ({"seeds": "1,two"}, "two"),
-        ({"fine_tuning_rates": "1e-3,fast"}, "not a list of rates"),
+        ({"fine_tuning_rates": "1e-3,fast"}, "not a list of learning rates"),
     ],
 )
 def test_a_mistake_is_named_before_any_run(flags, launched, changes, fragment):

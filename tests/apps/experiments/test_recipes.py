@@ -4,6 +4,7 @@ import pytest
 
 from cli.commands import find_command
 from core.flags import parse
+from core.invocation import Invocation
 from tests.support import ROOT
 
 BASE = "google-bert/bert-base-uncased"
@@ -92,7 +93,7 @@ def options_of(path):
 
 def given(options):
     """Without the files that the user adds."""
-    values = {name: getattr(options, name) for name in options.given - {"arguments"}}
+    values = {name: getattr(options, name) for name in options.given - {"arguments", "other_flags"}}
     return {name: value for name, value in values.items() if value != "x"}
 
 
@@ -105,10 +106,8 @@ def test_a_recipe_needs_only_the_flags_that_it_names(path):
 def test_a_recipe_has_the_papers_settings_and_no_others(name):
     options = options_of(ROOT / f"recipes/{name}.flags")
     if name == "glue":  # A sweep keeps its lists as text, and passes the other flags on.
-        script, flags = options.script_and_flags()
-        passed_on = parse(
-            find_command(script).options_type, [*flags, "--train_file=x", "--output_dir=x"]
-        )
+        call = Invocation(find_command(options.script()), options.other_flags)
+        passed_on = call.options(train_file="x", output_dir="x")
         found = given(passed_on) | given(options)
         found |= {flag: int(found[flag]) for flag in ("train_batch_size", "num_train_epochs")}
     else:
