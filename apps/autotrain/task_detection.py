@@ -16,7 +16,7 @@ from core.text import TextFile
 from data.tables.header import column_key
 from data.tables.table import Table, is_binary_table, open_table
 from data.tables.text_columns import USUAL_NAMES, find_label_columns
-from tasks.classification.label_cells import separator_in, split_labels
+from tasks.classification.labels import separator_in, split_labels
 from tasks.common.split_files import find_split
 from tasks.embedding import beir, text_sets
 from tasks.multiple_choice.swag import SWAG_NAMES, holds_choices

@@ -8,8 +8,7 @@ import numpy as np
 from core.comma_lists import split_list
 from core.errors import InputError
 from data.batches.sparse import SparseVector
-from tasks.classification.label_cells import tidy
-from tasks.classification.labels import MULTI_LABEL, REGRESSION, LabelSet, Target, classes_of
+from tasks.classification.labels import MULTI_LABEL, REGRESSION, LabelSet, Target, classes_of, tidy
 
 
 def label_counts(label_set: LabelSet, targets: Sequence[Target]) -> np.ndarray:

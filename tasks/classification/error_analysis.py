@@ -7,8 +7,7 @@ import numpy as np
 
 from inference.error_analysis import Baseline, ClassCounts, ErrorAnalysis, ExampleResult
 from tasks.classification.comparison import ClassificationMetrics
-from tasks.classification.label_cells import SEPARATORS
-from tasks.classification.labels import REGRESSION, LabelSet, Target, classes_of
+from tasks.classification.labels import DEFAULT_SEPARATOR, REGRESSION, LabelSet, Target, classes_of
 
 Texts = Iterable[Sequence[str]]
 
@@ -34,7 +33,7 @@ def compared_findings(
     targets: Sequence[Target],
     comparison: ClassificationMetrics,
 ) -> ErrorAnalysis:
-    labels, separator = label_set.labels, label_set.separator or SEPARATORS[0]
+    labels, separator = label_set.labels, label_set.separator or DEFAULT_SEPARATOR
 
     def verdict(
         name: str, text: Sequence[str], target: Target, guess: list[int], p: float

@@ -6,17 +6,25 @@ from collections.abc import Mapping, Sequence
 
 from core.errors import InputError, listing, log
 from data.tables.cells import UNLABELLED, is_nested, is_number, parse_number
-from tasks.classification.label_cells import (
+from tasks.classification.labels import (
+    COMMAS,
+    DEFAULT_SEPARATOR,
+    MAX_LABELS,
+    MULTI_LABEL,
     PLACEHOLDERS,
+    REGRESSION,
     SEPARATORS,
-    as_list,
-    loosely,
+    SINGLE_LABEL,
+    LabelSet,
+    fold,
+    is_minus_one,
+    is_negative,
+    label_list,
     multi_hot_width,
     separator_in,
     split_labels,
     tidy,
 )
-from tasks.classification.labels import MAX_LABELS, MULTI_LABEL, REGRESSION, SINGLE_LABEL, LabelSet
 
 # Each distinct cell, and the file and line where it first stands.
 Places = Mapping[str, str]
@@ -25,6 +33,7 @@ Places = Mapping[str, str]
 _MAX_NUMBERED_CLASSES = 20
 _WHOLE = re.compile(r"[-+]?\d+")
 _OBJECT = re.compile(r"""\{['"][^'"]*['"]:""")
+_ANY_SEPARATOR = re.compile(f"[{SEPARATORS}#/+]")
 _NUMBERS = re.compile(r"\d+(,\d+)*")
 _THREE_NUMBERS = re.compile(r"\d+,\d+,\d\d?\b")
 _TWO_NUMBERS = re.compile(r"[1-9]?\d,[1-9]?\d")
@@ -37,26 +46,35 @@ def infer_label_set(
     problem_type: str | None,
     labels: Sequence[str],
     separator: str | None,
+    keeps_minus_one: bool = False,
 ) -> LabelSet:
-    """The last three are what the user gave, if anything."""
-    blanks = _blanks(places) - set(labels)
+    """Returns the label set that the cells show, as far as the user's flags leave it open.
+
+    Those are `problem_type`, `labels` and `separator`. Cells that stand for no label add none.
+    """
+    blanks = _blanks(places, keeps_minus_one) - set(labels)
     cells = {cell: place for cell, place in places.items() if tidy(cell) not in blanks}
-    if not labels:
-        _check_cells(cells)
+    lists = {cell: items for cell in cells if (items := label_list(cell)) is not None}
+    for cell, place in cells.items() if not labels else ():
+        if is_nested(lists.get(cell)) or (_OBJECT.match(cell) and cell not in lists):
+            raise InputError(
+                f"{place}: {cell!r:.60} is neither a label nor a list of labels.\n"
+                "Correct it, or see --label_column. Texts with character spans are for run_ner."
+            )
+    is_declared_single = problem_type == SINGLE_LABEL
     if separator and not problem_type:
         problem_type = MULTI_LABEL
-    if not problem_type:
-        problem_type = _problem_type(cells, field_separator, labels)
-        blank = next((place for cell, place in places.items() if not tidy(cell)), None)
-        if problem_type == MULTI_LABEL and blank:
-            raise InputError(
-                f"{blank}: the label is empty.\nCorrect it or, if that means that no label "
-                "applies, pass --problem_type=multi_label."
-            )
+    elif lists and not problem_type:
+        # Doccano and Prodigy write a list even where a text can have only one label.
+        has_one_each = all(len(split_labels(cell, None)) == 1 for cell in places)
+        problem_type = SINGLE_LABEL if has_one_each else MULTI_LABEL
+    problem_type = problem_type or _problem_type(cells, field_separator, labels)
     if problem_type == REGRESSION:
         return LabelSet(REGRESSION)
     if problem_type == MULTI_LABEL:
-        separator = separator or separator_in(cells) or SEPARATORS[0]
+        # Beside lists, a cell that is none is one label, whatever commas it holds.
+        is_mixed = 0 < len(lists) < len(cells)
+        separator = separator or (None if is_mixed else separator_in(cells)) or DEFAULT_SEPARATOR
         if width := multi_hot_width(cells, separator):
             labels = labels or [str(place) for place in range(width)]
             if len(labels) != width:
@@ -67,8 +85,11 @@ def infer_label_set(
             log.info("The lists are read as a 0 or 1 for each label, in the order of --labels.")
     found: dict[str, str] = {}
     for cell, place in cells.items():
-        for label in split_labels(cell, separator) if problem_type == MULTI_LABEL else [tidy(cell)]:
+        parts = split_labels(cell, separator if problem_type == MULTI_LABEL else None)
+        for label in parts if problem_type == MULTI_LABEL or len(parts) == 1 else [tidy(cell)]:
             found.setdefault(label, place)
+    if not (labels or is_declared_single):
+        _refuse_joined_labels(found)
     names = tuple(map(tidy, labels)) or _distinct(found, num_rows)
     source = "--labels" if labels else next(iter(places.values()))
     if len(names) > MAX_LABELS:
@@ -84,32 +105,23 @@ def infer_label_set(
     return LabelSet(problem_type, names, separator if problem_type == MULTI_LABEL else None)
 
 
-def _blanks(places: Places) -> set[str]:
-    """A dash marks a row without a label, unless it is the opposite of + or one of two classes."""
+def _blanks(places: Places, keeps_minus_one: bool) -> set[str]:
+    """Returns the cells that may stand for no label.
+
+    A dash is a label beside + or as one of two. -1 is one beside 0 and 1 or other negative numbers.
+    """
     blanks = {"", *PLACEHOLDERS}
     others = set(map(tidy, places)) - blanks - {UNLABELLED}
-    return blanks if "+" in others or len(others) < 2 else blanks | {UNLABELLED}
-
-
-def _check_cells(cells: Places) -> None:
-    for cell, place in cells.items():
-        if _OBJECT.match(cell) or is_nested(as_list(cell)):
-            raise InputError(
-                f"{place}: {cell!r:.60} is neither a label nor a list of labels.\n"
-                "Correct it, or see --label_column. Texts with character spans are for run_ner."
-            )
-    is_numbered_from_0 = all(cell.isdecimal() for cell in cells if cell != "-1")
-    if is_numbered_from_0 and cells.keys() >= {"-1", "0", "1", "2"}:
-        log.warning(
-            "%s: -1 is learned as a label. Where it stands for none, as in Hugging Face's data, "
-            "list the others with --labels and pass --skip_bad_rows.",
-            cells["-1"],
-        )
+    if "+" not in others and len(others) > 1:
+        blanks.add(UNLABELLED)
+    minus_ones = set(filter(is_minus_one, others))
+    others -= minus_ones
+    if keeps_minus_one or others <= {"0", "1", "+1"} or any(map(is_negative, others)):
+        return blanks
+    return blanks | minus_ones
 
 
 def _problem_type(cells: Places, field_separator: str | None, labels: Sequence[str]) -> str:
-    if any(as_list(cell) is not None for cell in cells):
-        return MULTI_LABEL
     if multi_hot_width(cells, separator_in(cells)):
         return MULTI_LABEL
     if any(map(_THREE_NUMBERS.match, cells)) and all(map(_NUMBERS.fullmatch, map(tidy, cells))):
@@ -123,11 +135,11 @@ def _problem_type(cells: Places, field_separator: str | None, labels: Sequence[s
     # "Food, Drink" is one label, unless its parts turn up apart from each other too.
     combinations = {frozenset(split_labels(cell, separator)) for cell in cells}
     uses = collections.Counter(part for parts in combinations for part in parts)
-    joined = {cell: split_labels(cell, separator) for cell in cells if separator in cell}
-    if all(uses[part] == 1 for parts in joined.values() for part in parts):
+    joined = {cell: split_labels(cell, separator) for cell in cells if separator in cell.strip()}
+    if separator != "\n" and all(uses[part] == 1 for parts in joined.values() for part in parts):
         return SINGLE_LABEL
     # "Yes, maybe" and "No, maybe" share a part too, but none of theirs stands alone.
-    is_list = separator != "," or any(
+    is_list = separator not in COMMAS or any(
         frozenset([part]) in combinations for parts in joined.values() for part in parts
     )
     if is_list and any(all(uses[part] > 1 for part in parts) for parts in joined.values()):
@@ -160,10 +172,21 @@ def _undecided(place: str, doubt: str, *problem_types: str) -> InputError:
     return InputError(f"{place}: {doubt}.\nPass {choices}.")
 
 
+def _refuse_joined_labels(found: Places) -> None:
+    """Stops at a label that is two others with a mark between them, such as Doccano's bug#login."""
+    for label, place in found.items():
+        parts = set(map(tidy, _ANY_SEPARATOR.split(label)))
+        if len(parts) > 1 and parts <= found.keys():
+            raise InputError(
+                f"{place}: {label!r} could be one label or several.\nWrite one separator in all "
+                "cells and name it with --label_separator, or list the labels with --labels."
+            )
+
+
 def _distinct(found: Places, num_rows: int) -> tuple[str, ...]:
     spellings: dict[str, str] = {}
     for label, place in found.items():
-        if (first := spellings.setdefault(loosely(label), label)) != label:
+        if (first := spellings.setdefault(fold(label), label)) != label:
             raise InputError(
                 f"{place}: label {label!r} differs only in case or form from {first!r} "
                 f"({found[first]}).\n"

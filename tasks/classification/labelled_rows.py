@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -15,11 +15,22 @@ from core.files import fingerprint
 from data.batches.examples import Example, TextEncoder
 from data.batches.order import shuffled
 from data.batches.sparse import SparseVector
+from data.tables import annotations
 from data.tables.cells import MARKS, Row, decimal_mark, is_number, parse_list
-from data.tables.table import Table
 from data.tables.text_columns import TextTable
-from tasks.classification.label_cells import hold_names, multi_hot_width, split_labels
-from tasks.classification.labels import MULTI_LABEL, REGRESSION, LabelSet, Target, classes_of
+from tasks.classification.labels import (
+    MULTI_LABEL,
+    REGRESSION,
+    LabelSet,
+    Target,
+    classes_of,
+    hold_names,
+    is_minus_one,
+    is_negative,
+    multi_hot_width,
+    split_labels,
+)
+from tasks.classification.options import ClassifierOptions
 
 _REGRESSION_STRATA = 10
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|average|summe|gesamt|合计|总计):?", re.IGNORECASE)
@@ -34,6 +45,7 @@ class LabelledRow:
     examples: Sequence[Example]
     # The same for the same texts.
     digest: int
+    # Those of the label columns. A row that was not annotated has none.
     cells: tuple[str, ...]
     target: Target = ()
     texts: tuple[str, ...] = ()
@@ -44,65 +56,129 @@ class LabelledRow:
 def read_rows(
     source: TextTable, encoder: TextEncoder, bad_rows: BadRows, needs_text: bool = True
 ) -> list[LabelledRow]:
-    rows: list[LabelledRow] = []
-    num_totals = 0
-    numbered = source.table.rows(bad_rows)
-    for line, cells in _not_rejected(source.table, numbered) if needs_text else numbered:
-        texts = [cells[column].strip() for column in source.text_columns]
-        if not rows and parse_list(texts[0]):
-            log.warning(
-                "%s, line %d: the text is a list, and is read with its brackets and quotes. "
-                "Words with tags are for run_ner.",
-                *(source.table.path, line),
-            )
+    """Reads and tokenizes a table's rows. A file to predict keeps those without text or label."""
+    table, rows = source.table, []
+    numbered: Iterable[Row] = table.rows(bad_rows)
+    unannotated: set[int] = set()
+    if source.label_columns and annotations.marks_unannotated(table.columns):
+        numbered = list(numbered)
+        learns_rejections = _label_rejections(source, numbered)
+        unannotated = annotations.unannotated_lines(
+            table.path, table.columns, numbered, learns_rejections
+        )
+    for line, cells in numbered:
+        if needs_text and line in unannotated:
+            continue
+        texts = tuple(cells[column].strip() for column in source.text_columns)
         if needs_text and not all(texts):
-            column = source.table.columns[source.text_columns[texts.index("")]]
+            column = table.columns[source.text_columns[texts.index("")]]
             bad_rows.report(line, f"the text in the column {column.strip()!r} is empty.")
             continue
         content = "\t".join(texts).encode(errors="replace")
         digest = int.from_bytes(hashlib.blake2b(content, digest_size=7).digest())
-        labels = tuple(sys.intern(cells[column]) for column in source.label_columns)
+        label_columns = () if line in unannotated else source.label_columns
+        labels = tuple(sys.intern(cells[column]) for column in label_columns)
         examples = tuple(encoder(texts)) if any(texts) else ()
-        number = source.table.row_number(line)
-        rows.append(LabelledRow(line, examples, digest, labels, texts=tuple(texts), number=number))
-        num_totals = num_totals + 1 if _is_total(cells, labels) else 0
-    if 0 < num_totals < len(rows):
-        totals = rows[-num_totals:]
-        lines = listing(row.line for row in totals)
-        log.warning("%s, line %s: a total, which is left out.", source.table.path, lines)
-        del rows[-num_totals:]
-        if not needs_text:  # Each row of a file to predict is written back.
-            rows += [dataclasses.replace(row, examples=()) for row in totals]
-    encoder.summarize(source.table.path)
+        rows.append(LabelledRow(line, examples, digest, labels, (), texts, table.row_number(line)))
+    encoder.summarize(table.path)
     if not any(row.examples for row in rows):
-        raise InputError(f"{source.table.path} holds no texts.")
+        raise InputError(f"{table.path} holds no texts.")
+    if needs_text and all(parse_list(row.texts[0]) for row in rows):
+        raise InputError(
+            f"{table.path}, line {rows[0].line}: the texts are lists. Join their words, or see "
+            "--text_column. Words with tags are for run_ner."
+        )
     return rows
 
 
-def _not_rejected(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
-    """Prodigy's export also holds the labels that were offered and turned down."""
-    answer = table.find(["answer"]) if "_input_hash" in table.columns else None
-    rejected = []
-    for line, cells in rows:
-        if answer is not None and cells[answer] in ("reject", "ignore"):
-            rejected.append(line)
+def _label_rejections(source: TextTable, rows: list[Row]) -> bool:
+    """Where Prodigy offered one label throughout, labels its rejections "not LABEL" and says so."""
+    if not annotations.is_from_prodigy(source.table.columns):
+        return False
+    answer, label = source.table.columns.index("answer"), source.label_columns[0]
+    if len({cells[label] for _, cells in rows}) > 1:
+        return label == answer
+    for _, cells in rows:
+        if cells[answer] == "reject":
+            cells[label] = f"not {cells[label]}"
+    return True
+
+
+def usable_rows(
+    rows: list[LabelledRow], path: str, missing_labels: str | None, bad_rows: BadRows
+) -> list[LabelledRow]:
+    """Returns the rows whose label cells may add to the labels.
+
+    A spreadsheet's total is a bad row. A review "Average" is none, if other rows share its rating.
+    """
+    end = len(rows)
+    while end > 1 and _TOTAL.fullmatch(rows[end - 1].texts[0]):
+        end -= 1
+    usable, known = rows[:end], {row.cells for row in rows[:end]}
+    for row in rows[end:]:
+        if row.cells in known or not any(map(is_number, row.cells)):
+            usable.append(row)
         else:
-            yield line, cells
-    if rejected:
+            bad_rows.report(
+                row.line, f"{row.texts[0]!r} may be a total. If it is none, move it up."
+            )
+    return _without(usable, _empty_rows(usable), path) if missing_labels == "skip" else usable
+
+
+def _empty_rows(rows: Sequence[LabelledRow]) -> list[LabelledRow]:
+    distinct = {row.cells for row in rows if len(row.cells) == 1}
+    empty = {cells for cells in distinct if not split_labels(cells[0], None)}
+    return [row for row in rows if row.cells in empty]
+
+
+def _without(
+    rows: Sequence[LabelledRow], unlabelled: Sequence[LabelledRow], path: str
+) -> list[LabelledRow]:
+    lines = [row.line for row in unlabelled]
+    if len(lines) == len(rows):
+        raise InputError(f"{path} holds no row with a valid label.")
+    if lines:
         log.warning(
-            "%s: left out, as rejected or skipped: lines %s.", table.path, listing(rejected)
+            "%s: %d unlabelled rows (%s) are left out, on lines %s.",
+            *(path, len(lines), unlabelled[0].cells[0].strip() or "empty", listing(lines)),
         )
+    left_out = set(lines)
+    return [row for row in rows if row.line not in left_out]
 
 
-def _is_total(cells: Sequence[str], labels: Sequence[str]) -> bool:
-    """As a spreadsheet's last rows may be."""
-    words = (cell.strip() for cell in cells if cell not in labels)
-    first = next(filter(None, words), "")
-    return bool(_TOTAL.fullmatch(first)) and any(map(is_number, labels))
+def _minus_one_rows(rows: Sequence[LabelledRow], label_set: LabelSet) -> list[LabelledRow]:
+    """Returns the rows whose -1 is none of the labels, or a regression's only negative value."""
+    cells = {row.cells[0] for row in rows if len(row.cells) == 1}
+    if label_set.problem_type == REGRESSION:
+        is_real = any(is_negative(cell) and not is_minus_one(cell) for cell in cells)
+    else:
+        is_real = any(map(is_minus_one, label_set.labels))
+    minus_ones = set() if is_real else {(cell,) for cell in cells if is_minus_one(cell)}
+    return [row for row in rows if row.cells in minus_ones]
+
+
+def _check_missing_labels(
+    rows: Sequence[LabelledRow], source: TextTable, label_set: LabelSet, options: ClassifierOptions
+) -> None:
+    """Stops at cells that may be labels, or may mark rows that nobody labelled."""
+    table = source.table
+    if not (options.labels and label_set.labels) and (found := _minus_one_rows(rows, label_set)):
+        raise InputError(
+            f"{table.path}, line {found[0].line}: -1 may stand for no label.\nIf so, pass "
+            "--missing_labels=skip. If not, pass --missing_labels=keep, or list every class with "
+            "--labels."
+        )
+    if source.stored_labels or annotations.marks_unannotated(table.columns):
+        return
+    is_declared = options.problem_type or options.label_separator or not options.do_train
+    # Doccano exports its unannotated texts too, whatever the problem type.
+    is_in_doubt = not is_declared or {"id", "label"} <= set(table.columns)
+    if label_set.is_multi_label and is_in_doubt and (found := _empty_rows(rows)):
+        raise annotations.empty_labels_error(table.path, [row.line for row in found])
 
 
 def check_first_row(rows: Sequence[LabelledRow], path: str, label_set: LabelSet) -> None:
-    """Where --column_names says that there is no header, a label of its own betrays one."""
+    """Stops where a file has a header in spite of --column_names: its label occurs only once."""
 
     def names(row: LabelledRow) -> list[str]:
         return [name for cell in row.cells for name in split_labels(cell, label_set.separator)]
@@ -123,18 +199,18 @@ def with_targets(
     rows: Sequence[LabelledRow],
     source: TextTable,
     label_set: LabelSet,
-    typed_mark: str | None,
+    options: ClassifierOptions,
     bad_rows: BadRows,
 ) -> list[LabelledRow]:
-    """The rows whose label cells make sense, each with its target."""
-    if unlabelled := [row.line for row in rows if label_set.is_unlabelled(row.cells)]:
-        log.warning(
-            "%s: %d unlabelled rows (-) are left out, on lines %s. --labels can make - a label.",
-            *(source.table.path, len(unlabelled), listing(unlabelled)),
-        )
-        rows = [row for row in rows if not label_set.is_unlabelled(row.cells)]
-    mark = MARKS[typed_mark or "point"]
-    if label_set.problem_type == REGRESSION and not typed_mark:
+    """Returns the rows whose label cells make sense, each with its target."""
+    unlabelled = [row for row in rows if label_set.is_unlabelled(row.cells)]
+    if options.missing_labels == "skip":
+        unlabelled += _minus_one_rows(rows, label_set)
+    elif options.missing_labels is None:
+        _check_missing_labels(rows, source, label_set, options)
+    rows = _without(rows, unlabelled, source.table.path)
+    mark = MARKS[options.decimal_mark or "point"]
+    if label_set.problem_type == REGRESSION and not options.decimal_mark:
         cells = dict.fromkeys(row.cells[0] for row in rows)
         mark, doubtful = decimal_mark(cells, source.table.separator)
         if doubtful:

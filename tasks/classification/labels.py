@@ -1,20 +1,37 @@
-"""What a table's labels are, and the target that each cell stands for."""
+"""A table's labels: how cells spell them, and the target that each cell stands for."""
 
+import collections
 import dataclasses
 import functools
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from core.errors import InputError, listing
 from data.batches.sparse import SparseVector
-from data.tables.cells import UNLABELLED, parse_number
+from data.tables.cells import MARKS, UNLABELLED, is_number, parse_list, parse_number
 from model_io.metadata import ModelMetadata
-from tasks.classification.label_cells import loosely, names_in, share_of, split_labels, tidy
 
 SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label", "multi_label", "regression"
 MAX_LABELS = 200_000
 # A label with at least this share of the votes counts as a yes.
 APPLIES = 0.5
+DEFAULT_SEPARATOR = "|"
+# Latin, Chinese and Arabic. They may also stand within a label, as in "Food, Drink".
+COMMAS = ",，、،"
+SEPARATORS = "\n|｜;；" + COMMAS
+# What spreadsheets, R and pandas write for a missing value. --labels can make one a class.
+PLACEHOLDERS = ("#N/A", "NA", "NaN", "nan", "<NA>", "NULL", "null")
+
+_YES_OR_NO = {"true": 1, "yes": 1, "y": 1, "x": 1, "false": 0, "no": 0, "n": 0, "": 0}
+# A spreadsheet or pandas may save the class 2 as 2.0.
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
+_OTHER_LIST = re.compile(r"""(set)?[({](?P<quoted>['"].*)?[)}]|(?P<flags>[01]( [01]){2,})""")
+_FLAG = re.compile(r"0(\.\d*)?|1(\.0*)?|true|false", re.IGNORECASE)
+_MINUS_ONE = re.compile(r"[-\u2212]1(\.0+|,00?)?")
+# Zero-width spaces and marks of direction, which come along unseen when a label is pasted.
+_INVISIBLE = re.compile("[\u200b\u200e\u200f\u061c\ufeff]")
 
 # A class's index, a value, or a SparseVector with a share from 0 to 1 for each label.
 Target = Sequence[float]
@@ -34,13 +51,13 @@ class LabelSet:
         return self.problem_type == MULTI_LABEL
 
     def applying(self, probabilities: Any) -> Any:
-        """Which labels apply, for an array that has a probability for each."""
+        """Tells which labels apply, for an array that has a probability for each."""
         return probabilities > (self.thresholds or APPLIES)
 
     def target(
         self, cells: Sequence[str], columns: Sequence[str], mark: str, by_position: bool
     ) -> Target:
-        """The target of a row's label cells. An InputError says what is wrong with them.
+        """Returns the target of a row's label cells. An InputError says what is wrong with them.
 
         `by_position`, they say yes or no to each label in turn, and do not name labels.
         """
@@ -51,13 +68,15 @@ class LabelSet:
         if not tidy(cells[0]):
             raise InputError("the label is empty.")
         if self.problem_type == SINGLE_LABEL:
-            return (self.index(tidy(cells[0])),)
+            names = split_labels(cells[0], None)
+            is_list_of_one = len(names) == 1 and tidy(cells[0]) not in self._indices
+            return (self.index(names[0] if is_list_of_one else tidy(cells[0])),)
         if (value := parse_number(cells[0], mark)) is None or abs(value) > 1e30:
             raise InputError(f"{cells[0]!r} is not a number such as 3{mark}8.")
         return (value,)
 
     def index(self, label: str) -> int:
-        index = self._indices.get(label, self._indices.get(loosely(label)))
+        index = self._indices.get(label, self._indices.get(fold(label)))
         if index is None:
             raise InputError(
                 f"label {label!r} is not one of the model's ({self._listing}); "
@@ -96,9 +115,9 @@ class LabelSet:
 
     @functools.cached_property
     def _indices(self) -> dict[str, int]:
-        """A cell in another spelling matches too, unless that tells two labels apart."""
+        """Each label's index, also by its folded spelling unless two labels share that."""
         exact = {label: index for index, label in enumerate(self.labels)}
-        folded = {loosely(label): index for label, index in exact.items()}
+        folded = {fold(label): index for label, index in exact.items()}
         return folded | exact if len(folded) == len(exact) else exact
 
     @functools.cached_property
@@ -107,7 +126,7 @@ class LabelSet:
 
 
 def classes_of(target: Target) -> list[int]:
-    """The indices of the labels that a row has."""
+    """Returns the indices of the labels that a row has."""
     if not isinstance(target, SparseVector):
         return [int(target[0])]
     pairs = zip(target.indices, target.values, strict=True)
@@ -115,10 +134,87 @@ def classes_of(target: Target) -> list[int]:
 
 
 def stored_label_set(metadata: ModelMetadata) -> LabelSet:
-    """The labels of a trained classifier."""
+    """Returns the labels of a trained classifier."""
     if not metadata.labels or metadata.head_settings.get("several_values"):
         return LabelSet(REGRESSION)
     if metadata.head_settings.get("multi_label"):
-        separator = metadata.input_settings.get("label_separator") or "|"
+        separator = metadata.input_settings.get("label_separator") or DEFAULT_SEPARATOR
         return LabelSet(MULTI_LABEL, metadata.labels, separator, list(metadata.thresholds or ()))
     return LabelSet(SINGLE_LABEL, metadata.labels)
+
+
+def tidy(cell: str) -> str:
+    """Returns the label that a cell spells, without stray spaces and invisible characters."""
+    label = unicodedata.normalize("NFC", " ".join(_INVISIBLE.sub("", cell).split()))
+    return match[1] if (match := _WHOLE_NUMBER.fullmatch(label)) else label
+
+
+def fold(label: str) -> str:
+    """Returns one key for spellings that differ in case, width, joiners or by a full stop."""
+    visible = "".join(char for char in label if unicodedata.category(char) != "Cf")
+    return unicodedata.normalize("NFKC", visible).casefold().removesuffix(".")
+
+
+def label_list(cell: str) -> list[Any] | None:
+    """Returns a list's items, also from ('a', 'b'), {'a', 'b'}, 0 1 0 and {"choices": [...]}."""
+    if cell.startswith('{"choices":'):
+        return parse_list(cell.removeprefix('{"choices":').rstrip().removesuffix("}"))
+    if found := _OTHER_LIST.fullmatch(cell.strip()):
+        cell = f"[{found['quoted'] or found['flags'] or ''}]"
+    return parse_list(cell)
+
+
+def separator_in(cells: Collection[str]) -> str | None:
+    found = (each for each in SEPARATORS if any(each in cell.strip() for cell in cells))
+    return next(found, None)
+
+
+def split_labels(cell: str, separator: str | None) -> list[str]:
+    items = label_list(cell)
+    if items is None:
+        items = cell.split(separator) if separator else [cell]
+    return list(filter(None, (tidy(str(item)) for item in items)))
+
+
+def share_of(cell: str) -> float | None:
+    """Returns 1 for a yes, 0 for a no, or the share of the votes that were a yes."""
+    word = tidy(cell).casefold()
+    if word in _YES_OR_NO:
+        return float(_YES_OR_NO[word])
+    values = (parse_number(word, mark) for mark in MARKS.values())
+    return next((value for value in values if value is not None and 0 <= value <= 1), None)
+
+
+def multi_hot_width(cells: Collection[str], separator: str | None) -> int | None:
+    """Returns the length of these distinct cells, if most are lists such as [0, 1, 0]."""
+    filled = [cell.strip() for cell in cells if tidy(cell) not in ("", UNLABELLED)]
+    widths: collections.Counter[int] = collections.Counter()
+    for cell in filled:
+        items = split_labels(cell, separator)
+        fewest = 2 if cell.startswith("[") else 3  # 0,1 is a number, or the labels 0 and 1.
+        if len(items) >= fewest and all(map(_FLAG.fullmatch, items)):
+            widths[len(items)] += 1
+    return widths.most_common(1)[0][0] if 2 * widths.total() > len(filled) else None
+
+
+def names_in(cells: Sequence[str]) -> list[str]:
+    """Returns the labels in a row's columns such as label1 and label2."""
+    return [name for name in map(tidy, cells) if name not in ("", UNLABELLED, *PLACEHOLDERS)]
+
+
+def hold_names(rows: Iterable[Sequence[str]]) -> bool:
+    """Tells whether most cells of several label columns are names, and not numbers, yes or no."""
+    counts = collections.Counter(cell for cells in rows for cell in cells)
+    votes: collections.Counter[bool] = collections.Counter()
+    for cell, count in counts.items():
+        if names_in([cell]):
+            votes[share_of(cell) is None and not is_number(cell)] += count
+    return votes[True] > votes[False]
+
+
+def is_minus_one(cell: str) -> bool:
+    return bool(_MINUS_ONE.fullmatch(cell.strip()))
+
+
+def is_negative(cell: str) -> bool:
+    return cell.lstrip().startswith(("-", "\u2212")) and is_number(cell)

@@ -12,7 +12,7 @@ from tasks.common.options import CALIBRATE, SKIP_BAD_ROWS, SplitFileOptions, Tea
 _FOR_OWN_DATA = (
     *("train_file", "eval_file", "predict_file", "eval_fraction", "column_names"),
     *("text_column", "text_pair_column", "label_column", "problem_type", "labels"),
-    *("label_separator", "decimal_mark", "class_weights", "long_text"),
+    *("label_separator", "decimal_mark", "missing_labels", "class_weights", "long_text"),
 )
 
 
@@ -57,12 +57,19 @@ class ClassifierOptions(SplitFileOptions, TeacherOptions):
         None, "Every label, as a comma list in the order of the outputs. Cells match in any case."
     )
     label_separator: str | None = option(
-        None, "What stands between the labels in a cell. By default, the | ; or , that is found."
+        None,
+        "What stands between the labels in a cell. By default, a line break, | ; or , as found.",
     )
     decimal_mark: str | None = option(
         None,
         "How to read 1,234 and 1.234. By default, as the file shows.",
         choices=("point", "comma"),
+    )
+    missing_labels: str | None = option(
+        None,
+        "What to make of -1 and of an empty cell or list, which may mark a row that nobody "
+        "labelled: keep learns them as they are, and skip leaves their rows out.",
+        choices=("keep", "skip"),
     )
     class_weights: str | None = option(
         None, "balanced, so that rare labels count as much as common ones, or a list: spam=3,ham=1."
@@ -97,6 +104,11 @@ class ClassifierOptions(SplitFileOptions, TeacherOptions):
                 folder = file if is_folder else os.path.dirname(file) or "."
                 return {"task_name": task.name, "data_dir": folder}
         return {"eval_file": file}
+
+    @property
+    def stored_reading(self) -> dict[str, str]:
+        """What the model stores, so that later commands read their files the same way."""
+        return {"missing_labels": self.missing_labels} if self.missing_labels else {}
 
     def check(self) -> None:
         if self.teacher and self.class_weights:

@@ -17,7 +17,6 @@ from data.tokenization.tokenizer import Tokenizer
 from inference.evaluation import Split
 from model_io.metadata import ModelMetadata
 from tasks.classification.class_weights import label_counts, label_weights, log_odds, target_weights
-from tasks.classification.label_cells import SEPARATORS, as_list, hold_names, names_in
 from tasks.classification.label_inference import infer_label_set
 from tasks.classification.labelled_rows import (
     LabelledRow,
@@ -25,14 +24,19 @@ from tasks.classification.labelled_rows import (
     fingerprint_of_rows,
     hold_out,
     read_rows,
+    usable_rows,
     with_targets,
 )
 from tasks.classification.labels import (
+    DEFAULT_SEPARATOR,
     MULTI_LABEL,
     REGRESSION,
     SINGLE_LABEL,
     LabelSet,
     Target,
+    hold_names,
+    label_list,
+    names_in,
     stored_label_set,
 )
 from tasks.classification.options import ClassifierOptions
@@ -84,6 +88,7 @@ def read_task(
             "columns": dataclasses.asdict(reader.learned or ColumnNames()),
             "held_out": fingerprint_of_rows(held_out),
         },
+        output_settings=options.stored_reading,
         train=_training_set(train, label_set, options) if options.do_train else None,
         dev=dev,
         test=test,
@@ -139,17 +144,18 @@ class _Reader:
             source.require_labels(self._typed)
             self.learned = self.learned or source.names
             bad_rows = BadRows(path, self._options.skip_bad_rows)
-            files.append((source, read_rows(source, self._encoder, bad_rows), bad_rows))
+            rows = read_rows(source, self._encoder, bad_rows)
+            rows = usable_rows(rows, path, self._options.missing_labels, bad_rows)
+            files.append((source, rows, bad_rows))
         if self._label_set is None:
             self._label_set = self._infer([file[:2] for file in files])
             for source, rows, _ in files:
                 if not (source.table.has_header or self._options.labels):
                     check_first_row(rows, source.table.path, self._label_set)
-        mark = self._options.decimal_mark
         return [
             row
             for source, rows, bad_rows in files
-            for row in with_targets(rows, source, self.label_set, mark, bad_rows)
+            for row in with_targets(rows, source, self.label_set, self._options, bad_rows)
         ]
 
     def to_predict(self, path: str) -> Split:
@@ -171,7 +177,7 @@ class _Reader:
     def _aim_where_labelled(self, source: TextTable, rows: Rows) -> bool:
         """A file to predict may have labels, blanks or placeholders in its label column."""
         num_rows = len(rows)
-        rows = [row for row in rows if not self.label_set.is_unlabelled(row.cells)]
+        rows = [row for row in rows if row.cells and not self.label_set.is_unlabelled(row.cells)]
         labelled = [row for row in rows if any(map(str.strip, row.cells))]
         if not labelled:
             return False
@@ -179,7 +185,10 @@ class _Reader:
             labelled = rows  # A blank cell then means that no label applies.
         try:
             bad_rows = BadRows(source.table.path, None)
-            with_targets(labelled, source, self.label_set, self._options.decimal_mark, bad_rows)
+            labelled = usable_rows(
+                labelled, source.table.path, self._options.missing_labels, bad_rows
+            )
+            labelled = with_targets(labelled, source, self.label_set, self._options, bad_rows)
         except InputError as error:
             log.warning("%s\nSo this file is predicted, but not scored.", str(error).split("\n")[0])
             for row in rows:
@@ -200,7 +209,7 @@ class _Reader:
                 raise InputError("several label columns need --problem_type=multi_label.")
             if not hold_names(row.cells for _, rows in files for row in rows):
                 return LabelSet(MULTI_LABEL, tuple(first.label_names))
-            separator = separator or SEPARATORS[0]
+            separator = separator or DEFAULT_SEPARATOR
         places: dict[str, str] = {}
         for source, rows in files:
             for row in rows:
@@ -210,11 +219,17 @@ class _Reader:
         stored, *others = {source.stored_labels for source, _ in files}
         if stored and not others:
             labels = labels or stored
-            has_lists = any(as_list(cell) is not None for cell in places.keys() - stored)
+            has_lists = any(label_list(cell) is not None for cell in places.keys() - stored)
             problem_type = problem_type or (MULTI_LABEL if has_lists else SINGLE_LABEL)
         num_rows = sum(len(rows) for _, rows in files)
         return infer_label_set(
-            places, num_rows, first.table.separator, problem_type, labels, separator
+            places,
+            num_rows,
+            first.table.separator,
+            problem_type,
+            labels,
+            separator,
+            keeps_minus_one=options.missing_labels == "keep",
         )
 
 

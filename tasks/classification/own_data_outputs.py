@@ -20,9 +20,15 @@ from inference.error_analysis import ErrorAnalysis
 from inference.evaluation import Scores
 from tasks.classification.comparison import ClassificationMetrics
 from tasks.classification.error_analysis import compared_findings, error_analysis
-from tasks.classification.label_cells import SEPARATORS
 from tasks.classification.labelled_rows import LabelledRow
-from tasks.classification.labels import APPLIES, MULTI_LABEL, REGRESSION, SINGLE_LABEL, LabelSet
+from tasks.classification.labels import (
+    APPLIES,
+    DEFAULT_SEPARATOR,
+    MULTI_LABEL,
+    REGRESSION,
+    SINGLE_LABEL,
+    LabelSet,
+)
 from tasks.classification.metrics import label_scores, values_of
 from tasks.common.calibration import MAX_LOGITS, Rescaling, fit_each_label, fit_temperature
 from tasks.common.class_counts import table
@@ -149,7 +155,7 @@ class RowOutputs:
         if self.label_set.problem_type == SINGLE_LABEL:
             label, confidence = labels[values.argmax()], values.max()
         else:  # A set of labels is as sure as its least sure yes or no.
-            separator = self.label_set.separator or SEPARATORS[0]
+            separator = self.label_set.separator or DEFAULT_SEPARATOR
             applies = self.label_set.applying(values)
             label = separator.join(labels[index] for index in np.flatnonzero(applies))
             confidence = np.where(applies, values, 1 - values).min()

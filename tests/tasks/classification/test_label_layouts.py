@@ -1,5 +1,7 @@
 """The ways in which a file may give its labels."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -150,15 +152,23 @@ def test_answers_and_ratings_in_label_columns_are_not_taken_for_names(read, cell
         read(cells, "rude,threat")
 
 
+def test_a_last_review_called_average_is_kept(run, tmp_path):
+    path = write_table(tmp_path / "a.csv", [HEADER, ("so so", 3), ("good", "５"), ("Average", 3)])
+    task = run.read(train_file=path, predict_file=path, do_predict=True, eval_fraction=0)
+    assert targets(task) == [[0], [1], [0]]
+    assert len(task.test[0].examples) == 3
+
+
 @pytest.mark.parametrize("order", [1, -1])
-def test_totals_are_left_out_only_at_the_end(run, tmp_path, caplog, order):
+def test_a_total_with_a_value_of_its_own_is_a_bad_row(run, tmp_path, order):
     rows = [("text", "score"), ("Average", 1.5), ("good", "４．５"), ("Total:", 6), ("average", 3)]
     path = write_table(tmp_path / "table.csv", [row[::order] for row in rows])
-    task = run.read(train_file=path, predict_file=path, do_predict=True, eval_fraction=0)
+    flags = {"train_file": path, "predict_file": path, "do_predict": True, "eval_fraction": 0}
+    with pytest.raises(InputError, match=r"(?s)line 4: 'Total:' may be a total.*--skip_bad_rows"):
+        run.read(**flags)
+    task = run.read(**flags, skip_bad_rows=True)
     assert targets(task) == [[1.5], [4.5]]
-    assert "line 4, 5: a total" in caplog.text
-    assert run.report(task, lambda *_: [3])["test_mae"] == 1.5
-    assert len(run.written("predictions.csv").splitlines()) == 5
+    assert len(task.test[0].examples) == 4 and task.test[0].score is None
 
 
 def test_a_header_that_column_names_would_make_a_row_is_named(run, tmp_path):
@@ -192,7 +202,7 @@ def test_rows_keep_the_fingerprint_that_stored_runs_have():
     ],
 )
 def test_labels_may_be_listed_as_pandas_prints_them(read, cells):
-    task = read(cells)
+    task = read(cells, missing_labels="keep")
     assert (task.labels, targets(task)) == (("kids'", "toys"), [[1, 1], [0, 1], [0, 0]])
 
 
@@ -200,18 +210,86 @@ def test_spaces_may_divide_a_yes_or_no_for_each_label(read):
     assert targets(read(["0 1 0", "1 0 1"])) == [[0, 1, 0], [1, 0, 1]]
 
 
-@pytest.mark.parametrize("cell", ['[[0, 4, "PER"]]', '{"choices": ["a", "b"]}', "{'a': 1}"])
+@pytest.mark.parametrize("cell", ['[[0, 4, "PER"]]', '{"taxonomy": ["a", "b"]}', "{'a': 1}"])
 def test_spans_and_objects_are_no_labels(read, cell):
     with pytest.raises(InputError, match=r"(?s)line 4: .* neither a label.*run_ner"):
         read(["a", "b", cell])
 
 
-def test_minus_one_beside_numbered_classes_is_pointed_out(read, caplog):
-    read(["-1", "0", "1"])
-    assert "stands for none" not in caplog.text
+@pytest.mark.parametrize("cells", ["neg pos -1", "1 5 -1", "0 1 -1 2", "0.5 2 -1.0", "0 2.5 -1"])
+def test_minus_one_needs_a_flag_where_it_may_stand_for_none(read, cells):
+    cells = cells.split()
+    with pytest.raises(InputError, match=r"(?s)line 4: -1 may stand for no label.*--labels"):
+        read(cells)
+    assert len(targets(read(cells, missing_labels="keep"))) == len(cells)
+    assert targets(read(cells, missing_labels="skip")) == targets(read(cells[:2] + cells[3:]))
+
+
+def test_listed_labels_settle_minus_one(read):
     cells = ["0", "1", "-1", "2"]
-    assert read(cells).labels == ("-1", "0", "1", "2") and "line 4: -1" in caplog.text
+    assert targets(read(cells, labels="0,1,2,-1")) == [[0], [1], [3], [2]]
     assert targets(read(cells, labels="0,1,2", skip_bad_rows=True)) == [[0], [1], [2]]
+
+
+@pytest.mark.parametrize("cells", ["-1 1", "-1 0 1", "-2 -1 2", "-1 -0.5 3"])
+def test_minus_one_is_real_beside_0_and_1_or_other_negative_numbers(read, cells):
+    assert len(targets(read(cells.split(), missing_labels="skip"))) == len(cells.split())
+    assert len(targets(read(cells.split()))) == len(cells.split())
+
+
+@pytest.fixture
+def export(run, tmp_path):
+    """The task of these JSON objects, each of which gets a text."""
+
+    def task_of(rows, **flags):
+        lines = (json.dumps({"text": f"a {n}"} | row) for n, row in enumerate(rows))
+        path = write(tmp_path / "export.jsonl", "\n".join(lines))
+        return run.read(train_file=path, eval_fraction=0, **flags)
+
+    return task_of
+
+
+def test_doccanos_empty_lists_need_a_flag_and_lists_of_one_are_one_label(export):
+    rows = [{"id": n, "label": cell} for n, cell in enumerate([["cat"], ["dog"], []])]
+    for flags in ({}, {"problem_type": "multi_label"}):
+        with pytest.raises(InputError, match=r"(?s)line 3: 1 rows have no label.*--missing_labels"):
+            export(rows, **flags)
+    task = export(rows, missing_labels="skip")
+    assert (task.name, task.labels, targets(task)) == ("single_label", ("cat", "dog"), [[0], [1]])
+    assert targets(export(rows, missing_labels="keep")) == [[1, 0], [0, 1], [0, 0]]
+
+
+def test_a_declared_problem_of_several_labels_may_have_rows_without_any(read):
+    with pytest.raises(InputError, match="line 4: 1 rows have no label"):
+        read(["a|b", "a", "", "b"])
+    assert targets(read(["a|b", ""], problem_type="multi_label")) == [[1, 1], [0, 0]]
+
+
+def test_json_min_gives_each_annotated_text_once(export):
+    rows = [
+        {"id": 1, "annotation_id": 8, "label": {"choices": ["a, b", "c"]}},
+        {"id": 1, "annotation_id": 7, "label": "old"},
+        {"id": 2, "annotation_id": 5, "label": "a, b"},
+        {"id": 3, "annotation_id": 6},
+        {"id": 4, "annotation_id": None},
+    ]
+    task = export(rows)
+    assert (task.labels, targets(task)) == (("a, b", "c"), [[1, 1], [1, 0], [0, 0]])
+
+
+def test_label_studios_full_export_is_read(export):
+    def annotated(*choices):
+        annotations = [{"result": [{"value": {"choices": [each]}}]} for each in choices]
+        return {"data": {"review": "a"}, "annotations": annotations}
+
+    task = export([annotated("cat"), annotated(), annotated("old", "dog")])
+    assert (task.name, task.labels, targets(task)) == ("single_label", ("cat", "dog"), [[0], [1]])
+
+
+def test_the_rejections_of_prodigys_one_label_are_its_negatives(export):
+    answers = ("accept", "reject", "ignore")
+    task = export([{"label": "RUDE", "answer": each, "_input_hash": 1} for each in answers])
+    assert (task.labels, targets(task)) == (("RUDE", "not RUDE"), [[0], [1]])
 
 
 def test_a_missing_text_is_not_the_word_nan(run, tmp_path):
@@ -232,7 +310,7 @@ def test_a_label_that_was_rejected_in_prodigy_is_not_learned(run, tmp_path, capl
     assert targets(task) == [[0], [1]] and "lines 3, 5" in caplog.text
 
 
-def test_lists_of_words_as_texts_are_pointed_out(run, tmp_path, caplog):
+def test_lists_of_words_are_no_texts(run, tmp_path):
     path = write_table(tmp_path / "a.csv", [("tokens", "labels"), ('["a", "b"]', '["O", "B-X"]')])
-    run.read(train_file=path, eval_fraction=0)
-    assert "run_ner" in caplog.text
+    with pytest.raises(InputError, match="run_ner"):
+        run.read(train_file=path, eval_fraction=0)
