@@ -1,5 +1,7 @@
 """Loads bertkit's server and a peer's with clients that each send one text at a time.
 
+Then it times short requests beside the largest that the server accepts.
+
   .venv/bin/python -m benchmarks.serving --texts=sentences.txt
 
 The clients get one core, and the servers all the others. It needs Linux and scripts/setup peers.
@@ -7,6 +9,7 @@ The clients get one core, and the servers all the others. It needs Linux and scr
 
 import asyncio
 import contextlib
+import http.client
 import itertools
 import json
 import os
@@ -21,6 +24,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 import bertkit
+from apps.serve.options import ServeOptions
 from benchmarks.run import PEERS_PYTHON, ROOT
 from cli.dispatch import run_command
 from core.errors import InputError
@@ -71,6 +75,7 @@ def run(options: ServingOptions) -> None:
             for name, port in ports.items():
                 figures[name].append(asyncio.run(_load(port, texts, options.clients)))
         alone = {name: asyncio.run(_load(port, rounds[0][:50], 1)) for name, port in ports.items()}
+        fairness = asyncio.run(_beside_largest(ports["bertkit serve"], rounds[0]))
     header = ["", "Texts/s", "Our speed-up", "Median, ms", "99th percentile, ms", "Alone, ms"]
     ours, rows = np.array(figures["bertkit serve"])[:, 0], []
     for name, each in figures.items():
@@ -78,7 +83,7 @@ def run(options: ServingOptions) -> None:
         ratio = np.median(ours / np.array(each)[:, 0])
         times = [f"{wait:.1f}" for wait in (*waits, alone[name][1])] if waits else [""] * 3
         rows.append([name, f"{rate:.0f}", f"{ratio:.2f}", *times])
-    print(*markdown(header, rows), sep="\n")
+    print(*markdown(header, rows), "", fairness, sep="\n")
 
 
 @contextlib.contextmanager
@@ -104,23 +109,61 @@ async def _load(port: int, texts: Sequence[str], num_clients: int) -> list[float
     """Texts a second, and the median and the 99th percentile of the wait in milliseconds."""
     remaining, waits = iter(texts), []
 
-    # On bare sockets, since a client library would be what is measured.
     async def client() -> None:
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        connection = await asyncio.open_connection("127.0.0.1", port)
         for text in remaining:
-            body, sent = json.dumps({"inputs": text}), time.perf_counter()
-            headers = f"Host: x\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
-            writer.write(f"POST /embed HTTP/1.1\r\n{headers}\r\n\r\n{body}".encode())
-            head = await reader.readuntil(b"\r\n\r\n")
-            if not (size := re.match(rb"HTTP/1.1 200.*content-length: (\d+)", head, re.DOTALL)):
-                raise InputError(f"the server answered {head!r:.60}.")
-            await reader.readexactly(int(size[1]))
-            waits.append(1000 * (time.perf_counter() - sent))
-        writer.close()
+            waits.append(await _embed(connection, text))
+        connection[1].close()
 
     started = time.perf_counter()
     await asyncio.gather(*(client() for _ in range(num_clients)))
     return [len(texts) / (time.perf_counter() - started), *np.percentile(waits, [50, 99])]
+
+
+async def _beside_largest(port: int, texts: Sequence[str]) -> str:
+    """Returns a line on how long short requests wait while the largest legal one is answered."""
+    count, size = ServeOptions.max_texts, ServeOptions.max_body_bytes
+    letters = re.sub(r"[^ \w]", " ", " ".join(texts), flags=re.ASCII)
+    long_text = "".join(itertools.islice(itertools.cycle(letters), size // count - 5))
+    large = await asyncio.open_connection("127.0.0.1", port)
+    before = _num_batches(port)
+    milliseconds = await _embed(large, [long_text] * count)
+    batch = milliseconds / (_num_batches(port) - before)
+
+    short, waits = await asyncio.open_connection("127.0.0.1", port), []
+    answer = asyncio.ensure_future(_embed(large, [long_text] * count))
+    while not answer.done():
+        waits.append(await _embed(short, "Hello"))
+    answer.result()
+    for _, writer in (large, short):
+        writer.close()
+    return (
+        f"The largest request takes {milliseconds:,.0f} ms, in batches of {batch:.0f} ms. "
+        f"Beside it, {len(waits)} short ones waited {np.median(waits):.0f} ms in the median, "
+        f"and at most {max(waits):.0f} ms: {max(waits) / batch:.1f} batches."
+    )
+
+
+def _num_batches(port: int) -> float:
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/metrics")
+        [count] = re.findall(rb"bertkit_batch_size_count (\S+)", connection.getresponse().read())
+    return float(count)
+
+
+async def _embed(
+    connection: tuple[asyncio.StreamReader, asyncio.StreamWriter], inputs: str | list[str]
+) -> float:
+    """Returns a request's time in milliseconds. On a bare socket, so as not to time a library."""
+    reader, writer = connection
+    body, sent = json.dumps({"inputs": inputs}), time.perf_counter()
+    headers = f"Host: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+    writer.write(f"POST /embed HTTP/1.1\r\n{headers}\r\n\r\n{body}".encode())
+    head = await reader.readuntil(b"\r\n\r\n")
+    if not (size := re.match(rb"HTTP/1.1 200.*content-length: (\d+)", head, re.DOTALL)):
+        raise InputError(f"the server answered {head!r:.60}.")
+    await reader.readexactly(int(size[1]))
+    return 1000 * (time.perf_counter() - sent)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ Text = str | Sequence[str]
 
 
 def as_strings(texts: str | Iterable[str], name: str) -> list[str]:
-    """One string is a list of one."""
+    """Returns a list of strings. One string gives a list of one."""
     strings = as_list(texts, name)
     for index, text in enumerate(strings):
         if not isinstance(text, str):
@@ -20,7 +20,7 @@ def as_strings(texts: str | Iterable[str], name: str) -> list[str]:
 
 
 def as_texts(texts: str | Iterable[Text]) -> list[list[str]]:
-    """Each text, or pair of texts, as a list."""
+    """Returns each text, or pair of texts, as a list."""
     items = as_list(texts, "texts")
     parts = [as_strings(item, f"texts[{index}]") for index, item in enumerate(items)]
     for index, each in enumerate(parts):
@@ -32,7 +32,7 @@ def as_texts(texts: str | Iterable[Text]) -> list[list[str]]:
 def side_by_side(
     first: str | Iterable[str], second: str | Iterable[str], names: tuple[str, str]
 ) -> list[tuple[str, str]]:
-    """Two lists of one length as pairs. A lone string goes with each of the other list."""
+    """Zips two lists of one length. A lone string goes with each of the other list."""
     left, right = as_strings(first, names[0]), as_strings(second, names[1])
     if isinstance(first, str):
         left *= len(right)
@@ -47,10 +47,7 @@ def as_list(texts: object, name: str) -> list[Any]:
     if isinstance(texts, str):
         return [texts]
     # Iterating over a dict or a data frame would give its keys, and over bytes, numbers.
-    if not isinstance(texts, Iterable) or isinstance(texts, bytes | dict) or _is_frame(texts):
+    is_frame = hasattr(texts, "columns")
+    if not isinstance(texts, Iterable) or isinstance(texts, bytes | dict) or is_frame:
         raise wrong_argument(name, "a string or a list", texts)
     return list(texts)
-
-
-def _is_frame(value: object) -> bool:
-    return hasattr(value, "columns")

@@ -1,4 +1,4 @@
-"""A predictor's inputs and results as JSON objects. Each task's predictor has a form."""
+"""A predictor's inputs and results as the JSON objects of `bertkit predict`."""
 
 import dataclasses
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class Words(list[str]):
 
 @dataclasses.dataclass(frozen=True)
 class PredictionAdapter:
-    """For a predictor whose `predict` takes texts or pairs, and gives a dataclass for each."""
+    """Adapts a predictor whose `predict` takes texts or pairs, and gives a dataclass for each."""
 
     predictor: Any
     # How many of the best to list, if the user said.
@@ -61,13 +61,14 @@ class PredictionAdapter:
         return list(map(dataclasses.asdict, self.predictor.predict(inputs)))
 
     def readable(self, result: Fields) -> list[str]:
-        """The lines that show a result on a terminal."""
+        """Returns the lines that show a result on a terminal."""
         return [f"{name}: {value}" for name, value in result.items()]
 
 
 class EmbeddingAdapter(PredictionAdapter):
     def results(self, inputs: list[list[str]]) -> list[Fields]:
-        pooling, role = (self.vector if self.vector in each else None for each in (POOLINGS, ROLES))
+        pooling = self.vector if self.vector in POOLINGS else None
+        role = self.vector if self.vector in ROLES else None
         vectors = self.predictor.embed(inputs, pooling, role=role)
         return [{"embedding": vector} for vector in vectors.astype(float).round(6).tolist()]
 

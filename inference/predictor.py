@@ -1,4 +1,4 @@
-"""What every predictor shares: texts go in as examples, and a back end gives the outputs."""
+"""What every predictor shares: texts go in as examples, and a backend gives the outputs."""
 
 import dataclasses
 import itertools
@@ -23,7 +23,18 @@ from modeling.sentence_settings import ROLES
 
 @dataclasses.dataclass(frozen=True)
 class Hit:
-    """A passage, with its `index` among those searched, from 0. A table's row has its `fields`."""
+    """A passage that `Predictor.rank` or `SearchIndex.search` found.
+
+    Args:
+        index: Its position among the passages searched, from 0.
+        score: Its similarity to the query, or a cross-encoder's score. Higher is better.
+        text: The passage.
+        fields: For a row of a table, its cells by column name.
+
+    Example:
+        [hit] = model.rank("lost my card", ["Block a card", "Open an account"], top_k=1)
+        print(hit.index, hit.score, hit.text)
+    """
 
     index: int
     score: float
@@ -32,7 +43,18 @@ class Hit:
 
 
 class Predictor:
-    """A loaded model. Any number of threads may call it at once. Get one from `bertkit.load`."""
+    """A loaded model, from `bertkit.load`. Any number of threads may call it at once.
+
+    Every predictor embeds and ranks texts. A subclass adds its task's `predict`.
+
+    Args:
+        model: The model's tokenizer, config and settings.
+        backend: What computes its outputs: TensorFlow or ONNX Runtime.
+
+    Example:
+        model = bertkit.load("sentence-transformers/all-MiniLM-L6-v2")
+        vectors = model.embed(["Where is my parcel?", "I was charged twice."])
+    """
 
     def __init__(self, model: TrainedModel, backend: Backend) -> None:
         self.tokenizer: Tokenizer = model.spec.tokenizer
@@ -43,24 +65,29 @@ class Predictor:
         self._run([Example(*build_inputs(self.tokenizer, []), FIRST_TOKEN)])  # Builds the graph.
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
-        """The model's task. Each subclass says what it takes and returns."""
+        """Runs the model's task. Each subclass says what it takes and returns."""
         raise InputError(
             f"{self._model.stored.name} is not fine-tuned for a task, so it cannot predict. "
             "Use embed, or fill_mask if it has its pre-training head."
         )
 
     def fill_mask(self, *args: Any, **kwargs: Any) -> Any:
-        """See MaskFiller."""
+        """Guesses the tokens behind [MASK]. Only a `MaskFiller` can."""
         raise InputError(f"{self._model.stored.name} has no masked-LM head to fill masks with.")
 
     def embed(
         self, texts: str | Iterable[Text], pooling: str | None = None, *, role: str | None = None
     ) -> np.ndarray:
-        """A float32 array with a row for each text; for one string, one vector.
+        """Returns a float32 array with a row for each text, or one vector for one string.
 
-        By default it is the model's own sentence vector or, if it has none, the mean. The `role`
-        "query" or "document", or a stored prompt's name, adds that prompt. A `pooling` gives the
-        last layer as it is: the "mean" or "max" over all tokens, or the vector of "cls" alone.
+        Args:
+            texts: A string, or a list of strings or of (first, second) pairs.
+            pooling: Pools the last layer as it is: the "mean" or "max" over all tokens, or the
+                vector of "cls". By default, the model's own sentence embedding, or else the mean.
+            role: "query", "document" or a stored prompt's name. That prompt goes before each text.
+
+        Example:
+            query = model.embed("How do I block my card?", role="query")
         """
         roles = dict.fromkeys([*ROLES, *self._model.sentence.prompts])
         for name, value, choices in (("pooling", pooling, POOLINGS), ("role", role, roles)):
@@ -69,35 +96,54 @@ class Predictor:
         if pooling and role:
             raise InputError("a role is for the model's own vector, so pass no pooling with it.")
         inputs = as_texts(texts)
-        matrix = self._pooled(inputs, pooling) if pooling else self._own_vectors(inputs, role)
+        if pooling:
+            matrix = self._pooled(inputs, pooling)
+        else:
+            matrix = self._sentence_vectors((each, role) for each in inputs)
         return matrix[0] if isinstance(texts, str) else matrix
 
     def rank(self, query: str, passages: Iterable[str], top_k: int | None = None) -> list[Hit]:
-        """The passages, best first. A classifier of pairs scores each with the query.
+        """Returns the passages as `Hit`s, the most relevant first.
 
-        Any other model compares their sentence vectors.
+        A classifier of pairs scores each with the query. Any other model compares embeddings.
+
+        Args:
+            query: What is searched for.
+            passages: The texts to rank.
+            top_k: How many to return. By default, all.
+
+        Example:
+            hits = model.rank("lost my card", ["Block a card", "Open an account"])
         """
         if not isinstance(query, str):
             raise wrong_argument("query", "a string", query)
         texts = as_strings(passages, "passages")
         count = len(texts) if top_k is None else as_count(top_k, "top_k")
-        merits, scores = self._relevance(query, texts) if texts else (np.zeros(0),) * 2
-        best = np.argsort(-merits, kind="stable")[:count].tolist()
+        if not texts:
+            return []
+        relevance = self.relevance(query, texts)
+        scores = self._rank_scores(relevance)
+        # Not by the scores, since a sigmoid rounds large logits to ties.
+        best = np.argsort(-relevance, kind="stable")[:count].tolist()
         return [Hit(index, float(scores[index]), texts[index]) for index in best]
 
-    def _relevance(self, query: str, passages: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """What to sort by, and the scores to show, which may round to ties."""
-        vectors = self.embed([query], role="query"), self.embed(passages, role="document")
-        [scores] = similarities(*vectors, self._model.sentence.similarity)
-        return scores, scores
+    def relevance(self, query: str, passages: list[str]) -> np.ndarray:
+        """Returns what `rank` sorts by: each passage's similarity. For use inside bertkit."""
+        inputs = [([query], "query"), *(([passage], "document") for passage in passages)]
+        vectors = self._sentence_vectors(inputs)
+        return similarities(vectors[:1], vectors[1:], self._model.sentence.similarity)[0]
 
-    def _own_vectors(self, inputs: list[list[str]], role: str | None) -> np.ndarray:
+    def _rank_scores(self, relevance: np.ndarray) -> np.ndarray:
+        return relevance
+
+    def _sentence_vectors(self, inputs: Iterable[tuple[list[str], str | None]]) -> np.ndarray:
+        """Returns the sentence embedding of each (texts, role)."""
         model = self._model
         require_support(model.sentence, model.stored.name)
         encode = SentenceEncoder(self.tokenizer, model.sentence, model.sentence_length)
         parts = [np.zeros((0, model.sentence.size(self.config.hidden_size)), np.float32)]
         for part in in_parts(inputs):
-            examples = [encode(each, role) for each in part]
+            examples = [encode(texts, role) for texts, role in part]
             model.spec.check_segments(examples)
             parts.append(self._backend.sentence_vectors(examples))
         encode.summarize("embed")
@@ -119,13 +165,13 @@ class Predictor:
         return self._backend.outputs(examples)
 
     def _run_groups(self, groups: Sequence[Sequence[Example]]) -> list[Outputs]:
-        """The outputs of each input's examples, all packed together."""
+        """Returns the outputs of each group of examples. All run together."""
         outputs = iter(self._run([example for group in groups for example in group]))
         return [list(itertools.islice(outputs, len(group))) for group in groups]
 
 
 def pool(vectors: np.ndarray, pooling: str, direction: str) -> np.ndarray:
-    """One vector from all the tokens', special ones included. Layers are concatenated."""
+    """Pools the vectors of all tokens, special ones included. Layers are concatenated."""
     if pooling == "cls":  # Left to right, [CLS] has seen nothing and the last token all.
         return np.ravel(vectors[-1 if direction == "ltr" else 0])
     return np.ravel(getattr(vectors, pooling)(axis=0))

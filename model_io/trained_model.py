@@ -52,6 +52,12 @@ class TrainedModel:
     def reads_pairs(self) -> bool:
         return self.head.reads_pairs(self.metadata)
 
+    def with_prompts(self, query: str | None, document: str | None) -> Self:
+        """Returns the model with these prompts, where given, in place of its own."""
+        sentence = self.sentence.with_prompts(query, document)
+        metadata = dataclasses.replace(self.metadata, sentence=sentence)
+        return dataclasses.replace(self, metadata=metadata)
+
     def setting(self, name: str, default: Any) -> Any:
         """A setting that shaped its input in training."""
         return self.metadata.input_settings.get(name, default)

@@ -22,13 +22,9 @@ class SearchIndex:
         paths, folder = corpus_files(options), options.index_folder()
         self._options = options
         backend = load_backend(options)
-        model = backend.model
+        model = backend.model.with_prompts(options.query_prompt, options.document_prompt)
         require_support(model.sentence, model.stored.name)
-        prompted = model.sentence.with_prompts(options.query_prompt, options.document_prompt)
-        model = dataclasses.replace(
-            model, metadata=dataclasses.replace(model.metadata, sentence=prompted)
-        )
-        self._embedder, self._similarity = Predictor(model, backend), prompted.similarity
+        self._embedder, self._similarity = Predictor(model, backend), model.sentence.similarity
         self._reranker = _reranker(options.reranker) if options.reranker else None
         self._store = up_to_date_store(
             folder,

@@ -1,26 +1,27 @@
-"""The routes that suit a model, and those that every server has."""
+"""The web app: the routes that suit a model, and those that every server has."""
 
 import base64
 import hashlib
 import importlib.resources
+import os
 import re
 from typing import Any
 
 import prometheus_client
+import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 
 from apps.serve import label_routes, task_routes, vector_routes
-from apps.serve.batching import Batcher
-from apps.serve.errors import ApiError
-from apps.serve.middleware import AuthAndLimitsMiddleware, Metrics
+from apps.serve.batching import BatchingBackend
+from apps.serve.middleware import AuthAndLimitsMiddleware, ConnectionWithTimeout, Metrics
 from apps.serve.options import ServeOptions
-from apps.serve.service import Service
+from apps.serve.service import ApiError, Service
 from core.errors import InputError, listing
-from inference.predictor import Predictor
-from model_io.trained_model import TrainedModel
+from inference.backend import Backend
+from tasks.loading import predictor_for
 
 _VERSION = "1.0.0"
 _ROUTES_BY_HEAD = {
@@ -32,49 +33,57 @@ _ROUTES_BY_HEAD = {
 }
 
 
-def create_app(
-    predictor: Predictor, model: TrainedModel, options: ServeOptions, key: str | None
-) -> FastAPI:
+def create_server(backend: Backend, options: ServeOptions) -> uvicorn.Server:
+    config = uvicorn.Config(
+        _create_app(backend, options),
+        http=ConnectionWithTimeout,
+        ws="none",
+        lifespan="off",
+        log_level="error",
+        # Its lines would hold the URL, where a client may put a text.
+        access_log=False,
+    )
+    return uvicorn.Server(config)
+
+
+def _create_app(backend: Backend, options: ServeOptions) -> FastAPI:
     # FastAPI's own pages of documentation load scripts from elsewhere.
     app = FastAPI(title="bertkit", version=_VERSION, docs_url=None, redoc_url=None)
+    model = backend.model.with_prompts(options.query_prompt, options.document_prompt)
     metrics = Metrics()
-    batcher = Batcher(options.max_batch_tokens, metrics.batch_size.observe)
-    metrics.waiting.set_function(batcher.__len__)
-    service = Service(predictor, model, options, batcher)
+    batching = BatchingBackend(backend, options.max_batch_tokens, metrics.batch_size.observe)
+    metrics.waiting.set_function(lambda: len(batching.queue))
+    service = Service(predictor_for(model, batching), model, options)
 
     if add_own := _ROUTES_BY_HEAD.get(str(model.head.name)):
         add_own(app, service)
     if not (model.head.script and model.head.has_weights):
         vector_routes.add_routes(app, service)
         label_routes.add_rerank(app, service)
-    elif _is_cross_encoder(model):
+    elif label_routes.is_cross_encoder(model):
         label_routes.add_rerank(app, service)
     routes = list(app.openapi()["paths"])
     app.openapi_schema = None
-    _add_general_routes(app, _description(model, options) | {"routes": routes}, metrics)
-    _add_error_handlers(app, routes)
+    _add_general_routes(app, _description(service) | {"routes": routes}, metrics)
+    _add_error_handlers(app, service, routes)
     known = {*routes, "/", "/info", "/health", "/metrics", "/openapi.json"}
-    app.add_middleware(AuthAndLimitsMiddleware, options, key, metrics, known)
+    app.add_middleware(AuthAndLimitsMiddleware, options, metrics, known)
     return app
 
 
-def _is_cross_encoder(model: TrainedModel) -> bool:
-    """A classifier of pairs with one score. One from elsewhere does not say what it reads."""
-    has_one_score = model.head.name == "classification" and len(model.metadata.labels or ()) <= 2
-    return has_one_score and (model.reads_pairs or model.metadata.task is None)
-
-
-def _description(model: TrainedModel, options: ServeOptions) -> dict[str, Any]:
+def _description(service: Service) -> dict[str, Any]:
+    """Returns the fields of /info, under the names of text-embeddings-inference."""
+    model, options = service.model, service.options
     labels = model.metadata.labels or ()
     kind: dict[str, Any] = {"embedding": {"pooling": model.sentence.pooling[0]}}
     length = model.sentence_length
     if model.head.script and model.head.has_weights:
-        is_reranker = _is_cross_encoder(model) and len(labels) < 2
+        is_reranker = label_routes.is_cross_encoder(model) and len(labels) < 2
         numbers = {label: number for number, label in enumerate(labels)}
         names = {"id2label": dict(enumerate(labels)), "label2id": numbers}
         kind, length = {"reranker" if is_reranker else "classifier": names}, model.max_seq_length
     return {
-        "model_id": model.stored.name,
+        "model_id": service.model_name,
         "model_dtype": "int8" if model.stored.is_quantized else "float32",
         "model_type": kind,
         "max_input_length": length,
@@ -90,7 +99,10 @@ def _description(model: TrainedModel, options: ServeOptions) -> dict[str, Any]:
 
 def _add_general_routes(app: FastAPI, description: dict[str, Any], metrics: Metrics) -> None:
     page = importlib.resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    headers = {"Content-Security-Policy": _policy(page), "X-Content-Type-Options": "nosniff"}
+    headers = {
+        "Content-Security-Policy": _content_security_policy(page),
+        "X-Content-Type-Options": "nosniff",
+    }
 
     @app.get("/", include_in_schema=False)
     async def try_it() -> Response:
@@ -114,8 +126,8 @@ def _add_general_routes(app: FastAPI, description: dict[str, Any], metrics: Metr
         return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
 
-def _policy(page: str) -> str:
-    """The browser runs the page's own script and style, and nothing else."""
+def _content_security_policy(page: str) -> str:
+    """Lets the browser run the page's own script and style, and nothing else."""
     sources = [
         f"{tag}-src 'sha256-{base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()}'"
         for tag, code in re.findall(r"<(script|style)>(.*?)</\1>", page, re.DOTALL)
@@ -123,23 +135,25 @@ def _policy(page: str) -> str:
     return "; ".join(["default-src 'none'", "connect-src 'self'", "img-src data:", *sources])
 
 
-def _add_error_handlers(app: FastAPI, routes: list[str]) -> None:
+def _add_error_handlers(app: FastAPI, service: Service, routes: list[str]) -> None:
     async def refuse(request: Request, error: Exception) -> Response:
         status, message = getattr(error, "status_code", 422), str(error)
         if isinstance(error, RequestValidationError):
-            faults = (f"{_place(each['loc'])}: {each['msg']}" for each in error.errors())
+            faults = (f"{_field_path(each['loc'])}: {each['msg']}" for each in error.errors())
             message = listing(dict.fromkeys(faults), 3)
         elif status in (404, 405):
             message = f"this model answers POST requests to {listing(routes)}."
         elif isinstance(error, HTTPException):
             status, message = 422, "the body is not JSON in UTF-8."
+        elif os.path.isabs(path := service.model.stored.name):
+            message = message.replace(path, service.model_name)
         return ApiError(status, message).response(request.scope["path"])
 
     for kind in (InputError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, refuse)
 
 
-def _place(location: tuple[str | int, ...]) -> str:
-    """Without the names of a union's members, which pydantic puts among the fields'."""
+def _field_path(location: tuple[str | int, ...]) -> str:
+    """Names a faulty field, without the union members that pydantic puts in its location."""
     fields = [str(part) for part in location if re.fullmatch(r"(?!str$)[a-z_\d]+", str(part))]
     return ".".join(fields[1:] if location[1:] and isinstance(location[1], str) else fields[:1])

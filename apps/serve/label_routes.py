@@ -1,32 +1,28 @@
 """/predict and /rerank, as text-embeddings-inference defines them."""
 
-import asyncio
-import dataclasses
 from typing import Annotated, Any
 
 import numpy as np
 import pydantic
 from fastapi import FastAPI, Response
 
-from apps.serve.batching import Inputs
-from apps.serve.errors import ApiError
-from apps.serve.service import Service, Truncating, as_json, one_or_more
-from apps.serve.vector_routes import Embed
-from inference.sentences import similarities
+from apps.serve.service import ApiError, ListOf, Service, TruncatingRequest, as_json, require_fit
+from apps.serve.vector_routes import prompted_lengths
+from model_io.trained_model import TrainedModel
 from tasks.classification.labels import stored_label_set
 from tasks.classification.metrics import values_of
 from tasks.classification.predictor import TextClassifier
 from tasks.common.logits import sigmoid
 
-_TextOrPair = Annotated[list[str], pydantic.Field(min_length=1, max_length=2)]
+_TextOrPair = Annotated[ListOf[str], pydantic.Field(min_length=1, max_length=2)]
 # A model may have 200,000 labels.
 _MAX_SCORES = 250_000
 _VALUE_LABEL = "value"
 
 
-class PredictRequest(Truncating):
-    inputs: str | _TextOrPair | list[_TextOrPair] = pydantic.Field(
-        description='A text, the pair ["a", "b"], or a batch of either: [["a"], ["b"]].'
+class PredictRequest(TruncatingRequest):
+    inputs: str | ListOf[str] | ListOf[_TextOrPair] = pydantic.Field(
+        description='A text, or a batch: [["a"], ["b"]]. For a model of pairs, ["a", "b"] is one.'
     )
     raw_scores: bool = False
     top_k: int | None = pydantic.Field(None, ge=1, description="By default, every label.")
@@ -38,9 +34,9 @@ class Prediction(pydantic.BaseModel):
     applies: bool | None = pydantic.Field(None, description="For a model of several labels a text.")
 
 
-class RerankRequest(Truncating):
+class RerankRequest(TruncatingRequest):
     query: str
-    texts: list[str]
+    texts: ListOf[str]
     raw_scores: bool = False
     return_text: bool = False
 
@@ -51,77 +47,92 @@ class Rank(pydantic.BaseModel):
     text: str | None = None
 
 
-@dataclasses.dataclass(frozen=True)
-class _Logits:
-    classifier: TextClassifier
+def is_cross_encoder(model: TrainedModel) -> bool:
+    """Whether the model gives one score for a pair."""
+    has_one_score = model.head.name == "classification" and len(model.metadata.labels or ()) <= 2
+    return has_one_score and _may_read_pairs(model)
 
-    def __call__(self, inputs: Inputs) -> Any:
-        return np.concatenate(list(self.classifier._logits(inputs, "predict")))
+
+def _may_read_pairs(model: TrainedModel) -> bool:
+    # A model from elsewhere has no task, and does not say what it reads.
+    return model.reads_pairs or model.metadata.task is None
 
 
 def add_predict(app: FastAPI, service: Service) -> None:
-    model, label_set = service.model, stored_label_set(service.model.metadata)
+    classifier, model = service.predictor, service.model
+    assert isinstance(classifier, TextClassifier)
+    label_set = stored_label_set(model.metadata)
     labels = model.metadata.labels or (_VALUE_LABEL,)
 
     @app.post("/predict", response_model=list[Prediction] | list[list[Prediction]])
-    async def predict(body: PredictRequest) -> Response:
+    def predict(body: PredictRequest) -> Response:
         """The labels, best first. A regression has one, whose score is the value."""
         given: Any = [body.inputs] if isinstance(body.inputs, str) else body.inputs
         is_batch = not given or isinstance(given[0], list)
         inputs = given if is_batch else [given]
-        if model.reads_pairs and any(len(texts) < 2 for texts in inputs):
-            raise ApiError(422, 'this model reads pairs, such as ["first", "second"].')
+        service.check_count(len(inputs))
+        _check_pairs(model, inputs, is_batch)
         if len(inputs) * min(len(labels), body.top_k or len(labels)) > _MAX_SCORES:
             raise ApiError(413, f"the answer would hold over {_MAX_SCORES:,} scores. Pass top_k.")
-        logits = await _logits(service, inputs, body)
+        if body.truncate is False:
+            _require_whole(service, inputs)
+        logits = classifier.logits(inputs)
         values = values_of(label_set.problem_type, logits)
         scores = logits if body.raw_scores else values
         applying = label_set.applying(values) if label_set.is_multi_label else None
-        results = [
-            [
-                {"label": labels[index], "score": float(scores[row, index])}
-                | ({} if applying is None else {"applies": bool(applying[row, index])})
-                for index in order[: body.top_k].tolist()
-            ]
-            for row, order in enumerate(np.argsort(-logits, axis=1, kind="stable"))
-        ]
+        results = []
+        for row, order in enumerate(np.argsort(-logits, axis=1, kind="stable")):
+            predictions = []
+            for index in order[: body.top_k].tolist():
+                prediction = {"label": labels[index], "score": float(scores[row, index])}
+                if applying is not None:
+                    prediction["applies"] = bool(applying[row, index])
+                predictions.append(prediction)
+            results.append(predictions)
         return as_json(results if is_batch else results[0])
 
 
 def add_rerank(app: FastAPI, service: Service) -> None:
     @app.post("/rerank", response_model=list[Rank])
-    async def rerank(body: RerankRequest) -> Response:
+    def rerank(body: RerankRequest) -> Response:
         """The texts, best first: by a cross-encoder's probability, or an embedder's similarity."""
         service.check_count(len(body.texts))
-        if isinstance(service.predictor, TextClassifier):
-            logits = await _logits(service, [[body.query, text] for text in body.texts], body)
-            merits = (np.diff(logits) if logits.shape[1] == 2 else logits)[:, 0].astype(float)
-            scores = merits if body.raw_scores else sigmoid(merits)
-        else:
-            scores = merits = await _similarities(service, body)
-        ranks = [
-            {"index": index, "score": float(scores[index])}
-            | ({"text": body.texts[index]} if body.return_text else {})
-            for index in np.argsort(-merits, kind="stable").tolist()
-        ]
+        gives_logits = isinstance(service.predictor, TextClassifier)
+        if body.truncate is False and gives_logits:
+            _require_whole(service, [[body.query, text] for text in body.texts])
+        elif body.truncate is False:
+            for texts, role in (([body.query], "query"), (body.texts, "document")):
+                require_fit(prompted_lengths(service, texts, role), service.model.sentence_length)
+        relevance = service.predictor.relevance(body.query, body.texts)
+        scores = sigmoid(relevance) if gives_logits and not body.raw_scores else relevance
+        ranks = []
+        for index in np.argsort(-relevance, kind="stable").tolist():
+            rank = {"index": index, "score": float(scores[index])}
+            if body.return_text:
+                rank["text"] = body.texts[index]
+            ranks.append(rank)
         return as_json(ranks)
 
 
-async def _logits(service: Service, inputs: Inputs, body: Truncating) -> np.ndarray:
-    assert isinstance(service.predictor, TextClassifier)
-    has_windows = service.model.setting("long_text", "head") == "windows"
-    length = None if has_windows else service.model.max_seq_length
-    answered = await service.run(_Logits(service.predictor), inputs, length, body.truncate)
-    return np.array(answered.results)
+def _check_pairs(model: TrainedModel, inputs: list[list[str]], is_batch: bool) -> None:
+    """Refuses texts that would be read as a pair when that may not be meant, and the reverse."""
+    sizes = set(map(len, inputs))
+    if model.reads_pairs:
+        if sizes != {2}:
+            raise ApiError(422, 'this model reads pairs: send ["a", "b"], or a list of those.')
+    elif sizes == {1}:
+        return
+    elif not _may_read_pairs(model):
+        raise ApiError(422, 'this model reads single texts. Send several as [["a"], ["b"]].')
+    elif not is_batch and (sizes != {2} or len(model.metadata.labels or ()) > 1):
+        raise ApiError(
+            422,
+            "this model does not say whether it reads pairs. "
+            'Send several texts as [["a"], ["b"]], and a pair as [["a", "b"]].',
+        )
 
 
-async def _similarities(service: Service, body: RerankRequest) -> np.ndarray:
-    length = service.model.sentence_length
-    sides = await asyncio.gather(
-        service.run(Embed(service.predictor, "query"), [[body.query]], length, body.truncate),
-        service.run(
-            Embed(service.predictor, "document"), one_or_more(body.texts), length, body.truncate
-        ),
-    )
-    query, documents = (np.array(side.results) for side in sides)
-    return similarities(query, documents, service.model.sentence.similarity)[0]
+def _require_whole(service: Service, inputs: list[list[str]]) -> None:
+    """Refuses an input that the classifier would truncate."""
+    if service.model.setting("long_text", "head") != "windows":
+        require_fit(service.count_tokens(inputs), service.model.max_seq_length)

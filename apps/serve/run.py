@@ -13,33 +13,24 @@ import threading
 from apps.serve.options import KEY_VARIABLE, ServeOptions
 from core.errors import InputError, cause_of, log
 from inference.backend_choice import backend_for
-from tasks.loading import load_model, predictor_for
+from tasks.loading import load_model
 
-_LIBRARIES = ("fastapi", "uvicorn", "prometheus_client")
+_LIBRARIES = ("fastapi", "uvicorn", "httptools", "prometheus_client")
 
 
 def run(options: ServeOptions) -> None:
     if not all(map(importlib.util.find_spec, _LIBRARIES)):
         raise InputError(
-            "serve needs more libraries: pip install fastapi uvicorn prometheus-client"
+            "serve needs more libraries: pip install fastapi uvicorn httptools prometheus-client"
         )
-    import uvicorn
+    from apps.serve.app import create_server
 
-    from apps.serve.app import create_app
-
-    key = (options.api_key or os.environ.get(KEY_VARIABLE, "")).strip() or None
-    with _bound(options.host, options.port) as listener:
+    with _bound(options) as listener:
         model = load_model(options)
-        predictor = predictor_for(model, backend_for(model, threads=options.threads))
-        app = create_app(predictor, model, options, key)
-        # A line in the access log would hold the address, where a client may put a text.
-        config = uvicorn.Config(app, log_level="error", access_log=False, lifespan="off", ws="none")
-        server = uvicorn.Server(config)
+        server = create_server(backend_for(model, threads=options.threads), options)
         _stop_on_signals(server)
-        listener.listen(config.backlog)
+        listener.listen(server.config.backlog)
         host, port, *_ = listener.getsockname()
-        if not (key or ipaddress.ip_address(host).is_loopback):
-            log.warning("there is no API key, so anyone who reaches this port may use the model.")
         address = f"[{host}]" if listener.family == socket.AF_INET6 else host
         log.info("Serving %s at http://%s:%d", model.stored.name, address, port)
         gc.freeze()
@@ -50,12 +41,18 @@ def run(options: ServeOptions) -> None:
     log.info("Stopped.")
 
 
-def _bound(host: str, port: int) -> socket.socket:
-    """Before the model loads, so that a port in use shows at once."""
+def _bound(options: ServeOptions) -> socket.socket:
+    """Returns the bound socket. It comes before the model, so that a port in use shows at once."""
+    host, port = options.host, options.port
     try:
         [(family, kind, protocol, _, address), *_] = sorted(
             socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         )
+        if options.is_local_only and not ipaddress.ip_address(address[0]).is_loopback:
+            raise InputError(
+                f"--host={host} lets other machines in, and there is no API key.\n"
+                f"Set {KEY_VARIABLE} or --api_key, or pass --allow_unauthenticated to serve anyone."
+            )
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
         listener.bind(address)
@@ -67,7 +64,7 @@ def _bound(host: str, port: int) -> socket.socket:
 
 
 def _stop_on_signals(server: object) -> None:
-    """uvicorn raises the signal again once it has finished, and that must not kill the process."""
+    """Keeps the signal, which uvicorn raises again when it ends, from killing the process."""
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))

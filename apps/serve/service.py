@@ -1,80 +1,103 @@
-"""A predictor behind the batcher, and the limits on what one request may ask of it."""
+"""What the routes share: the predictor, the limits on a request, and the forms of an answer."""
 
-import asyncio
+import dataclasses
+import json
+import os
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, TypeVar
 
 import pydantic
 import pydantic_core
 from fastapi import Response
 
-from apps.serve.batching import Batcher, Inputs, Work
-from apps.serve.errors import ApiError
 from apps.serve.options import ServeOptions
+from core.errors import escaped
 from data.batches.examples import num_special_tokens
 from inference.predictor import Predictor
+from model_io.hugging_face import is_hub_name
 from model_io.trained_model import TrainedModel
 
-# More would keep the other requests waiting while they are counted.
-_CHARACTERS_COUNTED_AT_ONCE = 10_000
+Item = TypeVar("Item")
+# Describing every fault of a long list would hold up the other requests.
+ListOf = Annotated[list[Item], pydantic.Field(fail_fast=True)]
+
+# For each status, its error type in text-embeddings-inference and at OpenAI.
+_DEFAULT_ERROR_TYPES = ("validation", "invalid_request_error")
+_ERROR_TYPES = {
+    400: ("empty", "invalid_request_error"),
+    429: ("overloaded", "rate_limit_error"),
+    500: ("backend", "server_error"),
+}
+_ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
-class Truncating(pydantic.BaseModel):
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(escaped(message, keep="\n"))
+        self.status = status
+
+    def response(self, path: str) -> Response:
+        """Returns the error in the form that the clients of that path's protocol read."""
+        tei_type, openai_type = _ERROR_TYPES.get(self.status, _DEFAULT_ERROR_TYPES)
+        headers = _ERROR_HEADERS.get(self.status)
+        if not path.startswith("/v1/"):
+            return as_json({"error": str(self), "error_type": tei_type}, self.status, headers)
+        error = {"message": str(self), "type": openai_type, "param": None, "code": None}
+        return as_json({"error": error}, 400 if self.status == 422 else self.status, headers)
+
+
+class TruncatingRequest(pydantic.BaseModel):
     truncate: bool | None = pydantic.Field(
-        None, description="If false, a text that is too long is refused, and not cut."
+        None, description="If false, a text that is too long is refused, and not truncated."
     )
     truncation_direction: Literal["right", "Right"] = "right"
 
 
-class Answered(NamedTuple):
-    results: Sequence[Any]
-    num_tokens: int
-
-
+@dataclasses.dataclass(frozen=True)
 class Service:
-    def __init__(
-        self, predictor: Predictor, model: TrainedModel, options: ServeOptions, batcher: Batcher
-    ) -> None:
-        self.predictor, self.model, self.options = predictor, model, options
-        self._batcher = batcher
+    predictor: Predictor
+    model: TrainedModel
+    options: ServeOptions
+
+    @property
+    def model_name(self) -> str:
+        """The name that clients see. It says nothing of where the model is stored."""
+        name = self.model.stored.name
+        is_from_hub = is_hub_name(name) and not os.path.exists(name)
+        return name if is_from_hub else os.path.basename(os.path.abspath(name))
 
     def check_count(self, count: int, what: str = "texts") -> None:
         if not count:
             raise ApiError(400, f"there are no {what}.")
-        if count > (most := self.options.max_texts):
-            raise ApiError(413, f"a request may hold {most} {what}, and this has {count:,}.")
+        if count > (limit := self.options.max_texts):
+            raise ApiError(413, f"a request may hold {limit} {what}, and this has {count:,}.")
 
-    async def run(
-        self, work: Work, inputs: Inputs, cut_at: int | None = None, may_cut: bool | None = None
-    ) -> Answered:
-        """`cut_at` is the length beyond which the work drops an input's end, if it does."""
-        self.check_count(len(inputs))
-        if sum(len(text) for texts in inputs for text in texts) > _CHARACTERS_COUNTED_AT_ONCE:
-            lengths = await asyncio.to_thread(self._lengths, inputs)
-        else:
-            lengths = self._lengths(inputs)
-        if cut_at and may_cut is False and max(lengths) > cut_at:
-            raise ApiError(422, f"a text has {max(lengths):,} tokens, and {cut_at} are read.")
-        num_tokens = sum(min(length, cut_at or length) for length in lengths)
-        return Answered(await self._batcher.run(work, inputs, num_tokens), num_tokens)
-
-    def _lengths(self, inputs: Inputs) -> list[int]:
+    def count_tokens(self, inputs: Sequence[Sequence[str]]) -> list[int]:
+        """Returns the length of each text or pair before truncation."""
         tokenizer = self.predictor.tokenizer
-        # A query or a context may be in every input.
+        # A query may be in every input.
         distinct = {text for texts in inputs for text in texts}
         counts = {text: len(tokenizer.encode(text)) for text in distinct}
         return [
-            num_special_tokens(tokenizer, len(texts) > 1) + sum(map(counts.__getitem__, texts))
+            num_special_tokens(tokenizer, len(texts) > 1) + sum(counts[text] for text in texts)
             for texts in inputs
         ]
 
 
-def one_or_more(given: str | list[str]) -> list[list[str]]:
-    return [[text] for text in ([given] if isinstance(given, str) else given)]
+def require_fit(lengths: list[int], max_length: int) -> None:
+    if max(lengths) > max_length:
+        raise ApiError(422, f"a text has {max(lengths):,} tokens, and {max_length} are read.")
 
 
-def as_json(content: Any) -> Response:
-    """FastAPI's own way checks every number again, which takes as long as a small model."""
-    return Response(
-        pydantic_core.to_json(content, inf_nan_mode="null"), media_type="application/json"
-    )
+def as_list(given: Item | list[Item]) -> list[Item]:
+    return given if isinstance(given, list) else [given]
+
+
+def as_json(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    """Returns a response without FastAPI's validation, which takes as long as a small model."""
+    try:
+        body = pydantic_core.to_json(content, inf_nan_mode="null")
+    except pydantic_core.PydanticSerializationError:
+        # A quoted text has a lone surrogate, which JSON can escape and UTF-8 cannot encode.
+        body = json.dumps(content, default=vars).encode()
+    return Response(body, status, headers, "application/json")

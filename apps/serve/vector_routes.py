@@ -1,31 +1,37 @@
-"""Sentence vectors, in OpenAI's protocol and in that of text-embeddings-inference."""
+"""Sentence embeddings, in OpenAI's protocol and in that of text-embeddings-inference."""
 
 import base64
-import dataclasses
-from typing import Any, Literal
+from collections.abc import Collection
+from typing import Literal
 
 import numpy as np
 import pydantic
 from fastapi import FastAPI, Response
 
-from apps.serve.batching import Inputs
-from apps.serve.errors import ApiError
-from apps.serve.service import Service, Truncating, as_json, one_or_more
-from inference.predictor import Predictor
+from apps.serve.service import (
+    ApiError,
+    ListOf,
+    Service,
+    TruncatingRequest,
+    as_json,
+    as_list,
+    require_fit,
+)
+from core.errors import listing
 from modeling.sentence_settings import PROMPT_NAMES
 
-_DIMENSIONS = pydantic.Field(None, ge=1, description="Keeps only so many of the first numbers.")
+_DIMENSIONS = pydantic.Field(None, ge=1, description="Keeps only the first so many dimensions.")
 
 
-class EmbedRequest(Truncating):
-    inputs: str | list[str]
+class EmbedRequest(TruncatingRequest):
+    inputs: str | ListOf[str]
     normalize: bool = True
-    prompt_name: str | None = pydantic.Field(None, description="query, or document.")
+    prompt_name: str | None = pydantic.Field(None, description="One of the model's prompts.")
     dimensions: int | None = _DIMENSIONS
 
 
 class OpenAIRequest(pydantic.BaseModel):
-    input: str | list[str] = pydantic.Field(description="Texts. Token ids are not read.")
+    input: str | ListOf[str] = pydantic.Field(description="Texts. Token ids are not read.")
     model: str | None = pydantic.Field(None, description="Any name: the server has one model.")
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: int | None = _DIMENSIONS
@@ -44,57 +50,72 @@ class OpenAIResponse(pydantic.BaseModel):
     usage: dict[Literal["prompt_tokens", "total_tokens"], int]
 
 
-@dataclasses.dataclass(frozen=True)
-class Embed:
-    predictor: Predictor
-    role: str | None
-
-    def __call__(self, inputs: Inputs) -> Any:
-        return self.predictor.embed(inputs, role=self.role)
-
-
 def add_routes(app: FastAPI, service: Service) -> None:
     model = service.model
-
-    async def vectors_for(body: EmbedRequest) -> tuple[np.ndarray, int]:
-        size = model.sentence.size(model.spec.config.hidden_size)
-        if (body.dimensions or size) > size:
-            raise ApiError(422, f"dimensions: the model's vectors have {size}.")
-        work, inputs = Embed(service.predictor, _role(body.prompt_name)), one_or_more(body.inputs)
-        rows, num_tokens = await service.run(work, inputs, model.sentence_length, body.truncate)
-        vectors = np.array(rows)[:, : body.dimensions]
-        if body.normalize:
-            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
-        return vectors, num_tokens
 
     # Hugging Face's client posts to the address as it is given.
     @app.post("/", include_in_schema=False)
     @app.post("/embed", response_model=list[list[float]])
-    async def embed(body: EmbedRequest) -> Response:
+    def embed(body: EmbedRequest) -> Response:
         """A vector for each text. A list of two texts is not a pair."""
-        vectors, _ = await vectors_for(body)
-        return as_json(vectors.tolist())
+        return as_json(_embed(service, body).tolist())
 
     @app.post("/v1/embeddings", response_model=OpenAIResponse)
-    async def embeddings(body: OpenAIRequest) -> Response:
+    def embeddings(body: OpenAIRequest) -> Response:
         """The same for OpenAI's clients. The vectors have length 1."""
         request = EmbedRequest.model_construct(inputs=body.input, dimensions=body.dimensions)
-        vectors, num_tokens = await vectors_for(request)
+        vectors = _embed(service, request)
         rows = map(as_base64, vectors) if body.encoding_format == "base64" else vectors.tolist()
         data = [
             {"object": "embedding", "index": index, "embedding": row}
             for index, row in enumerate(rows)
         ]
+        lengths = prompted_lengths(service, as_list(body.input), None)
+        num_tokens = sum(min(length, model.sentence_length) for length in lengths)
         usage = {"prompt_tokens": num_tokens, "total_tokens": num_tokens}
-        return as_json({"object": "list", "data": data, "model": model.stored.name, "usage": usage})
+        return as_json(
+            {"object": "list", "data": data, "model": service.model_name, "usage": usage}
+        )
+
+
+def prompted_lengths(service: Service, texts: list[str], role: str | None) -> list[int]:
+    """Returns each text's number of tokens before truncation, with the prompt of `role`."""
+    sentence = service.model.sentence
+    prompted = (sentence.prompt(role) + text for text in texts)
+    return service.count_tokens(
+        [[each.lower() if sentence.do_lower_case else each] for each in prompted]
+    )
 
 
 def as_base64(vector: np.ndarray) -> str:
     return base64.b64encode(vector.astype("<f4").tobytes()).decode()
 
 
-def _role(prompt_name: str | None) -> str | None:
-    roles = [role for role, names in PROMPT_NAMES.items() if prompt_name in names]
-    if prompt_name and not roles:
-        raise ApiError(422, f"prompt_name must be {' or '.join(PROMPT_NAMES)}.")
-    return roles[0] if roles else None
+def _embed(service: Service, body: EmbedRequest) -> np.ndarray:
+    model, texts = service.model, as_list(body.inputs)
+    service.check_count(len(texts))
+    size = model.sentence.size(model.spec.config.hidden_size)
+    if (body.dimensions or size) > size:
+        raise ApiError(422, f"dimensions: the model's vectors have {size}.")
+    role = _role(body.prompt_name, model.sentence.prompts) if body.prompt_name else None
+    if body.truncate is False:
+        require_fit(prompted_lengths(service, texts, role), model.sentence_length)
+    vectors = service.predictor.embed(texts, role=role)[:, : body.dimensions]
+    if body.normalize:
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+    return vectors
+
+
+def _role(prompt_name: str, prompts: Collection[str]) -> str:
+    """Returns the role that selects the named prompt. "document" also finds one named "passage"."""
+    if prompt_name in prompts:
+        return prompt_name
+    for role, names in PROMPT_NAMES.items():
+        if prompt_name in names and any(name in prompts for name in names):
+            return role
+    raise ApiError(
+        422,
+        f"prompt_name: the model has no prompt {prompt_name!r:.60} "
+        f"(it has {listing(prompts) or 'none'}). "
+        "Leave it out, or start the server with --query_prompt or --document_prompt.",
+    )

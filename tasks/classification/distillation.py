@@ -35,7 +35,7 @@ def taught_by(
     inputs = list(known | dict.fromkeys(new))
     log.info(f"The teacher reads {len(inputs):,} texts.")
     classifier = TextClassifier(teacher, backend_for(teacher, "auto"))
-    logits = np.concatenate(list(classifier._logits(inputs, "The teacher")))[:, order]
+    logits = classifier.logits(inputs, "The teacher")[:, order]
     by_texts = dict(zip(inputs, logits, strict=True))
 
     encode = TextEncoder(tokenizer, options.max_seq_length, options.long_text)

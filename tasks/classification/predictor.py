@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import overload
 
 import numpy as np
@@ -29,10 +29,17 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 @dataclasses.dataclass(frozen=True)
 class Classification:
-    """The likeliest `label`, its probability as `score`, and every label's in `scores`.
+    """What a `TextClassifier` predicts for a text or a pair.
 
-    `labels` holds those that apply: one, or any number for a multi-label model. A regression has
-    no labels, and its value is the `score`. If it has several values, `scores` holds them all.
+    Args:
+        label: The likeliest label. None for a regression.
+        score: That label's probability, or a regression's value.
+        scores: Every label's probability. A regression of several values has them here.
+        labels: The labels that apply: one, or any number for a multi-label model.
+
+    Example:
+        result = model.predict("My parcel is late.")
+        print(result.label, result.score)
     """
 
     label: str | None
@@ -42,10 +49,16 @@ class Classification:
 
 
 class TextClassifier(Predictor):
-    """A model from run_classifier.py. Long texts are cut or windowed as they were in training."""
+    """A model from run_classifier.py. Long texts are truncated or windowed as in training.
+
+    Example:
+        model = bertkit.load("runs/tickets")
+        results = model.predict(["My parcel is late.", "I need a refund."])
+    """
 
     @property
     def labels(self) -> tuple[str, ...]:
+        """The labels, in the order of the model's outputs."""
         return self._model.metadata.labels or ()
 
     @overload
@@ -61,7 +74,15 @@ class TextClassifier(Predictor):
     def predict(
         self, texts: str | Iterable[Text], text_pairs: str | Iterable[str] | None = None
     ) -> Classification | list[Classification]:
-        """A result for one string, or a list for a list of texts or of (first, second) pairs."""
+        """Returns a `Classification` for one text or pair, or a list of them for a list.
+
+        Args:
+            texts: A string, or a list of strings or of (first, second) pairs.
+            text_pairs: The second text of each pair. One string goes with every first text.
+
+        Example:
+            model.predict("A man is sleeping.", "A man is awake.").label
+        """
         inputs: Sequence[Sequence[str]]
         if text_pairs is None:
             inputs = as_texts(texts)
@@ -71,35 +92,41 @@ class TextClassifier(Predictor):
             raise InputError(
                 "this model reads pairs of texts. Pass predict(first, second), or a list of pairs."
             )
+        if not inputs:
+            return []
         label_set = stored_label_set(self._model.metadata)
-        results: list[Classification] = []
-        for logits in self._logits(inputs, "predict"):
-            values = values_of(label_set.problem_type, logits)
-            results += (self._result(label_set, row) for row in values)
+        values = values_of(label_set.problem_type, self.logits(inputs))
+        results = [self._result(label_set, row) for row in values]
         is_single = isinstance(texts, str) and isinstance(text_pairs, str | None)
         return results[0] if is_single else results
 
-    def _logits(self, inputs: Sequence[Sequence[str]], activity: str) -> Iterator[np.ndarray]:
+    def logits(self, inputs: Sequence[Sequence[str]], source: str = "predict") -> np.ndarray:
+        """Returns logits [inputs, outputs]. For use inside bertkit; `source` is for the log."""
         long_text = self._model.setting("long_text", "head")
         encode = TextEncoder(self.tokenizer, self.max_seq_length, long_text)
+        parts = []
         for part in in_parts(inputs):
             windows = [encode(each) for each in part]
             outputs = self._run(list(itertools.chain.from_iterable(windows)))
-            yield pool_windows(outputs, list(map(len, windows)))
-        encode.summarize(activity)
+            parts.append(pool_windows(outputs, list(map(len, windows))))
+        encode.summarize(source)
+        return np.concatenate(parts)
 
-    def _relevance(self, query: str, passages: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Of two labels, the second says that a passage fits."""
-        activation, name = self._model.metadata.rank_activation or "linear", self._model.stored.name
+    def relevance(self, query: str, passages: list[str]) -> np.ndarray:
+        """Returns each pair's logit or, with two labels, the log-odds of the second."""
         if len(self.labels) > 2:
+            name = self._model.stored.name
             raise InputError(f"{name} has {len(self.labels)} labels. Ranking needs one or two.")
+        logits = self.logits([(query, passage) for passage in passages], "rank").astype(float)
+        return logits[:, 1] - logits[:, 0] if len(self.labels) == 2 else logits[:, 0]
+
+    def _rank_scores(self, relevance: np.ndarray) -> np.ndarray:
+        if len(self.labels) == 2:
+            return sigmoid(relevance)
+        activation, name = self._model.metadata.rank_activation or "linear", self._model.stored.name
         if activation not in _ACTIVATIONS:
             raise InputError(f"{name} ranks with {activation}, which bertkit does not run.")
-        pairs = [(query, passage) for passage in passages]
-        logits = np.concatenate(list(self._logits(pairs, "rank"))).astype(float)
-        if len(self.labels) == 2:
-            logits, activation = np.diff(logits), "sigmoid"
-        return logits[:, 0], _ACTIVATIONS[activation](logits[:, 0])
+        return _ACTIVATIONS[activation](relevance)
 
     def _result(self, label_set: LabelSet, values: np.ndarray) -> Classification:
         scores = dict(zip(self.labels, values.tolist(), strict=False))
@@ -115,10 +142,9 @@ class ClassificationAdapter(PredictionAdapter):
     ranks = True
 
     def inputs_at_once(self) -> int:
-        """Each result has a score for every label, and there may be very many."""
-        return min(
-            super().inputs_at_once(), 1 + _SCORES_AT_ONCE // (len(self.predictor.labels) or 1)
-        )
+        """Returns fewer for a model of many labels, since a result has a score for each."""
+        num_labels = len(self.predictor.labels) or 1
+        return min(super().inputs_at_once(), 1 + _SCORES_AT_ONCE // num_labels)
 
     def results(self, inputs: list[list[str]]) -> list[Fields]:
         # Not `asdict`, which would copy the score of every label.

@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import overload
 
+import numpy as np
+
 from core.errors import InputError
 from core.parallel import in_parts
-from data.batches.examples import encode_choices
+from data.batches.examples import TextEncoder
 from data.tables.cells import parse_list
 from data.tables.table import ColumnRole, Table
 from data.tables.text_columns import ColumnNames
@@ -19,7 +21,17 @@ from tasks.multiple_choice.swag import SWAG_NAMES, SwagColumns
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
-    """The best choice's `index` and `text`, its probability, and all of them in order."""
+    """What a `ChoicePicker` picks.
+
+    Args:
+        index: The best choice's position, from 0.
+        text: That choice.
+        score: Its probability.
+        scores: Every choice's probability, in the order given.
+
+    Example:
+        model.predict("She opens the fridge and", ["takes the milk.", "flies away."]).text
+    """
 
     index: int
     text: str
@@ -28,7 +40,12 @@ class Choice:
 
 
 class ChoicePicker(Predictor):
-    """A model from run_swag.py."""
+    """A model from run_swag.py.
+
+    Example:
+        model = bertkit.load("runs/swag")
+        choice = model.predict("She opens the fridge and", ["takes the milk.", "flies away."])
+    """
 
     @overload
     def predict(  # type: ignore[overload-overlap]
@@ -41,19 +58,29 @@ class ChoicePicker(Predictor):
     def predict(
         self, context: str | Iterable[str], choices: Iterable[Sequence[str]]
     ) -> Choice | list[Choice]:
-        """A result for one context and its choices, or a list for a list of each."""
+        """Returns a `Choice` for one context, or a list of them for a list.
+
+        Args:
+            context: A string, or a list of strings.
+            choices: At least two continuations, or a list of them for each context.
+
+        Example:
+            model.predict(["He eats", "She drives"], [["a pie.", "a car."], ["a pie.", "a car."]])
+        """
         contexts = as_strings(context, "context")
         groups: list = [choices] if isinstance(context, str) else as_list(choices, "choices")
         lists = [as_strings(each, "choices") for each in groups]
         if len(lists) != len(contexts) or any(len(each) < 2 for each in lists):
             raise InputError("each context needs its own list of at least two choices.")
+        encode = TextEncoder(self.tokenizer, self.max_seq_length)
         results = []
         for part in in_parts(zip(contexts, lists, strict=True)):
-            examples = encode_choices(part, self.tokenizer, self.max_seq_length, "predict")
-            for (_, texts), logits in zip(part, self._run(examples), strict=True):
-                scores = tuple(probabilities(logits[:, 0]).tolist())
-                best = int(logits.argmax())
+            groups = [[encode((first, text))[0] for text in texts] for first, texts in part]
+            for (_, texts), outputs in zip(part, self._run_groups(groups), strict=True):
+                logits = np.concatenate(outputs)[:, 0]
+                scores, best = tuple(probabilities(logits).tolist()), int(logits.argmax())
                 results.append(Choice(best, texts[best], scores[best], scores))
+        encode.summarize("predict")
         return results[0] if isinstance(context, str) else results
 
 
@@ -66,7 +93,7 @@ class ChoiceAdapter(PredictionAdapter):
     def row_reader(
         self, table: Table, explicit: ColumnNames, learned: ColumnNames, needs_pairs: bool
     ) -> RowReader:
-        """For SWAG's layout, or a context beside a list of choices."""
+        """Returns a reader of SWAG's layout, or of a context beside a list of choices."""
         if not (explicit.text or explicit.text_pair) and table.find(["choices"]) is None:
             return SwagColumns.find(table).texts
         context = table.require(ColumnRole(["context"], "text_column"), explicit.text)

@@ -1,4 +1,4 @@
-"""Guessing the words behind [MASK]."""
+"""Guessing the tokens behind [MASK]."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -17,13 +17,23 @@ from inference.prediction_adapter import Fields, PredictionAdapter
 from inference.predictor import Predictor
 from tasks.common.logits import probabilities
 
-# Each mask has a logit for every word of the vocabulary.
+# Each mask has a logit for every token of the vocabulary.
 _TEXTS_AT_ONCE = 64
 
 
 @dataclasses.dataclass(frozen=True)
 class MaskGuess:
-    """A word piece for the mask numbered `mask`, from 0, and its probability."""
+    """A token that a `MaskFiller` proposes.
+
+    Args:
+        token: The token, as the vocabulary spells it.
+        score: Its probability.
+        mask: Which of the text's masks it is for, from 0.
+
+    Example:
+        [guess] = model.fill_mask("Paris is in [MASK].", top_k=1)
+        print(guess.token, guess.score)
+    """
 
     token: str
     score: float
@@ -31,7 +41,12 @@ class MaskGuess:
 
 
 class MaskFiller(Predictor):
-    """A pre-trained model, with its masked-LM head."""
+    """A pre-trained model, with its masked-LM head.
+
+    Example:
+        model = bertkit.load("google-bert/bert-base-uncased")
+        guesses = model.fill_mask("Paris is in [MASK].")
+    """
 
     @overload
     def fill_mask(self, texts: str, top_k: int = DEFAULT_TOP_K) -> list[MaskGuess]: ...  # type: ignore[overload-overlap]
@@ -44,7 +59,15 @@ class MaskFiller(Predictor):
     def fill_mask(
         self, texts: str | Iterable[str], top_k: int = DEFAULT_TOP_K
     ) -> list[MaskGuess] | list[list[MaskGuess]]:
-        """The `top_k` guesses for each [MASK] of a string, the best first. A list gives lists."""
+        """Returns a string's `MaskGuess`es by mask, the best first, or a list of them for a list.
+
+        Args:
+            texts: A string with at least one [MASK], or a list of such.
+            top_k: How many guesses to return for each mask.
+
+        Example:
+            model.fill_mask(["It is [MASK].", "[MASK] and [MASK]"], top_k=3)
+        """
         top_k = as_count(top_k, "top_k")
         self.tokenizer.vocabulary.require(MASK)
         results: list[list[MaskGuess]] = []
@@ -53,28 +76,32 @@ class MaskFiller(Predictor):
             results += (self._guesses(np.concatenate(logits), top_k) for logits in outputs)
         return results[0] if isinstance(texts, str) else results
 
+    def count_masks(self, text: str) -> int:
+        """Returns the number of masks in the text. For use inside bertkit."""
+        return len(self._between_masks(text)) - 1
+
     def _between_masks(self, text: str) -> list[str]:
-        """A mask is [MASK], or the model's own name for it."""
+        """Splits the text at [MASK], and at the model's own name for that token."""
         vocab = self.tokenizer.vocab
         own = self.tokenizer.inv_vocab[vocab[MASK]] if MASK in vocab else MASK
         return text.replace(own, MASK).split(MASK)
 
     def _windows(self, text: str) -> list[Example]:
-        """One example or, for a text too long, a window around each mask."""
+        """Returns one example or, for a text too long, a window around each mask."""
         *before, last = self._between_masks(text)
         # A mask stands for a word with the space before it.
         first, *others = map(self.tokenizer.encode, [*map(str.rstrip, before), last])
         if not others:
             raise InputError(f"the text {text!r:.60} has no {MASK} to fill.")
-        pieces, masks = first, []
+        token_ids, masks = first, []
         for following in others:
-            masks.append(len(pieces))
-            pieces += [self.tokenizer.vocab[MASK], *following]
+            masks.append(len(token_ids))
+            token_ids += [self.tokenizer.vocab[MASK], *following]
         room = self.max_seq_length - 2
         examples = []
-        for group in [masks] if len(pieces) <= room else [[mask] for mask in masks]:
-            start = max(0, min(group[0] - room // 2, len(pieces) - room))
-            window = build_inputs(self.tokenizer, pieces[start : start + room])
+        for group in [masks] if len(token_ids) <= room else [[mask] for mask in masks]:
+            start = max(0, min(group[0] - room // 2, len(token_ids) - room))
+            window = build_inputs(self.tokenizer, token_ids[start : start + room])
             examples.append(Example(*window, np.array(group) - start + 1))
         return examples
 
@@ -92,7 +119,7 @@ class FillMaskAdapter(PredictionAdapter):
     ranks = True
 
     def check(self, texts: list[str]) -> None:
-        if len(self.predictor._between_masks(texts[0])) < 2:
+        if not self.predictor.count_masks(texts[0]):
             raise InputError(
                 f"there is no {MASK} to fill, and the model is not fine-tuned for a task. "
                 "For a vector, pass --embed=mean."

@@ -19,9 +19,16 @@ from tasks.question_answering.squad import FIELD_NAMES
 
 @dataclasses.dataclass(frozen=True)
 class Answer:
-    """`text` is `context[start:end]`, and empty when there is no answer.
+    """A span of the context that a `QuestionAnswerer` found.
 
-    `score` is its probability among the `n_best_size` best answers.
+    Args:
+        text: `context[start:end]`. Empty when there is no answer.
+        start: The offset of its first character.
+        end: The offset after its last.
+        score: Its probability among the run's `n_best_size` best answers.
+
+    Example:
+        model.predict("Who wrote it?", "Mary Shelley wrote Frankenstein.").text
     """
 
     text: str
@@ -31,7 +38,12 @@ class Answer:
 
 
 class QuestionAnswerer(Predictor):
-    """A model from run_squad.py. A window slides over contexts of any length."""
+    """A model from run_squad.py. A window slides over contexts of any length.
+
+    Example:
+        model = bertkit.load("runs/squad")
+        answer = model.predict("Who wrote it?", "Mary Shelley wrote Frankenstein.")
+    """
 
     @overload
     def predict(  # type: ignore[overload-overlap]
@@ -54,19 +66,27 @@ class QuestionAnswerer(Predictor):
         *,
         null_threshold: float | None = None,
     ) -> Answer | list[Answer]:
-        """An answer for two strings, or a list if either is a list.
+        """Returns an `Answer` for two strings, or a list of them if either is a list.
 
-        The model abstains when no answer outscores the best span by more than `null_threshold`.
-        By default that is the run's for a model that we trained on SQuAD 2.0, and others never
-        abstain. The run's `max_answer_length` and `n_best_size` hold here too.
+        The run's `max_answer_length` and `n_best_size` hold here too.
+
+        Args:
+            question: A string or a list. One string is asked of every context.
+            context: A string or a list. One string serves every question.
+            null_threshold: The model abstains when "no answer" outscores the best span by more.
+                By default it is the run's for a model trained on SQuAD 2.0; others never abstain.
+
+        Example:
+            model.predict(["Who wrote it?", "When?"], "Shelley wrote Frankenstein in 1818.")
         """
         pairs = side_by_side(question, context, ("question", "context"))
-        answers = [best for [best] in self._best_answers(pairs, 1, null_threshold)]
+        answers = [best for [best] in self.best_answers(pairs, 1, null_threshold)]
         return answers[0] if isinstance(question, str) and isinstance(context, str) else answers
 
-    def _best_answers(
+    def best_answers(
         self, pairs: Iterable[Sequence[str]], top_k: int, threshold: float | None = None
     ) -> Iterator[list[Answer]]:
+        """Yields the `top_k` answers for each (question, context). For use inside bertkit."""
         if threshold is not None:
             threshold = as_number(threshold, "null_threshold")
         elif self._setting("version_2_with_negative"):
@@ -115,7 +135,7 @@ class AnswerAdapter(PredictionAdapter):
 
     def results(self, inputs: list[list[str]]) -> list[Fields]:
         results = []
-        for answers in self.predictor._best_answers(inputs, self.top_k or 1):
+        for answers in self.predictor.best_answers(inputs, self.top_k or 1):
             candidates = list(map(dataclasses.asdict, answers))
             results.append(candidates[0] | ({"candidates": candidates} if self.top_k else {}))
         return results

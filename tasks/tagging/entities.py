@@ -13,9 +13,17 @@ from tasks.tagging.tag_set import TagSet
 
 @dataclasses.dataclass(frozen=True)
 class Entity:
-    """`text` stands at `[start:end]` in the input, be that a string or a list of words.
+    """A span that an `EntityTagger` found.
 
-    `score` is the mean over its words.
+    Args:
+        label: The entity's type, such as PER.
+        text: What stands at `[start:end]` in the input, be that a string or a list of words.
+        start: The offset of its first character or word.
+        end: The offset after its last.
+        score: The mean over its words of their tags' probabilities.
+
+    Example:
+        [(each.label, each.text) for each in model.predict("Orla left Oslo.")]
     """
 
     label: str

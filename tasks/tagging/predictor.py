@@ -21,10 +21,16 @@ from tasks.tagging.word_windows import encode_words, word_windows
 
 
 class EntityTagger(Predictor):
-    """A model from run_ner.py. With plain tags, such as parts of speech, each word is a result."""
+    """A model from run_ner.py. With plain tags, such as parts of speech, each word is a result.
+
+    Example:
+        model = bertkit.load("runs/conll")
+        entities = model.predict("Orla left the U.S. today.")
+    """
 
     @property
     def labels(self) -> tuple[str, ...]:
+        """The tags, in the order of the model's outputs."""
         return self._tag_set.labels
 
     @overload
@@ -36,12 +42,14 @@ class EntityTagger(Predictor):
     def predict(
         self, texts: str | Iterable[str | Sequence[str]]
     ) -> list[Entity] | list[list[Entity]]:
-        """The entities of one string, or a list of them for each of a list, however long.
+        """Returns the `Entity` list of one string, or one for each text of a list.
 
-        In that list, a text may be a list of its words. Its entities' places then count words.
+        Args:
+            texts: A string of any length, or a list. In the list a text may itself be a list of
+                words, and its entities' `start` and `end` then count words.
 
-            predict("Orla left the U.S. today.")
-            predict([["Orla", "left", "the", "U.S."], ["Rain", "fell"]])
+        Example:
+            model.predict([["Orla", "left", "the", "U.S."], ["Rain", "fell"]])
         """
         sources = [
             text if isinstance(text, str) else as_strings(text, f"texts[{index}]")
@@ -55,20 +63,20 @@ class EntityTagger(Predictor):
         return TagSet.of_model(self._model.metadata)
 
     def _entities(self, sources: list[str | list[str]]) -> list[list[Entity]]:
-        all_places, windows = [], []
+        all_spans, windows = [], []
         for source in sources:
             if isinstance(source, str):
-                places = find_words(source)
-                words = [source[start:end] for start, end in places]
+                spans = find_words(source)
+                words = [source[start:end] for start, end in spans]
             else:
-                places, words = [(index, index + 1) for index in range(len(source))], source
-            pieces = encode_words(words, self.tokenizer)
-            windows.append(word_windows([pieces], self.tokenizer, self.max_seq_length))
-            all_places.append(places)
-        answered = zip(sources, all_places, self._run_groups(windows), strict=True)
+                spans, words = [(index, index + 1) for index in range(len(source))], source
+            word_ids = encode_words(words, self.tokenizer)
+            windows.append(word_windows([word_ids], self.tokenizer, self.max_seq_length))
+            all_spans.append(spans)
+        answered = zip(sources, all_spans, self._run_groups(windows), strict=True)
         return [
-            find_entities(source, places, np.concatenate(logits), self._tag_set) if places else []
-            for source, places, logits in answered
+            find_entities(source, spans, np.concatenate(logits), self._tag_set) if spans else []
+            for source, spans, logits in answered
         ]
 
 
@@ -86,7 +94,7 @@ class EntityAdapter(PredictionAdapter):
         return lambda cells: Words(parse_words(cells[words]))
 
     def check(self, texts: list[str]) -> None:
-        """There are no pairs to refuse."""
+        """Accepts every input, since a list of words is no pair."""
 
     def results(self, inputs: list[list[str]]) -> list[Fields]:
         texts = [each if isinstance(each, Words) else each[0] for each in inputs]

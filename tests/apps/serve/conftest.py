@@ -1,27 +1,39 @@
-import contextlib
 import socket
 import threading
 
 import pytest
-import uvicorn
 
-from apps.serve.app import create_app
+from apps.serve.app import create_server
 from apps.serve.options import ServeOptions
 
 
-@pytest.fixture
-def serve():
+class Servers:
     """`serve(predictor, **flags)` is the address of a server for it, in this process."""
-    with contextlib.ExitStack() as stack:
 
-        def address_of(predictor, key=None, **flags):
-            app = create_app(predictor, predictor._model, ServeOptions(**flags), key)
-            server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
-            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-            thread = threading.Thread(target=server.run, args=([listener],))
-            thread.start()
-            stack.callback(thread.join)
-            stack.callback(setattr, server, "should_exit", True)
-            return f"http://127.0.0.1:{listener.getsockname()[1]}"
+    def __init__(self):
+        self.server, self.thread, self.started = None, None, []
 
-        yield address_of
+    def __call__(self, predictor, key=None, **flags):
+        backend, backend.model = predictor._backend, predictor._model
+        self.server = create_server(backend, ServeOptions(api_key=key, **flags))
+        listener = socket.create_server(("127.0.0.1", 0))
+        self.thread = threading.Thread(target=self.server.run, args=([listener],))
+        self.thread.start()
+        self.started.append((self.server, self.thread))
+        return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+@pytest.fixture(scope="module")
+def servers():
+    """A server takes a moment to stop, so the tests wait for them all at once."""
+    yield (servers := Servers())
+    for _, thread in servers.started:
+        thread.join()
+
+
+@pytest.fixture
+def serve(servers, monkeypatch):
+    monkeypatch.delenv("BERTKIT_API_KEY", raising=False)
+    yield servers
+    for server, _ in servers.started:
+        server.should_exit = True

@@ -5,13 +5,15 @@ import urllib.error
 import urllib.request
 
 from model_io.task_spec import NO_HEAD
+from modeling.sentence_settings import SentenceSettings
 from tasks import classification, multiple_choice, pretraining, question_answering, tagging
 from tests.support import TOKENS
 from tests.tasks import fakes
 
 
-def embedder():
-    return fakes.predictor(NO_HEAD, lambda *_: [0], max_seq_length=8)
+def embedder(**settings):
+    sentence = SentenceSettings(**settings) if settings else None
+    return fakes.predictor(NO_HEAD, lambda *_: [0], max_seq_length=8, sentence=sentence)
 
 
 def classifier(

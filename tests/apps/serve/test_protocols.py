@@ -7,8 +7,10 @@ from huggingface_hub import InferenceClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from apps.serve.vector_routes import as_base64
+from tasks import tagging
 from tests.apps.serve import made_up
 from tests.apps.serve.made_up import call
+from tests.tasks import fakes
 
 TEXTS = ["a good cat", "dog"]
 
@@ -51,12 +53,63 @@ def test_a_long_text_is_cut_unless_the_request_forbids_it(serve):
     assert (status, body["error"]) == (422, "a text has 11 tokens, and 8 are read.")
 
 
+def test_a_prompt_is_found_by_its_name_and_counts_toward_the_length(serve):
+    model = made_up.embedder(prompts={"clustering": "good good ", "passage": "the ", "query": ""})
+    url = serve(model) + "/embed"
+    for name, text in (("clustering", "good good cat"), ("document", "the cat"), ("query", "cat")):
+        _, vectors = call(url, {"inputs": "cat", "prompt_name": name, "normalize": False})
+        assert vectors == model.embed([text]).tolist()
+    status, body = call(url, {"inputs": "cat", "prompt_name": "other"})
+    assert status == 422 and "clustering, passage, query" in body["error"]
+    whole = {"inputs": "cat " * 5, "truncate": False}
+    assert call(url, whole)[0] == 200
+    assert "9 tokens" in call(url, whole | {"prompt_name": "clustering"})[1]["error"]
+
+
+def test_a_model_without_prompts_gets_one_from_a_flag(serve):
+    url = serve(model := made_up.embedder(), query_prompt="good ")
+    body = {"inputs": "cat", "prompt_name": "query", "normalize": False}
+    assert call(f"{url}/embed", body)[1] == model.embed(["good cat"]).tolist()
+    body = {"query": "cat " * 6, "texts": ["dog"], "truncate": False}
+    assert "9 tokens" in call(f"{url}/rerank", body)[1]["error"]
+
+
+def test_no_answer_says_where_the_model_is_stored(serve):
+    model = made_up.embedder()
+    object.__setattr__(model._model.stored, "name", "/home/orla/runs/faq/")
+    url = serve(model)
+    assert call(f"{url}/info")[1]["model_id"] == "faq"
+    assert call(f"{url}/v1/embeddings", {"input": "a"})[1]["model"] == "faq"
+    model = made_up.embedder(unsupported="a router")
+    object.__setattr__(model._model.stored, "name", "/home/orla/runs/faq")
+    assert "of faq needs a router" in call(serve(model) + "/embed", {"inputs": "a"})[1]["error"]
+
+
+def test_a_lone_surrogate_is_quoted_back(serve):
+    body = {"query": "cat", "texts": ["dog \ud83d"], "return_text": True}
+    assert call(serve(made_up.reranker()) + "/rerank", body)[1][0]["text"] == "dog \ud83d"
+    tagger = fakes.predictor(tagging.HEAD, lambda *_: [0, 1], labels=("O", "I-PER"))
+    _, [entity] = call(serve(tagger) + "/entities", {"inputs": "an\ud83dna"})
+    assert entity["text"] == "an\ud83dna"
+    assert call(serve(made_up.embedder()) + "/v1/embeddings", {"input": "\ud83d"})[0] == 200
+
+
+def test_two_texts_are_never_blended_on_a_guess(serve):
+    single, unknown = made_up.classifier(task="reviews"), made_up.classifier()
+    for url, pair_status in ((serve(single) + "/predict", 422), (serve(unknown) + "/predict", 200)):
+        for texts in (["a", "b"], ["a", "b", "c"]):
+            status, body = call(url, {"inputs": texts})
+            assert status == 422 and '[["a"], ["b"]]' in body["error"]
+        assert call(url, {"inputs": [["a", "b"]]})[0] == pair_status
+    assert call(serve(made_up.reranker()) + "/predict", {"inputs": ["a", "b"]})[0] == 200
+
+
 def test_predict_tells_a_pair_from_a_batch(serve):
-    url = serve(made_up.classifier()) + "/predict"
+    url = serve(made_up.classifier(task="MRPC")) + "/predict"
     _, pair = call(url, {"inputs": ["dog", "good"]})
     assert [each["label"] for each in pair] == ["yes", "no"]
     assert pair[0]["score"] == pytest.approx(1 / (1 + np.exp(-2)))
-    _, batch = call(url, {"inputs": [["dog"], ["good"]], "raw_scores": True, "top_k": 1})
+    _, batch = call(url, {"inputs": [["a", "dog"], ["a", "good"]], "raw_scores": True, "top_k": 1})
     assert batch == [[{"label": "no", "score": 1}], [{"label": "yes", "score": 3}]]
     assert call(url, {"inputs": ["a", "b", "c"]})[0] == 422
 
