@@ -14,7 +14,7 @@ def split_list(text: str) -> list[str]:
 
 
 def split_off_quoted(text: str) -> tuple[str, str] | None:
-    """A list's first item exactly as it stands within its quotes, and the rest of the list."""
+    """Splits a list into its first item, if that is in quotes, and the rest."""
     if quoted := _QUOTED_ITEM.match(text):
         return quoted[1].replace('""', '"'), text[quoted.end() :]
     return None

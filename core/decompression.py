@@ -13,7 +13,7 @@ ALWAYS_ALLOWED_BYTES = 64 << 20
 # For a gzip that is held in memory whole, as one JSON value is.
 MAX_WHOLE_BYTES = 512 << 20
 # So much of a file is unpacked before any is used, or a refusal would come after minutes of work.
-TRIAL_PACKED_BYTES = 16 << 20
+PRECHECK_PACKED_BYTES = 16 << 20
 
 
 def check_expansion(path: str, packed_bytes: int, unpacked_bytes: int) -> None:
@@ -55,7 +55,7 @@ class GzipReader:
                     f"{self._path} expands to more than {MAX_WHOLE_BYTES >> 20} MB, the limit for "
                     "a gzip that is read whole. Unpack it, or save it as JSON Lines."
                 )
-            if not is_held_whole and self._packed.bytes_read > TRIAL_PACKED_BYTES:
+            if not is_held_whole and self._packed.bytes_read > PRECHECK_PACKED_BYTES:
                 return
 
 

@@ -36,15 +36,15 @@ def _is_too_deep(value: Any) -> bool:
 
 
 def read_json(path: str) -> dict[str, Any]:
-    """The JSON object that the file holds."""
-    value = parse_json(TextFile(path).text(), path)
+    """Reads the JSON object in a model's or a run's file, which is UTF-8."""
+    value = parse_json(TextFile(path, "utf-8").text(), path)
     if not isinstance(value, dict):
         raise InputError(f"{path}: expected a JSON object, starting with '{{'.")
     return value
 
 
 def json_line(value: Any) -> str:
-    """The value on one line that any reader can take, with its letters as they are."""
+    """Writes the value on one line that any reader can take, with its letters as they are."""
     text = json.dumps(value, ensure_ascii=False)
     # JSON itself escapes only those below the space.
     return CONTROL_CHARACTER.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -10,7 +10,7 @@ from core.text import TextFile
 
 
 def piped_lines(pipe: TextFile, what: str) -> Iterator[list[str]]:
-    """Standard input's lines, in runs that have each arrived."""
+    """Yields standard input's lines, in groups, each as soon as it has arrived."""
     if sys.stdin.isatty():
         log.info("Type %s and press Enter. Ctrl-D ends.", what)
     return pipe.piped_lines(cast(io.BufferedReader, sys.stdin.buffer))

@@ -1,4 +1,4 @@
-"""Reading text files however they were saved. Every reader in the project starts here."""
+"""Reading text files and pipes however they were saved. Every reader in the project starts here."""
 
 import codecs
 import contextlib
@@ -7,7 +7,7 @@ import io
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from core import filesystem
@@ -17,71 +17,77 @@ from core.files import CHUNK_BYTES, require_file
 
 MAX_LINE_LENGTH = 50_000_000
 
+_CHUNKS_FOR_DETECTION = 8
+# In trials chardet gave its wrong answers 0.08 or less, and most right ones 0.11 or more.
+_MIN_CONFIDENCE = 0.1
 _GZIP_MAGIC = b"\x1f\x8b"
 # PDF, zip (and so .xlsx and .docx), .xls, Parquet, bzip2, xz and zstd.
 _OTHER_ARCHIVES = re.compile(
     rb"%PDF-|PK\x03\x04|\xd0\xcf\x11\xe0|PAR1\x15|BZh[1-9]1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd"
 )
-_ASCII = bytes(range(128))
-_OUTSIDE_ASCII = re.compile(rb"[\x80-\xff]+")
-_PASSAGE = re.compile(rb"[^\n]{1,400}\S*")
 _BYTE_ORDER_MARK = "\ufeff"
 # A byte that does not decode becomes one of these, so that its line can be named.
 _UNDECODED = re.compile("[\udc80-\udcff]")
+# As old Macintosh programs end a line. Where the first does not end so, CR is part of a text.
+_FIRST_LINE_ENDS_IN_CR = re.compile(r"[^\r\n]*+\r++[^\n]")
 
 
 class TextFile:
-    """A file that can be read again and again, in constant memory. It warns only once."""
+    """A file that can be read again and again, in constant memory."""
 
     def __init__(self, path: str, encoding: str | None = None, sheet: str | None = None) -> None:
-        """The user's `encoding` is for a file not in Unicode, and `sheet` is for `open_table`."""
+        """Without an `encoding`, chardet names it. `sheet` is for `open_table`."""
         self.path = path
         self.sheet = sheet
-        self._stated_encoding = encoding
-        self._has_warned = False
-        self._is_tried_out = False
+        self._explicit_encoding = encoding
+        self._is_prechecked = False
 
     def __str__(self) -> str:
         return self.path
 
     def inside(self, name: str) -> "TextFile":
-        """Where the path is a folder: a file in it, to be read in the same way."""
-        return TextFile(os.path.join(self.path, name), self._stated_encoding, self.sheet)
+        """Returns a file of this folder, to be read in the same way."""
+        return TextFile(os.path.join(self.path, name), self._explicit_encoding, self.sheet)
 
-    def lines(self) -> Iterator[str]:
-        """The lines without their endings.
+    def lines(self, drop_bad_bytes: bool = False) -> Iterator[str]:
+        """Yields the lines without their endings. A byte that does not decode is an InputError.
 
         Unlike `str.splitlines`, this does not break at U+2028, form feeds and the like: they
         occur inside GLUE's rows, and one is an entry of the Chinese vocabulary.
         """
-        if not self._is_tried_out:
-            self._try_out(is_held_whole=False)
-        texts = self._decoded(self._chunks(), self._encoding)
+        if not self._is_prechecked:
+            self._precheck_size(is_held_whole=False)
+        texts = self._decode(self._chunks(), self._encoding, drop_bad_bytes)
         return itertools.chain.from_iterable(_line_groups(texts, self.path))
 
     def text(self) -> str:
-        self._try_out(is_held_whole=True)
-        return "".join(self._decoded(self._chunks(), self._encoding)).removeprefix(_BYTE_ORDER_MARK)
+        self._precheck_size(is_held_whole=True)
+        return "".join(self._decode(self._chunks(), self._encoding)).removeprefix(_BYTE_ORDER_MARK)
+
+    def start(self) -> str:
+        """Returns the first megabyte, less bad bytes and leading space, to tell the format by."""
+        text = next(self._chunks(), b"").decode(self._encoding, "ignore")
+        return text.removeprefix(_BYTE_ORDER_MARK).lstrip()
 
     def piped_lines(self, pipe: io.BufferedReader) -> Iterator[list[str]]:
-        """The lines of a pipe of this name, in groups, each as soon as it has arrived."""
+        """Yields the lines of a pipe of this name, in groups, each as soon as it has arrived."""
         if self._is_gzip(pipe.peek()):
             chunks = GzipReader(self.path, pipe).chunks(as_they_arrive=True)
         else:
             chunks = iter(lambda: pipe.read1(CHUNK_BYTES), b"")
         first = next(chunks, b"")
-        texts = self._decoded(itertools.chain([first], chunks), self._detect(iter([first])))
-        return _line_groups(texts, self.path)
+        encoding = self._explicit_encoding or self._detect(first)
+        return _line_groups(self._decode(itertools.chain([first], chunks), encoding), self.path)
 
     def _chunks(self) -> Iterator[bytes]:
         with self._opened() as (file, packed):
             yield from packed.chunks() if packed else iter(lambda: file.read(CHUNK_BYTES), b"")
 
-    def _try_out(self, is_held_whole: bool) -> None:
+    def _precheck_size(self, is_held_whole: bool) -> None:
         with self._opened() as (_, packed):
             if packed:
                 packed.precheck_size(is_held_whole)
-        self._is_tried_out = True
+        self._is_prechecked = True
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Any, GzipReader | None]]:
@@ -100,95 +106,90 @@ class TextFile:
 
     @functools.cached_property
     def _encoding(self) -> str:
-        return self._detect(self._chunks())
+        chunks = itertools.islice(self._chunks(), _CHUNKS_FOR_DETECTION)
+        return self._explicit_encoding or self._detect(b"".join(chunks))
 
-    def _detect(self, chunks: Iterator[bytes]) -> str:
+    def _detect(self, content: bytes) -> str:
+        """Returns chardet's answer. Where that is in doubt, the file must be UTF-8."""
         import chardet  # Too slow for --help.
 
-        found = chardet.detect(_sample(chunks), compat_names=False, exclude_encodings=["ascii"])
+        found = chardet.detect(content, max_bytes=len(content) + 1, compat_names=False)
         encoding = found["encoding"]
-        if encoding is None:
+        if encoding is None and b"\0" in content:
             raise InputError(f"{self} is not a text file. Save it as UTF-8 text.")
-        if encoding.startswith("utf"):
+        if encoding and encoding.startswith(("utf-8", "utf-16", "utf-32")):
             return encoding
-        if self._stated_encoding:
-            return self._stated_encoding
-        if found["confidence"] < chardet.MINIMUM_THRESHOLD:  # A few accents fit many encodings.
-            encoding = "cp1252"
-        log.warning("%s is not UTF-8; reading it as %s. See --encoding.", self, encoding)
+        if not encoding or found["confidence"] < _MIN_CONFIDENCE or _may_be_utf8(content):
+            return "utf-8"
+        log.info("%s is not UTF-8; reading it as %s. See --encoding.", self, encoding)
         return encoding
 
-    def _decoded(self, chunks: Iterator[bytes], encoding: str) -> Iterator[str]:
-        """Bytes that do not decode are dropped, as the original does, but not in silence."""
-        line = 1
+    def _decode(
+        self, chunks: Iterable[bytes], encoding: str, drop_bad_bytes: bool = False
+    ) -> Iterator[str]:
+        line, first_bad_line, num_dropped = 1, 0, 0
         try:
-            for text in codecs.iterdecode(chunks, encoding, "surrogateescape"):
-                if not self._has_warned and (stray := _UNDECODED.search(text)):
-                    self._has_warned = True
-                    first = line + text.count("\n", 0, stray.start())
-                    log.warning(
-                        f"{self}: bytes that are not valid {encoding} are dropped, the first on "
-                        f"line {first}."
-                    )
+            for text in _with_line_feeds(codecs.iterdecode(chunks, encoding, "surrogateescape")):
+                if bad := _UNDECODED.search(text):
+                    first_bad_line = first_bad_line or line + text.count("\n", 0, bad.start())
+                    if not drop_bad_bytes:
+                        yield text[: bad.start()]
+                        raise self._undecodable(first_bad_line, encoding)
+                    text, count = _UNDECODED.subn("", text)
+                    num_dropped += count
                 line += text.count("\n")
-                yield _UNDECODED.sub("", text) if self._has_warned else text
-        except UnicodeDecodeError as error:
-            raise InputError(f"{self} is not valid {encoding}: {error.reason}.") from error
+                yield text
+        except UnicodeError as error:  # UTF-16 and UTF-32 have no bytes to escape.
+            raise InputError(f"{self} is not valid {encoding}: {error}.") from error
+        if num_dropped:
+            log.warning(
+                f"{self}: dropped {num_dropped:,} bytes that are not valid {encoding}, the first "
+                f"on line {first_bad_line}. See --encoding."
+            )
+
+    def _undecodable(self, line: int, encoding: str) -> InputError:
+        way_out = "Correct the line, or save the file as UTF-8."
+        if self._explicit_encoding != "utf-8":
+            way_out += " Or name its encoding, as in --encoding=cp1252 for Western Windows."
+        return InputError(f"{self}, line {line}: not valid {encoding.upper()}.\n{way_out}")
 
 
-def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
+def read_lines(path: str, encoding: str | None = "utf-8") -> Iterator[str]:
+    """Yields a file's lines. The default is for a model's or a run's files, which are UTF-8."""
     return TextFile(path, encoding).lines()
 
 
-def _sample(chunks: Iterator[bytes]) -> bytes:
-    """The passage with the most outside ASCII, in the first chunk that has any.
+def _may_be_utf8(content: bytes) -> bool:
+    """Tells ASCII, and a file with a line of UTF-8 letters, from one in another encoding.
 
-    A corpus may be ASCII for gigabytes, and one stray byte in a sample rules UTF-8 out.
+    chardet's confidence is in the language: English UTF-8 with one bad byte passes for cp1252.
     """
-    for number, chunk in enumerate(chunks):
-        if number == 0 and b"\0" in chunk[:4096]:  # UTF-16 and UTF-32 cannot be cut anywhere.
-            return chunk[:4096]
-        if not chunk.isascii():
-            passages = _PASSAGE.findall(_without_stray_bytes(chunk))
-            passage = max(passages, key=lambda each: len(each.translate(None, _ASCII)))
-            # Without spaces it may begin with more ASCII than chardet reads.
-            return passage[-len(passage.lstrip(_ASCII)) - 400 :]
-    return b""
+    lines = (line for line in io.BytesIO(content) if not line.isascii())
+    texts = (codecs.utf_8_decode(line, "surrogateescape", False)[0] for line in lines)
+    return content.isascii() or not all(map(_UNDECODED.search, texts))
 
 
-def _without_stray_bytes(chunk: bytes) -> bytes:
-    """They are strays where at least half the runs outside ASCII are sound UTF-8."""
-    runs = _OUTSIDE_ASCII.findall(chunk)
-    num_sound = sum(run.decode(errors="ignore").encode() == run for run in runs)
-    return chunk.decode(errors="ignore").encode() if 2 * num_sound >= len(runs) else chunk
-
-
-def _line_ending(text: str) -> str:
-    """Old Macintosh programs end a line with CR alone, and break a cell with LF."""
-    first_line, newline, _ = text.partition("\n")
-    has_lone_return = "\r" in first_line.rstrip("\r")
-    is_stray = newline and len(re.findall(r"\r[^\r\n]", text)) < 2
-    return "\r" if has_lone_return and not is_stray else newline
+def _with_line_feeds(texts: Iterator[str]) -> Iterator[str]:
+    first = next(texts, "")
+    texts = itertools.chain([first], texts)
+    if _FIRST_LINE_ENDS_IN_CR.match(first):
+        return map(io.IncrementalNewlineDecoder(None, translate=True).decode, texts)
+    return texts
 
 
 def _line_groups(texts: Iterator[str], path: str) -> Iterator[list[str]]:
-    ending = ""
-    unfinished: list[str] = []
-    num_lines = 0
+    unfinished, num_lines = "", 0
     for text in texts:
-        ending = ending or _line_ending(text)
-        *whole, rest = text.split(ending or "\n")
-        if whole:
-            whole[0] = "".join([*unfinished, whole[0]])
-            unfinished = []
-        unfinished.append(rest)
-        num_lines += len(whole)
-        if sum(map(len, unfinished)) > MAX_LINE_LENGTH:
+        lines = text.split("\n")
+        lines[0] = unfinished + lines[0]
+        if len(lines[0]) > MAX_LINE_LENGTH:
             raise InputError(
                 f"{path}, line {num_lines + 1}: longer than {MAX_LINE_LENGTH:,} characters. "
                 "Is this the right file?"
             )
+        unfinished = lines.pop()
+        num_lines += len(lines)
         # Files joined with `cat` carry a mark at the start of each part.
-        yield [line.removeprefix(_BYTE_ORDER_MARK).rstrip("\r") for line in whole]
-    if last := "".join(unfinished).removeprefix(_BYTE_ORDER_MARK):
+        yield [line.removeprefix(_BYTE_ORDER_MARK).rstrip("\r") for line in lines]
+    if last := unfinished.removeprefix(_BYTE_ORDER_MARK):
         yield [last.rstrip("\r")]

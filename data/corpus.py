@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from core.errors import BadRows, InputError
-from core.text import TextFile, read_lines
-from data.tables.table import ColumnRole, is_binary_table, is_json, is_table, open_table
+from core.text import TextFile
+from data.tables.inputs import holds_table
+from data.tables.table import ColumnRole, open_table
 from data.tables.text_columns import USUAL_TEXT_NAMES
 
 # A document is a list of its paragraphs.
@@ -31,16 +32,15 @@ _BREAK_IN_UNSPACED_TEXT = re.compile(f"(?<={_UNSPACED_SCRIPT})\n(?={_UNSPACED_SC
 def read_documents(
     file: TextFile, document_per: str, text_column: str | None, skip_bad_rows: bool | None = None
 ) -> tuple[str, Iterator[Document]]:
-    """How the file was understood, in words, and its documents. Some may be empty."""
-    rows = _rows(file, text_column, BadRows(file.path, skip_bad_rows))
-    if is_binary_table(file.path):
-        return "a document a row", rows
-    sample = [line.strip() for line in itertools.islice(file.lines(), _LINES_SAMPLED)]
-    first = next(filter(None, sample), "")
+    """Returns how the file was understood, in words, and its documents. Some may be empty."""
+    if holds_table(file, [text_column] if text_column else USUAL_TEXT_NAMES):
+        return "a document a row", _rows(file, text_column, BadRows(file.path, skip_bad_rows))
+    # The original drops bytes that do not decode, and one in a corpus should not end hours of work.
+    lines = map(str.strip, file.lines(drop_bad_bytes=True))
+    sample = list(itertools.islice(lines, _LINES_SAMPLED))
+    first, all_lines = next(filter(None, sample), ""), itertools.chain(sample, lines)
     if _WIKI_START.match(first):
-        return "WikiExtractor's documents", _wiki_documents(file.lines())
-    if first and (is_table(file.path) or is_json(file.path, first)):
-        return "a document a row", rows
+        return "WikiExtractor's documents", _wiki_documents(all_lines)
     if first.lower().startswith(("<!doctype html", "<html", "<?xml")):
         raise InputError(f"{file} is HTML or XML. Extract its text first.")
     is_wrapped = _is_hard_wrapped(sample)
@@ -52,11 +52,11 @@ def read_documents(
     reading = f"plain text, --document_per={document_per}"
     if joins_lines:
         reading += ", lines unwrapped"
-    return reading, _plain_documents(file.lines(), document_per, joins_lines)
+    return reading, _plain_documents(all_lines, document_per, joins_lines)
 
 
 def _is_hard_wrapped(lines: list[str]) -> bool:
-    """Whether lines break at a margin: they are about equally long, and stop in mid-sentence."""
+    """Tells lines that break at a margin: about equally long, they stop in mid-sentence."""
     inner = [line for line, following in itertools.pairwise(lines) if line and following]
     if not inner:
         return False
@@ -75,7 +75,7 @@ def _paragraphs(lines: Iterable[str], joins_lines: bool) -> Document:
 
 def _plain_documents(lines: Iterable[str], per: str, joins_lines: bool) -> Iterator[Document]:
     held: list[str] = []
-    for line in map(str.strip, lines):
+    for line in lines:
         if line or held:
             held.append(line)
         is_at_end = per == "line" or (per == "blank_line" and not line)
@@ -88,7 +88,7 @@ def _plain_documents(lines: Iterable[str], per: str, joins_lines: bool) -> Itera
 
 def _wiki_documents(lines: Iterable[str]) -> Iterator[Document]:
     title, held = "", list[str]()
-    for line in map(str.strip, lines):
+    for line in lines:
         start = _WIKI_START.match(line)
         if line == "</doc>" or (start and held):
             yield _article(title, held)
@@ -102,14 +102,13 @@ def _wiki_documents(lines: Iterable[str]) -> Iterator[Document]:
 
 
 def _article(title: str, lines: list[str]) -> Document:
-    """WikiExtractor repeats the title as a first line, marks headings, and escapes markup."""
+    """Removes what WikiExtractor adds: the title as a first line, headings and escapes."""
     lines = [html.unescape(line) for line in lines if line and not line.startswith(_WIKI_HEADING)]
     return lines[1:] if lines[:1] == [html.unescape(title).strip()] else lines
 
 
 def _rows(file: TextFile, text_column: str | None, bad_rows: BadRows) -> Iterator[Document]:
-    names = [text_column] if text_column else USUAL_TEXT_NAMES
-    table = open_table(file, names)
+    table = open_table(file, [text_column] if text_column else USUAL_TEXT_NAMES)
     column = table.require(ColumnRole(USUAL_TEXT_NAMES, "text_column"), text_column)
     is_wiki = table.separator is None and set(table.columns) - {"revid"} == _WIKI_FIELDS
     title = table.find(["title"]) if is_wiki else None
@@ -123,7 +122,7 @@ def _rows(file: TextFile, text_column: str | None, bad_rows: BadRows) -> Iterato
 
 
 def read_blocks(paths: Sequence[str], encoding: str | None, block_size: int) -> Iterator[Block]:
-    """Blocks of about `block_size` characters.
+    """Reads a corpus as blocks of whole documents, of about `block_size` characters each.
 
     The last takes up a small remainder, which alone might lack other documents to pair with.
     """
@@ -145,11 +144,11 @@ def read_blocks(paths: Sequence[str], encoding: str | None, block_size: int) -> 
 def _corpus_documents(
     paths: Sequence[str], encoding: str | None, largest: int
 ) -> Iterator[tuple[list[str], int]]:
-    """A blank line or a file's end ends a document. One too large for a block is divided."""
+    """Yields each document with its size. One too large for a block is divided."""
     for path in paths:
         lines: list[str] = []
         size = 0
-        for line in map(str.strip, read_lines(path, encoding)):
+        for line in map(str.strip, TextFile(path, encoding).lines(drop_bad_bytes=True)):
             if line:
                 lines.append(line)
                 size += len(line) + _LINE_OVERHEAD

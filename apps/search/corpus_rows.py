@@ -8,13 +8,14 @@ from core import filesystem
 from core.comma_lists import split_list
 from core.errors import BadRows, log
 from core.files import expand_globs
-from data.tables.table import Table, is_json, is_table, open_table
-from data.tables.text_columns import USUAL_TEXT_NAMES
+from data.tables.inputs import open_inputs
+from data.tables.text_columns import TEXT, USUAL_TEXT_NAMES, ColumnNames
 
 # A text, and the fields to show with it.
 Row = tuple[str, dict[str, str]]
 
 _TEXT_NAMES = ("text", "passage", "abstract", "description", *USUAL_TEXT_NAMES, "answer", "title")
+_TEXT = TEXT._replace(usual_names=_TEXT_NAMES)
 
 
 def corpus_files(options: SearchOptions) -> list[str]:
@@ -29,42 +30,18 @@ def corpus_files(options: SearchOptions) -> list[str]:
 
 
 def read_rows(paths: list[str], options: SearchOptions) -> Iterator[Row]:
+    explicit = ColumnNames(options.text_column, header=options.column_names)
     for path in paths:
+        table = open_inputs(options.text_file(path), _TEXT.usual_names, explicit)
+        columns = [table.require(_TEXT, name) for name in split_list(options.text_column or "")]
+        if not columns:  # The text, after its title.
+            found = dict.fromkeys([table.find(["title"]), table.require(_TEXT)])
+            columns = [column for column in found if column is not None]
+        log.info("%s: texts in %s.", path, table.describe(columns))
         source = {"file": path} if paths[1:] else {}
-        for text, fields in _rows_of(path, options):
-            if text:
-                yield text, source | fields
-
-
-def _rows_of(path: str, options: SearchOptions) -> Iterator[Row]:
-    file = options.text_file(path)
-    is_named = options.text_column or options.column_names or is_table(path)
-    if not (is_named or is_json(path, next(filter(str.strip, file.lines()), ""))):
-        yield from ((line.strip(), {"line": str(n)}) for n, line in enumerate(file.lines(), 1))
-        return
-    explicit = split_list(options.text_column or "")
-    table = open_table(file, [*explicit, *_TEXT_NAMES], split_list(options.column_names or ""))
-    columns = _text_columns(table, explicit)
-    log.info(
-        "%s: texts in %s.", path, " and ".join(repr(table.columns[n].strip()) for n in columns)
-    )
-    others = {n: name for n, name in enumerate(table.distinct_names()) if n not in columns}
-    bad_rows = BadRows(path, options.skip_bad_rows)
-    for _, cells in table.rows(bad_rows):
-        text = " ".join(filter(None, (cells[column].strip() for column in columns)))
-        yield text, {name: cells[column] for column, name in others.items()}
-    bad_rows.summarize()
-
-
-def _text_columns(table: Table, explicit: list[str]) -> list[int]:
-    """By default the text, after its title."""
-    way_out = "Name it with --text_column or, if there is no header, list all with --column_names."
-    if missing := [name for name in explicit if table.find([name]) is None]:
-        raise table.missing(repr(missing[0]), way_out)
-    found = [table.find([name]) for name in explicit] or [
-        table.find(["title"]),
-        table.find(_TEXT_NAMES),
-    ]
-    if found[-1] is None:
-        raise table.missing("of texts", way_out)
-    return list(dict.fromkeys(column for column in found if column is not None))
+        others = {n: name for n, name in enumerate(table.distinct_names()) if n not in columns}
+        bad_rows = BadRows(path, options.skip_bad_rows)
+        for _, cells in table.rows(bad_rows):
+            if text := " ".join(filter(None, (cells[column].strip() for column in columns))):
+                yield text, source | {name: cells[column] for column, name in others.items()}
+        bad_rows.summarize()

@@ -20,12 +20,12 @@ class Header(NamedTuple):
 
 
 def column_key(name: str) -> str:
-    """Stray spaces, letter case and the choice of word joiner do not tell columns apart."""
+    """Reduces a name to what tells columns apart: not its spaces, letter case or underscores."""
     return re.sub(r"[\W_]+", "", name.casefold()) or name.strip()
 
 
 def find_header(head: FirstLines, expected: Collection[str], names: Sequence[str] = ()) -> Header:
-    """The row with the most `expected` names, among those that only a title precedes.
+    """Finds the row with the most `expected` names, among those that only a title precedes.
 
     A file without a header needs its columns' `names`.
     """
@@ -39,7 +39,7 @@ def choose_header(
     """As `find_header`, from the first rows as each possible separator divides them."""
     keys = set(map(column_key, expected))
     own_keys = keys.intersection(map(column_key, names))
-    if names and not any(_num_known(records[0], own_keys) for records in readings):
+    if names and not any(num_known(records[0], own_keys) for records in readings):
         best = max(readings, key=lambda rows: sum(len(row.columns) == len(names) for row in rows))
         return Header(0, 0, best[0].separator if len(names) > 1 else NO_SEPARATOR, list(names))
 
@@ -52,7 +52,7 @@ def choose_header(
 
     def merit(candidate: tuple[Header, list[Header]]) -> tuple[int, int, int]:
         header, _ = candidate
-        return _num_known(header, keys), _num_filled(header), -header.first_line
+        return num_known(header, keys), _num_filled(header), -header.first_line
 
     header, below = max(candidates, key=merit)
     if len(header.columns) == 1:
@@ -74,7 +74,7 @@ def _records(head: FirstLines, separator: str) -> Iterator[Header]:
 
 
 def _may_follow_a_title(records: list[Header], index: int, keys: set[str]) -> bool:
-    """A cell of the data may read like a column's name, so its row must not pass for the header."""
+    """Tells a header below a title from a row whose cell reads like a column's name."""
     above, header, below = records[:index], records[index], records[index + 1 :]
     if not below or 2 * sum(len(row.columns) == len(header.columns) for row in below) < len(below):
         return False
@@ -82,16 +82,16 @@ def _may_follow_a_title(records: list[Header], index: int, keys: set[str]) -> bo
     def is_like_it(row: Header) -> bool:
         return _num_filled(row) > _num_filled(header) / 2
 
-    if not _num_known(header, keys) and 2 * sum(map(is_like_it, below)) < len(below):
+    if not num_known(header, keys) and 2 * sum(map(is_like_it, below)) < len(below):
         return False  # It is a row that spilled over into more cells than the others have.
     like_rows = list(filter(is_like_it, above))
-    if any(_num_known(row, keys) for row in like_rows):
+    if any(num_known(row, keys) for row in like_rows):
         return False
     is_set_apart = header.first_line > above[-1].last_line + 1 or not _num_filled(above[-1])
-    return not like_rows or _num_known(header, keys) >= (1 if is_set_apart else 2)
+    return not like_rows or num_known(header, keys) >= (1 if is_set_apart else 2)
 
 
-def _num_known(row: Header, keys: set[str]) -> int:
+def num_known(row: Header, keys: set[str]) -> int:
     return len(keys.intersection(map(column_key, row.columns)))
 
 

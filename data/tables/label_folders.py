@@ -15,7 +15,7 @@ _TABLE_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".xls"
 
 
 def folder_contents(folder: TextFile) -> Contents:
-    """A folder of files alone holds texts without labels."""
+    """Reads a row from each file. A folder of files alone holds texts without labels."""
     labels, loose = _entries(folder.path)
     for name in () if labels else loose:
         _check_is_text(os.path.join(folder.path, name))
@@ -41,18 +41,18 @@ def folder_contents(folder: TextFile) -> Contents:
             label = name.rpartition("/")[0]
             label = UNLABELLED if label.casefold() in _UNLABELLED_FOLDERS else label
             if text := "\n".join(file.lines()).strip():
-                yield number, [name, text, label]
+                yield number, [name, text, label] if labels else [name, text]
             else:
                 log.warning("%s is empty, and is left out.", texts.pop(name))
 
-    return Contents(["file", "text", "label"], rows)
+    return Contents(["file", "text", "label"] if labels else ["file", "text"], rows)
 
 
 def _entries(folder: str) -> tuple[list[str], list[str]]:
-    """The folders in it, and the files. Neither are hidden."""
+    """Lists the folders in it, and the files, but no hidden ones."""
     folders: list[str] = []
     files: list[str] = []
-    for name in sorted(entry.rstrip("/") for entry in filesystem.listdir(folder)):
+    for name in sorted(filesystem.listdir(folder)):
         if not name.startswith(".") and name.casefold() not in _LEFT_BY_THE_SYSTEM:
             (folders if filesystem.isdir(os.path.join(folder, name)) else files).append(name)
     return folders, files

@@ -14,7 +14,7 @@ _TREC_LINE = re.compile(r"\s*(([A-Z]+):[a-z]+)\s+(\S.*)")
 
 
 def labelled_lines(file: TextFile, head: FirstLines) -> Contents | None:
-    """None unless most of the first lines are in one of these layouts."""
+    """Reads the file if most of its first lines are in one of these layouts."""
     texts = [text for _, text in head]
     # In a table with such labels, the first line is a header and has none.
     if _FASTTEXT_LABEL.search(texts[0]) and _most_match(texts, _FASTTEXT_LABEL):

@@ -13,7 +13,7 @@ _NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][-+]?\d+)?%?")
 
 
 def escape_formula(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
+    """Puts an apostrophe before a cell that a spreadsheet would run as a formula."""
     is_formula = _FORMULA_START.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell)
     return f"'{cell}" if is_formula else cell
 

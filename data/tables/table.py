@@ -5,28 +5,40 @@ import csv
 import dataclasses
 import functools
 import itertools
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 from core import filesystem
 from core.errors import BadRows, InputError, listing, log
 from core.files import require_file
 from core.text import MAX_LINE_LENGTH, TextFile
-from data.tables.cells import UNLABELLED, Row, as_cell, is_filled
-from data.tables.header import FirstLines, Header, choose_header, column_key, find_header
+from data.tables.cells import Row, is_filled, is_number
+from data.tables.header import FirstLines, Header, choose_header, column_key, find_header, num_known
 from data.tables.json_rows import json_contents
 from data.tables.label_folders import folder_contents
 from data.tables.labelled_lines import labelled_lines
-from data.tables.quoting import row_reader
-from data.tables.workbook import Sheet, read_sheets
+from data.tables.quoting import delimited_contents
+from data.tables.workbook import read_sheets
+from data.tables.workbook_process import UNCOMPUTED
 
 _LINES_SEARCHED_FOR_HEADER = 30
-_TABLE_NAME = re.compile(r"\.[ct]sv(\.gz)?$", re.IGNORECASE)
+_MAX_LABEL_LENGTH = 40
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _PARQUET_START = b"PAR1\x15"
-_JSON_NAME = re.compile(r"\.(nd)?jsonl?(\.gz)?$", re.IGNORECASE)
-_JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|$))')
+_SPARK_PART = re.compile(r"part-.*\.parquet")
+_CSV_NAME = re.compile(r"\.[ct]sv(\.gz)?$", re.IGNORECASE)
+JSON_NAME = re.compile(r"\.(nd)?jsonl?(\.gz)?$", re.IGNORECASE)
+# A text, or a CoNLL file's first word, may start with a bracket too.
+_JSON_START = re.compile(r'\{\s*["}]|\[\s*\{|\[\r?\n\s*["\[]')
+_STRAY_QUOTE = (
+    "a quote opens a text that takes in the next lines, which are whole rows themselves. Put a "
+    "text with a quote in quotes, and double its own. If it is one text, save the file as .xlsx."
+)
+
+Format = Literal["folder", "workbook", "parquet", "json", "csv", "text", "empty"]
+BINARY_FORMATS = ("workbook", "parquet")
 
 
 class ColumnRole(NamedTuple):
@@ -53,7 +65,7 @@ class Table:
     stored_labels: Mapping[int, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     def find(self, names: Iterable[str]) -> int | None:
-        """The index of the first of these names that is a column."""
+        """Returns the index of the first of these names that is a column."""
         keys = [column_key(column) for column in self.columns]
         for name in names:
             if keys.count(key := column_key(name)) > 1:
@@ -109,7 +121,7 @@ class Table:
         return [line for line, cells in rows for _ in range("".join(cells).count("\n"))]
 
     def distinct_names(self) -> list[str]:
-        """A column with no name of its own is named by its place, or its cells would be lost."""
+        """Names each column differently: by its place, where it has no name of its own."""
         names: dict[str, None] = {}
         for place, name in enumerate(map(str.strip, self.columns), 1):
             while not name or name in names:
@@ -122,38 +134,71 @@ class Table:
         return InputError(f"{self.path} has no column {what}. Its columns are {found}.\n{way_out}")
 
     def rows(self, bad_rows: BadRows) -> Iterator[Row]:
-        """The rows that hold anything, each with a cell for every column."""
+        """Yields the rows that hold anything, each with a cell for every column."""
+        for line, cells, fault in self.checked_rows():
+            if fault:
+                bad_rows.report(line, fault)
+            else:
+                yield line, cells
+
+    def checked_rows(self) -> Iterator[tuple[int, list[str], str | None]]:
+        """As `rows`, but with the malformed ones too, each with what is wrong with it."""
         width = len(self.columns)
+        header = "the header" if self.has_header else "--column_names"
         for line, cells in self.read():
             # Files joined with `cat` repeat their header.
             if not any(map(str.strip, cells)) or (width > 1 and cells[:width] == self.columns):
                 continue
+            fault = None
             if len(cells) < width or any(map(str.strip, cells[width:])):
-                bad_rows.report(line, f"the row has {len(cells)} fields, and the header {width}.")
-            else:
-                yield line, cells[:width]
+                fault = f"the row has {len(cells)} fields, and {header} {width}."
+            elif self._swallows_rows(cells):
+                fault = _STRAY_QUOTE
+            yield line, cells[:width], fault
+
+    def _swallows_rows(self, cells: list[str]) -> bool:
+        """Tells a quoted text whose lines are whole rows, with labels or numbers like others'."""
+        if self.separator is None or "\n" not in (joined := self.separator.join(cells)):
+            return False
+        inner = [line.split(self.separator) for line in joined.split("\n") if line.strip()]
+        if len(inner) < 2 or any(len(row) != len(cells) for row in inner):
+            return False
+        return any(
+            2 * sum(_as_label(row[column]) in labels for row in inner) > len(inner)
+            for column, labels in self._labels_by_column.items()
+            if "\n" not in cells[column]
+        )
+
+    @functools.cached_property
+    def _labels_by_column(self) -> dict[int, set[str]]:
+        found: dict[int, set[str]] = {column: set() for column in range(len(self.columns))}
+        for _, cells in self.read():
+            for labels, cell in zip(found.values(), cells, strict=False):
+                if 0 < len(cell.strip()) <= _MAX_LABEL_LENGTH:
+                    labels.add(_as_label(cell))
+        return found
 
 
-def is_table(path: str) -> bool:
-    """Whether the file is named as CSV or TSV, or is a workbook or Parquet. See also `is_json`."""
-    return is_binary_table(path) or bool(_TABLE_NAME.search(path))
+def _as_label(cell: str) -> str:
+    """Makes all numbers alike, since ids and scores do not recur."""
+    return "0" if is_number(cell) else cell.strip()
 
 
-def is_binary_table(path: str) -> bool:
-    return _first_bytes(path).startswith((*_WORKBOOK_STARTS, _PARQUET_START))
-
-
-def _first_bytes(path: str) -> bytes:
-    with filesystem.opened(require_file(path), "rb") as file:
-        return bytes(file.read(8))
-
-
-def is_json_name(path: str) -> bool:
-    return bool(_JSON_NAME.search(path))
-
-
-def is_json(path: str, first_line: str) -> bool:
-    return bool(is_json_name(path) or _JSON_START.match(first_line))
+def detect_format(file: TextFile) -> Format:
+    """Tells a file's format from its first bytes and its name. "text" is any other lines."""
+    if filesystem.isdir(file.path):
+        return "folder"
+    with filesystem.opened(require_file(file.path), "rb") as opened:
+        magic = bytes(opened.read(8))
+    if magic.startswith(_WORKBOOK_STARTS):
+        return "workbook"
+    if magic.startswith(_PARQUET_START):
+        return "parquet"
+    if not (start := file.start()):
+        return "empty"
+    if JSON_NAME.search(file.path) or _JSON_START.match(start):
+        return "json"
+    return "csv" if _CSV_NAME.search(file.path) else "text"
 
 
 def first_lines(file: TextFile) -> FirstLines:
@@ -162,75 +207,78 @@ def first_lines(file: TextFile) -> FirstLines:
 
 
 def open_table(file: TextFile, expected: Collection[str], names: Sequence[str] = ()) -> Table:
-    """`expected` names help to find the header. A file without one needs its columns' `names`."""
-    path = file.path
-    if filesystem.isdir(path):
-        return Table(path, *folder_contents(file))
-    start = _first_bytes(path)
-    if start.startswith(_WORKBOOK_STARTS):
+    """Opens a table in any format.
+
+    `expected` names help to find the header. A file without one needs its columns' `names`.
+    """
+    path, kind = file.path, detect_format(file)
+    if kind == "folder":
+        parts = sorted(filter(_SPARK_PART.fullmatch, filesystem.listdir(path)))
+        if not parts:
+            return Table(path, *folder_contents(file))
+        return _open_parquet(path, [os.path.join(path, part) for part in parts])
+    if kind == "workbook":
         return _open_workbook(file, expected, names)
-    if start.startswith(_PARQUET_START):
-        return _open_parquet(path)
-    head = first_lines(file)
-    if not head:
+    if kind == "parquet":
+        return _open_parquet(path, [path])
+    if not (head := first_lines(file)):
         raise InputError(f"{path} is empty.")
-    if is_json(path, head[0][1]):
+    if kind == "json":
         return Table(path, *json_contents(file, head[0][1], expected))
     if not names and (contents := labelled_lines(file, head)):
         return Table(path, *contents)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
-    first_line, last_line, separator, columns = find_header(head, expected, names)
-    if first_line > head[0][0]:
-        log.info(
-            "%s: the header is on line %d, and what is above it is left out.", path, first_line
-        )
-    read = row_reader(file, last_line, separator, len(columns))
-    return Table(path, columns, read, separator, has_header=last_line > 0)
+    header = find_header(head, expected, names)
+    if (line := header.first_line) > head[0][0]:
+        log.info("%s: the header is on line %d, and what is above it is left out.", path, line)
+    return Table(path, *delimited_contents(file, header), header.separator, header.last_line > 0)
 
 
 def _open_workbook(file: TextFile, expected: Collection[str], names: Sequence[str]) -> Table:
-    sheets = read_sheets(file.path, file.sheet)
-    tables = {name: _sheet_table(file, rows, expected, names) for name, rows in sheets.items()}
+    sheets, headers = read_sheets(file.path, file.sheet), {}
+    for name, rows in sheets.items():
+        head = [Header(line, line, "", cells) for line, cells in rows[:_LINES_SEARCHED_FOR_HEADER]]
+        headers[name] = choose_header([head], expected, names)
     keys = set(map(column_key, expected))
-    fitting = [name for name in tables if keys.intersection(map(column_key, tables[name].columns))]
-    name, *rivals = fitting or tables
+    name, *rivals = [name for name in sheets if num_known(headers[name], keys)] or sheets
     if rivals:
         raise InputError(
             f"{file}: the sheets {listing(map(repr, [name, *rivals]))} could each be the table.\n"
             "Name one with --sheet."
         )
-    if len(tables) > 1:
+    if len(sheets) > 1:
         log.info("%s: reading the sheet %r. See --sheet.", file, name)
-    return tables[name]
-
-
-def _sheet_table(
-    file: TextFile, rows: Sheet, expected: Collection[str], names: Sequence[str]
-) -> Table:
-    head = [Header(line, line, "", cells) for line, cells in rows[:_LINES_SEARCHED_FOR_HEADER]]
-    header = choose_header([head], expected, names)
-    below = [row for row in rows if row[0] > header.last_line]
+    header = headers[name]
+    below = [row for row in sheets[name] if row[0] > header.last_line]
+    if uncomputed := [number for number, cells in below if UNCOMPUTED in cells]:
+        raise InputError(
+            f"{file}, row {uncomputed[0]}: a formula has no value, as no spreadsheet has computed "
+            "it.\nRecalculate the file in a spreadsheet and save it, or write values in its place."
+        )
     return Table(file.path, header.columns, lambda: iter(below), has_header=header.last_line > 0)
 
 
-def _open_parquet(path: str) -> Table:
+def _open_parquet(path: str, parts: Sequence[str]) -> Table:
     from data.tables import parquet  # Arrow is slow to import.
 
-    columns = parquet.read_columns(path)
+    columns, *others = map(parquet.read_columns, parts)
+    if any(other != columns for other in others):
+        raise InputError(f"{path}: its parts have different columns. Name them as a list of files.")
 
     def rows() -> Iterator[Row]:
-        for number, record in enumerate(parquet.read_records(path), 1):
-            yield number, [as_cell(_named(record[name], columns[name])) for name in columns]
+        return enumerate((row for part in parts for row in parquet.read_cells(part, columns)), 1)
 
     stored = {index: labels for index, labels in enumerate(columns.values()) if labels}
     return Table(path, list(columns), rows, stored_labels=stored)
 
 
-def _named(value: Any, labels: tuple[str, ...]) -> Any:
-    """The names of numbered labels. Hugging Face has -1 for none."""
-    if labels and isinstance(value, list):
-        return [_named(item, labels) for item in value]
-    if labels and isinstance(value, int) and value < len(labels):
-        none = "" if UNLABELLED in labels else UNLABELLED
-        return labels[value] if value >= 0 else none
-    return value
+def is_table(path: str) -> bool:
+    return is_binary_table(path) or bool(_CSV_NAME.search(path))
+
+
+def is_binary_table(path: str) -> bool:
+    return detect_format(TextFile(path, "utf-8")) in BINARY_FORMATS
+
+
+def is_json(path: str, first_line: str) -> bool:
+    return bool(JSON_NAME.search(path) or re.match(r'\s*(\{\s*("|\}|$)|\[\s*(\{|$))', first_line))

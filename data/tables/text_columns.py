@@ -2,14 +2,16 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Self
 
+from core import filesystem
 from core.comma_lists import join_list, split_list
 from core.errors import InputError, listing, log
 from core.text import TextFile
-from data.tables.overflow import allowing_overflow
-from data.tables.table import Table, open_table
+from data.tables.cells import Row
+from data.tables.table import ColumnRole, Table, open_table
 
 # A first text's usual names, each with those of its second.
 _PAIRS = {
@@ -29,12 +31,17 @@ _LABELS = (
     ("class", "category", "target", "sentiment"),
     ("intent", "topic", "tags", "score", "rating"),
 )
+# As pandas saves its index.
+_UNNAMED = re.compile(r"\s*|__index_level_\d+__|Unnamed: \d+")
+_ROWS_SAMPLED = 30
 
 USUAL_TEXT_NAMES = (*_PAIRS, *_SINGLES)
 USUAL_NAMES = (*USUAL_TEXT_NAMES, *_PAIRS.values(), *itertools.chain(*_LABELS))
+_WITHOUT_HEADER = "If the file has no header, list all its columns with --column_names."
+TEXT = ColumnRole(USUAL_TEXT_NAMES, "text_column", _WITHOUT_HEADER)
 _LAYOUTS = (
     "Labelled texts are read from CSV, TSV, JSON Lines, a workbook or Parquet, from fastText's or "
-    "TREC's lines, and from a folder for each label."
+    "TREC's lines, and from a folder for each label, with a file for each text in it."
 )
 
 
@@ -48,6 +55,11 @@ class ColumnNames:
     # For a file without a header.
     header: str | None = None
 
+    def listed(self) -> list[str]:
+        """Lists the names to expect in a header. A flag may hold one with a comma, or several."""
+        names = filter(None, (self.text, self.text_pair, self.label))
+        return [part for name in names for part in (name, *split_list(name))]
+
 
 @dataclasses.dataclass(frozen=True)
 class TextTable:
@@ -60,42 +72,30 @@ class TextTable:
     def open(
         cls, file: TextFile, explicit: ColumnNames, learned: ColumnNames | None = None
     ) -> Self:
-        """Typed names must be there. `learned`, those of the training file, come next."""
-        known = learned or ColumnNames()
-        given = [
-            name for each in (explicit, known) for name in (each.text, each.text_pair, each.label)
-        ]
-        expected = [part for name in given if name for part in (name, *split_list(name))]
-        expected += USUAL_NAMES
+        """Opens a table by the user's names, else by those `learned` from the training file."""
+        learned = learned or ColumnNames()
+        expected = [*explicit.listed(), *learned.listed(), *USUAL_NAMES]
         table = open_table(file, expected, split_list(explicit.header or ""))
-        labels = find_label_columns(
-            table, explicit.label or known.label, is_typed=bool(explicit.label)
-        )
+        return cls.find(table, explicit, learned)
+
+    @classmethod
+    def find(cls, table: Table, explicit: ColumnNames, learned: ColumnNames) -> Self:
+        labels = find_label_columns(table, explicit.label or learned.label, bool(explicit.label))
         texts = find_text_columns(table, explicit, learned, labels)
         if len({*texts, *labels}) < len(texts) + len(labels):
-            raise InputError(f"{file}: the texts and the labels each need a column of their own.")
-        found = cls(allowing_overflow(table, texts, labels), texts, labels)
-        named = " and ".join(map(repr, found._named(texts)))
-        log.info(
-            "%s: texts in %s, labels in %s.",
-            file,
-            named,
-            listing(map(repr, found.label_names)) or "no column",
-        )
-        if known.text and not explicit.text and table.find([known.text]) is None:
-            log.warning(
-                "%s has no column %r, so %s is read. See --text_column.", file, known.text, named
-            )
-        return found
+            raise InputError(f"{table.path}: the texts and labels each need a column of their own.")
+        label_names = table.describe(labels) or "no column"
+        log.info("%s: texts in %s, labels in %s.", table.path, table.describe(texts), label_names)
+        return cls(_allowing_overflow(table, texts, labels), texts, labels)
 
     @property
     def names(self) -> ColumnNames:
-        text, *pair = self._named(self.text_columns)
+        text, *pair = (self.table.columns[column].strip() for column in self.text_columns)
         return ColumnNames(text, pair[0] if pair else None, join_list(self.label_names) or None)
 
     @property
     def label_names(self) -> list[str]:
-        return self._named(self.label_columns)
+        return [self.table.columns[column].strip() for column in self.label_columns]
 
     @property
     def stored_labels(self) -> tuple[str, ...]:
@@ -105,24 +105,24 @@ class TextTable:
         return self.table.stored_labels.get(self.label_columns[0], ())
 
     def require_labels(self, explicit: ColumnNames) -> None:
-        if not self.label_columns:
-            what = repr(explicit.label) if explicit.label else "of labels"
-            raise self.table.missing(what, _way_out("label_column"))
-
-    def _named(self, columns: Sequence[int]) -> list[str]:
-        return [self.table.columns[column].strip() for column in columns]
-
-
-def _way_out(flag: str) -> str:
-    return f"Name it with --{flag} or, if the file has no header, list all with --column_names."
+        if self.label_columns:
+            return
+        if filesystem.isdir(self.table.path):
+            raise InputError(f"{self.table.path} holds no folders, and no labels.\n{_LAYOUTS}")
+        what = repr(explicit.label) if explicit.label else "of labels"
+        raise self.table.missing(what, f"Name it with --label_column. {_WITHOUT_HEADER}")
 
 
-def find_label_columns(table: Table, name: str | None, is_typed: bool) -> list[int]:
+def find_label_columns(table: Table, name: str | None, is_explicit: bool) -> list[int]:
+    """Finds the columns that `name` lists or, unless it is the user's, one with a usual name."""
     for names in ([name], split_list(name)) if name else ():
         found = [column for each in names if (column := table.find([each])) is not None]
         if len(found) == len(names):
             return found
-    for rank in () if is_typed else _LABELS[: 2 if name else None]:
+    if is_explicit:
+        return []
+    # A column such as "score" does not stand in for the one that a model was trained on.
+    for rank in _LABELS[:-1] if name else _LABELS:
         found = [column for each in rank if (column := table.find([each])) is not None]
         if len(found) > 1 and not name:
             rivals = " and ".join(repr(table.columns[column]) for column in found)
@@ -135,32 +135,66 @@ def find_label_columns(table: Table, name: str | None, is_typed: bool) -> list[i
 
 
 def find_text_columns(
-    table: Table, explicit: ColumnNames, learned: ColumnNames | None, labels: list[int] | None
+    table: Table, explicit: ColumnNames, learned: ColumnNames, labels: list[int] | None
 ) -> list[int]:
-    """`labels` is None for a command that reads none."""
-    known = learned or ColumnNames()
-    first = table.find(
-        [explicit.text] if explicit.text else filter(None, (known.text, *USUAL_TEXT_NAMES))
-    )
+    """Finds the column of texts, or a pair's two. `labels` is None where none are read."""
+    first = table.column(TEXT, explicit.text, learned.text)
     others = [index for index in range(len(table.columns)) if index not in (labels or ())]
-    others = [index for index in others if table.columns[index].strip()] or others
+    others = [index for index in others if not _UNNAMED.fullmatch(table.columns[index])] or others
     # Where it is the one column beside the labels, its name does not matter. A lone column
     # with a strange name is more likely a first text without a header.
-    if first is None and not explicit.text and len(others) == 1 and labels:
+    if first is None and len(others) == 1 and labels:
         first = others[0]
     if first is None:
-        if explicit.text:
-            raise table.missing(repr(explicit.text), _way_out("text_column"))
-        if labels is None:
-            raise table.missing("of texts", _way_out("text_column"))
-        flags = "text_column" if labels else "text_column, and the labels' with --label_column,"
-        raise table.missing("of texts", f"{_way_out(flags)}\n{_LAYOUTS}")
+        flags = (
+            "--text_column, and the labels' with --label_column"
+            if labels == []
+            else "--text_column"
+        )
+        way_out = f"Name it with {flags}. {_WITHOUT_HEADER}"
+        raise table.missing("of texts", way_out if labels is None else f"{way_out}\n{_LAYOUTS}")
 
     partners = [second for name, second in _PAIRS.items() if table.find([name]) == first]
-    if explicit.text_pair or known.text_pair:
-        wanted = [explicit.text_pair] if explicit.text_pair else [known.text_pair or "", *partners]
-        if (second := table.find(wanted)) is None:
-            raise table.missing(f"{wanted[0]!r}, the second text", _way_out("text_pair_column"))
-        return [first, second]
-    second = None if explicit.text or known.text else table.find(partners)
+    if explicit.text_pair or learned.text_pair:
+        role = ColumnRole(partners, "text_pair_column", _WITHOUT_HEADER)
+        return [first, table.require(role, explicit.text_pair, learned.text_pair)]
+    second = None if explicit.text or learned.text else table.find(partners)
     return [first] if second is None else [first, second]
+
+
+def _allowing_overflow(table: Table, texts: Sequence[int], labels: Sequence[int]) -> Table:
+    """Mends rows of another width, where a text is the last column read, so no label has moved."""
+    width = max(*texts, *labels, 0) + 1
+    if width - 1 not in texts:
+        return table
+    if table.separator == "\t" and not table.has_header:  # As STS-B notes some rows' sources.
+        blanks = [""] * (len(table.columns) - width)
+
+        def padded() -> Iterator[Row]:
+            return ((n, row + blanks if len(row) == width else row) for n, row in table.read())
+
+        return dataclasses.replace(table, read=padded)
+    separator = table.separator or ""
+    if separator not in (",", ";") or not _has_spill_over_columns(table, width):
+        return table
+
+    def rejoined() -> Iterator[Row]:
+        for line, cells in table.read():
+            if any(map(str.strip, cells[width:])):
+                cells[width - 1 :] = [separator.join(cells[width - 1 :]).rstrip(separator)]
+            yield line, cells
+
+    if lines := [line for line, cells in table.read() if any(map(str.strip, cells[width:]))]:
+        log.warning(
+            f"{table.path}: {len(lines)} rows have cells under no name, which are read as the rest "
+            f"of the text: lines {listing(lines)}."
+        )
+    return dataclasses.replace(table, columns=table.columns[:width], read=rejoined)
+
+
+def _has_spill_over_columns(table: Table, width: int) -> bool:
+    """Tells a table whose spreadsheet split a few texts at their commas, and padded the rest."""
+    extras = [cells[width:] for _, cells in itertools.islice(table.read(), _ROWS_SAMPLED)]
+    num_filled = sum(any(map(str.strip, cells)) for cells in extras)
+    is_padded = 2 * sum(map(bool, extras)) > len(extras) > 2 * num_filled
+    return is_padded and not any(map(str.strip, table.columns[width:]))

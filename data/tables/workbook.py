@@ -20,7 +20,7 @@ _COMMAND = (sys.executable, workbook_process.__file__)
 
 
 def read_sheets(path: str, wanted: str | None) -> dict[str, Sheet]:
-    """The sheet of this name or number, or else all that are neither hidden nor empty."""
+    """Reads the sheet of this name or number, or else all that are neither hidden nor empty."""
     content = b"".join(read_chunks(path))
     with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(content)) as archive:
         check_expansion(path, len(content), sum(part.file_size for part in archive.infolist()))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from core.comma_lists import split_list
-from core.errors import BadRows, InputError, listing, log
+from core.errors import BadRows, InputError, log
 from data.batches.order import shuffled
 from data.tables.cells import decimal_mark, parse_number
 from data.tables.header import column_key
@@ -65,11 +65,17 @@ def _read(path: str, options: EmbedderOptions) -> TextSets:
     texts, label = _columns(table, options)
     kind = MATCHES if label is None else SCORED if texts[1:] else LABELLED
     columns = texts if label is None else [*texts, label]
-    log.info("%s: %s, in %s.", path, kind, listing(repr(table.columns[n].strip()) for n in columns))
+    log.info("%s: %s, in %s.", path, kind, table.describe(columns))
 
     bad_rows = BadRows(path, options.skip_bad_rows)
     lines = [(line, [cells[n].strip() for n in columns]) for line, cells in table.rows(bad_rows)]
-    mark, _ = decimal_mark((cells[-1] for _, cells in lines if kind == SCORED), table.separator)
+    scores = (cells[-1] for _, cells in lines if kind == SCORED)
+    mark, ambiguous = decimal_mark(scores, table.separator)
+    if ambiguous:
+        raise InputError(
+            f"{path}: the score {ambiguous!r} could hold a decimal mark or a thousands mark. "
+            "Write it without a thousands mark, or with other than three decimals."
+        )
     rows = []
     for line, cells in lines:
         if "" in (needed := cells[:2] if kind == MATCHES else cells):
@@ -92,7 +98,7 @@ def _read(path: str, options: EmbedderOptions) -> TextSets:
 
 
 def _columns(table: Table, options: EmbedderOptions) -> tuple[list[int], int | None]:
-    """The texts' columns, and that of the label or score."""
+    """Finds the texts' columns, and that of the label or score."""
     labels = find_label_columns(table, options.label_column, bool(options.label_column))
     if options.label_column and len(labels) != 1:
         raise table.missing(repr(options.label_column), "Name one with --label_column.")
@@ -106,7 +112,7 @@ def _columns(table: Table, options: EmbedderOptions) -> tuple[list[int], int | N
         is_sure = not (options.text_column and label is not None)
         second = next(others, None) if is_sure else None
     explicit = ColumnNames(first if second else options.text_column or _lone(table, first), second)
-    texts = find_text_columns(table, explicit, None, [] if label is None else [label])
+    texts = find_text_columns(table, explicit, ColumnNames(), [] if label is None else [label])
     if label is None and len(texts) < 2:
         raise table.missing(
             "of second texts or of labels", "Name it with --text_pair_column or --label_column."
@@ -118,5 +124,5 @@ def _columns(table: Table, options: EmbedderOptions) -> tuple[list[int], int | N
 
 
 def _lone(table: Table, first: str | None) -> str | None:
-    """The usual names come with their own partners, so only another one needs naming."""
+    """Returns the name, unless it is a usual one, which comes with its own partner."""
     return None if first is None or table.find(USUAL_NAMES) == table.find([first]) else first

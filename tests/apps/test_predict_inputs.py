@@ -238,18 +238,28 @@ def test_other_json_is_not_taken_for_texts(use, tmp_path, value, indent):
     assert "object" in refusal("predict", model="made-up", input_file=path)
 
 
-def test_a_piped_table_is_pointed_out(predict, monkeypatch, caplog):
+def test_a_piped_table_is_refused(predict, monkeypatch):
     pipe_in(monkeypatch, "a good text, this\n")
-    assert len(predict()) == 1 and "table" not in caplog.text
-    pipe_in(monkeypatch, "id,text\n1,good\n")
-    assert len(predict()) == 2 and "starts like a table" in caplog.text
-    pipe_in(monkeypatch, "id,text\n1,good\n")
-    assert "--input_file" in refusal("predict", model="made-up", text_column="text")
+    assert len(predict()) == 1
+    for flags in ({}, {"text_column": "note"}):
+        pipe_in(monkeypatch, f"id,{flags.get('text_column', 'text')}\n1,good\n")
+        assert "--input_file" in refusal("predict", model="made-up", **flags)
+
+
+def test_a_header_makes_a_table_whatever_the_files_name(predict, tmp_path):
+    path = write(tmp_path / "in.txt", "id\ttext\n1\tgood\n")
+    assert column(predict(input_file=path), "text") == ["good"]
+
+
+def test_a_file_among_the_texts_is_refused(use, tmp_path):
+    assert "--input_file" in refusal("predict", write(tmp_path / "in", "good"), model="made-up")
 
 
 @pytest.mark.parametrize("lines", [["good", "bad"], ["good, good", "bad"], ["good, a", '"bad']])
-def test_plain_lines_may_be_named_as_a_table(predict, tmp_path, lines):
-    assert column(predict(input_file=write(tmp_path / "in.csv", "\n".join(lines))), "text") == lines
+def test_plain_lines_named_as_a_table_need_the_flag(predict, tmp_path, lines):
+    path = write(tmp_path / "in.csv", "\n".join(lines))
+    assert "--column_names" in refusal("predict", model="made-up", input_file=path)
+    assert column(predict(input_file=path, column_names="text"), "text") == lines
 
 
 def test_fasttexts_labels_are_no_part_of_the_text(predict, tmp_path):
@@ -257,6 +267,7 @@ def test_fasttexts_labels_are_no_part_of_the_text(predict, tmp_path):
     assert (record["text"], record["input_label"], record["label"]) == ("a red film", "bad", "red")
 
 
-def test_plain_lines_in_a_json_file_are_pointed_out(predict, tmp_path, caplog):
-    predict(input_file=write(tmp_path / "in.json", '// May\n[{"text": "good"}]'))
-    assert "are read as texts" in caplog.text
+def test_json_is_never_taken_for_a_text(use, tmp_path):
+    path = write(tmp_path / "in.json", '// May\n{"text": "good"}')
+    assert "line 1: expected a JSON object" in refusal("predict", model="made-up", input_file=path)
+    assert "not valid JSON" in refusal("predict", '{"text": "good"', model="made-up")

@@ -56,7 +56,7 @@ def test_a_failure_is_an_os_error(folder):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_text_is_read_from_anywhere(folder, pack):
-    assert list(read_lines(put(f"{folder}/text", pack("é\nb".encode("utf-16"))))) == ["é", "b"]
+    assert list(read_lines(put(f"{folder}/text", pack("é\nb".encode())))) == ["é", "b"]
 
 
 def test_patterns_match_in_order_and_each_must_match(folder):

@@ -17,15 +17,16 @@ from core.json_text import MAX_JSON_DEPTH, read_json
 from core.text import MAX_LINE_LENGTH, TextFile, read_lines
 from tests.support import write
 
-LINES = ["The café’s menu is short", "", "and “quoted” in\ttwo places"]
+LINES = ["Le colis est arrivé très en retard, je suis déçu.", "", "La qualité\tn’était pas là."]
 LINE = st.text(st.characters(codec="utf-8", exclude_characters="\r\n\0\ufeff"), max_size=20)
 CHINESE = "这家酒店的房间很干净，服务也很好，我们下次还会再来这里住。"
+ENGLISH = "The parcel arrived two weeks late, and the box that it came in was torn and wet."
 RUSSIAN = "Номер в гостинице был очень чистым, и мы обязательно приедем сюда ещё раз."
 
 
 @pytest.fixture
 def read(tmp_path):
-    return lambda content, *encoding: list(read_lines(write(tmp_path / "file", content), *encoding))
+    return lambda content, encoding=None: list(read_lines(write(tmp_path / "f", content), encoding))
 
 
 def piped(content, encoding=None):
@@ -49,7 +50,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read, caplog, encoding, endi
 def test_any_lines_come_back_as_written(lines, encoding, ending):
     with tempfile.TemporaryDirectory() as folder:
         content = "".join(line + ending for line in lines).encode(encoding)
-        assert list(read_lines(write(Path(folder) / "file", content))) == lines
+        assert list(read_lines(write(Path(folder) / "file", content), None)) == lines
 
 
 def test_characters_survive_the_border_between_chunks(read):
@@ -68,62 +69,87 @@ def test_files_joined_with_cat_lose_every_mark(read):
 @pytest.mark.parametrize(
     "line", ["café", "It costs £5.", "a naïve plan", "Müller", "5 €", "it’s", "São Paulo", "20°"]
 )
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
-def test_one_lone_accent_or_sign_is_read_right(read, line, encoding):
+def test_one_lone_accent_is_read_in_utf_8_and_else_needs_the_flag(read, line):
     lines = ["text,label", "a plain row,1", f"{line},0", "another row,1"]
-    assert read("\n".join(lines).encode(encoding)) == lines
+    content = "\n".join(lines)
+    assert read(content) == read(content.encode("cp1252"), "cp1252") == lines
+    with pytest.raises(InputError, match=r"(?s)line 3: not valid UTF-8.*--encoding"):
+        read(content.encode("cp1252"))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_a_long_start_in_ascii_does_not_settle_the_encoding(read, encoding):
-    lines = ["x" * 99] * (CHUNK_BYTES // 40) + LINES
-    assert read("\n".join(lines).encode(encoding)) == lines
+@pytest.mark.parametrize("num_chunks", [1, 8])
+def test_utf_8_is_known_where_its_first_accent_straddles_a_chunks_end(read, num_chunks):
+    lines = [ENGLISH[:63]] * (num_chunks * CHUNK_BYTES // 64 - 1) + [f"{ENGLISH[:63]}é"]
+    assert read("\n".join(lines)) == lines
 
 
-@pytest.mark.parametrize(("line", "encoding"), [(CHINESE, "gb18030"), (RUSSIAN, "cp1251")])
-def test_another_encoding_is_read_with_a_warning_that_names_the_flag(read, caplog, line, encoding):
+@pytest.mark.parametrize("line", ["a +AGEAYgBj- b", "a ~{<:Ky2;S{#,~} b", "\x07\x01", "GIF89a is"])
+def test_ascii_is_never_taken_for_a_code(read, line):
+    assert read(line) == [line]
+
+
+@pytest.mark.parametrize(
+    ("line", "encoding"),
+    [
+        (CHINESE, "gb18030"),
+        (RUSSIAN, "cp1251"),
+        ("Το δέμα μου δεν ήρθε ακόμα και θέλω επιστροφή χρημάτων.", "cp1253"),
+        ("Przesyłka dotarła z opóźnieniem i była uszkodzona, proszę o zwrot pieniędzy.", "cp1250"),
+        (f"{ENGLISH} It’s £5.", "cp1252"),
+    ],
+)
+def test_another_encoding_is_read_and_named(read, caplog, line, encoding):
     assert read(f"header\n{line}\n".encode(encoding)) == ["header", line]
     assert "is not UTF-8" in caplog.text and "--encoding" in caplog.text
 
 
-def test_a_stated_encoding_settles_what_is_too_short_to_tell(read, caplog):
-    content = "a 中\n".encode("big5")
-    assert read(content, "big5") == piped(content, "big5") == ["a 中"]
+@pytest.mark.parametrize(("text", "encoding"), [("a 中", "big5"), ("谢谢", "gbk")])
+def test_the_flag_wins_even_where_the_bytes_are_utf_8(read, caplog, text, encoding):
+    content = text.encode(encoding)
+    assert read(content, encoding) == piped(content, encoding) == [text]
     assert not caplog.text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_a_stated_encoding_leaves_unicode_files_alone(read, encoding):
-    assert read(CHINESE.encode(encoding), "cp1251") == [CHINESE]
+def test_the_flag_holds_for_a_pipe_that_starts_in_ascii():
+    assert piped(b"a\n" * CHUNK_BYTES + RUSSIAN.encode("cp1251"), "cp1251")[-1] == RUSSIAN
 
 
 @pytest.mark.parametrize(
     "lines",
     [
         ["é é é", "a|b"],
-        ["café", "a|b"],
         [CHINESE, f"{CHINESE}|{CHINESE}", CHINESE],
         ["déjà vu", "crème brûlée| à côté", "un café"],
+        [ENGLISH, f"{ENGLISH}|", f"{ENGLISH} It’s late."],
     ],
-    ids=["accents", "one accent", "in the fullest line", "among accents"],
+    ids=["accents", "Chinese", "French", "English"],
 )
-def test_a_stray_byte_in_utf_8_is_dropped_and_its_line_named(read, caplog, lines):
-    content = "\n".join(lines).encode().replace(b"|", b"\xff")
-    assert read(content) == [line.replace("|", "") for line in lines]
-    assert "line 2" in caplog.text
+def test_a_bad_byte_in_utf_8_stops_unless_it_may_be_dropped(tmp_path, caplog, lines):
+    file = TextFile(write(tmp_path / "file", "\n".join(lines).encode().replace(b"|", b"\xe9\xff")))
+    read = file.lines()
+    assert next(read) == lines[0]
+    with pytest.raises(InputError, match=r"(?s)line 2: not valid UTF-8.*--encoding"):
+        next(read)
+    assert list(file.lines(drop_bad_bytes=True)) == [line.replace("|", "") for line in lines]
+    assert "dropped 2 bytes" in caplog.text and "line 2" in caplog.text
 
 
-def test_a_stray_bytes_line_is_counted_over_chunks(read, caplog):
-    content = ("é" + "x" * 99 + "\n").encode() * 20_000 + b"a\xffb"
-    assert read(content)[-1] == "ab"
-    assert "line 20001" in caplog.text
+def test_two_encodings_in_one_file_stop_at_the_second(read):
+    line = f"{RUSSIAN}\n"
+    with pytest.raises(InputError, match="line 4: not valid UTF-8"):
+        read(line.encode() * 3 + line.encode("cp1251") * 300)
 
 
-@pytest.mark.parametrize("content", ["é é é\n".encode() + b"a\xffb\nc\xfe", b"caf\xe9\n"])
-def test_a_file_warns_once_however_often_it_is_read(tmp_path, caplog, content):
-    file = TextFile(write(tmp_path / "file", content))
-    assert list(file.lines()) == list(file.lines()) == file.text().splitlines()
-    assert len(caplog.records) == 1
+def test_a_bad_bytes_line_is_counted_over_chunks(read):
+    with pytest.raises(InputError, match="line 20001"):
+        read(("é" + "x" * 99 + "\n").encode() * 20_000 + b"a\xffb")
+
+
+def test_a_models_files_must_be_utf_8(tmp_path):
+    path = write(tmp_path / "file", f'{{"a": "{RUSSIAN}"}}'.encode("cp1251"))
+    for reader in (read_json, lambda path: list(read_lines(path))):
+        with pytest.raises(InputError, match=r"save the file as UTF-8.$"):
+            reader(path)
 
 
 def test_a_pipes_lines_come_as_soon_as_they_arrive():

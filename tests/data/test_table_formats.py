@@ -1,9 +1,13 @@
 """Tables that are no CSV: workbooks, Parquet, JSON, labelled lines and folders."""
 
 import json
+import struct
+import zipfile
 from pathlib import Path
 
+import pyarrow
 import pytest
+from pyarrow import parquet
 
 from core.errors import BadRows, InputError
 from core.text import TextFile
@@ -128,7 +132,9 @@ def test_a_folder_has_a_folder_for_each_label(tmp_path, caplog):
     write(tmp_path / "good/empty.txt", "\n")
     assert read(tmp_path) == [("Cold.\nAnd thin.", "bad"), ("Café.", "good"), ("Soup.", "-")]
     assert "README" in caplog.text and "empty.txt is empty" in caplog.text
-    assert read(tmp_path / "bad") == [("Cold.\nAnd thin.", "")]
+    assert read(tmp_path / "bad") == [("Cold.\nAnd thin.",)]
+    with pytest.raises(InputError, match=r"(?s)no folders.*a folder for each label"):
+        TextTable.open(TextFile(str(tmp_path / "bad")), ColumnNames()).require_labels(ColumnNames())
 
 
 @pytest.mark.parametrize(
@@ -155,11 +161,12 @@ def test_one_json_object_of_many_rows_is_told_what_is_read(tmp_path, value, inde
         read(write(tmp_path / "t.json", json.dumps(value, indent=indent)))
 
 
-def test_fields_past_the_named_columns_of_a_tsv_are_counted_and_left_out(tmp_path, caplog):
+def test_fields_that_only_some_rows_of_a_tsv_have_must_be_named(tmp_path):
     path = write(tmp_path / "t", '5.0\ta\tb\n3.2\tc\tthe "d\tsource\tsource\n1\te\tf\n')
-    rows = read(path, header="score,sentence1,sentence2")
+    with pytest.raises(InputError, match="line 2: the row has 5 fields, and --column_names 3"):
+        read(path, header="score,sentence1,sentence2")
+    rows = read(path, header="score,sentence1,sentence2,source1,source2")
     assert rows == [("a", "b", "5.0"), ("c", 'the "d', "3.2"), ("e", "f", "1")]
-    assert "1 rows have fields past --column_names" in caplog.text
 
 
 def test_a_field_too_many_before_the_label_is_a_bad_row(tmp_path):
@@ -170,10 +177,9 @@ def test_a_field_too_many_before_the_label_is_a_bad_row(tmp_path):
 @pytest.mark.parametrize("num_before", [1, 40])
 def test_a_text_that_spilled_into_unnamed_columns_is_joined(tmp_path, caplog, num_before):
     lines = ["v1,v2,,,", *["ham,é,,,"] * num_before, "spam,win,now,or never,", *["ham,b,,,"] * 2]
-    path = write(tmp_path / "t", "\n".join(lines).encode("cp1252"))
+    path = write(tmp_path / "t", "\n".join(lines))
     assert read(path, text="v2", label="v1")[num_before] == ("win,now,or never", "spam")
     assert f"lines {num_before + 2}." in caplog.text
-    assert caplog.text.count("not UTF-8") == 1
     with pytest.raises(
         InputError, match=r"(?s)'v1', 'v2'.*--text_column.*--label_column.*fastText"
     ):
@@ -182,3 +188,65 @@ def test_a_text_that_spilled_into_unnamed_columns_is_joined(tmp_path, caplog, nu
 
 def test_an_unnamed_column_that_most_rows_fill_stays_apart(tmp_path):
     assert read(write(tmp_path / "t", "label,text,\na,b,7\nc,d,8\n")) == [("b", "a"), ("d", "c")]
+
+
+def edited(path, *replacements):
+    """The workbook, with these replacements in its XML."""
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, part in parts.items():
+            for old, new in replacements:
+                part = part.replace(old, new)
+            archive.writestr(name, part)
+    return path
+
+
+def with_label_cell(tmp_path, cell, settings=""):
+    path = WRITERS["xlsx"](tmp_path / "t.xlsx", [HEADER, ("a", 7), ("b", 1)])
+    return edited(path, ('<c r="B2"><v>7</v></c>', cell), ("</sheets>", f"</sheets>{settings}"))
+
+
+@pytest.mark.parametrize(
+    ("cell", "label"),
+    [
+        ('<c r="B2" s="1" t="e"><f>NA()</f><v>#N/A</v></c>', "#N/A"),
+        ('<c r="B2"><f>1-1</f><v>0</v></c>', "0"),
+        ('<c r="B2" t="str"><f>""</f><v></v></c>', ""),
+    ],
+)
+def test_a_formula_reads_as_a_spreadsheet_shows_it(tmp_path, cell, label):
+    assert read(with_label_cell(tmp_path, cell)) == [("a", label), ("b", "1")]
+
+
+@pytest.mark.parametrize(
+    ("value", "settings"), [("<v />", ""), ("", ""), ("<v>0</v>", '<calcPr fullCalcOnLoad="1"/>')]
+)
+def test_a_formula_that_was_never_computed_stops(tmp_path, value, settings):
+    with pytest.raises(InputError, match="row 2: a formula has no value"):
+        read(with_label_cell(tmp_path, f'<c r="B2"><f>1+1</f>{value}</c>', settings))
+
+
+def test_an_error_is_text_in_ods_and_stops_in_xls(tmp_path):
+    path = WRITERS["ods"](tmp_path / "t.ods", [HEADER, ("a", "#N/A")])
+    error = ' office:string-value="" calcext:value-type="error"><text:p>#N/A'
+    assert read(edited(path, ("><text:p>#N/A", error))) == [("a", "#N/A")]
+    record = struct.pack("<5H2B", 0x205, 8, 1, 1, 0, 0x2A, 1)
+    old = Path(__file__).with_name("reviews.xls").read_bytes()
+    with pytest.raises(InputError, match=r"(?s)#N/A.*Save it as .xlsx"):
+        read(write(tmp_path / "t.xls", old[: -len(record)] + record))
+
+
+def test_parquet_may_have_nanoseconds_and_pandas_index(tmp_path):
+    times = pyarrow.array([1_000_000_001], pyarrow.timestamp("ns"))
+    parquet.write_table(pyarrow.table({"text": ["a"], "label": times}), tmp_path / "one")
+    assert read(tmp_path / "one") == [("a", "1970-01-01 00:00:01.000000001")]
+    path = write_parquet(tmp_path / "two", [("note", "label", "__index_level_0__"), ("a", "b", 7)])
+    assert read(path) == [("a", "b")]
+
+
+def test_sparks_folder_of_parts_is_one_table(tmp_path):
+    for number, row in enumerate([("a", "x"), ("b", "y")]):
+        write_parquet(tmp_path / f"part-0000{number}-c000.snappy.parquet", [HEADER, row])
+    write(tmp_path / "_SUCCESS", "")
+    assert read(tmp_path) == [("a", "x"), ("b", "y")]

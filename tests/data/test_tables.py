@@ -140,3 +140,31 @@ def test_a_column_is_the_flags_else_the_learned_one_else_a_usual_one(tmp_path):
     assert table.column(ColumnRole(["label"])) is None
     with pytest.raises(InputError, match=r"(?s)no column '4'.*'Note'.*--text_column"):
         table.column(role, "4")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text,label\nok,a\n"Urgent: late,a\ncharged twice,b\nscreen is 15",c\nrefund,b\n',
+        'label;text\na;ok\nb;"Urgent: late\na;screen is 15"\nb;refund\n',
+        'text,label\nok,0.5\n"Urgent: late,1.5\nscreen is 15",2.5\nrefund,3\n',
+    ],
+)
+def test_a_stray_quote_that_takes_in_whole_rows_stops(tmp_path, content):
+    with pytest.raises(InputError, match="line 3: a quote opens"):
+        cells(write(tmp_path / "table", content))
+
+
+def test_a_text_of_several_lines_with_commas_is_one_text(tmp_path):
+    content = 'text,label\n"Dear Ann,\nhello, again\nbye",a\nok,b\n'
+    assert cells(write(tmp_path / "table", content))[0] == ("Dear Ann,\nhello, again\nbye", "a")
+
+
+def test_single_quotes_are_quoting_only_where_the_table_needs_them(tmp_path):
+    content = "label;text\na;'won; it''s late'\nb;\"Horn\" is new\n"
+    assert cells(write(tmp_path / "a", content)) == [
+        ("won; it's late", "a"),
+        ('"Horn" is new', "b"),
+    ]
+    assert cells(write(tmp_path / "b", "'text','label'\n'won','a'\n")) == [("won", "a")]
+    assert cells(write(tmp_path / "c", "text,label\n'won',a\n")) == [("'won'", "a")]

@@ -73,3 +73,11 @@ def test_bad_input_leaves_an_earlier_output_alone(tmp_path):
     assert "--text_column" in refusal("prepare-corpus", **flags, input_file=source)
     assert "no text" in refusal("prepare-corpus", **flags, input_file=write(tmp_path / "e", "\n"))
     assert (tmp_path / "out").read_text() == "earlier"
+
+
+def test_bad_bytes_are_dropped_from_plain_text_and_stop_a_table(tmp_path, caplog):
+    content = "text\nCafé.\n".encode() + b"Te\xffa.\n"
+    assert prepared(tmp_path, write(tmp_path / "a.txt", content)) == "text\n\nCafé.\n\nTea.\n\n"
+    assert caplog.text.count("dropped 1 bytes") == 1
+    flags = {"input_file": write(tmp_path / "a.csv", content), "output_file": tmp_path / "out"}
+    assert "line 3: not valid UTF-8" in refusal("prepare-corpus", **flags)

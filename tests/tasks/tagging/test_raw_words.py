@@ -5,10 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bertkit
-from apps.input_lines import LineParser
-from apps.input_rows import read_rows
+from apps.predict_inputs import InputReader
 from core.text import TextFile
-from data.tables.text_columns import ColumnNames
 from tasks.tagging import HEAD
 from tasks.tagging.predictor import EntityAdapter
 from tasks.tagging.raw_words import find_words
@@ -78,13 +76,13 @@ def test_lists_of_words_are_read_as_they_are_and_places_count_words(tagger):
 
 
 def test_the_command_takes_words_in_a_line_or_a_row(tagger, tmp_path):
-    form, unnamed = EntityAdapter(tagger), ColumnNames()
-    parse = LineParser(form, "input", False, unnamed, unnamed)
+    reader = InputReader(EntityAdapter(tagger))
     lines = [{"tokens": ["1 a"]}, {"words": ["in", "1 a"]}, {"text": "1 a", "tokens": ["a"]}]
-    inputs = [parse(json.dumps(line)) for line in lines]
+    inputs = list(reader.read_lines(map(json.dumps, lines), "input"))
     table = write_table(tmp_path / "new.csv", [("id", "tokens"), (1, "['a' 'in' '1 a']")])
-    inputs += read_rows(TextFile(table), form, False, unnamed, unnamed)
-    results = form.results([each.texts for each in inputs])
+    inputs += reader.read_file(TextFile(table))
+    results = reader.adapter.results([each.texts for each in inputs])
     found = [(entity["text"], entity["start"]) for each in results for entity in each["entities"]]
     assert found == [("1 a", 0), ("1 a", 1), ("1", 0), ("1 a", 2)]
-    assert "a list of strings in tokens or words" in parse('{"tokens": [1]}').error
+    [bad] = reader.read_lines(['{"tokens": [1]}'], "input")
+    assert "a list of strings in tokens or words" in bad.error
