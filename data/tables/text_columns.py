@@ -143,7 +143,7 @@ def find_text_columns(
     others = [index for index in others if not _UNNAMED.fullmatch(table.columns[index])] or others
     # Where it is the one column beside the labels, its name does not matter. A lone column
     # with a strange name is more likely a first text without a header.
-    if first is None and len(others) == 1 and labels:
+    if first is None and len(others) == 1 and labels and others[0] != table.find(["id"]):
         first = others[0]
     if first is None:
         flags = (

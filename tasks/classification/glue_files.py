@@ -40,7 +40,7 @@ class GlueTask:
     test: Mapping[str, GlueFile]
 
     def predictions_file(self, suffix: str) -> str:
-        """The name that the GLUE server knows a test set's predictions by."""
+        """Returns the name that the GLUE server knows a test set's predictions by."""
         part = {"": "-m", "_mismatched": "-mm"}[suffix] if len(self.test) > 1 else ""
         return f"{self.name}{part}.tsv"
 
@@ -112,12 +112,12 @@ _LABEL_SPELLINGS = {"contradictory": "contradiction"}
 
 
 def reads_pairs(name: str | None) -> bool:
-    """Whether `name` is a task whose examples are pairs of texts."""
+    """Tells whether `name` is a task whose examples are pairs of texts."""
     return any(task.name == name and len(task.test[""].text_columns) > 1 for task in GLUE_TASKS)
 
 
 def glue_task(name: str) -> GlueTask:
-    """The task of that name, in any case and with or without its hyphen."""
+    """Returns the task of that name, in any case and with or without its hyphen."""
     for task in GLUE_TASKS:
         if name.lower().replace("-", "") == task.name.lower().replace("-", ""):
             return task
@@ -143,11 +143,14 @@ def read_rows(
     if not rows:
         in_language = f" in the language {language!r}" if layout.by_language else ""
         raise InputError(f"{file} holds no examples{in_language}.")
+    for place, column in enumerate(layout.text_columns):
+        if not any(row.texts[place].strip() for row in rows):
+            raise InputError(f"{file}: column {column + 1} is empty, and should hold texts.")
     return rows
 
 
 def _as_headed(file: TextFile, layout: GlueFile) -> GlueFile:
-    """Where the header has the official names, they count, wherever their columns stand."""
+    """Returns the layout that the header shows, if it has the official names in any order."""
     first_line = next(filter(str.strip, file.lines()), "")
     header = [name.strip().lower() for name in first_line.split("\t")]
     texts = next((names for names in _TEXT_NAMES if set(names) <= set(header)), ())
@@ -166,7 +169,7 @@ def _as_headed(file: TextFile, layout: GlueFile) -> GlueFile:
 def _records(
     file: TextFile, layout: GlueFile, labels: tuple[str, ...]
 ) -> Iterator[tuple[int, list[str], int]]:
-    """Each data line's number and fields, and how many fields the first line has."""
+    """Yields each data line's number and fields, and how many fields the first line has."""
     width = 0
     for number, line in enumerate(file.lines(), start=1):
         if not line.strip():
@@ -187,7 +190,7 @@ def _records(
 
 
 def _is_header(fields: list[str], width: int, layout: GlueFile, labels: tuple[str, ...]) -> bool:
-    """A first line with a valid label is data, from a file that was saved without its header."""
+    """Tells a header from data, since a file may be saved without one: data has a valid label."""
     if layout.label_column is None:
         return not fields[0].strip().isdigit()
     try:

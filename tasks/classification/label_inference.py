@@ -89,7 +89,7 @@ def infer_label_set(
         for label in parts if problem_type == MULTI_LABEL or len(parts) == 1 else [tidy(cell)]:
             found.setdefault(label, place)
     if not (labels or is_declared_single):
-        _refuse_joined_labels(found)
+        _refuse_odd_labels(found)
     names = tuple(map(tidy, labels)) or _distinct(found, num_rows)
     source = "--labels" if labels else next(iter(places.values()))
     if len(names) > MAX_LABELS:
@@ -157,7 +157,7 @@ def _problem_of_numbers(numbers: Places, field_separator: str | None) -> str:
     if not fractions:
         doubt = f"{len(numbers):,} different whole numbers could be classes or amounts"
         raise _undecided(next(iter(numbers.values())), doubt, SINGLE_LABEL, REGRESSION)
-    values = [parse_number(cell, ".") for cell in fractions if "." in cell]
+    values = [value for cell in fractions if "." in cell and (value := parse_number(cell, "."))]
     if len(numbers) <= _MAX_NUMBERED_CLASSES and len(set(values)) < len(values):
         doubt = "labels such as 1.1 and 1.10 could be different codes or one number"
         raise _undecided(numbers[fractions[0]], doubt, SINGLE_LABEL, REGRESSION)
@@ -172,8 +172,15 @@ def _undecided(place: str, doubt: str, *problem_types: str) -> InputError:
     return InputError(f"{place}: {doubt}.\nPass {choices}.")
 
 
-def _refuse_joined_labels(found: Places) -> None:
-    """Stops at a label that is two others with a mark between them, such as Doccano's bug#login."""
+def _refuse_odd_labels(found: Places) -> None:
+    """Stops at a word among numbers, and at two labels in one, such as Doccano's bug#login."""
+    words = [label for label in found if not is_number(label)]
+    if 0 < 2 * len(words) < len(found):
+        raise InputError(
+            f"{found[words[0]]}: {words[0]!r} is no number, as most labels are.\n"
+            "List the labels with --labels: with it to learn it, or without it and with "
+            "--skip_bad_rows."
+        )
     for label, place in found.items():
         parts = set(map(tidy, _ANY_SEPARATOR.split(label)))
         if len(parts) > 1 and parts <= found.keys():

@@ -24,6 +24,8 @@ MATCHES, SCORED, LABELLED = "matching texts", "scored pairs", "labelled texts"
 FIRSTS = ("anchor", "query", "question", "claim", "title")
 SECONDS = ("positive", "pos", "passage", "document", "answer", "context", "response", "text")
 _SCORES = ("similarity", "similarity_score", "relevance")
+# They say what a pair is about, and not how well it matches.
+_SUBJECTS = ("category", "intent", "topic", "tags")
 _NEGATIVE = re.compile(r"(hard)?neg(ative)?\d*")
 
 
@@ -113,6 +115,8 @@ def _columns(table: Table, options: EmbedderOptions) -> tuple[list[int], int | N
         second = next(others, None) if is_sure else None
     explicit = ColumnNames(first if second else options.text_column or _lone(table, first), second)
     texts = find_text_columns(table, explicit, ColumnNames(), [] if label is None else [label])
+    if texts[1:] and not options.label_column and label == table.find(_SUBJECTS):
+        label = table.find(["score", "rating", *_SCORES])
     if label is None and len(texts) < 2:
         raise table.missing(
             "of second texts or of labels", "Name it with --text_pair_column or --label_column."

@@ -97,6 +97,6 @@ def read_choices(file: TextFile, needs_labels: bool, skip_bad_rows: bool) -> lis
     ):
         raise InputError(f"{file}: the labels seem to count from 1.\n{_LAYOUT}")
     bad_rows.summarize()
-    if not rows:
-        raise InputError(f"{file} holds no examples.")
+    if not any(row.context for row in rows):
+        raise InputError(f"{file} holds no examples with a context.")
     return rows

@@ -40,7 +40,7 @@ class Ranking:
         return [float(probability) for probability in probabilities(scores)]
 
     def choice(self, threshold: float) -> int:
-        """The index of the answer to give."""
+        """Returns the index of the answer to give."""
         # In float32, as the best threshold is printed, so that passing it back gives its score.
         abstains = self.null_odds is not None and np.float32(self.null_odds) > np.float32(threshold)
         is_empty = [not candidate.text for candidate in self.candidates]
@@ -77,17 +77,17 @@ def _spans(
     context: str, windows: Windows, logits: Sequence[np.ndarray], top: int, max_length: int
 ) -> Iterator[Candidate]:
     owners = windows.owners()
-    for number, (pieces, window_logits) in enumerate(zip(windows.ranges, logits, strict=True)):
-        shift = pieces.start - windows.offset
+    for number, (tokens, window_logits) in enumerate(zip(windows.ranges, logits, strict=True)):
+        shift = tokens.start - windows.offset
         starts, ends = np.argsort(-window_logits, axis=0, kind="stable")[:top].T.tolist()
         rows = window_logits.tolist()
         for start in starts:
-            if start + shift not in pieces or owners[start + shift] != number:
+            if start + shift not in tokens or owners[start + shift] != number:
                 continue
             for end in ends:
-                if start <= end < start + max_length and end + shift in pieces:
+                if start <= end < start + max_length and end + shift in tokens:
                     first = windows.characters.item(start + shift, 0)
                     last = windows.characters.item(end + shift, 1)
-                    # In a byte-level vocabulary, a piece may be a mere space.
+                    # In a byte-level vocabulary, a token may be a mere space.
                     if (text := context[first:last]) and text == text.strip():
                         yield Candidate(text, first, last, rows[start][0], rows[end][1])

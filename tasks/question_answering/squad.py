@@ -11,7 +11,7 @@ from core.errors import BadRows, InputError, listing, log
 from core.files import read_chunks
 from core.json_text import parse_json
 from core.text import TextFile
-from data.tables.cells import as_cell, parse_list
+from data.tables.cells import as_cell, parse_list, parse_number
 from data.tables.header import column_key
 from data.tables.table import ColumnRole, Table, first_lines, is_json, is_table, open_table
 from tasks.question_answering.metrics import normalized_words
@@ -214,8 +214,9 @@ def _answers(entry: _Entry, context: str) -> tuple[tuple[str, ...], int | None]:
 
 def _position(value: Any) -> int:
     """Parses an offset, or the first of a list of them. A table's cell holds either as text."""
-    found = re.match(r"""\[?\s*['"]?(\d{1,18})(\.0)?['"]?\s*([],]|$)""", str(value))
-    return int(found[1]) if found else WRONG_START
+    first, *_ = parse_list(str(value)) or [value]
+    number = parse_number(str(first), ".")
+    return int(number) if number is not None and number >= 0 else WRONG_START
 
 
 def _parse_cell(cell: str) -> Any:

@@ -44,7 +44,7 @@ class TaggedFile:
         return (tag for sentence in self.sentences for tag in sentence.tags or ())
 
     def with_column(self, tags: Sequence[Sequence[str]], outside: str = OUTSIDE) -> Iterator[str]:
-        """The file as CoNLL, with these tags added as a last column."""
+        """Yields the file as CoNLL, with these tags added as a last column."""
         if self.lines is None:
             yield from self._new_lines(tags)
             return

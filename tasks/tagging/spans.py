@@ -16,6 +16,7 @@ from tasks.tagging.sentences import Sentence
 
 # What is wrong with a span that does not fit the words, and what becomes of it.
 _CUTS = ("cut a word", "widened to whole words")
+_SHIFTS = ("start and end inside words", "widened to whole words")
 _OVERLAPS = ("overlap one that is at least as long", "left out")
 _BLANKS = ("hold no word", "left out")
 # Label Studio quotes a line break as a backslash and an n.
@@ -115,7 +116,7 @@ def tag_texts(
         cause, fate = kind
         message = f"{path}: {len(found)} of {total} spans {cause}: {listing(found, 5)}."
         # A few were selected carelessly. If most cut a word, the offsets mean something else.
-        if not allows_misfits and (kind == _OVERLAPS or 2 * len(found) > total):
+        if not allows_misfits and (kind in (_SHIFTS, _OVERLAPS) or 2 * len(found) > total):
             raise InputError(
                 f"{message}\nA word learns one tag. Offsets count characters from 0, up to but "
                 f"without the end. Correct them, or pass --skip_bad_rows to have them {fate}."
@@ -150,8 +151,9 @@ def _tag_words(
             misfits.append((_OVERLAPS, span))
         else:
             tags[first:after] = [f"B-{span.label}"] + [f"I-{span.label}"] * (after - first - 1)
-            if starts[first] < span.start or span.end < ends[after - 1]:
-                misfits.append((_CUTS, span))
+            cuts = [starts[first] < span.start, span.end < ends[after - 1]]
+            if any(cuts):
+                misfits.append((_SHIFTS if all(cuts) else _CUTS, span))
     return tags, misfits
 
 

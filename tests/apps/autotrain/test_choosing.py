@@ -33,6 +33,14 @@ FILES = {
     "j.json": (support.squad(3), "answers"),
     "k.csv": ("question,context,answer\nWhere?,in Oslo,Oslo\n", "answers"),
     "l.csv": ("sent1,sent2,ending0,ending1,label\na,b,c,d,0\n", "choices"),
+    "l.jsonl": ('{"question": "a", "choice0": "b", "choice1": "c", "label": 0}\n', "choices"),
+    "spaces.tsv": ("## 1\ta b c\na\tB-PER\n \tO\nb\tO\nc\tO\n", "entities"),
+    "long.txt": ("anna\tPerson\n" + "slept\tO\n" * 400 + "\noslo\tPlace\n", "entities"),
+    "pair.json": ('[{"text": "anna", "entities": [{"span": [0, 4], "type": "P"}]}]', "entities"),
+    "studio.jsonl": (
+        '{"data": {"text": "a"}, "annotations": [{"result": [{"value": {"choices": ["x"]}}]}]}',
+        "labels",
+    ),
     "m.csv": ("question,answer\nWhere?,in Oslo\n", "embedder"),
     "n.jsonl": ('{"anchor": "a", "positive": "b", "negative": "c"}\n', "embedder"),
 }
@@ -192,6 +200,20 @@ def test_a_glue_task_is_scored_on_its_own_dev_set(chosen, pretrained, tmp_path):
         write(tmp_path / f"data/{name}.tsv", "sentence\tlabel\na cat\t0\na dog\t1\n")
     options = chosen(tmp_path / "data", init_checkpoint=pretrained, task_name="SST-2")
     assert options.do_eval and options.keep_best
+
+
+@pytest.mark.parametrize("ending", ["json", "txt"])
+def test_a_folders_file_is_found_again_by_the_script(chosen, pretrained, tmp_path, ending):
+    rows = [{"text": text, "label": label} for text, label in support.reviews(40)]
+    lines = "".join("__label__{label} {text}\n".format(**row) for row in rows)
+    write(tmp_path / f"data/train.{ending}", json.dumps(rows) if ending == "json" else lines)
+    assert chosen(tmp_path / "data", init_checkpoint=pretrained).data_dir == str(tmp_path / "data")
+
+
+def test_two_versions_of_a_split_are_not_chosen_between(tmp_path):
+    for version in ("1.1", "2.0"):
+        write(tmp_path / f"train-v{version}.json", support.squad(3))
+    assert "Name one with --train_file" in refusal("train", tmp_path, output_dir=tmp_path / "run")
 
 
 def test_an_embedder_keeps_its_best_weights(chosen, toys, pretrained):

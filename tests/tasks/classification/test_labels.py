@@ -16,6 +16,7 @@ def infer(cells, separator=",", labels=()):
         (["spam", "ham ", "ham"], "single_label", ("ham", "spam")),
         (["10", "2", "2.0"], "single_label", ("2", "10")),
         (["0", "1", "NA", "#N/A"], "single_label", ("0", "1")),
+        (["0,25", "1.070,55", "1.167,85"], "regression", ()),
         (["0.5", "3", "4.25"], "regression", ()),
         (["a|b", "a", "b"], "multi_label", ("a", "b")),
         (["['a', 'b']", '["c"]'], "multi_label", ("a", "b", "c")),
@@ -43,6 +44,7 @@ def test_the_labels_show_the_problem(cells, problem_type, labels):
         (["ab", "c", "a\u200cb"], "line 4.*only in case or form"),
         (["1.1", "1.2", "1.10"], "--problem_type=single_label"),
         (["Yes, sure", "No, sure", "Yes, maybe", "No, maybe"], "--problem_type=single_label"),
+        (["1", "2", "about 1"], r"(?s)line 4: 'about 1' is no number.*--labels"),
         (["spam"], "at least two labels"),
     ],
 )

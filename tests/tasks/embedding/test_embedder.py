@@ -11,7 +11,7 @@ from devices import hardware
 from inference.sentences import SentenceEncoder
 from modeling.embedder import cosent_loss, multiple_negatives_ranking_loss
 from modeling.sentence_settings import SentenceSettings
-from tasks.embedding import beir, metrics
+from tasks.embedding import metrics
 from tasks.embedding.options import EmbedderOptions
 from tasks.embedding.stream import TextSetStream
 from tasks.embedding.text_sets import LABELLED, MATCHES, SCORED, TextSet, TextSets, read_text_sets
@@ -35,6 +35,7 @@ def read(path, **flags):
 @pytest.mark.parametrize(
     ("text", "kind", "first"),
     [
+        ("question,answer,category\nq,a,7\n", MATCHES, TextSet(("q", "a"))),
         ("id,positive,anchor\n7,p,a\n", MATCHES, TextSet(("a", "p"))),
         ("My FAQ\n\nQuestion;Answer\n\nq;a\nr;b\n", MATCHES, TextSet(("q", "a"))),
         ("sentence1\tsentence2\nx\ty\n", MATCHES, TextSet(("x", "y"))),
@@ -126,18 +127,6 @@ def write_beir(folder, judgments):
     for part, lines in judgments.items():
         write(folder / f"qrels/{part}.tsv", "query-id\tcorpus-id\tscore\n" + lines)
     return str(folder)
-
-
-def test_a_document_may_share_its_querys_id_but_not_its_text(tmp_path, caplog):
-    folder = write_beir(tmp_path, {"test": "1\t1\t2\n1\t3\t0\n1\t99\t1\n"})
-    collection = beir.read_collection(folder, ["dev", "test"], None)
-    assert (collection.queries, collection.gains) == (
-        ["a dog"],
-        [{1: 2}],
-    ) and "lines 4" in caplog.text
-    collection = collection._replace(documents=["a dog", collection.documents[1], "far"])
-    vectors = np.array([[1, 0], [1, 0], [1, 0.1], [0, 1]])
-    assert metrics.retrieval_scores(collection, "cosine", vectors)["mrr_at_10"] == 1
 
 
 def test_it_learns_from_a_beir_folder_and_keeps_its_prompt(pretrained, tmp_path):

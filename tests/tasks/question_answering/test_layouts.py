@@ -138,7 +138,7 @@ def test_a_start_may_count_a_leading_space_or_not(tmp_path, caplog):
 def test_in_squads_layout_a_missing_start_is_the_first_occurrence(tmp_path, caplog):
     path = write(tmp_path / "f.json", nested({"text": "grey heron"}, {"text": "Mira"}))
     assert spans(path) == {"0": (2, 12), "1": MIRA}
-    assert "skipped 1 questions" in caplog.text
+    assert "repaired 2" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -254,10 +254,16 @@ def test_spans_that_overlap_stop_the_run_or_are_counted(run, tmp_path, caplog):
     assert "1 of 4 spans hold no word" in caplog.text
 
 
-def test_offsets_that_count_words_stop_the_run(run, tmp_path):
-    rows = [{"text": "anna saw oslo", "label": [[2, 3, "LOC"]]}]
-    with pytest.raises(InputError, match=r"(?s)1 of 1 spans cut a word.*count characters"):
-        tags_from_spans(run, tmp_path, rows)
+@pytest.mark.parametrize(
+    ("spans", "cause"),
+    [
+        ([[0, 1, "PER"], [5, 8, "X"], [9, 10, "LOC"]], "2 of 3 spans cut a word"),
+        ([[0, 4, "PER"], [6, 11, "LOC"]], "1 of 2 spans start and end inside words"),
+    ],
+)
+def test_offsets_that_count_something_else_stop_the_run(run, tmp_path, spans, cause):
+    with pytest.raises(InputError, match=rf"(?s){cause}.*count characters"):
+        tags_from_spans(run, tmp_path, [{"text": "anna saw oslo", "label": spans}])
 
 
 @pytest.mark.parametrize("end", [1, 2])
