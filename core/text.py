@@ -20,6 +20,8 @@ MAX_LINE_LENGTH = 50_000_000
 _CHUNKS_FOR_DETECTION = 8
 # In trials chardet gave its wrong answers 0.08 or less, and most right ones 0.11 or more.
 _MIN_CONFIDENCE = 0.1
+# chardet weighs the letters of so many bytes, and only checks that the rest decode.
+_BYTES_WEIGHED = 16 << 10
 _GZIP_MAGIC = b"\x1f\x8b"
 # PDF, zip (and so .xlsx and .docx), .xls, Parquet, bzip2, xz and zstd.
 _OTHER_ARCHIVES = re.compile(
@@ -160,13 +162,13 @@ def read_lines(path: str, encoding: str | None = "utf-8") -> Iterator[str]:
 
 
 def _may_be_utf8(content: bytes) -> bool:
-    """Tells ASCII, and a file with a line of UTF-8 letters, from one in another encoding.
+    """Tells whether a file starts in ASCII, or has a line with letters in UTF-8.
 
     chardet's confidence is in the language: English UTF-8 with one bad byte passes for cp1252.
     """
     lines = (line for line in io.BytesIO(content) if not line.isascii())
     texts = (codecs.utf_8_decode(line, "surrogateescape", False)[0] for line in lines)
-    return content.isascii() or not all(map(_UNDECODED.search, texts))
+    return content[:_BYTES_WEIGHED].isascii() or not all(map(_UNDECODED.search, texts))
 
 
 def _with_line_feeds(texts: Iterator[str]) -> Iterator[str]:

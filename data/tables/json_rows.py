@@ -56,7 +56,7 @@ def _starts_lines_of_arrays(file: TextFile, first_line: str) -> bool:
 
 
 def _holds_all_rows(value: dict[str, Any], expected: Collection[str]) -> bool:
-    """As {"train": [...]} does, {"text": [...], "label": [...]}, and {"text": {"0": ...}}."""
+    """Tells {"train": [...]}, {"text": [...]} and {"text": {"0": ...}} from one row."""
     keys = set(map(column_key, expected))
     for name, field in value.items():
         is_words = name in ("tokens", "words") and isinstance(field, list) and not is_nested(field)

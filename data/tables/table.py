@@ -17,8 +17,7 @@ from core.text import MAX_LINE_LENGTH, TextFile
 from data.tables.cells import Row, is_filled, is_number
 from data.tables.header import FirstLines, Header, choose_header, column_key, find_header, num_known
 from data.tables.json_rows import json_contents
-from data.tables.label_folders import folder_contents
-from data.tables.labelled_lines import labelled_lines
+from data.tables.labelled_texts import folder_contents, labelled_lines
 from data.tables.quoting import delimited_contents
 from data.tables.workbook import read_sheets
 from data.tables.workbook_process import UNCOMPUTED

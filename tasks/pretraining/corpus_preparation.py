@@ -1,4 +1,4 @@
-"""From raw documents to a corpus with a sentence a line."""
+"""`bertkit prepare-corpus`: from raw documents to a corpus with a sentence a line."""
 
 import collections
 import contextlib
@@ -52,7 +52,7 @@ def run(options: CorpusOptions) -> None:
 
 
 def _is_held_out(number: int, fraction: float) -> bool:
-    """Evenly spread, and from the second document on, so that a small corpus has one too."""
+    """Picks documents evenly, from the second on, so that a small corpus has one too."""
     return number > 0 and math.floor((number - 1) * fraction) > math.floor((number - 2) * fraction)
 
 

@@ -53,8 +53,8 @@ def run(options: VocabularyOptions) -> None:
     tokens = learn_vocabulary(counts, options.vocab_size)
     write_lines(path, tokens)
     tokenizer = Tokenizer(Vocabulary(tokens), options.do_lower_case)
-    pieces = sum(len(tokenizer.encode(word)) * n for word, n in counts.items()) / counts.total()
-    log.info(f"Wrote {len(tokens):,} entries to {path}: {pieces:.3f} pieces a word on this text.")
+    per_word = sum(len(tokenizer.encode(word)) * n for word, n in counts.items()) / counts.total()
+    log.info(f"Wrote {len(tokens):,} entries to {path}: {per_word:.3f} tokens a word on this text.")
     if len(tokens) < options.vocab_size:
         log.warning("the text has too few words to fill --vocab_size=%d.", options.vocab_size)
 
@@ -84,7 +84,7 @@ def _add_words(options: VocabularyOptions, paths: list[str], folder: str) -> Non
     if isinstance(old, HuggingFaceTokenizer):
         raise InputError(f"words can be added only to WordPiece, which {model.name} does not use.")
     if options.words_file:
-        words = _listed_words(TextFile(options.words_file, options.encoding), old)
+        words = _listed_words(options.text_file(options.words_file), old)
     else:
         counts = _count(paths, options, old.do_lower_case, old.vocabulary.rules)
         words = _most_split_words(counts, old, options.num_new_words)
@@ -122,14 +122,14 @@ def _is_new(word: str, tokenizer: Tokenizer) -> bool:
 
 
 def _listed_words(file: TextFile, tokenizer: Tokenizer) -> list[str]:
-    """An entry such as "COVID-19" is several words to the tokenizer, so its parts are added."""
+    """Lists the file's new words. "COVID-19" is several to the tokenizer, so its parts count."""
     settings = tokenizer.do_lower_case, tokenizer.vocabulary.rules
     words = (word for line in file.lines() for word in split_words(line, *settings))
     return [word for word in dict.fromkeys(words) if _is_new(word, tokenizer)]
 
 
 def _most_split_words(counts: Counts, tokenizer: Tokenizer, limit: int) -> list[str]:
-    """The words whose own entries would shorten the text most. An unknown one saves a piece."""
+    """Lists the words whose own entries would save the most tokens. An unknown word saves one."""
     savings = {
         word: count * max(1, len(tokenizer.encode(word)) - 1)
         for word, count in counts.items()

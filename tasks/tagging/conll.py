@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from core.errors import InputError, listing, log
 from core.text import TextFile
-from data.tables.table import is_json, is_table
+from data.tables.table import detect_format
 from tasks.tagging.chunks import OUTSIDE, Spelling, is_chunk_tag, mark_entities
 from tasks.tagging.sentences import DOCUMENT_START, LAYOUTS, Sentence, TaggedFile
 
@@ -34,12 +34,12 @@ def is_conll(file: TextFile) -> bool:
     width = _usual_width(rows) if rows else 0
     usual = [row for row in rows if len(row) == width]
     # Sentences would differ in length.
-    if width < 2 or 3 * len(usual) < 2 * len(rows) or is_json(file.path, rows[0][0]):
+    if width < 2 or 3 * len(usual) < 2 * len(rows) or detect_format(file) == "json":
         return False
     first, *_, last = map(collections.Counter, zip(*usual, strict=True))
     if _holds_entities(first) or mark_entities(last) or set(last) == {OUTSIDE}:
         return True
-    return 1 < len(blocks) < len(rows) and not is_table(file.path)
+    return 1 < len(blocks) < len(rows) and detect_format(file) == "text"
 
 
 def read_conll(

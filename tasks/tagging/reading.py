@@ -12,7 +12,7 @@ from core.text import TextFile
 from data.tables import annotations
 from data.tables.cells import Row, is_nested, is_number, parse_list, parse_words
 from data.tables.header import column_key, find_header
-from data.tables.table import ColumnRole, Table, first_lines, is_binary_table, is_json, open_table
+from data.tables.table import ColumnRole, Table, detect_format, first_lines, open_table
 from tasks.tagging.chunks import is_chunk_tag, mark_chunks
 from tasks.tagging.conll import read_conll
 from tasks.tagging.options import NerOptions
@@ -71,13 +71,9 @@ def read_tagged(path: str, options: NerOptions, is_to_predict: bool = False) -> 
 
 def is_tag_table(file: TextFile, options: NerOptions) -> bool:
     """Tells a table from CoNLL by its header, since CoNLL files are often named .tsv."""
-    if is_binary_table(file.path):
-        return True
-    if not (head := first_lines(file)):
-        return False
-    # Two lines, since the first word may be a bracket.
-    if is_json(file.path, " ".join(line for _, line in head[:2])):
-        return True
+    if (kind := detect_format(file)) not in ("csv", "text"):
+        return kind != "empty"
+    head = first_lines(file)
     explicit = {column_key(name) for name in options.named_columns if not name.isdecimal()}
     columns = set(map(column_key, find_header(head, [*explicit, *USUAL_NAMES]).columns))
     num_usual = len(columns.intersection(map(column_key, USUAL_NAMES)))

@@ -140,6 +140,12 @@ def test_two_encodings_in_one_file_stop_at_the_second(read):
         read(line.encode() * 3 + line.encode("cp1251") * 300)
 
 
+def test_an_english_start_does_not_settle_the_encoding_of_the_rest(read):
+    content = (f"{ENGLISH}\n" * 300 + f"{RUSSIAN}\n" * 300).encode("cp1251")
+    with pytest.raises(InputError, match=r"(?s)line 301.*--encoding"):
+        read(content)
+
+
 def test_a_bad_bytes_line_is_counted_over_chunks(read):
     with pytest.raises(InputError, match="line 20001"):
         read(("é" + "x" * 99 + "\n").encode() * 20_000 + b"a\xffb")
