@@ -50,7 +50,7 @@ class GraphTokenizer(tf.Module):
         )
 
     def encode(self, texts: Tensor) -> Tensor:
-        """Ragged ids [texts, pieces], without [CLS] or [SEP]."""
+        """Returns ragged ids [texts, tokens], without [CLS] or [SEP]."""
         replace = tf.strings.regex_replace
         texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="ignore")
         texts = replace(texts, r"[\t\n\r\p{Z}]", " ")
@@ -64,11 +64,11 @@ class GraphTokenizer(tf.Module):
         words = tf.strings.split(replace(texts, r"[\p{P}[:punct:]]", r" \0 "))
         # The operation's limit counts bytes, and the original's counts characters.
         is_long = tf.strings.length(words.flat_values, "UTF8_CHAR") > self._longest_word
-        pieces = self._word_piece.tokenize(tf.where(is_long, UNK, words.flat_values))
-        return tf.gather(self._ids, words.with_values(pieces).merge_dims(1, 2))
+        tokens = self._word_piece.tokenize(tf.where(is_long, UNK, words.flat_values))
+        return tf.gather(self._ids, words.with_values(tokens).merge_dims(1, 2))
 
     def inputs(self, texts: Tensor, text_pairs: Tensor | None = None) -> dict[str, Tensor]:
-        """Padded ids, mask and segments, cut as in training."""
+        """Returns padded ids, mask and segment ids, truncated as in training."""
         first = self.encode(texts)
         second = first[:, :0] if text_pairs is None else self.encode(text_pairs)
         a, b = first.row_lengths(), second.row_lengths()
@@ -81,17 +81,17 @@ class GraphTokenizer(tf.Module):
             return tf.RaggedTensor.from_row_lengths(tf.fill([tf.reduce_sum(counts)], token), counts)
 
         once = tf.ones_like(a)
-        parts = [repeated(self._cls, once), self._cut(first, a), repeated(self._sep, once)]
-        ids = tf.concat([*parts, self._cut(second, b), repeated(self._sep, is_pair)], axis=1)
+        parts = [repeated(self._cls, once), self._truncate(first, a), repeated(self._sep, once)]
+        ids = tf.concat([*parts, self._truncate(second, b), repeated(self._sep, is_pair)], axis=1)
         mask = tf.sequence_mask(ids.row_lengths(), dtype=tf.int32)
         in_first = tf.sequence_mask(a + 2, tf.shape(mask, tf.int64)[1], tf.int32)
         return {"input_ids": ids.to_tensor(), "input_mask": mask, "segment_ids": mask - in_first}
 
-    def _cut(self, pieces: Tensor, lengths: Tensor) -> Tensor:
+    def _truncate(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         heads = head_length(lengths) if self._keeps_tail else lengths
         places = tf.ragged.range(lengths)
         rows = places.value_rowids()
-        skipped = tf.gather(pieces.row_lengths() - lengths, rows)
+        skipped = tf.gather(tokens.row_lengths() - lengths, rows)
         shifts = tf.where(places.values < tf.gather(heads, rows), tf.zeros_like(skipped), skipped)
-        starts = tf.gather(pieces.row_starts(), rows)
-        return places.with_values(tf.gather(pieces.values, starts + places.values + shifts))
+        starts = tf.gather(tokens.row_starts(), rows)
+        return places.with_values(tf.gather(tokens.values, starts + places.values + shifts))

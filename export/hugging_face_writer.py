@@ -1,41 +1,40 @@
-"""Writing a model as a folder that transformers loads."""
+"""Writing a model as a folder that transformers and sentence-transformers load."""
 
+import json
 import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import safetensors
+import tokenizers
 from safetensors import numpy as safetensors_numpy
 
-from core.errors import InputError
-from core.files import write_bytes, write_json, write_lines
-from data.tokenization.hf_tokenizer import TOKENIZER_FILE, LibraryVocabulary
+from core.errors import InputError, log
+from core.files import make_folder, write_bytes, write_json, write_lines
+from data.batches.examples import TextEncoder
+from data.tokenization.hf_tokenizer import TOKENIZER_FILE, HuggingFaceVocabulary, set_prefix_space
+from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import CLS, MASK, PAD, SEP, UNK
-from export.model_readme import write_readme
+from export.model_readme import differences_in_transformers, write_readme
 from export.padded_model import ExportCheck
-from export.sentence_transformers_writer import torch_activation, write_modules
 from inference.tensorflow_backend import TensorFlowBackend
-from model_io import hugging_face, hugging_face_tokenizer
-from model_io.families import FAMILIES
-from model_io.hugging_face import POSITIONS, SEGMENTS
-from model_io.metadata import VOCAB_FILE, ModelMetadata
+from model_io import hugging_face, hugging_face_tokenizer, sentence_transformers
+from model_io.checkpoints import POSITIONS
+from model_io.families import FAMILIES, POOLER
+from model_io.metadata import VOCAB_FILE
 from model_io.stored_model import open_model
 from model_io.task_spec import NO_HEAD
 from model_io.trained_model import TrainedModel
+from modeling.sentence_settings import DENSE_ACTIVATIONS, POOLING_MODES
 
-# Applied in order, before slashes become dots.
-_RENAMES = (
-    (r"/layer_(\d+)/", r"/layer/\1/"),
-    (r"_embeddings$", "_embeddings/weight"),
-    (r"/(kernel|gamma|output_weights)$", "/weight"),
-    (r"/(beta|output_bias)$", "/bias"),
-)
+_SPECIAL_TOKENS = (PAD, UNK, CLS, SEP, MASK)
+# These describe the training data, or have a place in the tokenizer's files.
+_UNEXPORTED_SETTINGS = ("max_seq_length", "columns", "eval_fraction", "held_out")
 
 
 def export(backend: TensorFlowBackend, folder: str, check: ExportCheck) -> float:
-    """Returns the largest difference from the model."""
+    """Writes the folder, reads it back, and returns its largest difference from the model."""
     model = backend.model
     has_more_layers = {"bilstm_layers", "feature_layers"} & model.metadata.head_settings.keys()
     if has_more_layers or model.spec.config.direction != "both" or not model.head.architecture:
@@ -45,144 +44,215 @@ def export(backend: TensorFlowBackend, folder: str, check: ExportCheck) -> float
         )
     _write_folder(backend, folder)
     reloaded = TrainedModel.of(open_model(folder, [model.head]), model.head)
+    if _sample_inputs(reloaded) != _sample_inputs(model):
+        raise InputError("the export tokenizes or cuts texts differently, so it was not kept.")
+    for difference in differences_in_transformers(model):
+        log.warning("%s", difference)
     return check.require_same(check.packed_outputs(TensorFlowBackend(reloaded)))
+
+
+def _sample_inputs(model: TrainedModel) -> list[list[int]]:
+    """Returns the ids of an awkward text and of one that is too long, as a predictor cuts it."""
+    long_text = model.setting("long_text", "head")
+    encode = TextEncoder(model.spec.tokenizer, model.max_seq_length, long_text)
+    texts = (" Straße, naïve 中文!", " it" + " is" * model.max_seq_length + " a long text.")
+    return [example.token_ids.tolist() for text in texts for example in encode([text])]
 
 
 def _write_folder(backend: TensorFlowBackend, folder: str) -> None:
     model = backend.model
     variables = backend.network.named_weights() | backend.sentence_head.named_weights()
-    weights = {name: each.numpy() for name, each in variables.items() if _is_written(name, model)}
-    config = _config(model, weights)
-    if FAMILIES[config["model_type"]].skips_positions:
-        weights[POSITIONS] = np.pad(weights[POSITIONS], ((config["pad_token_id"] + 1, 0), (0, 0)))
+    stored = model.stored.weights.shapes
+    weights = {name: each.numpy() for name, each in variables.items() if name in stored}
+    names = _tensor_names(model)
+    config = _config(model, "cls/seq_relationship/output_bias" in weights.keys() & names.keys())
+    unused = FAMILIES[model.spec.config.family].unused_positions(config)
+    weights[POSITIONS] = np.pad(weights[POSITIONS], ((unused, 0), (0, 0)))
+    settings = model.metadata.head_settings
+    if "target_mean" in settings:  # They have no place for a regression's unit but the head itself.
+        for name, mean in (("output_weights", 0), ("output_bias", settings["target_mean"])):
+            weights[name] = weights[name] * settings["target_deviation"] + mean
     tensors = {
-        _their_name(name, model): array.T if name.endswith("/kernel") else array
-        for name, array in _in_target_units(weights, model.metadata).items()
-        if not name.startswith("sentence/")
+        names[name]: array.T if name.endswith("/kernel") else array
+        for name, array in weights.items()
+        if name in names
     }
     write_json(os.path.join(folder, hugging_face.CONFIG_FILE), config)
     _save_weights(tensors, folder)
     _write_tokenizer(model, folder)
     write_readme(model, folder)
     if model.metadata.sentence and not model.sentence.unsupported:
-        write_modules(model, weights, folder, _save_weights)
+        _write_modules(model, weights, folder)
 
 
-def _is_written(name: str, model: TrainedModel) -> bool:
-    """A relative's class has no place for some of BERT's weights."""
-    family, architecture = model.spec.config.family, model.head.architecture or ""
-    is_pooled = architecture.endswith(("SequenceClassification", "MultipleChoice"))
-    if family == "distilbert" and (name == SEGMENTS or ("/pooler/" in name and not is_pooled)):
-        return False
-    return name in model.stored.weights.shapes and (family == "bert" or "/seq_rel" not in name)
+def _tensor_names(model: TrainedModel) -> dict[str, str]:
+    """Maps our name to theirs, for each tensor that their class has a place for."""
+    head, family = model.head, FAMILIES[model.spec.config.family]
+    is_classifier = head.architecture == "BertForSequenceClassification"
+    names = family.tensor_names(
+        range(model.spec.config.num_hidden_layers),
+        {head.scope: head.their_layer} if head.their_layer else {},
+        is_classifier,
+        prefix="" if head.architecture == NO_HEAD.architecture else family.weight_prefix,
+    )
+    if POOLER in family.encoder or is_classifier or head.architecture == "BertForMultipleChoice":
+        return names
+    return {ours: theirs for ours, theirs in names.items() if not ours.startswith(POOLER)}
 
 
 def _save_weights(tensors: dict[str, np.ndarray], folder: str) -> None:
-    """After the config, whose permissions it takes."""
+    """Writes model.safetensors with the permissions of the config, which must be there."""
     path = os.path.join(folder, hugging_face.WEIGHTS_FILE)
-    laid_out = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
     try:
-        safetensors_numpy.save_file(laid_out, path, metadata={"format": "pt"})
+        safetensors_numpy.save_file(contiguous, path, metadata={"format": "pt"})
     except safetensors.SafetensorError as error:  # As it reports a full disk.
         raise OSError(str(error)) from error
     os.chmod(path, os.stat(os.path.join(folder, hugging_face.CONFIG_FILE)).st_mode)
 
 
-def _write_tokenizer(model: TrainedModel, folder: str) -> None:
-    vocabulary, settings = model.spec.tokenizer.vocabulary, {}
-    if isinstance(vocabulary, LibraryVocabulary):
-        write_bytes(os.path.join(folder, TOKENIZER_FILE), [vocabulary.definition.encode()])
-        for name in vocabulary.ids.keys() & {CLS, SEP, MASK, PAD, UNK}:
-            settings[f"{name.strip('[]').lower()}_token"] = vocabulary.tokens[vocabulary.ids[name]]
-        settings = dict(sorted(settings.items()), tokenizer_class="PreTrainedTokenizerFast")
-    else:
-        write_lines(os.path.join(folder, VOCAB_FILE), vocabulary.word_pieces())
-        settings = _word_piece_settings(model)
-    path = os.path.join(folder, hugging_face_tokenizer.CONFIG_FILE)
-    write_json(path, {**settings, "model_max_length": model.max_seq_length})
-
-
-def _word_piece_settings(model: TrainedModel) -> dict[str, Any]:
-    tokenizer = model.spec.tokenizer
-    rules = tokenizer.vocabulary.rules
-    settings: dict[str, Any] = {
-        "tokenizer_class": "BertTokenizer"
-        if model.spec.config.reads_segments
-        else "DistilBertTokenizer",
-        "do_lower_case": tokenizer.do_lower_case,
-        "strip_accents": rules.strip_accents,
-        "tokenize_chinese_chars": rules.tokenize_chinese_chars,
-    }
-    if rules.added_tokens:
-        fields = ("content", "normalized", "single_word")
-        settings["added_tokens_decoder"] = {
-            token.id: {name: getattr(token, name) for name in fields}
-            for token in rules.added_tokens
-        }
-    return settings
-
-
-def _their_name(name: str, model: TrainedModel) -> str:
-    head, family = model.head, FAMILIES[model.spec.config.family]
-    if head.architecture == NO_HEAD.architecture:
-        name = name.removeprefix("bert/")
-    elif head.their_layer and name.startswith(f"{head.scope}output_"):
-        name = f"{head.their_layer}/{name.removeprefix(head.scope)}"
-    for pattern, replacement in _RENAMES:
-        name = re.sub(pattern, replacement, name)
-    is_classifier = head.architecture == "BertForSequenceClassification"
-    return family.own_name(name.replace("/", "."), is_classifier)
-
-
-def _in_target_units(
-    weights: Mapping[str, np.ndarray], metadata: ModelMetadata
-) -> dict[str, np.ndarray]:
-    """transformers has no place for a regression's mean and deviation but the head itself."""
-    if "target_mean" not in metadata.head_settings:
-        return dict(weights)
-    mean, deviation = (
-        metadata.head_settings["target_mean"],
-        metadata.head_settings["target_deviation"],
-    )
-    return {
-        **weights,
-        "output_weights": weights["output_weights"] * deviation,
-        "output_bias": weights["output_bias"] * deviation + mean,
-    }
-
-
-def _config(model: TrainedModel, weights: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    ours, metadata, head = model.spec.config, model.metadata, model.head
-    has_next_sentence = "cls/seq_relationship/output_bias" in weights
-    is_tanh_gelu = (ours.activation, ours.gelu_form) == ("gelu", "tanh")
-    family, padding = FAMILIES[ours.family], model.spec.tokenizer.vocab.get(PAD)
-    if padding is None:
+def _config(model: TrainedModel, has_next_sentence: bool) -> dict[str, Any]:
+    metadata, head, family = model.metadata, model.head, FAMILIES[model.spec.config.family]
+    if PAD not in model.spec.tokenizer.vocab:
         raise InputError("the vocabulary has no [PAD], which transformers needs.")
-    settings = {name: getattr(ours, name) for name in hugging_face.SHARED_SETTINGS}
-    settings["hidden_act"] = "gelu_pytorch_tanh" if is_tanh_gelu else ours.activation
-    settings["max_position_embeddings"] += family.skips_positions * (padding + 1)
-    config = {
-        theirs: value
-        for name, value in settings.items()
-        if (theirs := family.settings.get(name, name))
-    }
+    config = family.their_settings(model.spec.config, model.spec.tokenizer.vocab[PAD])
     architecture = "BertForPreTraining" if has_next_sentence else head.architecture or ""
-    config |= {
-        "model_type": ours.family,
-        "architectures": [family.class_name(architecture)],
-        "pad_token_id": padding,
-    }
-    if head.has_labels and not metadata.labels:
-        activation = torch_activation(metadata.rank_activation or "linear")
-        config["sentence_transformers"] = {"activation_fn": activation}
+    config["architectures"] = [family.class_name(architecture)]
     if head.has_labels:
-        labels = metadata.labels or ["LABEL_0"]
+        labels = metadata.labels or [hugging_face.UNNAMED_LABEL]
         config["id2label"] = dict(enumerate(labels))
         config["label2id"] = {label: index for index, label in enumerate(labels)}
-    if metadata.thresholds:
-        config["thresholds"] = metadata.thresholds
-    if metadata.head_settings.get("multi_label"):
-        config["problem_type"] = hugging_face.MULTI_LABEL_PROBLEM
-    elif head.has_labels and (not metadata.labels or metadata.head_settings.get("several_values")):
-        config["problem_type"] = "regression"
-    return config
+        if len(labels) == 1:
+            activation = _torch_activation(metadata.rank_activation or "linear")
+            config["sentence_transformers"] = {"activation_fn": activation}
+    optional = {
+        "problem_type": _problem_type(model),
+        "thresholds": metadata.thresholds,
+        hugging_face.INPUT_SETTINGS_KEY: {
+            name: value
+            for name, value in metadata.input_settings.items()
+            if name not in _UNEXPORTED_SETTINGS
+        },
+    }
+    return config | {key: value for key, value in optional.items() if value}
+
+
+def _problem_type(model: TrainedModel) -> str | None:
+    if isinstance(model.stored.weights, hugging_face.SafetensorsWeights):
+        return model.stored.weights.problem_type
+    if model.metadata.head_settings.get("multi_label"):
+        return hugging_face.MULTI_LABEL_PROBLEM
+    return "regression" if model.head.has_labels and not model.metadata.labels else None
+
+
+def _write_tokenizer(model: TrainedModel, folder: str) -> None:
+    tokenizer = model.spec.tokenizer
+    vocabulary, rules = tokenizer.vocabulary, tokenizer.vocabulary.rules
+    has_segments = model.spec.config.reads_segments and vocabulary.second_segment == 1
+    segment_ids = ["token_type_ids"] if has_segments else []
+    settings: dict[str, Any] = {
+        "model_max_length": model.max_seq_length,
+        "model_input_names": ["input_ids", *segment_ids, "attention_mask"],
+    }
+    if isinstance(vocabulary, HuggingFaceVocabulary):
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+        for name in filter(vocabulary.ids.__contains__, _SPECIAL_TOKENS):
+            settings[f"{name.strip('[]').lower()}_token"] = vocabulary.tokens[vocabulary.ids[name]]
+        definition = json.loads(vocabulary.definition)
+        if model.head.architecture == "BertForTokenClassification":
+            set_prefix_space(definition, True)  # It learned every word with a space before it.
+        if (definition["pre_tokenizer"] or {}).get("type") == "ByteLevel":
+            settings["add_prefix_space"] = definition["pre_tokenizer"]["add_prefix_space"]
+        text = json.dumps(definition, ensure_ascii=False)
+    else:
+        write_lines(os.path.join(folder, VOCAB_FILE), vocabulary.word_pieces())
+        text = _word_piece_definition(tokenizer)
+        settings |= {
+            "tokenizer_class": "BertTokenizer" if has_segments else "DistilBertTokenizer",
+            "do_lower_case": tokenizer.do_lower_case,
+            "strip_accents": rules.strip_accents,
+            "tokenize_chinese_chars": rules.tokenize_chinese_chars,
+        }
+    write_bytes(os.path.join(folder, TOKENIZER_FILE), [text.encode()])
+    write_json(os.path.join(folder, hugging_face_tokenizer.CONFIG_FILE), settings)
+
+
+def _word_piece_definition(ours: Tokenizer) -> str:
+    """Returns the tokenizer.json that holds the added tokens, and that servers such as TEI need."""
+    rules = ours.vocabulary.rules
+    ids = {token: index for index, token in enumerate(ours.vocabulary.word_pieces())}
+    theirs = tokenizers.Tokenizer(
+        tokenizers.models.WordPiece(ids, unk_token=UNK, max_input_chars_per_word=rules.longest_word)
+    )
+    theirs.normalizer = rules.library_normalizer(ours.do_lower_case)
+    theirs.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    theirs.post_processor = tokenizers.processors.BertProcessing((SEP, ids[SEP]), (CLS, ids[CLS]))
+    theirs.decoder = tokenizers.decoders.WordPiece()
+    theirs.add_special_tokens([token for token in _SPECIAL_TOKENS if token in ids])
+    theirs.add_tokens([token.for_library() for token in rules.added_tokens])
+    for token in rules.added_tokens:
+        if theirs.token_to_id(token.content) != token.id:
+            raise InputError(
+                f"transformers cannot give the added token {token.content!r} its id {token.id}, "
+                "since the ids before it have a gap. Choose another --format."
+            )
+    return theirs.to_str()
+
+
+def _write_modules(model: TrainedModel, weights: Mapping[str, np.ndarray], folder: str) -> None:
+    """Writes the files of sentence-transformers, in the older form that every version reads."""
+    settings, modules = model.sentence, {"": "Transformer"}
+
+    def add(kind: str, config: dict[str, object]) -> str:
+        modules[path := f"{len(modules)}_{kind}"] = kind
+        make_folder(place := os.path.join(folder, path))
+        write_json(os.path.join(place, "config.json"), config)
+        return place
+
+    pooling: dict[str, object] = {"word_embedding_dimension": model.spec.config.hidden_size}
+    if list(settings.pooling) == [mode for mode in POOLING_MODES if mode in settings.pooling]:
+        pooling |= {
+            name: mode in settings.pooling
+            for mode, name in sentence_transformers.POOLING_SWITCHES.items()
+        }
+    else:  # Switches cannot give an order.
+        pooling["pooling_mode"] = settings.pooling
+    add("Pooling", pooling | {"include_prompt": settings.include_prompt})
+    for number, layer in enumerate(settings.dense_layers):
+        kernel = weights[f"sentence/dense_{number}/kernel"]
+        config = {
+            "in_features": len(kernel),
+            "out_features": layer.size,
+            "bias": layer.has_bias,
+            "activation_function": _torch_activation(layer.activation),
+        }
+        tensors = {"linear.weight": kernel.T}
+        if layer.has_bias:
+            tensors["linear.bias"] = weights[f"sentence/dense_{number}/bias"]
+        _save_weights(tensors, add("Dense", config))
+    if settings.normalize:
+        add("Normalize", {})
+
+    listed = [
+        {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for n, (path, kind) in enumerate(modules.items())
+    ]
+    write_json(os.path.join(folder, sentence_transformers.MODULES_FILE), listed)
+    encoder = {"max_seq_length": model.sentence_length, "do_lower_case": settings.do_lower_case}
+    write_json(os.path.join(folder, sentence_transformers.ENCODER_FILE), encoder)
+    prompts = dict(settings.prompts)
+    if settings.default_prompt_name:  # They refuse a default that names no prompt.
+        prompts.setdefault(settings.default_prompt_name, "")
+    if document := settings.prompt("document"):  # Their own empty one would hide a "passage".
+        prompts["document"] = document
+    general = {
+        "prompts": prompts,
+        "default_prompt_name": settings.default_prompt_name,
+        "similarity_fn_name": settings.similarity,
+        "truncate_dim": settings.truncate_dim,
+    }
+    write_json(os.path.join(folder, sentence_transformers.MODEL_FILE), general)
+
+
+def _torch_activation(name: str) -> str:
+    return f"torch.nn.modules.{DENSE_ACTIVATIONS[name]}" if name in DENSE_ACTIVATIONS else name

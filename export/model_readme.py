@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from core import filesystem
 from core.errors import escaped, listing
 from core.files import write_lines
-from model_io.hugging_face import is_hub_name
+from model_io.hub import is_hub_name
 from model_io.trained_model import TrainedModel
 from reporting.run_record import RunRecord
 
@@ -25,6 +25,21 @@ _MAX_LABELS = 200
 
 def write_readme(model: TrainedModel, folder: str) -> None:
     write_lines(os.path.join(folder, "README.md"), _lines(model))
+
+
+def differences_in_transformers(model: TrainedModel) -> Iterator[str]:
+    """Says how transformers reads input otherwise than the model was trained to."""
+    if (long_text := model.setting("long_text", "head")) != "head":
+        yield (
+            f"The model was trained with --long_text={long_text}, which bertkit follows here too. "
+            f"transformers reads only a text's first {model.max_seq_length} tokens, so it gives "
+            "other results for longer texts."
+        )
+    if model.setting("document_context", False):
+        yield (
+            "The model was trained with --document_context. transformers reads only the text that "
+            "it is given, so give it the surrounding sentences too."
+        )
 
 
 def _lines(model: TrainedModel) -> Iterator[str]:
@@ -46,6 +61,9 @@ def _lines(model: TrainedModel) -> Iterator[str]:
         yield f"- Task: {_as_text(metadata.task)}"
     yield f"- Size: {config.num_hidden_layers} layers of {config.hidden_size}"
     yield f"- It reads up to {model.max_seq_length} tokens."
+    yield from (f"- {difference}" for difference in differences_in_transformers(model))
+    if pipeline == "token-classification":
+        yield "- It tags words at their first token. Pass words, with `is_split_into_words=True`."
     if metadata.labels:
         yield f"- Labels: {listing(map(_as_text, metadata.labels), _MAX_LABELS)}"
     if metadata.thresholds:

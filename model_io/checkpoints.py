@@ -14,12 +14,14 @@ import numpy as np
 
 from core import filesystem
 from core.errors import InputError, cause_of, listing
-from core.files import fingerprint, read_chunks, write_lines
+from core.files import fingerprint_of_file, write_lines
 from core.text import read_lines
 from modeling.types import Tensor, Variable
 
 STATE_FILE = "checkpoint"
 WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
+POSITIONS = "bert/embeddings/position_embeddings"
+SEGMENTS = "bert/embeddings/token_type_embeddings"
 
 _FILE_SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 _STATE_LINE = re.compile(r'model_checkpoint_path:\s*"(.*)"')
@@ -34,7 +36,10 @@ class Weights(Protocol):
     def read(self, name: str) -> np.ndarray: ...
 
     def fingerprint(self) -> str:
-        """The same for the same weights, wherever they are kept."""
+        """Returns a hash that changes with any weight, and not with the files' place."""
+
+    def old_fingerprint(self) -> str:
+        """Returns the hash that version 0.1 stored, which misses matrices in safetensors."""
 
 
 class DamagedCheckpointError(InputError):
@@ -57,10 +62,12 @@ class Checkpoint:
             return np.asarray(self._reader.get_tensor(name))
 
     def fingerprint(self) -> str:
-        return fingerprint(read_chunks(f"{self.prefix}.index"))  # It holds every tensor's checksum.
+        return fingerprint_of_file(f"{self.prefix}.index")  # It holds every tensor's checksum.
+
+    old_fingerprint = fingerprint
 
     def _plain_prefix(self) -> str:
-        """Another name for the files if they need one, which lasts as long as this reader."""
+        """Links the files under a name without glob characters, if TensorFlow needs one."""
         if filesystem.is_plain(self.prefix):
             return self.prefix
         folder = tempfile.mkdtemp()
@@ -83,7 +90,7 @@ class Checkpoint:
 
 
 def as_prefix(path: str) -> str | None:
-    """The checkpoint that `path` names, be it the prefix or one of its files."""
+    """Returns the checkpoint that `path` names, be it the prefix or one of its files."""
     prefixes = (path, _FILE_SUFFIX.sub("", path))
     return next((prefix for prefix in prefixes if filesystem.exists(f"{prefix}.index")), None)
 
@@ -98,7 +105,7 @@ def prefixes_in(folder: str) -> list[str]:
 
 
 def newest_in(folder: str) -> str | None:
-    """The checkpoint that the folder's `checkpoint` file points to."""
+    """Returns the checkpoint that the folder's `checkpoint` file points to."""
     state_file = os.path.join(folder, STATE_FILE)
     if not filesystem.isfile(state_file):
         return None
@@ -154,7 +161,7 @@ def remove(prefix: str) -> None:
 
 
 def _suffixes(prefix: str) -> list[str]:
-    """What follows the prefix in the name of each of a checkpoint's files."""
+    """Lists what follows the prefix in the name of each of a checkpoint's files."""
     folder, name = os.path.split(prefix)
     files = (file for file in filesystem.listdir(folder or ".") if file.startswith(name))
     return [file[len(name) :] for file in files if _FILE_SUFFIX.fullmatch(file, len(name))]

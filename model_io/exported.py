@@ -28,7 +28,7 @@ def is_export(folder: str) -> bool:
 
 
 def model_megabytes(folder: str) -> float:
-    """Of the ONNX file, and of the weights that lie beside it if it is large."""
+    """Returns the size of the ONNX file, with the weights that lie beside a large one."""
     names = (name for name in filesystem.listdir(folder) if name.startswith(MODEL_FILE))
     return sum(filesystem.size(os.path.join(folder, name)) for name in names) / 1e6
 
@@ -46,7 +46,7 @@ def describe_weights(
 
 
 class ExportedWeights:
-    """Only ONNX Runtime reads the values. The shapes tell which head there is."""
+    """The shapes of an export's weights, which tell its head. Only ONNX Runtime reads values."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -75,3 +75,5 @@ class ExportedWeights:
 
     def fingerprint(self) -> str:
         return self._fingerprint
+
+    old_fingerprint = fingerprint

@@ -1,234 +1,170 @@
-"""Hugging Face folders and hub names, presented under the original's names."""
+"""Reading a Hugging Face folder, under the original's names for weights and settings."""
 
+import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16, which some weights are stored in.
 import numpy as np
 import safetensors
 
 from core import filesystem
-from core.errors import InputError, listing
-from core.files import fingerprint
+from core.errors import InputError
+from core.files import fingerprint, fingerprint_of_file, fingerprint_of_items
 from core.json_text import read_json
-from data.tokenization.vocabulary import Vocabulary
-from model_io import hugging_face_tokenizer, sentence_transformers
-from model_io.checkpoints import WORD_EMBEDDINGS
-from model_io.families import FAMILIES, Family
+from model_io.checkpoints import POSITIONS, SEGMENTS, WORD_EMBEDDINGS
+from model_io.families import DECODER, DECODER_BIAS, MASKED_LM_BIAS, POOLER, family_of
+from model_io.hugging_face_tokenizer import TokenizerFiles
 from model_io.metadata import ModelMetadata
+from model_io.sentence_transformers import SentenceFiles
 from model_io.task_spec import TaskSpec
 
 CONFIG_FILE = "config.json"
-# A folder of theirs has one of these.
-MARKS = (CONFIG_FILE, sentence_transformers.MODULES_FILE)
-MULTI_LABEL_PROBLEM = "multi_label_classification"
-
 WEIGHTS_FILE = "model.safetensors"
-_SHARD_INDEX_FILE = "model.safetensors.index.json"
-POSITIONS = "bert/embeddings/position_embeddings"
-SEGMENTS = "bert/embeddings/token_type_embeddings"
+SHARD_INDEX_FILE = "model.safetensors.index.json"
+MULTI_LABEL_PROBLEM = "multi_label_classification"
+# In the config.json of our exports: settings such as long_text, which transformers lacks.
+INPUT_SETTINGS_KEY = "bertkit_input_settings"
+# Their name for a single output that has no other.
+UNNAMED_LABEL = "LABEL_0"
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
-
-# Each of their activations as our hidden_act and gelu_form.
-_ACTIVATIONS = {
-    "gelu": ("gelu", "erf"),
-    "gelu_python": ("gelu", "erf"),
-    "gelu_new": ("gelu", "tanh"),
-    "gelu_fast": ("gelu", "tanh"),
-    "gelu_pytorch_tanh": ("gelu", "tanh"),
-}
-
-SHARED_SETTINGS = {
-    "hidden_act": "gelu",
-    "vocab_size": 30522,
-    "hidden_size": 768,
-    "num_hidden_layers": 12,
-    "num_attention_heads": 12,
-    "intermediate_size": 3072,
-    "hidden_dropout_prob": 0.1,
-    "attention_probs_dropout_prob": 0.1,
-    "max_position_embeddings": 512,
-    "type_vocab_size": 2,
-    "initializer_range": 0.02,
-    "layer_norm_eps": 1e-12,
-}
-
-# Applied in order to a name whose dots have become slashes.
-_RENAMES = (
-    (r"^(embeddings|encoder|pooler)/", r"bert/\1/"),
-    (r"/layer/(\d+)/", r"/layer_\1/"),
-    (r"_embeddings/weight$", "_embeddings"),
-    (r"LayerNorm/weight$", "LayerNorm/gamma"),
-    (r"LayerNorm/bias$", "LayerNorm/beta"),
-    (r"^cls/predictions/(decoder/)?bias$", "cls/predictions/output_bias"),
-    (r"/weight$", "/kernel"),
-)
-_OUTPUT_WEIGHTS = {"weight": "output_weights", "bias": "output_bias"}
+# An untied decoder differs from the word embeddings in every row, so a few rows show it.
+_ROWS_COMPARED = 100
 
 
-def is_hub_name(name: str) -> bool:
-    """Whether `name` could be a model on the hub, rather than a mistyped path."""
-    model, _, _ = name.partition("@")
-    looks_like_a_path = ".ckpt" in name or ("/" in model and filesystem.isdir(model.split("/")[0]))
-    return bool(_HUB_NAME.fullmatch(name)) and not looks_like_a_path
+class HuggingFaceFolder:
+    """A folder's `weights`, and what our own folders hold in their other three files."""
 
+    def __init__(self, folder: str, name: str, heads: Sequence[TaskSpec]) -> None:
+        self._sentence_files = files = SentenceFiles(folder)
+        self._folder = folder = files.encoder_folder
+        self._config = theirs = read_json(os.path.join(folder, CONFIG_FILE)) | files.config_args
+        self._family = family = family_of(theirs, name)
+        architecture = (theirs.get("architectures") or [""])[0]
+        heads = [head for head in heads if head.their_layer]
+        named = [h for h in heads if family.class_name(h.architecture or "") == architecture]
+        # Several heads call their layer "classifier". The one that the config names wins.
+        scopes = {str(head.their_layer): head.scope for head in reversed([*named, *heads])}
+        self.weights = SafetensorsWeights(folder, name, theirs, scopes)
+        self.settings = family.our_settings(theirs)
 
-def download(name: str) -> str:
-    """The folder of a hub model, fetched if it is not in the cache. `@` names a revision."""
-    import huggingface_hub
+        # A plain BERT may have been trained with the original's tokenizer.
+        is_plain_bert = "family" not in self.settings and not files.are_present(theirs)
+        num_embeddings = self.weights.shapes.get(WORD_EMBEDDINGS, [0])[0]
+        self._tokenizer = TokenizerFiles(
+            folder, name, theirs, files.tokenizer_args, num_embeddings, is_plain_bert
+        )
+        self.vocabulary = self._tokenizer.vocabulary
+        if self.settings["type_vocab_size"] != 1 and self._tokenizer.overrides_segments:
+            self.settings["use_segment_ids"] = self._tokenizer.gives_segment_ids
+        self.metadata = self._metadata(named[0].name if named else None)
 
-    model, _, pinned = name.partition("@")
-    try:
-        # The config comes alone first, so that a wrong model costs no large download.
-        config_file = huggingface_hub.hf_hub_download(model, CONFIG_FILE, revision=pinned or None)
-        _settings_of(read_json(config_file), name)
-        wanted = [CONFIG_FILE, *hugging_face_tokenizer.FILES, *sentence_transformers.FILES]
-        wanted += [WEIGHTS_FILE, _SHARD_INDEX_FILE, "model-*-of-*.safetensors"]
-        # The cache names its folder after the commit. A branch may have moved on since.
-        commit = os.path.basename(os.path.dirname(config_file))
-        return huggingface_hub.snapshot_download(model, revision=commit, allow_patterns=wanted)
-    except InputError:
-        raise
-    except Exception as error:  # The hub's client and its HTTP library share no base class.
-        cause = str(error).strip().split("\n")[0]
-        raise InputError(
-            f"{name} is neither a checkpoint or folder here, nor a model that the Hugging Face "
-            f"hub would serve ({cause})"
-        ) from error
+    def unsupported(self) -> str | None:
+        """Names what would make our outputs differ from theirs. The model can still be a start."""
+        if self._tokenizer.truncates_left:
+            return "a tokenizer with truncation_side left"
+        if self._sentence_files.cross_encoder_prompt():
+            return "a default prompt for a cross-encoder"
+        if self.weights.has_untied_decoder:
+            return "a masked-LM decoder that is not tied to its word embeddings"
+        is_exact_gelu = (self.settings["hidden_act"], self.settings["gelu_form"]) == ("gelu", "erf")
+        has_head = MASKED_LM_BIAS in self.weights.shapes
+        if has_head and self._family.has_fixed_head_activation and not is_exact_gelu:
+            return "a masked-LM head whose activation is not its hidden_act"
+        return None
 
-
-def read_folder(
-    folder: str, name: str, heads: Sequence[TaskSpec]
-) -> tuple["SafetensorsWeights", ModelMetadata, dict[str, Any], Vocabulary | None]:
-    """The weights, and what our own folders have in their other three files."""
-    sentence_files = sentence_transformers.SentenceFiles(folder)
-    folder = sentence_files.encoder_folder
-    theirs = read_json(os.path.join(folder, CONFIG_FILE))
-    settings = _settings_of(theirs, name)
-    family = FAMILIES[theirs.get("model_type", "bert")]
-    architecture = (theirs.get("architectures") or [""])[0]
-    named = [
-        head
-        for head in heads
-        if head.their_layer and family.class_name(head.architecture or "") == architecture
-    ]
-    scopes = {"cls/seq_relationship": "cls/seq_relationship/"}
-    for head in [*named, *heads]:  # Several heads call their layer "classifier" there.
-        if head.their_layer:
-            scopes.setdefault(head.their_layer, head.scope)
-    weights = SafetensorsWeights(folder, name, family, scopes, _unused_positions(theirs, family))
-    if (sentence := sentence_files.settings()) and not sentence.unsupported:
-        weights.add_dense_layers(sentence_files.dense_folders())
-    num_words, num_positions = (
-        weights.shapes.get(table, [0])[0] for table in (WORD_EMBEDDINGS, POSITIONS)
-    )
-    # Where none is stored, sentence-transformers takes the sigmoid.
-    has_one_output = weights.shapes.get("output_bias") == (1,)
-    activation = sentence_files.rank_activation(theirs)
-    rank_activation = (activation or "sigmoid") if has_one_output else None
-    # These were never run by the original's tokenizer.
-    is_of_later_make = "family" in settings or sentence_files.are_present(theirs)
-    head_settings = _head_settings(theirs, weights)
-    try:
-        tokenizer = hugging_face_tokenizer.TokenizerFiles(folder, name)
-        length = tokenizer.max_length(num_positions)
-        metadata = ModelMetadata(
-            do_lower_case=tokenizer.do_lower_case,
-            head=named[0].name if named else None,
-            labels=_labels(theirs, folder, fewest=1 if head_settings else 2),
-            input_settings={"max_seq_length": length} if length else {},
+    def _metadata(self, head: str | None) -> ModelMetadata:
+        theirs, files, shapes = self._config, self._sentence_files, self.weights.shapes
+        if (sentence := files.settings()) and not sentence.unsupported:
+            self.weights.add_dense_layers(files.dense_folders())
+        stored = theirs.get(INPUT_SETTINGS_KEY)
+        input_settings = dict(stored) if isinstance(stored, dict) else {}
+        if length := self._tokenizer.max_length(shapes.get(POSITIONS, [0])[0]):
+            input_settings["max_seq_length"] = length
+        [num_outputs] = shapes.get("output_bias", [0])
+        head_settings = _head_settings(theirs.get("problem_type"), num_outputs)
+        labels = _labels(theirs, self._folder, min_count=1 if head_settings else 2)
+        if num_outputs == 1 and theirs.get("problem_type") is None:
+            labels = labels or (UNNAMED_LABEL,)
+        return ModelMetadata(
+            do_lower_case=self._tokenizer.do_lower_case,
+            head=head,
+            labels=labels,
+            input_settings=input_settings,
             head_settings=head_settings,
-            tokenizer_rules=tokenizer.rules(num_words, is_of_later_make),
+            tokenizer_rules=self._tokenizer.rules,
             sentence=sentence,
-            rank_activation=rank_activation,
+            rank_activation=files.rank_activation(theirs) if num_outputs == 1 else None,
             thresholds=_thresholds(theirs) if head_settings.get("multi_label") else None,
         )
-        return weights, metadata, settings, tokenizer.vocabulary
-    except InputError:
-        raise
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-        raise InputError(
-            f"the tokenizer's files in {folder} are not as transformers writes them ({error!r}). "
-            "Save them again with save_pretrained."
-        ) from error
 
 
-def _thresholds(theirs: Mapping[str, Any]) -> tuple[float, ...] | None:
-    """As our own exports store them. transformers has no place for any."""
-    stored = theirs.get("thresholds")
-    is_ours = isinstance(stored, list) and all(type(each) is float for each in stored)
-    return tuple(stored or ()) if is_ours else None
-
-
-def _settings_of(theirs: Mapping[str, Any], name: str) -> dict[str, Any]:
-    model_type = theirs.get("model_type", "bert")
-    if not isinstance(model_type, str) or model_type not in FAMILIES:
-        raise InputError(
-            f"{name} is a {model_type} model, and bertkit runs only these: {listing(FAMILIES)}. "
-            "Choose one whose model_type is among them, such as google-bert/bert-base-uncased."
-        )
-    if theirs.get("position_embedding_type", "absolute") != "absolute" or theirs.get("is_decoder"):
-        raise InputError(
-            f"{name} has relative positions or is a decoder, which the paper's BERT is not. "
-            "Choose a plain BERT, such as google-bert/bert-base-uncased."
-        )
-    family = FAMILIES[model_type]
-    settings = {
-        ours: theirs.get(family.settings.get(ours, ours) or "", default)
-        for ours, default in {**SHARED_SETTINGS, **family.defaults}.items()
-    }
-    if family.skips_positions:
-        settings["max_position_embeddings"] -= _unused_positions(theirs, family)
-    hidden_act, gelu_form = _ACTIVATIONS.get(
-        settings["hidden_act"], (settings["hidden_act"], "erf")
-    )
-    settings |= {"hidden_act": hidden_act, "gelu_form": gelu_form}
-    return settings if model_type == "bert" else settings | {"family": model_type}
-
-
-def _unused_positions(theirs: Mapping[str, Any], family: Family) -> int:
-    """They are left behind, so that every model's positions count from 0."""
-    padding = theirs.get("pad_token_id")
-    return family.skips_positions * ((padding if isinstance(padding, int) else 1) + 1)
-
-
-def _head_settings(theirs: Mapping[str, Any], weights: "SafetensorsWeights") -> dict[str, Any]:
-    """By default one output is a regression, and several are classes."""
-    [num_outputs] = weights.shapes.get("output_bias", [0])
-    if theirs.get("problem_type") == MULTI_LABEL_PROBLEM and num_outputs:
+def _head_settings(problem_type: object, num_outputs: int) -> dict[str, Any]:
+    """Reads outputs as their pipeline does: one is a probability, and several are classes."""
+    if problem_type == "regression":
+        return {"several_values": True} if num_outputs > 1 else {}
+    if num_outputs == 1 or (problem_type == MULTI_LABEL_PROBLEM and num_outputs):
         return {"multi_label": True}
-    if theirs.get("problem_type") == "regression" and num_outputs > 1:
-        return {"several_values": True}
     return {}
 
 
-def _labels(theirs: Mapping[str, Any], folder: str, fewest: int) -> tuple[str, ...] | None:
+def _labels(theirs: Mapping[str, Any], folder: str, min_count: int) -> tuple[str, ...] | None:
     try:
         names = {int(index): str(label) for index, label in (theirs.get("id2label") or {}).items()}
     except (AttributeError, ValueError) as error:
         raise InputError(f"{folder}: id2label must map numbers to names.") from error
     labels = tuple(names[index] for index in sorted(names))
     is_named = any(not re.fullmatch(r"LABEL_\d+", label) for label in labels)
-    return labels if is_named and len(labels) >= fewest else None
+    return labels if is_named and len(labels) >= min_count else None
+
+
+def _thresholds(theirs: Mapping[str, Any]) -> tuple[float, ...] | None:
+    """Returns the thresholds that our own exports store. transformers has no place for any."""
+    stored = theirs.get("thresholds")
+    is_ours = isinstance(stored, list) and all(type(each) is float for each in stored)
+    return tuple(stored or ()) if is_ours else None
 
 
 class SafetensorsWeights:
+    """Their tensors under our names. `scopes` has our scope for each of their output layers."""
+
     def __init__(
-        self, folder: str, name: str, family: Family, scopes: Mapping[str, str], skipped: int
+        self, folder: str, name: str, config: Mapping[str, Any], scopes: Mapping[str, str]
     ) -> None:
-        """The first `skipped` positions are left out."""
-        self._places: dict[str, tuple[str, str]] = {}
-        self._skipped = skipped
+        family = family_of(config, name)
+        self.problem_type = config.get("problem_type")
+        self._skipped = family.unused_positions(config)
+        stored = {
+            _modern(theirs.removeprefix(family.weight_prefix)): _Stored(path, theirs, shape)
+            for path in _weight_files(folder, name)
+            for theirs, shape in _shapes_in(path).items()
+        }
+        names = family.tensor_names(
+            layers=map(int, re.findall(r"\.(\d+)\.", " ".join(stored))),
+            output_layers={scope: layer for layer, scope in scopes.items()},
+            is_classifier=f"{family.classifier.get(POOLER)}.weight" in stored,
+        )
+        found = {ours: stored[theirs] for ours, theirs in names.items() if theirs in stored}
+        # Of tied tensors, a file may hold either, or both.
+        for ours, tied in ((MASKED_LM_BIAS, DECODER_BIAS), (WORD_EMBEDDINGS, DECODER)):
+            if tied in found:
+                found.setdefault(ours, found[tied])
+        found.pop(DECODER_BIAS, None)
+        decoder = found.pop(DECODER, None)
+        self.has_untied_decoder = decoder is not None and not np.array_equal(
+            decoder.read(_ROWS_COMPARED), found[WORD_EMBEDDINGS].read(_ROWS_COMPARED)
+        )
+        for theirs in stored.keys() - names.values():
+            if not theirs.startswith(("pooler.", "embeddings.position_ids")):  # Never used.
+                found[theirs.replace(".", "/")] = stored[theirs]
+
+        self._tensors: dict[str, _Stored] = {}
         self.shapes: dict[str, tuple[int, ...]] = {}
-        found: dict[str, tuple[str, tuple[int, ...]]] = {}
-        for path in _weight_files(folder, name):
-            found |= {theirs: (path, shape) for theirs, shape in _shapes_in(path).items()}
-        for theirs, berts in family.as_berts(found).items():
-            self._add(_original_name(berts, scopes), theirs, *found[theirs])
-        if "type_vocab_size" in family.settings and WORD_EMBEDDINGS in self.shapes:
+        for ours, tensor in sorted(found.items()):
+            self._add(ours, tensor)
+        if SEGMENTS not in names and WORD_EMBEDDINGS in self.shapes:
             self.shapes[SEGMENTS] = (1, self.shapes[WORD_EMBEDDINGS][-1])
 
     def add_dense_layers(self, folders: Sequence[str]) -> None:
@@ -236,29 +172,54 @@ class SafetensorsWeights:
             path = os.path.join(folder, WEIGHTS_FILE)
             for theirs, shape in _shapes_in(path).items():
                 kind = "bias" if theirs.endswith("bias") else "kernel"
-                self._add(f"sentence/dense_{number}/{kind}", theirs, path, shape)
+                self._add(f"sentence/dense_{number}/{kind}", _Stored(path, theirs, shape))
 
     def read(self, name: str) -> np.ndarray:
-        if name == SEGMENTS and name not in self._places:
+        if name == SEGMENTS and name not in self._tensors:
             return np.zeros(self.shapes[name], np.float32)
-        path, theirs = self._places[name]
-        # Opened anew each time, or every page read would stay mapped and count as memory in use.
-        with safetensors.safe_open(path, "numpy") as file:
-            tensor = file.get_tensor(theirs).astype(np.float32, copy=False)
+        array = self._tensors[name].read()
         if name == POSITIONS:
-            return tensor[self._skipped :]
-        return tensor.T if name.endswith("/kernel") else tensor
+            return array[self._skipped :]
+        return array.T if name.endswith("/kernel") else array
 
-    def _add(self, ours: str, theirs: str, path: str, shape: tuple[int, ...]) -> None:
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+    def old_fingerprint(self) -> str:
+        vectors = sorted(name for name, shape in self.shapes.items() if len(shape) == 1)
+        return fingerprint(self.read(name).tobytes() for name in vectors)
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
+        paths = sorted({tensor.path for tensor in self._tensors.values()})
+        return fingerprint_of_items(map(fingerprint_of_file, paths))
+
+    def _add(self, ours: str, tensor: "_Stored") -> None:
+        shape = tensor.shape
         if ours == POSITIONS:
             shape = (shape[0] - self._skipped, *shape[1:])
         self.shapes[ours] = shape[::-1] if ours.endswith("/kernel") else shape
-        self._places[ours] = (path, theirs)
+        self._tensors[ours] = tensor
 
-    def fingerprint(self) -> str:
-        # Any training moves the biases, and they are quick to read.
-        vectors = sorted(name for name, shape in self.shapes.items() if len(shape) == 1)
-        return fingerprint(self.read(name).tobytes() for name in vectors)
+
+class _Stored(NamedTuple):
+    """A tensor in a safetensors file."""
+
+    path: str
+    name: str
+    shape: tuple[int, ...]
+
+    def read(self, max_rows: int | None = None) -> np.ndarray:
+        # Opened anew each time, or every page read would stay mapped and count as memory in use.
+        with safetensors.safe_open(self.path, "numpy") as file:
+            if max_rows is None:
+                return file.get_tensor(self.name).astype(np.float32, copy=False)
+            return file.get_slice(self.name)[: min(max_rows, self.shape[0])].astype(np.float32)
+
+
+def _modern(name: str) -> str:
+    """Respells the layer norms of early files."""
+    return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
 
 
 def _shapes_in(path: str) -> dict[str, tuple[int, ...]]:
@@ -273,7 +234,7 @@ def _shapes_in(path: str) -> dict[str, tuple[int, ...]]:
 def _weight_files(folder: str, name: str) -> list[str]:
     if filesystem.exists(single := os.path.join(folder, WEIGHTS_FILE)):
         return [single]
-    if filesystem.exists(index := os.path.join(folder, _SHARD_INDEX_FILE)):
+    if filesystem.exists(index := os.path.join(folder, SHARD_INDEX_FILE)):
         shards = set(read_json(index).get("weight_map", {}).values())
         return [os.path.join(folder, shard) for shard in sorted(shards)]
     raise InputError(
@@ -281,14 +242,3 @@ def _weight_files(folder: str, name: str) -> list[str]:
         "can run code.\nConvert it where transformers is installed, keeping its vocabulary: "
         "load it with from_pretrained, then call save_pretrained on the model and the tokenizer."
     )
-
-
-def _original_name(theirs: str, scopes: Mapping[str, str]) -> str:
-    """`scopes` has ours for each of their output layers."""
-    name = theirs.replace(".", "/")
-    layer, _, kind = name.rpartition("/")
-    if layer in scopes and kind in _OUTPUT_WEIGHTS:
-        return scopes[layer] + _OUTPUT_WEIGHTS[kind]
-    for pattern, replacement in _RENAMES:
-        name = re.sub(pattern, replacement, name)
-    return name

@@ -33,7 +33,7 @@ class _WithMeanLayer:
             for name, shape in shapes.items()
         }
         identity = np.eye(config.hidden_size, dtype=np.float32)
-        offset = _RELU_OFFSET * (config.family == "distilbert")
+        offset = _RELU_OFFSET if config.family == "distilbert" else 0.0
         self._made |= {
             f"{new}attention/self/value/kernel": identity * _GAIN**0.5,
             f"{new}attention/output/dense/kernel": identity * _GAIN**0.5,
@@ -42,13 +42,12 @@ class _WithMeanLayer:
         }
         # A stored head would read other vectors.
         encoder = {k: shape for k, shape in self._stored.shapes.items() if k.startswith("bert/")}
+        self.fingerprint = self._stored.fingerprint
+        self.old_fingerprint = self._stored.old_fingerprint
         self.shapes = encoder | {name: array.shape for name, array in self._made.items()}
 
     def read(self, name: str) -> np.ndarray:
         return self._made[name] if name in self._made else self._stored.read(name)
-
-    def fingerprint(self) -> str:
-        return self._stored.fingerprint()
 
 
 def with_mean_layer(model: StoredModel) -> StoredModel:

@@ -16,12 +16,11 @@ CONFIG_FILE = "bert_config.json"
 VOCAB_FILE = "vocab.txt"
 WEIGHTS_PREFIX = "bert_model.ckpt"
 
-# In bert_config.json, where the model would be misread without its card.
-NEEDS_CARD = "needs_bertkit_json"
+# In bert_config.json, where the model would be misread without its bertkit.json.
+NEEDS_METADATA = "needs_bertkit_json"
 
-# A folder gets the later version only if the first would misread it.
-FORMAT_VERSION, LATEST_VERSION = 1, 2
-_LATER_FIELDS = ("tokenizer_rules", "sentence", "thresholds")
+# Version 1 has no tokenizer_rules, sentence or thresholds, and no relative of BERT.
+FORMAT_VERSION = 2
 _STORED_TYPES: dict[str, Any] = {
     "do_lower_case": bool,
     "head": str,
@@ -73,10 +72,10 @@ class ModelMetadata:
             return None
         stored = read_json(path)
         version = stored.pop("format_version", None)
-        if version not in (FORMAT_VERSION, LATEST_VERSION):
+        if version not in (1, FORMAT_VERSION):
             raise InputError(
                 f"{path} has format version {version}, and this bertkit reads versions up to "
-                f"{LATEST_VERSION}. Upgrade bertkit."
+                f"{FORMAT_VERSION}. Upgrade bertkit."
             )
         known = {key: stored[key] for key in _STORED_TYPES if stored.get(key) is not None}
         for key, value in known.items():
@@ -90,12 +89,8 @@ class ModelMetadata:
 
     def write(self, folder: str) -> None:
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
-        stored["tokenizer_rules"] = self.tokenizer_rules != PLAIN and self.tokenizer_rules.to_dict()
-        for name in (*_LATER_FIELDS, "rank_activation"):
-            if not stored[name]:
-                del stored[name]
-        if stored.keys() & _LATER_FIELDS or "family" in (self.made_with or ()):
-            stored["format_version"] = LATEST_VERSION
+        rules = self.tokenizer_rules
+        stored["tokenizer_rules"] = None if rules == PLAIN else rules.to_dict()
         write_json(os.path.join(folder, METADATA_FILE), stored)
 
 

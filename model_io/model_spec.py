@@ -1,25 +1,25 @@
-"""A model's config, vocabulary and casing, from what it stores and what was typed."""
+"""A model's config, vocabulary and casing, from what it stores and the user's flags."""
 
 import dataclasses
 import functools
+import itertools
 import os
 import re
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from core import filesystem
 from core.errors import InputError, log
-from core.files import read_chunks, write_bytes, write_lines
+from core.files import fingerprint_of_items, read_chunks, write_bytes, write_lines
 from core.json_text import read_json
 from core.options import Options
 from data.batches.examples import Example
-from data.tokenization.hf_tokenizer import TOKENIZER_FILE, LibraryVocabulary, tokenizer_of
+from data.tokenization.hf_tokenizer import TOKENIZER_FILE, HuggingFaceVocabulary, tokenizer_of
 from data.tokenization.rules import PLAIN
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import CLS, SEP, Vocabulary
-from model_io import integrity
-from model_io.checkpoints import WORD_EMBEDDINGS
-from model_io.metadata import CONFIG_FILE, NEEDS_CARD, VOCAB_FILE, ModelMetadata
+from model_io.checkpoints import POSITIONS, SEGMENTS, WORD_EMBEDDINGS
+from model_io.metadata import CONFIG_FILE, NEEDS_METADATA, VOCAB_FILE, ModelMetadata
 from modeling.config import SHAPE_SETTINGS, SIZE_NAMES, BertConfig
 
 if TYPE_CHECKING:
@@ -30,13 +30,13 @@ _SIZES_SHOWN = {
     "vocab_size": (WORD_EMBEDDINGS, 0),
     "hidden_size": (WORD_EMBEDDINGS, -1),
     "intermediate_size": ("bert/encoder/layer_0/intermediate/dense/bias", 0),
-    "max_position_embeddings": ("bert/embeddings/position_embeddings", 0),
-    "type_vocab_size": ("bert/embeddings/token_type_embeddings", 0),
+    "max_position_embeddings": (POSITIONS, 0),
+    "type_vocab_size": (SEGMENTS, 0),
 }
 
 
 class Overrides(NamedTuple):
-    """What the user says of a model. The original's checkpoints store none of it."""
+    """The user's flags that describe a model. The original's checkpoints store none of it."""
 
     bert_config_file: str | None = None
     vocab_file: str | None = None
@@ -70,15 +70,15 @@ class ModelSpec:
             )
 
     def check_segments(self, examples: Iterable[Example]) -> None:
-        """Under XLA, a segment id past the table would silently read its last row."""
+        """Refuses pairs that have no segment embedding. XLA would silently read the last row."""
         if not self.config.reads_pairs and any(e.segment_ids.any() for e in examples):
             raise InputError("the model's type_vocab_size is 1, so it cannot read pairs of texts.")
 
     def noted_in(self, metadata: ModelMetadata) -> ModelMetadata:
-        """The card, with what it must know of the config and the vocabulary."""
+        """Returns the metadata with what it must know of the config and the vocabulary."""
         return dataclasses.replace(
             metadata,
-            made_with=integrity.describe(self.config, self.vocabulary),
+            made_with=_describe(self.config, self.vocabulary),
             tokenizer_rules=PLAIN if self.vocabulary is None else self.vocabulary.rules,
         )
 
@@ -87,11 +87,11 @@ class ModelSpec:
         if metadata:
             metadata.write(folder)
             if self._is_misread_without(metadata):
-                config = dataclasses.replace(config, extras={**config.extras, NEEDS_CARD: True})
+                config = dataclasses.replace(config, extras={**config.extras, NEEDS_METADATA: True})
         write_bytes(os.path.join(folder, CONFIG_FILE), [config.to_json_string().encode()])
         if self.vocabulary is None:
             return
-        if isinstance(self.vocabulary, LibraryVocabulary):
+        if isinstance(self.vocabulary, HuggingFaceVocabulary):
             write_bytes(os.path.join(folder, TOKENIZER_FILE), [self.vocabulary.definition.encode()])
             return
         path = os.path.join(folder, VOCAB_FILE)
@@ -111,38 +111,38 @@ class ModelSpec:
         return bool(has_settings or belies_casing or metadata.tokenizer_rules != PLAIN)
 
 
-def resolve(model: "StoredModel | None", explicit: Overrides) -> ModelSpec:
-    """Typed values win, unless they contradict the stored shapes, vocabulary or casing."""
-    vocabulary = _resolve_vocabulary(model, explicit.vocab_file)
-    config = _resolve_config(model, explicit.bert_config_file, vocabulary)
+def resolve(model: "StoredModel | None", overrides: Overrides) -> ModelSpec:
+    """Builds the spec. The user's flags win, unless they contradict what is stored."""
+    vocabulary = _resolve_vocabulary(model, overrides.vocab_file)
+    config = _resolve_config(model, overrides.bert_config_file, vocabulary)
     if model and model.metadata.made_with:
-        integrity.check(model.metadata.made_with, config, vocabulary, model.name)
+        _check_unedited(model.metadata.made_with, config, vocabulary, model.name)
     if vocabulary is not None and len(vocabulary) > config.vocab_size:
         raise InputError(
             f"{vocabulary.name} has {len(vocabulary)} entries, but the model's vocab_size is "
             f"{config.vocab_size}. Use the vocabulary that belongs to this model."
         )
-    return ModelSpec(config, vocabulary, resolve_casing(vocabulary, explicit.do_lower_case, model))
+    return ModelSpec(config, vocabulary, resolve_casing(vocabulary, overrides.do_lower_case, model))
 
 
 def _resolve_vocabulary(model: "StoredModel | None", vocab_file: str | None) -> Vocabulary | None:
     if vocab_file is None:
         return model.vocabulary if model else None
-    explicit = Vocabulary.from_file(vocab_file)
+    given = Vocabulary.from_file(vocab_file)
     if model:
-        explicit = explicit.with_rules(model.metadata.tokenizer_rules)
-    if model and model.vocabulary is not None and not _same_ids(explicit, model.vocabulary):
+        given = given.with_rules(model.metadata.tokenizer_rules)
+    if model and model.vocabulary is not None and not _same_ids(given, model.vocabulary):
         raise InputError(
             f"--vocab_file={vocab_file} is not the vocabulary of {model.name}. "
             "Leave the flag out to use the model's own."
         )
-    return explicit
+    return given
 
 
-def _same_ids(explicit: Vocabulary, stored: Vocabulary) -> bool:
-    """Filling the [unused] slots with words of one's own is a common practice, and no conflict."""
-    pairs = zip(explicit.tokens, stored.tokens[: len(stored)], strict=False)
-    return len(explicit) >= len(stored) and all(
+def _same_ids(given: Vocabulary, stored: Vocabulary) -> bool:
+    """Whether the ids agree. Filling [unused] slots with one's own words is no conflict."""
+    pairs = zip(given.tokens, stored.tokens[: len(stored)], strict=False)
+    return len(given) >= len(stored) and all(
         new == old or old.startswith("[unused") for new, old in pairs
     )
 
@@ -168,12 +168,12 @@ def _resolve_config(
             )
         elif vocabulary is not None:
             config = dataclasses.replace(config, vocab_size=len(vocabulary))
-        explicit = {name: getattr(config, name) for name in SHAPE_SETTINGS}
+        given = {name: getattr(config, name) for name in SHAPE_SETTINGS}
     else:
-        explicit = read_json(config_file)
-        explicit.pop(NEEDS_CARD, None)
-    # What the typed file leaves out, above all the form of GELU, stays as the model has it.
-    config = _parse({**(stored or {}), **explicit}, config_file)
+        given = read_json(config_file)
+        given.pop(NEEDS_METADATA, None)
+    # What the user's file leaves out, above all the form of GELU, stays as the model has it.
+    config = _parse({**(stored or {}), **given}, config_file)
     if model is None:
         return config
     for name in (*SHAPE_SETTINGS, "direction", "family"):
@@ -193,7 +193,7 @@ def _parse(settings: dict[str, object], place: str) -> BertConfig:
 
 
 def _checked(config: BertConfig, place: str, model: "StoredModel") -> BertConfig:
-    """Before a network is built, which the config's numbers could make of any size."""
+    """Checks the sizes against the weights, before a network of any size could be built."""
     shapes = model.weights.shapes
     shown = {
         size: shapes[name][axis] for size, (name, axis) in _SIZES_SHOWN.items() if name in shapes
@@ -217,7 +217,7 @@ def _checked(config: BertConfig, place: str, model: "StoredModel") -> BertConfig
 def resolve_casing(
     vocabulary: Vocabulary | None, explicit: bool | None, model: "StoredModel | None" = None
 ) -> bool | None:
-    """Whether to lower-case: as typed, else as stored, else as the vocabulary shows."""
+    """Whether to lower-case: as the flag says, else as stored, else as the vocabulary shows."""
     stored = model.metadata.do_lower_case if model else None
     if vocabulary is None:
         return stored if explicit is None else explicit
@@ -242,3 +242,59 @@ def resolve_casing(
     if explicit != shown:
         log.warning("%s has no capitals, so words with one will be unknown.", vocabulary.name)
     return explicit
+
+
+def _describe(config: BertConfig, vocabulary: Vocabulary | None) -> dict[str, Any]:
+    """Notes what weights were trained with and cannot show by their shapes, to detect an edit."""
+    noted: dict[str, Any] = {"num_attention_heads": config.num_attention_heads}
+    if config.family != "bert":
+        noted["family"] = config.family
+    if vocabulary is not None:
+        tokens = vocabulary.tokens[: len(vocabulary)]
+        unused = _unused_ranges(tokens)
+        noted |= {
+            "entries": len(tokens),
+            "unused": unused,
+            "vocabulary": _fingerprint(tokens, unused),
+        }
+    return noted
+
+
+def _check_unedited(
+    noted: Mapping[str, Any], config: BertConfig, vocabulary: Vocabulary | None, name: str
+) -> None:
+    """Compares with what `_describe` noted. New words may fill [unused] slots, or come last."""
+    if (heads := noted.get("num_attention_heads")) not in (None, config.num_attention_heads):
+        raise InputError(
+            f"{name} was trained with {heads} attention heads, but its config's "
+            f"num_attention_heads is {config.num_attention_heads}. Set it to {heads} again."
+        )
+    if (family := noted.get("family", "bert")) != config.family:
+        raise InputError(f"{name} was trained as {family}. Set its config's family to that again.")
+    if vocabulary is None or not noted.keys() >= {"entries", "unused", "vocabulary"}:
+        return
+    if _fingerprint(vocabulary.tokens[: noted["entries"]], noted["unused"]) != noted["vocabulary"]:
+        change = f"it has {len(vocabulary):,} entries, not {noted['entries']:,}"
+        if len(vocabulary) == noted["entries"]:
+            change = "entries were changed or moved"
+        raise InputError(
+            f"{vocabulary.name} is not the vocabulary that {name} was trained with: {change}.\n"
+            "Put that one back. To add words to a model, use `bertkit build-vocab`."
+        )
+
+
+def _unused_ranges(tokens: Sequence[str]) -> list[list[int]]:
+    ranges, start = [], 0
+    for is_unused, run in itertools.groupby(token.startswith("[unused") for token in tokens):
+        end = start + len(list(run))
+        if is_unused:
+            ranges.append([start, end])
+        start = end
+    return ranges
+
+
+def _fingerprint(tokens: Sequence[str], unused: list[list[int]]) -> str:
+    kept = list(tokens)
+    for start, end in unused:
+        kept[start:end] = [""] * len(kept[start:end])
+    return fingerprint_of_items([kept])

@@ -19,7 +19,10 @@ from modeling.sentence_settings import (
 MODULES_FILE = "modules.json"
 ENCODER_FILE = "sentence_bert_config.json"
 MODEL_FILE = "config_sentence_transformers.json"
-FILES = (MODULES_FILE, ENCODER_FILE, MODEL_FILE, "*_*/config.json", "*_Dense/model.safetensors")
+# Early versions named that file after the encoder.
+_EARLY_ENCODERS = ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+_ENCODER_FILES = (ENCODER_FILE, *(f"sentence_{name}_config.json" for name in _EARLY_ENCODERS))
+FILES = (MODULES_FILE, *_ENCODER_FILES, MODEL_FILE, "*_*/config.json", "*_Dense/model.safetensors")
 
 # The older form has a switch for each pooling.
 POOLING_SWITCHES = {
@@ -40,6 +43,8 @@ class _UnsupportedError(Exception):
 
 
 class SentenceFiles:
+    """The modules and settings of such a folder. A plain Hugging Face folder has none."""
+
     def __init__(self, root: str) -> None:
         self._root = root
         path = os.path.join(root, MODULES_FILE)
@@ -51,6 +56,11 @@ class SentenceFiles:
         # The first versions kept the encoder in a folder of its own.
         self.encoder_folder = self._modules[0][1] if self._modules else root
         self._general = _read(root, MODEL_FILE)
+        candidates = (_read(self.encoder_folder, name) for name in _ENCODER_FILES)
+        self._encoder = next(filter(None, candidates), {})
+        # Settings that replace those of tokenizer_config.json and of config.json.
+        self.tokenizer_args = self._arguments("tokenizer_args", "processor_kwargs")
+        self.config_args = self._arguments("config_args", "config_kwargs")
 
     def are_present(self, config: Mapping[str, Any]) -> bool:
         return bool(self._modules) or _OLD_ACTIVATION in config
@@ -59,7 +69,7 @@ class SentenceFiles:
         return [folder for kind, folder in self._modules if kind == "Dense"]
 
     def settings(self) -> SentenceSettings | None:
-        """None for an encoder alone, as a cross-encoder is."""
+        """Returns how the embedding is made, or None if nothing pools, as in a cross-encoder."""
         if len(self._modules) < 2:
             return None
         try:
@@ -69,27 +79,42 @@ class SentenceFiles:
         except (AttributeError, KeyError, TypeError) as error:
             return SentenceSettings(unsupported=f"settings of an unknown form ({error!r})")
 
-    def rank_activation(self, config: Mapping[str, Any]) -> str | None:
-        """A cross-encoder's, from the newest of the three places that have held it."""
+    def rank_activation(self, config: Mapping[str, Any]) -> str:
+        """Returns a cross-encoder's activation, from the newest of the places that have held it."""
         path = (
             self._general.get("activation_fn")
             or (config.get("sentence_transformers") or {}).get("activation_fn")
             or config.get(_OLD_ACTIVATION)
         )
-        return _activation(path) if path else None
+        return _activation(path) if path else "sigmoid"
+
+    def cross_encoder_prompt(self) -> str | None:
+        """Returns the prompt that a model without pooling puts before every query."""
+        prompts = self._general.get("prompts")
+        if len(self._modules) > 1 or not isinstance(prompts, dict):
+            return None
+        return prompts.get(str(self._general.get("default_prompt_name")))
+
+    def _arguments(self, old_name: str, new_name: str) -> dict[str, Any]:
+        arguments = self._encoder.get(old_name) or self._encoder.get(new_name) or {}
+        if not isinstance(arguments, dict):
+            raise InputError(f"{self.encoder_folder}: {old_name} must map names to values.")
+        return arguments
 
     def _below(self, path: str) -> str:
         return os.path.join(self._root, os.path.basename(path)) if path else self._root
 
     def _of_the_input(self) -> dict[str, Any]:
-        encoder, general = _read(self.encoder_folder, ENCODER_FILE), self._general
+        encoder, general = self._encoder, self._general
         for name in ("query_length", "document_length", "query_expansion", "processing_kwargs"):
             if encoder.get(name):
                 raise _UnsupportedError(f"the setting {name}")
         if (similarity := general.get("similarity_fn_name") or "cosine") not in SIMILARITIES:
             raise _UnsupportedError(f"the similarity {similarity}")
         return {
-            "max_seq_length": encoder.get("max_seq_length"),
+            "max_seq_length": self.tokenizer_args.get(
+                "model_max_length", encoder.get("max_seq_length")
+            ),
             "do_lower_case": bool(encoder.get("do_lower_case")),
             "prompts": {name: text or "" for name, text in (general.get("prompts") or {}).items()},
             "default_prompt_name": general.get("default_prompt_name"),
@@ -104,8 +129,13 @@ class SentenceFiles:
         expected = ["Transformer", "Pooling", *["Dense"] * (len(modules) - 2 - normalizes)]
         for (kind, _), wanted in zip(modules, expected, strict=False):
             if kind != wanted:
-                is_known = kind in (*expected, "Dense", "Normalize")
-                raise _UnsupportedError(f"the module {kind}" + " in that place" * is_known)
+                place = " in that place" if kind in (*expected, "Dense", "Normalize") else ""
+                raise _UnsupportedError(f"the module {kind}{place}")
+        for kind, folder in modules[2:]:
+            config = _read(folder, "config.json")
+            ends = {config.get(f"module_{end}_name") or _VECTOR for end in ("input", "output")}
+            if ends != {_VECTOR}:
+                raise _UnsupportedError(f"the module {kind} on other features than {_VECTOR}")
         pooling = read_json(os.path.join(modules[1][1], "config.json"))
         return {
             "pooling": _pooling_modes(pooling),
@@ -121,7 +151,7 @@ def _read(folder: str, name: str) -> dict[str, Any]:
 
 
 def _kind(path: str) -> str:
-    """Its own classes have moved between versions. Another package's keep their whole path."""
+    """Shortens the path of one of their classes, which have moved between versions."""
     return path.rpartition(".")[2] if path.startswith("sentence_transformers.") else path
 
 
@@ -143,9 +173,8 @@ def _dense_layer(folder: str) -> DenseLayer:
     activation = _activation(config.get("activation_function", "torch.nn.Tanh"))
     if activation not in DENSE_ACTIVATIONS:
         raise _UnsupportedError(f"the activation {activation}")
-    ends = {config.get(f"module_{end}_name") or _VECTOR for end in ("input", "output")}
-    if config.get("use_residual") or ends != {_VECTOR}:
-        raise _UnsupportedError("the module Dense with a residual, or on other features")
+    if config.get("use_residual"):
+        raise _UnsupportedError("the module Dense with a residual")
     if not filesystem.exists(os.path.join(folder, "model.safetensors")):
         raise _UnsupportedError(f"{os.path.basename(folder)} without a model.safetensors")
     return DenseLayer(config["out_features"], activation, config.get("bias", True))

@@ -8,30 +8,29 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from core import filesystem
-from core.errors import InputError, listing, log
+from core.errors import InputError, listing
 from core.json_text import read_json
 from core.text import TextFile
-from data.tokenization.hf_tokenizer import TOKENIZER_FILE, LibraryVocabulary
-from data.tokenization.rules import PLAIN
+from data.tokenization.hf_tokenizer import TOKENIZER_FILE, HuggingFaceVocabulary
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
-from model_io import checkpoints, hugging_face
+from model_io import checkpoints, hub, hugging_face
 from model_io.checkpoints import WORD_EMBEDDINGS, Checkpoint, Weights, load_weights
 from model_io.exported import ExportedWeights, is_export
 from model_io.metadata import (
     CONFIG_FILE,
     METADATA_FILE,
-    NEEDS_CARD,
+    NEEDS_METADATA,
     VOCAB_FILE,
     WEIGHTS_PREFIX,
     ModelMetadata,
 )
 from model_io.model_spec import ModelSpec, Overrides, resolve, resolve_casing
+from model_io.sentence_transformers import MODULES_FILE
 from model_io.task_spec import NO_HEAD, TaskSpec
 from modeling.types import Variable
 
-# The last two are a constant and a copy that some Hugging Face files hold.
-_NOT_A_WEIGHT = re.compile(r"/adam_[mv]$|^global_step$|^run_state/|/position_ids$|/decoder/")
+_NOT_A_WEIGHT = re.compile(r"/adam_[mv]$|^global_step$|^run_state/")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,18 +45,19 @@ class StoredModel:
     settings: dict[str, Any] | None
     vocabulary: Vocabulary | None
     overrides: Overrides
-    has_lost_card: bool = False
+    # What bertkit would not run as its own library does. The model can still be a start.
+    unsupported: str | None = None
 
     @functools.cached_property
     def spec(self) -> ModelSpec:
-        """Checked against the weights and the flags. A model that is only described needs none."""
+        """The config, vocabulary and casing, checked against the weights and the flags."""
         return resolve(self, self.overrides)
 
     def has_head(self, head: TaskSpec) -> bool:
         return not head.has_weights or f"{head.scope}output_bias" in self.weights.shapes
 
     def head_among(self, heads: Sequence[TaskSpec]) -> TaskSpec:
-        """The one that its card names, else the first that it has the weights of."""
+        """Returns the head that its metadata names, else the first that it has the weights of."""
         named = [head for head in heads if head.name == self.metadata.head]
         if self.metadata.head and not named:
             raise InputError(
@@ -83,29 +83,33 @@ class StoredModel:
         return "bert/pooler/dense/kernel" in self.weights.shapes
 
     def model_weight_names(self) -> list[str]:
-        """Without the state of the optimizer and of the run."""
+        """Lists the weights, without the state of the optimizer and of the run."""
         return [name for name in self.weights.shapes if not _NOT_A_WEIGHT.search(name)]
 
-    def card_for(self, head: TaskSpec) -> ModelMetadata:
-        """The card, where a head that names no labels has its outputs' numbers for them."""
-        if self.has_lost_card:
+    def check_runnable(self) -> None:
+        if self.unsupported:
             raise InputError(
-                f"without {METADATA_FILE}, the outputs of {self.name} would be misread.\n"
-                "Put it back, "
-                f"or remove {NEEDS_CARD} from {CONFIG_FILE} to run with numbered labels and the "
-                "default settings."
+                f"{self.name} has {self.unsupported}, which bertkit does not follow, so its "
+                "outputs would be wrong.\nRun it with the library that saved it, or fine-tune "
+                "from it with --do_train."
             )
+
+    def as_regression(self) -> "StoredModel":
+        """Takes a single unnamed output for a value, as transformers does when it trains."""
+        if self.metadata.labels != (hugging_face.UNNAMED_LABEL,):
+            return self
+        metadata = dataclasses.replace(self.metadata, labels=None, head_settings={})
+        return dataclasses.replace(self, metadata=metadata)
+
+    def card_for(self, head: TaskSpec) -> ModelMetadata:
+        """Returns the metadata to run with. Outputs without names get their numbers as labels."""
+        self.check_runnable()
         labels = self.metadata.labels
         if head.has_labels and not labels:
             size = self.num_outputs(head)
             if size > 1 or self.metadata.head_settings.get("multi_label"):
                 labels = tuple(map(str, range(size)))
         return dataclasses.replace(self.metadata, head=head.name, labels=labels)
-
-    def without_tokenizer_rules(self) -> "StoredModel":
-        pieces = self.vocabulary and Vocabulary(self.vocabulary.word_pieces(), self.vocabulary.name)
-        metadata = dataclasses.replace(self.metadata, tokenizer_rules=PLAIN)
-        return dataclasses.replace(self, metadata=metadata, vocabulary=pieces)
 
     @property
     def global_step(self) -> int:
@@ -127,17 +131,15 @@ def open_model(
     name = os.path.expanduser(name)
     folder, prefix = _locate(name)
     weights: Weights
+    unsupported = None
     if prefix or is_export(folder):
         weights = Checkpoint(prefix) if prefix else ExportedWeights(folder)
-        metadata = ModelMetadata.read(folder)
+        metadata = _stored_metadata(folder)
         settings, vocabulary = stored_beside(folder)
     else:
-        weights, metadata, settings, vocabulary = hugging_face.read_folder(folder, name, heads)
-    has_lost_card = metadata is None and bool(_stored_config(folder).get(NEEDS_CARD))
-    if has_lost_card:
-        path = os.path.join(folder, METADATA_FILE)
-        log.warning("%s is missing. It held the model's labels and settings.", path)
-    metadata = metadata or ModelMetadata()
+        theirs = hugging_face.HuggingFaceFolder(folder, name, heads)
+        weights, metadata, settings = theirs.weights, theirs.metadata, theirs.settings
+        vocabulary, unsupported = theirs.vocabulary, theirs.unsupported()
     if vocabulary is not None:
         vocabulary = vocabulary.with_rules(metadata.tokenizer_rules)
     if WORD_EMBEDDINGS not in weights.shapes:
@@ -147,12 +149,12 @@ def open_model(
         )
     overrides = overrides or Overrides()
     return StoredModel(
-        name, folder, weights, metadata, settings, vocabulary, overrides, has_lost_card
+        name, folder, weights, metadata, settings, vocabulary, overrides, unsupported
     )
 
 
 def tokenizer_for(name: str, do_lower_case: bool | None) -> Tokenizer:
-    """The tokenizer of a vocab.txt, or of a model."""
+    """Returns the tokenizer of a vocab.txt, or of a model."""
     if filesystem.isfile(name) or name.endswith(".txt"):
         vocabulary = Vocabulary.from_file(name)
         return Tokenizer(vocabulary, bool(resolve_casing(vocabulary, do_lower_case)))
@@ -160,11 +162,11 @@ def tokenizer_for(name: str, do_lower_case: bool | None) -> Tokenizer:
 
 
 def _locate(name: str) -> tuple[str, str | None]:
-    """The model's folder, and its checkpoint if it has one."""
+    """Returns the model's folder, and its checkpoint if it has one."""
     if prefix := checkpoints.as_prefix(name) or checkpoint_in(name):
         return os.path.dirname(prefix), prefix
     if filesystem.isdir(name):
-        marks = (os.path.join(name, file) for file in hugging_face.MARKS)
+        marks = (os.path.join(name, file) for file in (hugging_face.CONFIG_FILE, MODULES_FILE))
         if is_export(name) or any(map(filesystem.exists, marks)):
             return name, None
         if others := checkpoints.prefixes_in(name):
@@ -173,15 +175,15 @@ def _locate(name: str) -> tuple[str, str | None]:
     parent = os.path.dirname(name) or "."
     if filesystem.exists(name):
         raise InputError(f"{name} is not a checkpoint. To use the model beside it, name {parent}.")
-    if hugging_face.is_hub_name(name):
-        return hugging_face.download(name), None
+    if hub.is_hub_name(name):
+        return hub.download(name), None
     nearby = checkpoints.prefixes_in(parent)
     hint = f" That folder holds {listing(nearby, 5)}." if nearby else ""
     raise InputError(f"{name}: no such checkpoint or model folder.{hint}")
 
 
 def checkpoint_in(folder: str) -> str | None:
-    """A folder's model: the finished one, else its run's newest checkpoint, else its only one."""
+    """Returns a folder's finished model, else its run's newest checkpoint, else its only one."""
     if not filesystem.isdir(folder):
         return None
     finished = checkpoints.as_prefix(os.path.join(folder, WEIGHTS_PREFIX))
@@ -194,16 +196,28 @@ def checkpoint_in(folder: str) -> str | None:
 
 
 def stored_beside(folder: str) -> tuple[dict[str, Any] | None, Vocabulary | None]:
-    """The contents of a folder's bert_config.json and vocab.txt, where it has them."""
-    settings = {key: value for key, value in _stored_config(folder).items() if key != NEEDS_CARD}
-    vocab_file = os.path.join(folder, VOCAB_FILE)
-    vocabulary = Vocabulary.from_file(vocab_file) if filesystem.exists(vocab_file) else None
-    path = os.path.join(folder, TOKENIZER_FILE)
-    if vocabulary is None and all(
-        map(filesystem.exists, (path, os.path.join(folder, METADATA_FILE)))
-    ):
-        vocabulary = LibraryVocabulary(TextFile(path).text(), path)
+    """Reads a folder's bert_config.json and vocabulary, where it has them."""
+    settings = _stored_config(folder)
+    settings.pop(NEEDS_METADATA, None)
+    vocabulary: Vocabulary | None = None
+    if filesystem.exists(path := os.path.join(folder, VOCAB_FILE)):
+        vocabulary = Vocabulary.from_file(path)
+    elif filesystem.exists(os.path.join(folder, METADATA_FILE)):
+        path = os.path.join(folder, TOKENIZER_FILE)
+        if filesystem.exists(path):
+            vocabulary = HuggingFaceVocabulary(TextFile(path).text(), path)
     return settings or None, vocabulary
+
+
+def _stored_metadata(folder: str) -> ModelMetadata:
+    metadata = ModelMetadata.read(folder)
+    if metadata is None and _stored_config(folder).get(NEEDS_METADATA):
+        raise InputError(
+            f"{os.path.join(folder, METADATA_FILE)} is missing. It held the model's labels and the "
+            f"settings of its input.\nPut it back, or remove {NEEDS_METADATA} from {CONFIG_FILE} "
+            "to use numbered labels and the default settings."
+        )
+    return metadata or ModelMetadata()
 
 
 def _stored_config(folder: str) -> dict[str, Any]:

@@ -70,6 +70,8 @@ class BertConfig:
         layer_norm_eps: What layer normalization adds to the variance.
         direction: "both"; or "ltr" or "rtl", where a token sees only those before it.
         family: "bert", or the name of a relative such as "roberta".
+        use_segment_ids: Whether a pair's texts get different segment embeddings. By default, as
+            is usual in the family.
         extras: Keys of a `bert_config.json` that mean nothing here, and are written back.
 
     Example:
@@ -93,6 +95,7 @@ class BertConfig:
     layer_norm_eps: float = 1e-12
     direction: str = "both"
     family: str = "bert"
+    use_segment_ids: bool | None = None
     extras: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
@@ -131,7 +134,7 @@ class BertConfig:
 
     @property
     def reads_segments(self) -> bool:
-        return self.traits.reads_segments
+        return self.traits.reads_segments if self.use_segment_ids is None else self.use_segment_ids
 
     @property
     def reads_pairs(self) -> bool:
@@ -168,8 +171,10 @@ class BertConfig:
 
     def to_dict(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in self._setting_names()}
-        if self.family == "bert":  # Stored fingerprints of BERT's configs lack this key.
-            del settings["family"]
+        # Stored fingerprints of configs lack these keys.
+        for name, usual in (("family", "bert"), ("use_segment_ids", None)):
+            if settings[name] == usual:
+                del settings[name]
         return {**self.extras, **settings}
 
     def to_json_string(self) -> str:

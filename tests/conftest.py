@@ -14,7 +14,7 @@ import bertkit
 from core.parallel import available_cores
 from core.process_settings import tune_process
 from data.tokenization.vocabulary import Vocabulary
-from model_io import hugging_face
+from model_io.hub import download
 from tests import processes, support
 from tests.support import QUICK, ROOT, write, write_table
 
@@ -131,7 +131,7 @@ def released_tiny(shared):
 def hub():
     def fetch(name):
         try:
-            return hugging_face.download(name)
+            return download(name)
         except bertkit.InputError as error:
             pytest.skip(str(error))
 

@@ -47,7 +47,8 @@ def describe_run(
 
 def started_from(metadata: ModelMetadata, source: StoredModel) -> bool:
     start = (metadata.run or {}).get("start")
-    return start is not None and start["fingerprint"] == source.weights.fingerprint()
+    fingerprints = source.weights.fingerprint, source.weights.old_fingerprint
+    return start is not None and any(start["fingerprint"] == each() for each in fingerprints)
 
 
 def continued_card(folder: RunFolder, plan: Plan, head: TaskSpec) -> ModelMetadata:

@@ -14,7 +14,7 @@ from apps.serve.options import ServeOptions
 from core.errors import escaped
 from data.batches.examples import num_special_tokens
 from inference.predictor import Predictor
-from model_io.hugging_face import is_hub_name
+from model_io.hub import is_hub_name
 from model_io.trained_model import TrainedModel
 
 Item = TypeVar("Item")

@@ -1,22 +1,24 @@
 """The tokenizers of BERT's relatives, which the `tokenizers` library runs from a tokenizer.json."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from core.errors import InputError
 from data.tokenization.rules import NormalizerConfig
 from data.tokenization.tokenizer import Token, Tokenizer, as_text
-from data.tokenization.vocabulary import CLS, MASK, PAD, SEP, UNK, Vocabulary
+from data.tokenization.vocabulary import CLS, MASK, PAD, SEP, UNK, Vocabulary, tokens_by_id
+from data.tokenization.words import without_surrogates
 
 TOKENIZER_FILE = "tokenizer.json"
 
 _THEIR_NAMES = {MASK: "<mask>", PAD: "<pad>", UNK: "<unk>"}
-# Byte-level pieces and SentencePiece's spell the space before a word so.
+# Byte-level BPE and SentencePiece spell the space before a word so.
 _WORD_STARTS = ("Ġ", "▁")
 
 
-class LibraryVocabulary(Vocabulary):
-    """BERT's names for the special tokens stand for this vocabulary's own."""
+class HuggingFaceVocabulary(Vocabulary):
+    """The vocabulary of a tokenizer.json. [CLS] and the like stand for its own special tokens."""
 
     is_cased = True  # Any lower-casing is the library's.
 
@@ -31,8 +33,9 @@ class LibraryVocabulary(Vocabulary):
         library.no_padding()
         library.no_truncation()
         library.encode_special_tokens = True  # Typed in a text, they stay text.
-        tokens = {index: token for token, index in library.get_vocab().items()}
-        super().__init__((tokens.get(index, "") for index in range(max(tokens) + 1)), name)
+        if isinstance(library.model, tokenizers.models.Unigram):
+            _split_special_tokens(library)
+        super().__init__(tokens_by_id(library.get_vocab()), name)
 
         single, pair = library.encode(""), library.encode("", "")
         if len(single.ids) != 2 or [*pair.ids[:1], *pair.ids[-1:]] != single.ids:
@@ -48,17 +51,37 @@ class LibraryVocabulary(Vocabulary):
         return self
 
     def continuations(self) -> Iterator[int]:
+        if prefix := getattr(self.library.model, "continuing_subword_prefix", None):
+            return (index for index, token in enumerate(self.tokens) if token.startswith(prefix))
         special = {self.ids.get(name) for name in (CLS, SEP, *_THEIR_NAMES)}
-        for index, token in enumerate(self.tokens):
-            if not token.startswith(_WORD_STARTS) and index not in special:
-                yield index
+        inner = (n for n, token in enumerate(self.tokens) if not token.startswith(_WORD_STARTS))
+        return (index for index in inner if index not in special)
 
     def spelled(self, token_id: int) -> str:
         return self.library.decode([token_id], skip_special_tokens=False).strip()
 
 
+def _split_special_tokens(library: Any) -> None:
+    """Has "</s>" in a text cut in two, since a Unigram model would take it for its own entry."""
+    from tokenizers import Regex, pre_tokenizers
+
+    special = [t.content for t in library.get_added_tokens_decoder().values() if t.special]
+    starts = [f"{re.escape(token[0])}(?={re.escape(token[1:])})" for token in special]
+    if starts and library.pre_tokenizer:
+        split = pre_tokenizers.Split(Regex("|".join(starts)), "merged_with_previous")
+        library.pre_tokenizer = pre_tokenizers.Sequence([library.pre_tokenizer, split])
+
+
+def set_prefix_space(tokenizer: dict[str, Any], adds_space: bool) -> None:
+    """Sets whether a byte-level tokenizer.json puts a space before a text's first word."""
+    if (tokenizer.get("pre_tokenizer") or {}).get("type") == "ByteLevel":
+        tokenizer["pre_tokenizer"]["add_prefix_space"] = adds_space
+        if "add_prefix_space" in (tokenizer.get("post_processor") or {}):  # It trims the offsets.
+            tokenizer["post_processor"]["add_prefix_space"] = adds_space
+
+
 class HuggingFaceTokenizer(Tokenizer):
-    def __init__(self, vocabulary: LibraryVocabulary) -> None:
+    def __init__(self, vocabulary: HuggingFaceVocabulary) -> None:
         vocabulary.require(UNK)
         self.vocabulary = self._own = vocabulary
         self.vocab = vocabulary.ids
@@ -68,7 +91,7 @@ class HuggingFaceTokenizer(Tokenizer):
         return self._encoded(text).ids
 
     def encode_with_offsets(self, text: str) -> list[Token]:
-        """A piece's characters leave out the spaces at its ends, so a lone space has none."""
+        """Returns tokens whose offsets leave out spaces at their ends, so a lone space is empty."""
         encoded, tokens = self._encoded(text), []
         for token_id, (start, end) in zip(encoded.ids, encoded.offsets, strict=True):
             start = end - len(text[start:end].lstrip())
@@ -76,12 +99,10 @@ class HuggingFaceTokenizer(Tokenizer):
         return tokens
 
     def _encoded(self, text: str) -> Any:
-        # The library refuses half of a surrogate pair. A "?" in its place keeps the offsets.
-        whole = as_text(text).encode(errors="replace").decode()
-        return self._own.library.encode(whole, add_special_tokens=False)
+        return self._own.library.encode(without_surrogates(as_text(text)), add_special_tokens=False)
 
 
 def tokenizer_of(vocabulary: Vocabulary, do_lower_case: bool) -> Tokenizer:
-    if isinstance(vocabulary, LibraryVocabulary):
+    if isinstance(vocabulary, HuggingFaceVocabulary):
         return HuggingFaceTokenizer(vocabulary)
     return Tokenizer(vocabulary, do_lower_case)

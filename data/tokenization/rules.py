@@ -18,9 +18,16 @@ class AddedToken(NamedTuple):
     # Whether it lies past the WordPiece vocabulary.
     is_new: bool = True
 
+    def for_library(self) -> Any:
+        import tokenizers
+
+        return tokenizers.AddedToken(
+            self.content, single_word=self.single_word, normalized=self.normalized
+        )
+
 
 class NormalizerConfig(NamedTuple):
-    """Under Hugging Face's names. The defaults are the original's."""
+    """The tokenizer's settings, under Hugging Face's names. The defaults are the original's."""
 
     added_tokens: tuple[AddedToken, ...] = ()
     # None strips them if the text is lower-cased.
@@ -39,6 +46,11 @@ class NormalizerConfig(NamedTuple):
 
     def strips_accents(self, do_lower_case: bool) -> bool:
         return do_lower_case if self.strip_accents is None else self.strip_accents
+
+    def library_normalizer(self, do_lower_case: bool) -> Any:
+        from tokenizers.normalizers import BertNormalizer
+
+        return BertNormalizer(True, self.tokenize_chinese_chars, self.strip_accents, do_lower_case)
 
 
 PLAIN = NormalizerConfig()

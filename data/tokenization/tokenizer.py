@@ -1,4 +1,4 @@
-"""The original's tokenizer, exactly, with character offsets."""
+"""WordPiece tokenization (section 3), exactly as the original does it, with character offsets."""
 
 import itertools
 import operator
@@ -22,7 +22,17 @@ Value = TypeVar("Value")
 
 
 class Token(NamedTuple):
-    """A word piece, made from `text[start:end]`."""
+    """A token and its place in a text, as `Tokenizer.encode_with_offsets` returns it.
+
+    Args:
+        id: Its id in the vocabulary.
+        start: The index of its first character.
+        end: The index after its last character.
+
+    Example:
+        token = tokenizer.encode_with_offsets("The cat")[1]
+        "The cat"[token.start : token.end]  # "cat"
+    """
 
     id: int
     start: int
@@ -45,7 +55,18 @@ class _Cache(dict[str, Value], Generic[Value]):
 
 
 class Tokenizer:
-    """Splits text into word pieces. Special tokens typed in the text stay text."""
+    """Splits text into WordPiece tokens. Special tokens typed in the text stay text.
+
+    It stands in for the original's FullTokenizer. For a model's own, use `bertkit.load_tokenizer`.
+
+    Args:
+        vocab_file: A vocab.txt, with one token a line.
+        do_lower_case: Whether to lower-case the text and strip its accents, as uncased models need.
+
+    Example:
+        tokenizer = Tokenizer("uncased_L-12_H-768_A-12/vocab.txt")
+        tokenizer.tokenize("Embeddings!")  # ["em", "##bed", "##ding", "##s", "!"]
+    """
 
     def __init__(
         self, vocab_file: str | os.PathLike[str] | Vocabulary, do_lower_case: bool = True
@@ -78,7 +99,7 @@ class Tokenizer:
         return self.vocabulary.tokens
 
     def encode(self, text: str) -> list[int]:
-        """The ids of the text's pieces, without [CLS] or [SEP]."""
+        """Returns the text's token ids, without [CLS] or [SEP]."""
         text = as_text(text)
         if self._added is None:
             return self._encode(text)
@@ -88,7 +109,7 @@ class Tokenizer:
         return ids
 
     def encode_with_offsets(self, text: str) -> list[Token]:
-        """The text's pieces, each with the characters of `text` that it came from."""
+        """Returns the text's tokens, each with the characters of `text` that it came from."""
         text = as_text(text)
         if self._added is None:
             return self._align(text, 0)
@@ -100,16 +121,17 @@ class Tokenizer:
                 tokens.append(Token(token_id, start, end))
         return tokens
 
-    def tokenize(self, text: str | bytes) -> list[str]:
-        if isinstance(text, bytes):
-            text = text.decode("utf-8", "ignore")
+    def tokenize(self, text: str) -> list[str]:
+        """Returns the text's tokens as strings."""
         return self.convert_ids_to_tokens(self.encode(text))
 
     def convert_tokens_to_ids(self, tokens: Iterable[str]) -> list[int]:
+        """Looks up each token's id. An unknown token raises KeyError, as in the original."""
         tokens = as_items(tokens, "tokens", "strings", lambda token: isinstance(token, str))
         return [self.vocab[token] for token in tokens]
 
     def convert_ids_to_tokens(self, ids: Iterable[int]) -> list[str]:
+        """Looks up each id's token."""
         ids = as_items(ids, "ids", "whole numbers", _is_whole)
         return [self.vocabulary.tokens[index] for index in ids]
 
@@ -126,7 +148,7 @@ class Tokenizer:
         return tokens
 
     def _word_pieces(self, word: str) -> tuple[int, ...]:
-        """WordPiece: the longest entry that matches, again and again from the left."""
+        """Splits a word by greedy longest-match-first, or returns [UNK] for all of it."""
         if len(word) > self._rules.longest_word:
             return self._unknown
         ids = []
@@ -154,7 +176,7 @@ class Tokenizer:
         position = 0
         for word in split_words(chunk, self.do_lower_case, self._rules):
             ids = self._word_ids[word]
-            # One piece covers its whole word, also when it is [UNK].
+            # A single token covers its whole word, also when it is [UNK].
             lengths = [len(self.inv_vocab[token_id]) - len("##") for token_id in ids[1:]]
             for token_id, length in zip(ids, [len(word) - sum(lengths), *lengths], strict=True):
                 aligned.append((token_id, sources[position][0], sources[position + length - 1][1]))
@@ -163,7 +185,7 @@ class Tokenizer:
 
 
 def _is_whole(value: Any) -> bool:
-    """As a list's index must be. A tensor's elements are, though they are no `numbers.Integral`."""
+    """Whether it can index a list, as a tensor's element can, which is no `numbers.Integral`."""
     try:
         operator.index(value)
     except TypeError:
@@ -180,7 +202,7 @@ def as_text(text: str) -> str:
 def warn_if_mostly_unknown(
     sequences: Iterable[Sequence[int] | np.ndarray], tokenizer: Tokenizer, source: str
 ) -> None:
-    """Judges by the first sequences: a wrong vocabulary shows at once."""
+    """Warns if the first sequences are full of [UNK], as under a wrong vocabulary."""
     sample = np.concatenate([[], *itertools.islice(sequences, 2000)])
     if len(sample):
         warn_of_unknown_share(float(np.mean(sample == tokenizer.vocab[UNK])), source)

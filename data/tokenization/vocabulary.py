@@ -1,7 +1,7 @@
 """A WordPiece vocabulary: one token a line, whose id is its line number from zero."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Self
 
 from core.errors import InputError, listing
@@ -15,14 +15,21 @@ CLS, SEP, MASK, UNK, PAD = "[CLS]", "[SEP]", "[MASK]", "[UNK]", "[PAD]"
 _CASED_SHARE = 0.01
 
 
+def tokens_by_id(ids: Mapping[str, int]) -> list[str]:
+    """Lists the tokens in order, with "" for an id that has none."""
+    tokens = {index: token for token, index in ids.items()}
+    return [tokens.get(index, "") for index in range(max(tokens) + 1)]
+
+
 class Vocabulary:
+    """The tokens and their ids. It carries the tokenizer's `rules`, and their added tokens."""
+
     # The segment id of a pair's second text.
     second_segment = 1
 
     def __init__(
         self, tokens: Iterable[str], name: str = "the vocabulary", rules: NormalizerConfig = PLAIN
     ) -> None:
-        """The rules travel with the tokens, and their added tokens are put in at their ids."""
         self.name = name
         self.rules = rules
         self.tokens = list(tokens)
@@ -44,19 +51,19 @@ class Vocabulary:
 
     @functools.cached_property
     def between_texts(self) -> list[int]:
-        """The ids that part the two texts of a pair."""
+        """The ids that separate the two texts of a pair."""
         return [self.ids[SEP]]
 
     def continuations(self) -> Iterator[int]:
-        """The pieces that go on with a word."""
+        """Yields the ids of the tokens that continue a word."""
         return (index for token, index in self.ids.items() if token.startswith("##"))
 
     def spelled(self, token_id: int) -> str:
-        """A piece as it is shown to people."""
+        """Returns a token as it is shown to people."""
         return self.tokens[token_id]
 
     def word_pieces(self) -> list[str]:
-        """The entries, less the added tokens at their end."""
+        """Returns the entries, less the added tokens at their end."""
         size = len(self)
         while size - 1 in self.new_ids or (size and not self.tokens[size - 1]):
             size -= 1
@@ -83,6 +90,5 @@ class Vocabulary:
     def is_cased(self) -> bool:
         """Whether many entries have capitals or accents, which lower-casing would never reach."""
         words = [token for token in self.word_pieces() if not token.startswith(("[", "<"))]
-        return sum(fold(word, True, self.rules) != word for word in words) > _CASED_SHARE * len(
-            words
-        )
+        num_cased = sum(fold(word, True, self.rules) != word for word in words)
+        return num_cased > _CASED_SHARE * len(words)

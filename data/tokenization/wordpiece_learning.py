@@ -35,7 +35,7 @@ def require_tensorflow_text(purpose: str, way_out: str) -> None:
 def count_words(
     lines: Iterable[str], do_lower_case: bool, rules: NormalizerConfig = PLAIN
 ) -> Counts:
-    """The words as the tokenizer splits them. Of very many, the rarest are forgotten."""
+    """Counts words as the tokenizer splits them. Of very many, the rarest are forgotten."""
     counts: Counts = collections.Counter()
     for part in in_parts(lines, _LINES_AT_ONCE):
         for chunk, count in collections.Counter(" ".join(part).split(" ")).items():
@@ -47,7 +47,7 @@ def count_words(
 
 
 def learn_vocabulary(counts: Counts, size: int) -> list[str]:
-    """`size` entries, or fewer if the text has too few words to fill them."""
+    """Returns `size` entries, or fewer if the text has too few words to fill them."""
     from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
 
     unused = [f"[unused{index}]" for index in range(min(_UNUSED_SLOTS, size // 10))]
@@ -69,7 +69,7 @@ def learn_vocabulary(counts: Counts, size: int) -> list[str]:
 
     @functools.cache
     def pieces_above(threshold: int) -> list[str]:
-        """The pieces of several characters that are used so often, the commonest first."""
+        """Returns the subwords of several characters that occur so often, commonest first."""
         pieces = learner.learn_with_thresh(words, threshold, settings)
         return [piece for piece in pieces if len(piece.removeprefix("##")) > 1]
 
@@ -79,7 +79,7 @@ def learn_vocabulary(counts: Counts, size: int) -> list[str]:
 
 
 def _alphabet(counts: Counts, room: int) -> list[str]:
-    """Single characters, so that any word can be spelled. The very rarest give way to words."""
+    """Returns the characters that spell all words. The very rarest give way to subwords."""
     uses: Counts = collections.Counter()
     for word, count in counts.items():
         for piece in (word[0], *(f"##{char}" for char in word[1:])):

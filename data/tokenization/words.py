@@ -4,7 +4,7 @@ import functools
 import re
 import string
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from data.tokenization.rules import PLAIN, NormalizerConfig
 
@@ -57,7 +57,7 @@ _ISOLATE_PUNCTUATION = _Translation(lambda char: f" {char} " if _is_punctuation(
 
 
 def fold(text: str, do_lower_case: bool, rules: NormalizerConfig = PLAIN) -> str:
-    """Uncased models see text in lower case and, as a rule, without accents."""
+    """Lower-cases and strips accents, as far as the model does."""
     if do_lower_case:
         text = text.lower()
     if rules.strips_accents(do_lower_case):
@@ -78,17 +78,16 @@ def character_sources(
     """For each character of `"".join(split_words(text))`, the span of `text` it came from."""
     sources: list[Span] = []
     # Neighbours can change which characters one turns into (a final sigma), but not how many.
-    for index, made in enumerate(normal_characters(text, do_lower_case, rules)):
-        count = len(made.strip(" "))
+    for index, char in enumerate(text):
+        cleaned = _CLEAN[rules.tokenize_chinese_chars][ord(char)]
+        count = len(fold(cleaned, do_lower_case, rules).strip(" "))
         sources += [(index, index + 1)] * count
-        is_dropped_accent = count == 0 and unicodedata.category(text[index]) == "Mn"
+        is_dropped_accent = count == 0 and unicodedata.category(char) == "Mn"
         if is_dropped_accent and sources and sources[-1][1] == index:
             sources[-1] = (sources[-1][0], index + 1)  # It stays with its letter.
     return sources
 
 
-def normal_characters(text: str, do_lower_case: bool, rules: NormalizerConfig) -> Iterator[str]:
-    """What each character turns into: a space, nothing, or one or more others."""
-    clean = _CLEAN[rules.tokenize_chinese_chars]
-    for char in text:
-        yield fold(clean[ord(char)], do_lower_case, rules)
+def without_surrogates(text: str) -> str:
+    """Puts "?" for half a surrogate pair, which the `tokenizers` library refuses. Offsets stay."""
+    return text.encode(errors="replace").decode()

@@ -3,8 +3,6 @@
 from core.errors import InputError, log
 from core.files import split_commas
 from core.shared_options import TrainingOptions
-from data.tokenization.rules import PLAIN
-from model_io.metadata import ModelMetadata
 from model_io.model_spec import Overrides
 from model_io.stored_model import StoredModel, checkpoint_in, open_model
 from model_io.task_spec import TaskSpec
@@ -21,11 +19,11 @@ def choose_models(options: TrainingOptions, head: TaskSpec, most: int | None) ->
             "--init_checkpoint names several models. An ensemble is for fine-tuned models, "
             "without --do_train."
         )
-    models = [open_model(name, heads(), Overrides.of(options)) for name in names]
+    models = [open_model(name, heads(), Overrides.of(options)).as_regression() for name in names]
     if options.do_train:
         if exports := [model.name for model in models if model.is_export]:
             raise InputError(f"{exports[0]} is an ONNX export, and cannot learn. Name its model.")
-        return [_as_the_run_began(model, options.output_dir) for model in models]
+        return models
     models = _with_own_model(models, options, head)
     if not models:
         raise InputError(
@@ -33,25 +31,13 @@ def choose_models(options: TrainingOptions, head: TaskSpec, most: int | None) ->
             "Pass --init_checkpoint or --do_train."
         )
     for model in models:
+        model.check_runnable()
         if not model.has_head(head):
             raise InputError(
                 f"{model.name} has no trained {str(head.name).replace('_', ' ')} head, so its "
                 "outputs would be random. Train it with --do_train, or name a model that has one."
             )
     return models
-
-
-def _as_the_run_began(model: StoredModel, output_dir: str) -> StoredModel:
-    """Version 0.1 passed over a Hugging Face tokenizer's rules, so its runs go on without them."""
-    if model.metadata.tokenizer_rules == PLAIN or not RunFolder(output_dir).holds_model():
-        return model
-    earlier = ModelMetadata.read(output_dir)
-    if not earlier or earlier.tokenizer_rules != PLAIN or not started_from(earlier, model):
-        return model
-    log.warning(
-        "%s began without the tokenizer rules of %s, and goes on so.", output_dir, model.name
-    )
-    return model.without_tokenizer_rules()
 
 
 def _with_own_model(

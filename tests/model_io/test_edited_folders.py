@@ -45,12 +45,11 @@ def test_a_vocabulary_named_in_place_of_a_lost_one_is_checked(folder, tmp_path):
         bertkit.load(folder, vocab_file=write(tmp_path / "other.txt", "\n".join(sorted(TOKENS))))
 
 
-def test_a_deleted_card_is_noticed_and_the_way_out_works(folder, caplog):
-    (folder / "bertkit.json").unlink()
+def test_deleted_metadata_is_noticed_and_the_way_out_works(folder):
     assert open_model(str(folder)).spec.config.extras == {}
-    assert "bertkit.json is missing" in caplog.text
+    (folder / "bertkit.json").unlink()
     with pytest.raises(bertkit.InputError, match="remove needs_bertkit_json"):
-        bertkit.load(folder)
+        open_model(str(folder))
     edit(folder / "bert_config.json", without="needs_bertkit_json")
     assert bertkit.load(folder).labels == ("0", "1")
 
@@ -59,10 +58,6 @@ def test_a_pretrained_model_needs_only_the_originals_three_files(pretrained, tmp
     shutil.copytree(pretrained, tmp_path / "model", ignore=lambda *_: ["bertkit.json"])
     assert isinstance(bertkit.load(tmp_path / "model"), bertkit.MaskFiller)
     assert "missing" not in caplog.text
-
-
-def test_a_folder_without_tokenizer_rules_keeps_the_first_format(folder):
-    assert json.loads((folder / "bertkit.json").read_text())["format_version"] == 1
 
 
 @pytest.mark.parametrize(

@@ -260,7 +260,6 @@ def test_few_rows_give_an_ordinary_model_and_a_cross_validated_report(trained, t
     texts, labels = zip(*support.reviews(40, seed=5), strict=True)
     assert np.mean([each.label for each in model.predict(texts)] == np.array(labels)) > 0.9
     assert "20 rows in cross-validation" in (run / "report.html").read_text()
-    assert json.loads((run / "bertkit.json").read_text())["format_version"] == 1
     bertkit.run("export", model=run, format="huggingface", output_dir=tmp_path / "export")
     metadata = (tmp_path / "export/README.md").read_text()
     assert (
