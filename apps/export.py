@@ -1,16 +1,22 @@
 """`bertkit export`: an export is kept only once it has been loaded and compared with its model."""
 
+import os
+
+from apps.dev_sets import comparison, flags_to_score, measure, read_dev_set
 from apps.options import ExportOptions
-from apps.quantization import Quantizer
 from core import filesystem
-from core.errors import log
-from core.files import new_folder
+from core.errors import InputError, log
+from core.files import new_folder, write_lines
 from data.tokenization.wordpiece_learning import require_tensorflow_text
 from devices.replicas import whole_float32
 from export import hugging_face_writer, onnx_export, saved_model_export
 from export.padded_model import ExportCheck, exports_sentence_vector
 from inference.evaluation import Scores
 from inference.tensorflow_backend import TensorFlowBackend
+from model_io.exported import model_megabytes
+from model_io.trained_model import TrainedModel
+from reporting.text_tables import markdown
+from tasks.common.task_data import TaskData
 from tasks.loading import load_model
 
 
@@ -22,14 +28,19 @@ def run(options: ExportOptions) -> Scores:
     scores: Scores = {}
     with new_folder(options.output_dir) as folder, whole_float32():
         model = load_model(options)
-        shrinking = Quantizer(model, options) if options.quantize else None
+        dev_set = None
+        if options.eval_file:  # Read first, so that a fault in it shows before the work.
+            flags = [*flags_to_score(model, options.eval_file), *options.arguments]
+            dev_set = read_dev_set(model, flags)
         backend = TensorFlowBackend(model)
         check = ExportCheck(backend)
-        _warn_of_lost_vector(backend, options.format)
+        _check_sentence_vector(backend, options.format)
         if options.format == "onnx":
             difference = onnx_export.export(backend, folder, check)
-            if shrinking:
-                difference, scores = shrinking.run(folder, check)
+            if dev_set:
+                difference, scores = _quantize_and_score(model, folder, check, dev_set)
+            elif options.quantize:
+                difference = onnx_export.quantize(model, folder, check)
         elif options.format == "huggingface":
             difference = hugging_face_writer.export(backend, folder, check)
         else:
@@ -44,15 +55,34 @@ def run(options: ExportOptions) -> Scores:
     return scores
 
 
-def _warn_of_lost_vector(backend: TensorFlowBackend, format: str) -> None:
-    sentence = backend.model.metadata.sentence
-    if sentence and sentence.unsupported:
+def _quantize_and_score(
+    model: TrainedModel, folder: str, check: ExportCheck, dev_set: TaskData
+) -> tuple[float, Scores]:
+    """Returns the int8 export's largest difference, and its scores beside those of float32."""
+    before = measure(onnx_export.reopen(model, folder), dev_set)
+    size_before = model_megabytes(folder)
+    difference = onnx_export.quantize(model, folder, check)
+    after = measure(onnx_export.reopen(model, folder), dev_set)
+    sizes = size_before, model_megabytes(folder)
+    header, *rows = comparison({"float32": before, "int8": after}, sizes)
+    write_lines(os.path.join(folder, "quantization.md"), lines := markdown(header, rows))
+    print(*lines, sep="\n")
+    scores_before = {f"{name}_before": value for name, value in before.scores.items()}
+    return difference, after.scores | scores_before
+
+
+def _check_sentence_vector(backend: TensorFlowBackend, format: str) -> None:
+    """Says if the export will lack the sentence embedding, and stops if that would be wrong."""
+    model, sentence = backend.model, backend.model.metadata.sentence
+    if sentence is None:
+        return
+    adds_lower_casing = sentence.do_lower_case and not model.spec.tokenizer.do_lower_case
+    if sentence.unsupported:
         log.warning("the export has no sentence vector, since that needs %s.", sentence.unsupported)
-    elif sentence and format != "huggingface" and not exports_sentence_vector(backend):
+    elif format != "huggingface" and not exports_sentence_vector(backend):
         log.warning("the export has no sentence vector, since it cannot tell where a prompt ends.")
-    elif (
-        sentence
-        and format == "saved_model_text"
-        and (sentence.nonempty_prompts or sentence.do_lower_case)
-    ):
-        log.warning("the export leaves prompts and lower-casing to you; see its export.json.")
+    elif format == "saved_model_text" and (sentence.prompt(None) or adds_lower_casing):
+        raise InputError(
+            f"{model.stored.name} lower-cases each text or puts a prompt before it, which "
+            "saved_model_text cannot do. Choose --format=saved_model or --format=onnx."
+        )

@@ -62,11 +62,10 @@ class ExportOptions(LoadOptions, PassesFlagsOn):
         required=True,
     )
     output_dir: str = required_path("A new folder for the export.")
-    quantize: str | None = option(None, "Shrink an ONNX export's weights.", choices=("int8",))
-    eval_file: str | None = path(
-        "Rows to score on before and after --quantize. A few serve to find the layers that "
-        "are better left in float32."
+    quantize: str | None = option(
+        None, "Make an ONNX export smaller and faster.", choices=("int8",)
     )
+    eval_file: str | None = path("Rows to score on before and after --quantize.")
 
     def check(self) -> None:
         if self.arguments and not self.eval_file:

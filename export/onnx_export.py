@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import importlib.util
-import json
 import logging
 import math
 import os
@@ -18,9 +17,10 @@ from core.errors import InputError
 from core.files import write_json
 from export.fusable_forms import NUMBERS, fusable_ops
 from export.padded_model import INPUT_SPECS, ExportCheck, padded_outputs, settings_of
-from inference.onnx_backend import open_session
+from inference.onnx_backend import OnnxBackend, open_session
 from inference.tensorflow_backend import TensorFlowBackend
 from model_io.exported import MODEL_FILE, SENTENCE_OUTPUT, WORDS_FILE, describe_weights
+from model_io.stored_model import open_model
 from model_io.trained_model import TrainedModel
 from modeling.fused_ops import tracing
 from modeling.types import Tensor, Variable
@@ -29,6 +29,8 @@ _OPSET = 17
 # An ONNX file is one protocol buffer, which holds 2 GiB. More weights go in a file beside it.
 _MAX_BYTES_INSIDE = 2_000_000_000
 _ALIGNMENT = 1 << 16
+# Quantization moves every output a little. A broken file's outputs are unrelated.
+_MIN_INT8_COSINE = 0.8
 
 
 def require_libraries() -> None:
@@ -37,27 +39,40 @@ def require_libraries() -> None:
 
 
 def export(backend: TensorFlowBackend, folder: str, check: ExportCheck) -> float:
-    """Returns the largest difference from the model."""
-    import onnx
-
+    """Writes the export, and returns its largest difference from the model."""
     graph, weights = _convert(backend, lambda *ids: padded_outputs(backend, *ids), INPUT_SPECS)
     # Last, so that the other outputs have the same places in every export.
     graph.graph.output.sort(key=lambda output: output.name == SENTENCE_OUTPUT)
     for value in graph.graph.input:
         batch, length = value.type.tensor_type.shape.dim
         batch.dim_param, length.dim_param = "batch", "length"
-    settings = settings_of(backend.model)
-    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in settings.items()})
     _save(graph, weights, os.path.join(folder, MODEL_FILE))
     del graph
-    write_json(os.path.join(folder, "export.json"), settings)
-    describe(backend.model, folder)
+    write_json(os.path.join(folder, "export.json"), settings_of(backend.model))
+    _write_settings(backend.model, folder, is_quantized=False)
     if backend.model.head.has_word_logits:
         _export_word_logits(backend, os.path.join(folder, WORDS_FILE))
-    return check.require_same(sample_outputs(folder, check))
+    return check.require_same(check.packed_outputs(reopen(backend.model, folder)))
 
 
-def describe(model: TrainedModel, folder: str, excluded_nodes: list[str] | None = None) -> None:
+def quantize(model: TrainedModel, folder: str, check: ExportCheck) -> float:
+    """Turns the export into int8, and returns its largest difference from the model."""
+    from export import quantization
+
+    quantization.quantize(os.path.join(folder, MODEL_FILE))
+    _write_settings(model, folder, is_quantized=True)
+    outputs = check.packed_outputs(reopen(model, folder))
+    if not check.cosine(outputs) >= _MIN_INT8_COSINE:
+        raise InputError("int8 changes this model's outputs too much. Export without --quantize.")
+    return check.difference(outputs)
+
+
+def reopen(model: TrainedModel, folder: str) -> OnnxBackend:
+    """Returns a backend for the export of `model` that is in the folder."""
+    return OnnxBackend(TrainedModel.of(open_model(folder), model.head))
+
+
+def _write_settings(model: TrainedModel, folder: str, is_quantized: bool) -> None:
     """Writes the files that a model folder has beside its weights, less what names the run."""
     sentence = model.metadata.sentence
     metadata = dataclasses.replace(
@@ -69,21 +84,15 @@ def describe(model: TrainedModel, folder: str, excluded_nodes: list[str] | None 
     )
     model.spec.write(folder, model.spec.noted_in(metadata))
     describe_weights(
-        folder, model.stored.weights, model.stored.model_weight_names(), excluded_nodes
+        folder,
+        model.stored.weights,
+        model.stored.model_weight_names(),
+        ["per_token"] if is_quantized else None,
     )
 
 
-def sample_outputs(folder: str, check: ExportCheck) -> list[list[np.ndarray]]:
-    session = open_session(os.path.join(folder, MODEL_FILE))
-    names = [output.name for output in session.get_outputs()]
-    return [
-        check.rows_of(dict(zip(names, session.run(names, batch), strict=True)), batch)
-        for batch in check.batches
-    ]
-
-
 def _export_word_logits(backend: TensorFlowBackend, path: str) -> None:
-    """In a file of their own, since ONNX Runtime computes every output of a file at every call."""
+    """Writes the masked-LM head apart, since ONNX Runtime always computes all of a file."""
     size = backend.model.spec.config.hidden_size
 
     def from_vectors(vectors: Tensor) -> dict[str, Tensor]:
@@ -100,7 +109,7 @@ def _export_word_logits(backend: TensorFlowBackend, path: str) -> None:
 def _convert(
     backend: TensorFlowBackend, compute: Callable[..., dict[str, Tensor]], inputs: list[Any]
 ) -> tuple[Any, dict[str, Variable]]:
-    """The graph, and the weights that it lacks. tf2onnx would copy constants dozens of times."""
+    """Returns the graph, and apart from it the weights, which tf2onnx would copy many times."""
     import tf2onnx
 
     weights = {f"weight_{index}": weight for index, weight in enumerate(backend.variables())}
@@ -113,7 +122,7 @@ def _convert(
         with keras.StatelessScope(stand_ins), tracing(replacements=fusable_ops(given)):
             return compute(*arrays[: len(inputs)])
 
-    with warnings_hidden():
+    with _warnings_hidden():
         function = tf.function(traced, specs, autograph=False)
         proto, _ = tf2onnx.convert.from_function(function, specs, _OPSET)
     used = {name for node in proto.graph.node for name in node.input}
@@ -154,8 +163,8 @@ def _stored_beside(weights: dict[str, Variable], path: str) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def warnings_hidden() -> Iterator[None]:
-    """The converters give advice that is meant for us, not for the user."""
+def _warnings_hidden() -> Iterator[None]:
+    """Hides the converter's advice, which is meant for us and not for the user."""
     disabled, handlers = logging.root.manager.disable, logging.root.handlers[:]
     logging.disable(logging.WARNING)
     try:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from core.errors import InputError
 from data.batches.examples import FIRST_TOKEN, Example
 from data.tokenization.rules import PLAIN
+from inference.backend import Backend
 from inference.tensorflow_backend import TensorFlowBackend
 from model_io.exported import INPUT_NAMES, SENTENCE_OUTPUT
 from model_io.trained_model import TrainedModel
@@ -26,7 +27,7 @@ Arrays = dict[str, np.ndarray]
 
 
 def padded_outputs(backend: TensorFlowBackend, *arrays: Tensor) -> dict[str, Tensor]:
-    """For the arrays of INPUT_NAMES."""
+    """Returns an export's outputs for the arrays of INPUT_NAMES."""
     rows = padded_rows(dict(zip(INPUT_NAMES, arrays, strict=True)))
     shape = tf.shape(rows["token_ids"])
     every_token = tf.reshape(tf.range(shape[0] * shape[1]), shape)
@@ -46,7 +47,7 @@ def padded_outputs(backend: TensorFlowBackend, *arrays: Tensor) -> dict[str, Ten
 
 
 def exports_sentence_vector(backend: TensorFlowBackend) -> bool:
-    """Padded ids do not tell where a prompt ends."""
+    """Whether an export can give the sentence embedding. Ids do not tell where a prompt ends."""
     sentence = backend.model.metadata.sentence
     if sentence is None or sentence.unsupported or isinstance(backend.network, FineTuningModel):
         return False
@@ -54,22 +55,25 @@ def exports_sentence_vector(backend: TensorFlowBackend) -> bool:
 
 
 def settings_of(model: TrainedModel) -> dict[str, Any]:
-    """What a user of an export must know to feed it and to read its outputs."""
+    """Returns what a user of an export must know to feed it and to read its outputs."""
     rules = model.spec.tokenizer.vocabulary.rules
     sentence = dataclasses.replace(model.sentence, max_seq_length=model.sentence_length)
-    return {
+    settings: dict[str, Any] = {
         "head": model.head.name,
         "labels": model.metadata.labels,
         "do_lower_case": model.spec.tokenizer.do_lower_case,
         "max_seq_length": model.max_seq_length,
-        **({} if rules == PLAIN else {"tokenizer_rules": rules.to_dict()}),
-        **({"sentence": dataclasses.asdict(sentence)} if model.metadata.sentence else {}),
-        **({"thresholds": model.metadata.thresholds} if model.metadata.thresholds else {}),
-        **model.head.export_settings(model.metadata),
     }
+    if rules != PLAIN:
+        settings["tokenizer_rules"] = rules.to_dict()
+    if model.metadata.sentence:
+        settings["sentence"] = dataclasses.asdict(sentence)
+    if model.metadata.thresholds:
+        settings["thresholds"] = model.metadata.thresholds
+    return settings | model.head.export_settings(model.metadata)
 
 
-def flattened(batches: list[list[np.ndarray]]) -> np.ndarray:
+def _flattened(batches: list[list[np.ndarray]]) -> np.ndarray:
     return np.concatenate([row.ravel() for rows in batches for row in rows])
 
 
@@ -79,21 +83,23 @@ class ExportCheck:
     def __init__(self, backend: TensorFlowBackend) -> None:
         self._model = backend.model
         self._reads_every_token = backend.network.reads_every_token
+        self._has_head_outputs = isinstance(backend.network, FineTuningModel)
+        self._has_sentence_vector = exports_sentence_vector(backend)
         random = np.random.default_rng(0)
         longest = min(self._model.max_seq_length, 40)
         self.batches = [self._batch(lengths, random) for lengths in ([longest, 5, 3], [4])]
         self._expected = self.packed_outputs(backend)
 
-    def packed_outputs(self, backend: TensorFlowBackend) -> list[list[np.ndarray]]:
-        """What is compared for each row of each batch, computed as in training."""
-        run = backend.outputs if isinstance(backend.network, FineTuningModel) else backend.vectors
+    def packed_outputs(self, backend: Backend) -> list[list[np.ndarray]]:
+        """Returns what is compared for each row of each batch, as the backend computes it."""
+        run = backend.outputs if self._has_head_outputs else backend.vectors
         batches = list(map(self._examples, self.batches))
-        if not exports_sentence_vector(backend):
+        if not self._has_sentence_vector:
             return [list(run(examples)) for examples in batches]
         return [[*run(examples), backend.sentence_vectors(examples)] for examples in batches]
 
     def rows_of(self, outputs: Mapping[str, Tensor], batch: Arrays) -> list[np.ndarray]:
-        """An export's outputs in the form of `packed_outputs`."""
+        """Returns a SavedModel's outputs in the form of `packed_outputs`."""
         if "start_logits" in outputs:
             values = np.stack([outputs["start_logits"], outputs["end_logits"]], axis=-1)
         else:
@@ -104,11 +110,15 @@ class ExportCheck:
         return [*rows, np.asarray(outputs[SENTENCE_OUTPUT])] if SENTENCE_OUTPUT in outputs else rows
 
     def difference(self, found: list[list[np.ndarray]]) -> float:
-        """The largest difference from the source, given the rows of each of the `batches`."""
+        """Returns the largest difference from the source, given the rows of the `batches`."""
         # A regression's outputs have the user's unit, which may be millions.
         settings = self._model.metadata.head_settings
         unit = max(1.0, abs(settings.get("target_mean", 0)), settings.get("target_deviation", 0))
-        return float(np.abs(flattened(self._expected) - flattened(found)).max() / unit)
+        return float(np.abs(_flattened(self._expected) - _flattened(found)).max() / unit)
+
+    def cosine(self, found: list[list[np.ndarray]]) -> float:
+        ours, theirs = _flattened(self._expected), _flattened(found)
+        return float(ours @ theirs / (np.linalg.norm(ours) * np.linalg.norm(theirs)))
 
     def require_same(self, found: list[list[np.ndarray]]) -> float:
         difference = self.difference(found)

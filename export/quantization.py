@@ -1,130 +1,106 @@
-"""Rounding an ONNX export to int8, but for the few matrix products that it would hurt.
+"""Quantizing an ONNX export to int8, with a scale for each token and for each output channel.
 
-ONNX Runtime rounds a product's input to 256 levels between its least and its greatest number. In
-some of BERT's layers a few numbers are a hundred times the others, and those are then lost.
+ONNX Runtime's own dynamic quantization has one scale for a whole batch. A text's result then
+depends on the texts beside it, and the outliers of a few tokens, such as [SEP], cost all the others
+their precision. This is the vector-wise quantization of LLM.int8() (arXiv 2208.07339).
 """
 
-import collections
-import math
 import os
-import tempfile
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
 
 import numpy as np
+import onnx
 
-from core.progress import Progress
-from export.onnx_export import warnings_hidden
-from inference.onnx_backend import open_session
-from model_io.exported import MODEL_FILE
+from inference.onnx_backend import QUANTIZATION_PROPERTY
 
-# A product is kept in float if it does this many times the median harm for its size.
-_UNUSUAL_HARM = 4
-# At most this share of the arithmetic, so that the speed remains.
-_MAX_IN_FLOAT = 1 / 7
-_SWITCH = "rounded_input"
+_MAX_INT8 = 127
+# With AVX2 alone, two products are summed in int16, which larger weights would overflow.
+_MAX_WEIGHT = 64
+_MIN_MAGNITUDE = np.float32(1e-12)
+_CONTRIB_DOMAIN = "com.microsoft"
 
 
-def quantize(folder: str, float_inputs: Collection[str] = ()) -> None:
-    """The products that read the tensors named in `float_inputs` stay as they are."""
-    from onnxruntime import quantization
+def quantize(path: str) -> None:
+    """Rewrites the ONNX file with its kernels and embedding tables in int8."""
+    model = onnx.load(path)
+    _Quantizer(model.graph).rewrite()
+    model.opset_import.append(onnx.helper.make_opsetid(_CONTRIB_DOMAIN, 1))
+    model.metadata_props.add(key=QUANTIZATION_PROPERTY, value="per_token")
+    if has_external_data := os.path.exists(data := f"{path}.data"):
+        os.remove(data)  # Or onnx would append to it.
+    onnx.save(model, path, save_as_external_data=has_external_data, location=os.path.basename(data))
 
-    path = os.path.join(folder, MODEL_FILE)
-    products = _products_by_input(_graph_of(path))
-    names = [node.name for name in float_inputs for node, _ in products[name]]
-    with warnings_hidden(), tempfile.TemporaryDirectory(dir=folder) as rounded:
-        quantization.quantize_dynamic(
-            path,
-            os.path.join(rounded, MODEL_FILE),
-            ["MatMul", "Gather"],
-            per_channel=True,
-            # Without it, the products overflow on processors that have AVX2 alone.
-            reduce_range=True,
-            # It first makes a MatMul of each Gemm, under a longer name.
-            nodes_to_exclude=[name + ending for name in names for ending in ("", "_MatMul")],
-            use_external_data_format=os.path.exists(f"{path}.data"),
+
+class _Quantizer:
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self._graph = graph
+        self._nodes: list[onnx.NodeProto] = []
+        self._one = self._constant(np.float32(1))
+        self._zero_point = self._constant(np.uint8(128))
+        self._max_int8 = self._constant(np.float32(_MAX_INT8))
+        self._min_magnitude = self._constant(_MIN_MAGNITUDE)
+        # Queries, keys and values share their input.
+        self._activations: dict[str, tuple[str, str]] = {}
+
+    def rewrite(self) -> None:
+        graph = self._graph
+        matrices = {
+            tensor.name: tensor
+            for tensor in graph.initializer
+            if len(tensor.dims) == 2 and tensor.data_type == onnx.TensorProto.FLOAT
+        }
+        for node in graph.node:
+            if node.op_type == "MatMul" and node.input[1] in matrices:
+                self._matmul(node, onnx.numpy_helper.to_array(matrices[node.input[1]]))
+            elif node.op_type == "Gather" and node.input[0] in matrices:
+                self._lookup(node, onnx.numpy_helper.to_array(matrices[node.input[0]]))
+            else:
+                self._nodes.append(node)
+        used = {name for node in self._nodes for name in node.input}
+        for name in matrices.keys() - used:
+            graph.initializer.remove(matrices[name])
+        del graph.node[:]
+        graph.node.extend(self._nodes)
+
+    def _matmul(self, node: onnx.NodeProto, kernel: np.ndarray) -> None:
+        """x @ kernel = token_scales * (x_int8 @ kernel_int8) * channel_scales"""
+        if (x := node.input[0]) not in self._activations:
+            self._activations[x] = self._quantize_tokens(x)
+        x_int8, token_scales = self._activations[x]
+        kernel_int8, channel_scales = _quantize_weights(kernel, 0, _MAX_WEIGHT)
+        weights, scales = self._constant(kernel_int8), self._constant(channel_scales.ravel())
+        inputs = x_int8, weights, self._one, scales, self._zero_point
+        product = self._add("MatMulIntegerToFloat", *inputs, domain=_CONTRIB_DOMAIN)
+        self._add("Mul", product, token_scales, output=node.output[0])
+
+    def _quantize_tokens(self, x: str) -> tuple[str, str]:
+        """Returns the activations in 8 bits, and the scale of each token."""
+        magnitudes = self._add("ReduceMax", self._add("Abs", x), axes=[-1])
+        scales = self._add("Div", self._add("Max", magnitudes, self._min_magnitude), self._max_int8)
+        levels = self._add("Div", x, scales)
+        return self._add("QuantizeLinear", levels, self._one, self._zero_point), scales
+
+    def _lookup(self, node: onnx.NodeProto, table: np.ndarray) -> None:
+        """Looks up embeddings in an int8 table that has a scale for each row."""
+        rows, scales = (
+            self._add("Gather", self._constant(array), node.input[1])
+            for array in _quantize_weights(table, 1, _MAX_INT8)
         )
-        for name in os.listdir(rounded):
-            os.replace(os.path.join(rounded, name), os.path.join(folder, name))
+        rows = self._add("Cast", rows, to=onnx.TensorProto.FLOAT)
+        self._add("Mul", rows, scales, output=node.output[0])
+
+    def _add(self, operation: str, *inputs: str, output: str = "", **attributes: object) -> str:
+        """Appends a node, and returns its output's name."""
+        output = output or f"int8/{operation}_{len(self._nodes)}"
+        self._nodes.append(onnx.helper.make_node(operation, inputs, [output], **attributes))
+        return output
+
+    def _constant(self, value: np.ndarray | np.generic) -> str:
+        name = f"int8/constant_{len(self._graph.initializer)}"
+        self._graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+        return name
 
 
-def sensitive_layers(folder: str, compute: Callable[[Any], np.ndarray]) -> tuple[list[str], int]:
-    """The tensors that are better not rounded, and how many were tried.
-
-    `compute` gives a session's outputs on some real texts. Each tensor is rounded alone in turn.
-    """
-    probe = _Probe(folder)
-    exact, harms = compute(probe), {}
-    with Progress("Trying layers", len(probe.sizes), "layers") as progress:
-        for number, name in enumerate(probe.sizes):
-            probe.rounded = number
-            harms[name] = float(np.mean(np.square(compute(probe) - exact)))
-            progress.update(number + 1)
-    return worth_keeping(harms, probe.sizes), len(harms)
-
-
-def worth_keeping(harms: Mapping[str, float], sizes: Mapping[str, int]) -> list[str]:
-    rates = {name: harms[name] / sizes[name] for name in harms}
-    least = _UNUSUAL_HARM * np.median(list(rates.values()))
-    room, kept = _MAX_IN_FLOAT * sum(sizes.values()), []
-    for name in sorted(rates, key=rates.__getitem__, reverse=True):
-        if rates[name] > least and sizes[name] <= room:
-            kept.append(name)
-            room -= sizes[name]
-    return kept
-
-
-class _Probe:
-    """A session of the float model, in which the input numbered `rounded` goes through int8."""
-
-    rounded = -1
-
-    def __init__(self, folder: str) -> None:
-        import onnx
-
-        model = _graph_of(os.path.join(folder, MODEL_FILE))
-        products = _products_by_input(model)
-        self.sizes = {name: sum(size for _, size in each) for name, each in products.items()}
-        switch = onnx.helper.make_tensor_value_info(_SWITCH, onnx.TensorProto.INT64, [])
-        model.graph.input.append(switch)
-        for number, (name, readers) in enumerate(products.items()):
-            model.graph.node.extend(_rounding_nodes(name, number))
-            for node, _ in readers:
-                node.input[0] = f"{name}/chosen"
-        # Beside the model, since it may point to a file of weights.
-        onnx.save(model, path := os.path.join(folder, "probe.onnx"))
-        self._session = open_session(path)
-        self.get_outputs = self._session.get_outputs
-        os.remove(path)
-
-    def run(self, names: list[str], arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        return self._session.run(names, {**arrays, _SWITCH: np.array(self.rounded, np.int64)})
-
-
-def _rounding_nodes(name: str, number: int) -> list[Any]:
-    from onnx.helper import make_node
-
-    parts = [f"{name}/{part}" for part in ("int8", "scale", "zero")]
-    return [
-        make_node("Constant", [], [f"{name}/number"], value_int=number),
-        make_node("Equal", [_SWITCH, f"{name}/number"], [f"{name}/is_quantized"]),
-        make_node("DynamicQuantizeLinear", [name], parts),
-        make_node("DequantizeLinear", parts, [f"{name}/rounded"]),
-        make_node("Where", [f"{name}/is_quantized", f"{name}/rounded", name], [f"{name}/chosen"]),
-    ]
-
-
-def _graph_of(path: str) -> Any:
-    import onnx
-
-    return onnx.load(path, load_external_data=False)
-
-
-def _products_by_input(model: Any) -> dict[str, list[tuple[Any, int]]]:
-    """The nodes that multiply by weights, each with the number of those."""
-    sizes = {tensor.name: math.prod(tensor.dims) for tensor in model.graph.initializer}
-    products = collections.defaultdict(list)
-    for node in model.graph.node:
-        if node.op_type in ("MatMul", "Gemm") and node.input[1] in sizes:
-            products[node.input[0]].append((node, sizes[node.input[1]]))
-    return products
+def _quantize_weights(matrix: np.ndarray, axis: int, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns integers within ±`limit`, and the scales that the numbers along `axis` share."""
+    scales = np.abs(matrix).max(axis, keepdims=True).clip(min=_MIN_MAGNITUDE) / limit
+    return np.round(matrix / scales).astype(np.int8), scales.astype(np.float32)

@@ -8,7 +8,7 @@ import numpy as np
 from data.batches.examples import Example
 from model_io.trained_model import TrainedModel
 
-# For each example, an array with a row for each of its reads.
+# For each example, an array with a row for each of its output positions.
 Outputs = list[np.ndarray]
 
 
@@ -16,10 +16,10 @@ class Backend(Protocol):
     model: TrainedModel
 
     def outputs(self, examples: Sequence[Example]) -> Outputs:
-        """The head's logits."""
+        """Returns the head's logits."""
 
     def vectors(self, examples: Sequence[Example]) -> Iterator[np.ndarray]:
-        """For each example, the last layer's vectors of all its tokens."""
+        """Yields for each example the last layer's vectors of all its tokens."""
 
     def sentence_vectors(self, examples: Sequence[Example]) -> np.ndarray:
-        """A row for each example, which reads the tokens to pool."""
+        """Returns a sentence embedding for each example, pooled over its output positions."""

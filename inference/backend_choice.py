@@ -1,4 +1,4 @@
-"""The back end that suits a model. Only the chosen one's library is imported."""
+"""The backend that suits a model. Only the chosen one's library is imported."""
 
 import contextlib
 
@@ -8,8 +8,9 @@ from model_io.trained_model import TrainedModel
 
 
 def backend_for(model: TrainedModel, xla: str = "off", threads: int | None = None) -> Backend:
-    """Without XLA one graph serves every length, so no call waits for a compiler.
+    """Returns ONNX Runtime's backend for an export, and else TensorFlow's.
 
+    Without XLA one graph serves every length, so no call waits for a compiler.
     TensorFlow takes `threads` only if it has not yet computed anything.
     """
     if model.stored.is_export:

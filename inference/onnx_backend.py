@@ -19,10 +19,12 @@ from model_io.trained_model import TrainedModel
 Arrays = Mapping[str, np.ndarray]
 
 # With more, a batch's activations no longer stay in the processor's cache.
-_BATCH_TOKENS = 512
+_MAX_BATCH_TOKENS = 512
 # What one more batch costs, for reading the weights again, in tokens of padding.
-_TOKENS_A_BATCH = 16
+_MAX_PADDING = 16
 _WHOLE_EXAMPLES_AT_ONCE = 256
+# Set in an int8 file that has a scale for each token. Those of bertkit 0.1 have one for a batch.
+QUANTIZATION_PROPERTY = "quantization"
 
 
 def open_session(model: str | bytes, threads: int | None = None) -> Any:
@@ -35,34 +37,37 @@ def open_session(model: str | bytes, threads: int | None = None) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    # Its default counts physical cores, also those that this process may not use.
-    options.intra_op_num_threads = threads or available_cores()
+    if threads or not os.environ.get("ORT_INTRA_OP_NUM_THREADS"):
+        # Its default counts physical cores, also those that this process may not use.
+        options.intra_op_num_threads = threads or available_cores()
     # Else its threads keep the cores busy after a call, when the tokenizer needs them.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 class OnnxBackend:
-    def __init__(
-        self, model: TrainedModel, threads: int | None = None, session: Any = None
-    ) -> None:
-        """A `session` stands in for the folder's own."""
+    def __init__(self, model: TrainedModel, threads: int | None = None) -> None:
         self.model = model
         self._threads = threads
-        self._session = session or self._open(MODEL_FILE)
+        self._session = self._open(MODEL_FILE)
         self._names = [output.name for output in self._session.get_outputs()]
-        fills_masks = model.head.has_word_logits
-        self._words = self._open(WORDS_FILE) if fills_masks else None
+        self._words = self._open(WORDS_FILE) if model.head.has_word_logits else None
+        self._max_tokens, self._max_padding = _MAX_BATCH_TOKENS, _MAX_PADDING
+        if model.stored.is_quantized:
+            # Padding changes a softmax's last bit, which can round an activation the other way.
+            self._max_padding = 0
+            if QUANTIZATION_PROPERTY not in self._session.get_modelmeta().custom_metadata_map:
+                self._max_tokens = 0  # Each sequence runs alone, so that it has its own scale.
 
     def outputs(self, examples: Sequence[Example]) -> Outputs:
         if "sequence_output" in self._names:
-            vectors = self._run(examples, ["sequence_output"], _at_reads)
+            vectors = self._run(examples, ["sequence_output"], _at_output_positions)
             if self._words is None:
                 return vectors
             return [self._words.run(None, {"vectors": each})[0] for each in vectors]
         names = ["logits"] if "logits" in self._names else ["start_logits", "end_logits"]
         sequences = [_sequences(example) for example in examples]
-        results = iter(self._run(list(itertools.chain(*sequences)), names, _at_reads))
+        results = iter(self._run(list(itertools.chain(*sequences)), names, _at_output_positions))
         return [np.concatenate(list(itertools.islice(results, len(each)))) for each in sequences]
 
     def vectors(self, examples: Sequence[Example]) -> Iterator[np.ndarray]:
@@ -72,6 +77,8 @@ class OnnxBackend:
 
     def sentence_vectors(self, examples: Sequence[Example]) -> np.ndarray:
         self._require("sequence_output", "has only its head's outputs")
+        if any(len(each.output_positions) < len(each) for each in examples):
+            raise self._no_vectors("cannot tell where a prompt ends")
         if self.model.metadata.sentence is None:
             return np.array([vectors.mean(axis=0) for vectors in self.vectors(examples)])
         self._require(SENTENCE_OUTPUT, "cannot tell where a prompt ends")
@@ -79,10 +86,13 @@ class OnnxBackend:
 
     def _require(self, output: str, cause: str) -> None:
         if output not in self._names:
-            raise InputError(
-                f"the export {self.model.stored.name} {cause}, so it gives no such vectors. "
-                "Use the model that it was made from."
-            )
+            raise self._no_vectors(cause)
+
+    def _no_vectors(self, cause: str) -> InputError:
+        return InputError(
+            f"the export {self.model.stored.name} {cause}, so it gives no such vectors. "
+            "Use the model that it was made from."
+        )
 
     def _run(
         self,
@@ -90,9 +100,9 @@ class OnnxBackend:
         names: list[str],
         pick: Callable[[np.ndarray, Example], np.ndarray],
     ) -> Outputs:
-        """What `pick` takes of each example's row in the named outputs."""
+        """Returns what `pick` takes of each example's row in the named outputs."""
         results: dict[int, np.ndarray] = {}
-        for indices in batches_by_length(examples):
+        for indices in batches_by_length(examples, self._max_tokens, self._max_padding):
             arrays = self._session.run(names, padded([examples[index] for index in indices]))
             rows = np.stack(arrays, axis=-1) if arrays[1:] else arrays[0]
             for index, row in zip(indices, rows, strict=True):
@@ -116,13 +126,15 @@ class OnnxBackend:
             raise InputError(f"{path} is damaged: {str(error).split(' : ')[-1]}") from error
 
 
-def batches_by_length(examples: Sequence[Example]) -> Iterator[list[int]]:
-    """Their indices, shortest first. A batch ends where padding would cost more than a new one."""
+def batches_by_length(
+    examples: Sequence[Example], max_tokens: int, max_padding: int
+) -> Iterator[list[int]]:
+    """Yields each batch's indices, the shortest examples first."""
     batch: list[int] = []
     tokens = 0
     for length, index in sorted((len(example), index) for index, example in enumerate(examples)):
         padding = length * len(batch) - tokens
-        if batch and (length * (len(batch) + 1) > _BATCH_TOKENS or padding > _TOKENS_A_BATCH):
+        if batch and (length * (len(batch) + 1) > max_tokens or padding > max_padding):
             yield batch
             batch, tokens = [], 0
         batch.append(index)
@@ -141,7 +153,7 @@ def padded(examples: Sequence[Example]) -> Arrays:
 
 
 def _sequences(example: Example) -> list[Example]:
-    """A padded row holds one, where a question's choices are several."""
+    """Splits an example of several sequences, such as a question's choices, into one a row."""
     if not example.lengths:
         return [example]
     ends = np.cumsum(example.lengths)[:-1]
@@ -149,6 +161,6 @@ def _sequences(example: Example) -> list[Example]:
     return [Example(ids, segments, example.output_positions[:1]) for ids, segments in parts]
 
 
-def _at_reads(row: np.ndarray, example: Example) -> np.ndarray:
-    """A row without an axis of tokens is the output for [CLS]."""
+def _at_output_positions(row: np.ndarray, example: Example) -> np.ndarray:
+    """Returns the example's outputs. A row without an axis of tokens is [CLS]'s."""
     return row[None] if row.ndim == 1 else row[example.output_positions]

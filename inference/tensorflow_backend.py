@@ -1,4 +1,4 @@
-"""A stored model brought to life in TensorFlow, on packed rows."""
+"""A stored model, run by TensorFlow on packed rows."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""bertkit opens its own ONNX exports, scores them, and rounds them with care."""
+"""bertkit opens its own ONNX exports, scores them, and quantizes them."""
 
 import collections
 import dataclasses
@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 
 import bertkit
 from data.batches.examples import FIRST_TOKEN, Example
-from export.quantization import worth_keeping
+from export.quantization import quantize
 from inference.evaluation import read_results
-from inference.onnx_backend import batches_by_length
-from model_io import checkpoints
-from tests.support import ROOT, python, read_weights, refusal, write
+from inference.onnx_backend import batches_by_length, open_session
+from tests.support import ROOT, python, refusal, reviews, write
 
 LONG = "the cat saw a dog and " * 12
 CALLS = {
@@ -147,49 +146,87 @@ def test_onnx_runtime_fuses_the_gelu_and_the_norms(trained, tmp_path, form, kern
 @given(st.lists(st.integers(1, 600), max_size=60))
 def test_batches_hold_every_example_once_and_little_padding(lengths):
     examples = [Example(np.zeros(n), np.zeros(n), FIRST_TOKEN) for n in lengths]
-    batches = list(batches_by_length(examples))
+    batches = list(batches_by_length(examples, 512, 16))
     assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
     for own in ([lengths[index] for index in batch] for batch in batches):
         assert len(own) * max(own) - sum(own) <= 16
 
 
-def test_only_a_few_unusually_harmful_layers_stay_in_float():
-    sizes = dict.fromkeys("abcdefghijklmn", 10)
-    even = dict.fromkeys(sizes, 1.0)
-    assert worth_keeping(even, sizes) == []
-    assert worth_keeping(even | {"c": 50, "f": 90, "k": 20}, sizes) == ["f", "c"]
+def test_onnx_runtimes_own_variable_sets_the_threads_unless_a_flag_does(onnx_export, monkeypatch):
+    def threads(*flag):
+        session = open_session(str(onnx_export("run_classifier") / "model.onnx"), *flag)
+        return session.get_session_options().intra_op_num_threads
+
+    monkeypatch.delenv("ORT_INTRA_OP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("inference.onnx_backend.available_cores", lambda: 3)
+    assert threads() == 3
+    monkeypatch.setenv("ORT_INTRA_OP_NUM_THREADS", "1")
+    assert (threads(), threads(2)) == (0, 2)  # With 0, ONNX Runtime reads the variable.
+
+
+def test_an_outlier_costs_only_its_own_token_any_precision(tmp_path):
+    from onnx import TensorProto, helper, numpy_helper, save
+
+    random = np.random.default_rng(0)
+    table, kernel = random.standard_normal((2, 64, 64), np.float32)
+    table[0], table[1, 0], kernel[:, 0] = 0, 3000, kernel[:, 0] * 1000
+    graph = helper.make_graph(
+        [
+            helper.make_node("Gather", ["table", "ids"], ["x"]),
+            helper.make_node("MatMul", ["x", "kernel"], ["y"]),
+        ],
+        "dense",
+        [helper.make_tensor_value_info("ids", TensorProto.INT64, [None])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [None, 64])],
+        [numpy_helper.from_array(table, "table"), numpy_helper.from_array(kernel, "kernel")],
+    )
+    path = tmp_path / "model.onnx"
+    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
+    float_size = path.stat().st_size
+    quantize(str(path))
+    assert path.stat().st_size < float_size / 3
+    session = open_session(str(path))
+    [together] = session.run(None, {"ids": np.arange(64)})
+    expected = (table @ kernel)[2:, 1:]
+    assert np.linalg.norm(together[2:, 1:] - expected) < 0.02 * np.linalg.norm(expected)
+    assert not together[0].any()
+    np.testing.assert_array_equal(session.run(None, {"ids": [5]})[0][0], together[5])
+
+
+@pytest.mark.parametrize("made_by", ["this version", "the release"])
+def test_an_int8_result_does_not_depend_on_its_batch(onnx_export, tmp_path, made_by):
+    folder = shutil.copytree(onnx_export("run_classifier"), tmp_path / "export")
+    path = folder / "model.onnx"
+    if made_by == "the release":
+        from onnxruntime.quantization import quantize_dynamic
+
+        quantize_dynamic(path, path, ["MatMul", "Gather"], per_channel=True, reduce_range=True)
+    else:
+        quantize(str(path))
+    source = json.loads((folder / "source_weights.json").read_text())
+    write(folder / "source_weights.json", json.dumps(source | {"int8": True}))
+    model, inputs = bertkit.load(folder), [[text] for text, _ in reviews(64)]
+    alone = np.concatenate([model.logits([each]) for each in inputs])
+    np.testing.assert_allclose(model.logits(inputs), alone, rtol=0, atol=1e-5)
+    exact = bertkit.load(onnx_export("run_classifier")).logits(inputs)
+    assert 0 < np.abs(alone - exact).max() < 0.05 * np.abs(exact).max()
 
 
 @pytest.mark.slow
-def test_int8_keeps_the_layer_whose_input_has_an_outlier(trained, toys, tmp_path, capsys):
-    """One unit of the feed-forward layer is huge and unused, which changes nothing in float."""
-    folder = shutil.copytree(trained("run_classifier"), tmp_path / "model")
-    weights, layer = read_weights(folder), "bert/encoder/layer_0/"
-    weights[f"{layer}intermediate/dense/bias"][0] = 3000
-    weights[f"{layer}output/dense/kernel"][0] = 0
-    checkpoints.save(str(folder / "bert_model.ckpt"), weights)
-    flags = {"model": folder, "format": "onnx", "quantize": "int8"}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("export.quantization._MAX_IN_FLOAT", 0.25)  # It has one layer.
-        scores = bertkit.run(
-            "export", **flags, eval_file=toys / "dev.csv", output_dir=tmp_path / "a"
-        )
-    assert "chosen on 6 rows, and the scores are on the other 35" in capsys.readouterr().out
-    assert scores["eval_accuracy"] == scores["eval_accuracy_before"] > 0.9
-    bertkit.run("export", **flags, output_dir=tmp_path / "b")
-    exact, careful, plain = (
-        np.log(
-            [each.scores["positive"] for each in bertkit.load(name).predict(["a bad cat", "good"])]
-        )
-        for name in (folder, tmp_path / "a", tmp_path / "b")
-    )
-    assert np.abs(careful - exact).max() < np.abs(plain - exact).max() / 3
+def test_a_text_export_that_would_lose_the_default_prompt_is_refused(trained, tmp_path):
+    folder = shutil.copytree(trained("run_embedder"), tmp_path / "model")
+    metadata = json.loads((folder / "bertkit.json").read_text())
+    metadata["sentence"] |= {"prompts": {"query": "good "}, "default_prompt_name": "query"}
+    write(folder / "bertkit.json", json.dumps(metadata))
+    flags = {"model": folder, "format": "saved_model_text", "output_dir": tmp_path / "export"}
+    assert "puts a prompt before it" in refusal("export", **flags)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "file", "metric"),
     [
+        ("run_classifier", "dev.csv", "eval_accuracy"),
         ("run_ner", "dev.txt", "eval_f1"),
         ("run_squad", "dev.json", "f1"),
         ("run_swag", "swag-dev.csv", "eval_accuracy"),
