@@ -49,7 +49,7 @@ def export(backend: TensorFlowBackend, folder: str, check: ExportCheck) -> float
     _save(graph, weights, os.path.join(folder, MODEL_FILE))
     del graph
     write_json(os.path.join(folder, "export.json"), settings_of(backend.model))
-    _write_settings(backend.model, folder, is_quantized=False)
+    _write_settings(backend.model, folder, quantization=None)
     if backend.model.head.has_word_logits:
         _export_word_logits(backend, os.path.join(folder, WORDS_FILE))
     return check.require_same(check.packed_outputs(reopen(backend.model, folder)))
@@ -60,7 +60,7 @@ def quantize(model: TrainedModel, folder: str, check: ExportCheck) -> float:
     from export import quantization
 
     quantization.quantize(os.path.join(folder, MODEL_FILE))
-    _write_settings(model, folder, is_quantized=True)
+    _write_settings(model, folder, quantization.SCHEME)
     outputs = check.packed_outputs(reopen(model, folder))
     if not check.cosine(outputs) >= _MIN_INT8_COSINE:
         raise InputError("int8 changes this model's outputs too much. Export without --quantize.")
@@ -72,7 +72,7 @@ def reopen(model: TrainedModel, folder: str) -> OnnxBackend:
     return OnnxBackend(TrainedModel.of(open_model(folder), model.head))
 
 
-def _write_settings(model: TrainedModel, folder: str, is_quantized: bool) -> None:
+def _write_settings(model: TrainedModel, folder: str, quantization: str | None) -> None:
     """Writes the files that a model folder has beside its weights, less what names the run."""
     sentence = model.metadata.sentence
     metadata = dataclasses.replace(
@@ -87,7 +87,7 @@ def _write_settings(model: TrainedModel, folder: str, is_quantized: bool) -> Non
         folder,
         model.stored.weights,
         model.stored.model_weight_names(),
-        ["per_token"] if is_quantized else None,
+        quantization,
     )
 
 

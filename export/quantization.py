@@ -12,6 +12,7 @@ import onnx
 
 from inference.onnx_backend import QUANTIZATION_PROPERTY
 
+SCHEME = "per_token"
 _MAX_INT8 = 127
 # With AVX2 alone, two products are summed in int16, which larger weights would overflow.
 _MAX_WEIGHT = 64
@@ -24,7 +25,7 @@ def quantize(path: str) -> None:
     model = onnx.load(path)
     _Quantizer(model.graph).rewrite()
     model.opset_import.append(onnx.helper.make_opsetid(_CONTRIB_DOMAIN, 1))
-    model.metadata_props.add(key=QUANTIZATION_PROPERTY, value="per_token")
+    model.metadata_props.add(key=QUANTIZATION_PROPERTY, value=SCHEME)
     if has_external_data := os.path.exists(data := f"{path}.data"):
         os.remove(data)  # Or onnx would append to it.
     onnx.save(model, path, save_as_external_data=has_external_data, location=os.path.basename(data))

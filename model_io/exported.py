@@ -34,12 +34,12 @@ def model_megabytes(folder: str) -> float:
 
 
 def describe_weights(
-    folder: str, weights: Weights, names: list[str], excluded_nodes: list[str] | None
+    folder: str, weights: Weights, names: list[str], quantization: str | None
 ) -> None:
-    """An int8 export has the list of its layers that are `unrounded`."""
+    """Writes the shapes, and a fingerprint that tells each way of quantizing from the others."""
     description = {
-        "fingerprint": fingerprint_of_items([weights.fingerprint(), excluded_nodes]),
-        "int8": excluded_nodes is not None,
+        "fingerprint": fingerprint_of_items([weights.fingerprint(), quantization]),
+        "int8": quantization is not None,
         "shapes": {name: weights.shapes[name] for name in sorted(names)},
     }
     write_json(os.path.join(folder, SOURCE_FILE), description, indent=None)

@@ -1,6 +1,7 @@
 """An example as the model sees it, and the `[CLS] A [SEP] B [SEP]` layout."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -70,12 +71,14 @@ class TextEncoder:
 
     def __init__(self, tokenizer: Tokenizer, max_seq_length: int, long_text: str = "head") -> None:
         self._tokenizer = tokenizer
+        # A query or a context is the first text of many pairs in a row.
+        self._encode_first = functools.lru_cache(1)(tokenizer.encode)
         self._max_seq_length = max_seq_length
         self._long_text = long_text
         self._num_texts = self._num_long = 0
 
     def __call__(self, texts: Sequence[str]) -> list[Example]:
-        first = self._tokenizer.encode(texts[0])
+        first = self._encode_first(texts[0])
         second = self._tokenizer.encode(texts[1]) if len(texts) > 1 else []
         room = self._max_seq_length - num_special_tokens(self._tokenizer, bool(second))
         firsts, seconds = [first], [second]

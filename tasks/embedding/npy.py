@@ -7,7 +7,7 @@ import numpy as np
 
 
 def npy_bytes(shape: tuple[int, int], rows: Iterable[np.ndarray]) -> Iterator[bytes]:
-    """A .npy file's bytes, without holding its array."""
+    """Yields a .npy file's bytes, without holding its array."""
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(
         header, {"descr": "<f4", "fortran_order": False, "shape": shape}

@@ -13,17 +13,19 @@ from data.batches.packing import MaxSizes
 from inference.sentences import SentenceEncoder
 from tasks.embedding.text_sets import LABELLED, SCORED, TextSet, TextSets
 
-# A text's place in the step is no target to count. Its tag stands for the text.
+# Of a text's two targets, its index in the step and its group id, only one is to be counted.
 _WEIGHTS = np.array([0, 1], np.float32)
 
 
-def role_of(kind: str, place: int) -> str | None:
-    """Only matching texts have two sides."""
-    return None if kind in (SCORED, LABELLED) else "document" if place else "query"
+def role_of(kind: str, column: int) -> str | None:
+    """Returns the role of a row's text. Only matching texts have a query and documents."""
+    if kind in (SCORED, LABELLED):
+        return None
+    return "document" if column else "query"
 
 
 class TextSetStream(ExampleStream):
-    """A labelled text is matched with another of its label, drawn anew in each epoch."""
+    """Gives each row's texts in turn. A labelled text gets a partner, drawn anew in each epoch."""
 
     def __init__(self, sets: TextSets, encode: SentenceEncoder, batch_size: int, seed: int) -> None:
         self._kind, self._rows, self._seed = sets.kind, sets.rows, seed
@@ -32,9 +34,9 @@ class TextSetStream(ExampleStream):
         self._order = functools.lru_cache(2)(lambda epoch: shuffled(len(sets.rows), seed, epoch))
         # The empty text fills the place of a negative that a row lacks.
         keys = {("", None)} | {
-            (text, role_of(sets.kind, place))
+            (text, role_of(sets.kind, column))
             for row in sets.rows
-            for place, text in enumerate(row.texts)
+            for column, text in enumerate(row.texts)
         }
         self.encoded = {(text, role): encode([text], role) for text, role in keys}
         encode.summarize("The training data")
@@ -42,7 +44,7 @@ class TextSetStream(ExampleStream):
         self.extent = MaxSizes(longest, longest, len(_WEIGHTS))
 
         names = (name for row in sets.rows for name in ([row.label] if row.label else row.texts))
-        self._tags = {name: tag for tag, name in enumerate(dict.fromkeys(["", *names]))}
+        self._group_ids = {name: index for index, name in enumerate(dict.fromkeys(["", *names]))}
         self._by_label = collections.defaultdict(list)
         for row in sets.rows if sets.kind == LABELLED else ():
             self._by_label[row.label].append(row.texts[0])
@@ -56,16 +58,18 @@ class TextSetStream(ExampleStream):
         return list(map(self._example, fetched))
 
     def _example(self, position: int) -> Example:
-        number, place = divmod(position, self.examples_a_row)
+        number, column = divmod(position, self.examples_a_row)
         epoch, index = divmod(number, len(self))
         row: TextSet = self._rows[self._order(epoch)[index]]
-        if self._kind == LABELLED and place:
+        if self._kind == LABELLED and column:
             text = self._partner(row.texts[0], self._by_label[row.label], number)
         else:
-            text = row.texts[place] if place < len(row.texts) else ""
-        tag = self._ranks[row.score] if self._kind == SCORED else self._tags[row.label or text]
-        known = self.encoded[text, role_of(self._kind, place) if text else None]
-        targets = (position % self._step_size + 1, tag)
+            text = row.texts[column] if column < len(row.texts) else ""
+        group_id = (
+            self._ranks[row.score] if self._kind == SCORED else self._group_ids[row.label or text]
+        )
+        known = self.encoded[text, role_of(self._kind, column) if text else None]
+        targets = (position % self._step_size + 1, group_id)
         return Example(
             known.token_ids, known.segment_ids, known.output_positions, targets, _WEIGHTS
         )
