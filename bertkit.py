@@ -8,58 +8,34 @@ import contextlib
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from core.argument_types import as_items, as_path, as_switch
-from core.errors import InputError, log
+from core.errors import InputError as InputError
+from core.errors import log
 from core.lazy_import import import_by_name
 
 if TYPE_CHECKING:
-    from apps.search.index import SearchIndex
-    from data.tokenization.tokenizer import Token, Tokenizer
-    from inference.predictor import Hit, Predictor
-    from modeling.bert_model import BertModel
-    from modeling.config import BertConfig
-    from tasks.classification.predictor import Classification, TextClassifier
-    from tasks.multiple_choice.predictor import Choice, ChoicePicker
-    from tasks.pretraining.predictor import MaskFiller, MaskGuess
-    from tasks.question_answering.predictor import Answer, QuestionAnswerer
-    from tasks.tagging.entities import Entity
-    from tasks.tagging.predictor import EntityTagger
-    from training.optimizer import create_optimizer
+    from apps.search.index import SearchIndex as SearchIndex
+    from data.tokenization.tokenizer import Token as Token
+    from data.tokenization.tokenizer import Tokenizer as Tokenizer
+    from inference.predictor import Hit as Hit
+    from inference.predictor import Predictor as Predictor
+    from modeling.bert_model import BertModel as BertModel
+    from modeling.config import BertConfig as BertConfig
+    from tasks.classification.predictor import Classification as Classification
+    from tasks.classification.predictor import TextClassifier as TextClassifier
+    from tasks.multiple_choice.predictor import Choice as Choice
+    from tasks.multiple_choice.predictor import ChoicePicker as ChoicePicker
+    from tasks.pretraining.predictor import MaskFiller as MaskFiller
+    from tasks.pretraining.predictor import MaskGuess as MaskGuess
+    from tasks.question_answering.predictor import Answer as Answer
+    from tasks.question_answering.predictor import QuestionAnswerer as QuestionAnswerer
+    from tasks.tagging.entities import Entity as Entity
+    from tasks.tagging.predictor import EntityTagger as EntityTagger
+    from training.optimizer import create_optimizer as create_optimizer
 
-__version__ = "0.1.0"
-
-__all__ = [
-    "Answer",
-    "BertConfig",
-    "BertModel",
-    "Choice",
-    "ChoicePicker",
-    "Classification",
-    "Entity",
-    "EntityTagger",
-    "Hit",
-    "InputError",
-    "MaskFiller",
-    "MaskGuess",
-    "Predictor",
-    "QuestionAnswerer",
-    "SearchIndex",
-    "TextClassifier",
-    "Token",
-    "Tokenizer",
-    "create_optimizer",
-    "load",
-    "load_encoder",
-    "load_tokenizer",
-    "main",
-    "open_index",
-    "run",
-    "train",
-]
-
-# The names that are imported when first used.
+# The same names, which are imported when first used.
 _LATE_NAMES = {
     "apps.search.index": ("SearchIndex",),
     "data.tokenization.tokenizer": ("Token", "Tokenizer"),
@@ -74,6 +50,20 @@ _LATE_NAMES = {
     "tasks.tagging.predictor": ("EntityTagger",),
     "training.optimizer": ("create_optimizer",),
 }
+_MODULE_OF = {name: module for module, names in _LATE_NAMES.items() for name in names}
+
+__version__ = "0.2.0"
+__all__ = [
+    "InputError",
+    "load",
+    "load_encoder",
+    "load_tokenizer",
+    "main",
+    "open_index",
+    "run",
+    "train",
+]
+__all__ += _MODULE_OF
 
 _Path = str | os.PathLike[str]
 
@@ -86,11 +76,21 @@ def load(
     vocab_file: _Path | None = None,
     do_lower_case: bool | None = None,
 ) -> "Predictor":
-    """The predictor for a model folder, checkpoint, ONNX export, Hugging Face folder or hub name.
+    """Returns the predictor for a trained model.
 
     Its class follows the model's task: TextClassifier, QuestionAnswerer, EntityTagger,
     ChoicePicker, MaskFiller, or a plain Predictor that only embeds. The keywords default to what
     the model stores; the original's checkpoints store none of them.
+
+    Args:
+        model: A model folder, a checkpoint, an ONNX export, a Hugging Face folder or a hub name.
+        max_seq_length: The most tokens in a sequence, special tokens included.
+        bert_config_file: A bert_config.json.
+        vocab_file: A WordPiece vocabulary.
+        do_lower_case: Whether to lower-case the text and strip its accents.
+
+    Example:
+        >>> bertkit.load("runs/reviews").predict("Arrived broken.").label
     """
     from core.flags import from_keywords
     from core.process_settings import configure_process
@@ -110,7 +110,16 @@ def load(
 
 
 def load_encoder(model: _Path, *, bert_config_file: _Path | None = None) -> "BertModel":
-    """A Keras model with the stored encoder's weights, to build your own on."""
+    """Returns a Keras model with the stored encoder's weights, to build your own on.
+
+    Args:
+        model: A model folder, a checkpoint, a Hugging Face folder or a hub name.
+        bert_config_file: A bert_config.json, for a checkpoint that has none beside it.
+
+    Example:
+        >>> encoder = bertkit.load_encoder("google-bert/bert-base-uncased")
+        >>> encoder({"input_ids": np.array([[101, 7592, 102]])})["pooled_output"]
+    """
     from inference.weights import load_bert_model
 
     _register_with_keras()
@@ -121,7 +130,15 @@ def load_encoder(model: _Path, *, bert_config_file: _Path | None = None) -> "Ber
 
 
 def load_tokenizer(model: _Path, *, do_lower_case: bool | None = None) -> "Tokenizer":
-    """The tokenizer of a model or a vocab.txt, with the casing that it needs."""
+    """Returns a model's tokenizer.
+
+    Args:
+        model: A vocab.txt, or anything that `load` takes.
+        do_lower_case: Whether to lower-case the text. By default, as the model needs.
+
+    Example:
+        >>> bertkit.load_tokenizer("google-bert/bert-base-uncased").tokenize("Tokenizing works")
+    """
     from model_io.stored_model import tokenizer_for
 
     casing = None if do_lower_case is None else as_switch(do_lower_case, "do_lower_case")
@@ -129,27 +146,43 @@ def load_tokenizer(model: _Path, *, do_lower_case: bool | None = None) -> "Token
 
 
 def open_index(model: _Path, corpus: _Path, **flags: object) -> "SearchIndex":
-    """A corpus to search, embedded as far as it is new. The keywords are `bertkit search`'s flags.
+    """Returns a corpus that is ready to search. Only texts without a stored vector are embedded.
 
-    open_index("sentence-transformers/all-MiniLM-L6-v2", "faq.csv").search("lost my card")
+    Args:
+        model: The embedder, as anything that `load` takes.
+        corpus: A table or a text file, or a folder, pattern or comma list of them.
+        **flags: Those of `bertkit search`, such as `index_dir` and `reranker`.
+
+    Example:
+        >>> index = bertkit.open_index("sentence-transformers/all-MiniLM-L6-v2", "faq.csv")
+        >>> index.search("lost my card")
     """
     from apps.search.index import SearchIndex
     from apps.search.options import SearchOptions
+    from core import permissions
     from core.flags import from_keywords
     from core.process_settings import configure_process
 
     configure_process()
-    return SearchIndex(from_keywords(SearchOptions, {"model": model, "corpus": corpus, **flags}))
+    options = from_keywords(SearchOptions, {"model": model, "corpus": corpus, **flags})
+    with permissions.restricted_by(set()):
+        return SearchIndex(options)
 
 
 def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float]:
-    """Runs a command in this process, and returns its scores. A list stands for a comma list.
-
-        run("run_classifier", train_file="reviews.csv", init_checkpoint=name, do_train=True,
-            output_dir="runs/reviews")
+    """Runs a command in this process, and returns its scores.
 
     A mistake raises InputError. Progress goes to standard error or, if you have set up logging,
     to the logger "bertkit".
+
+    Args:
+        command: Its name, as `bertkit --help` lists it.
+        *arguments: What its command line has besides flags, such as a file or texts.
+        **flags: Its flags. A list stands for a comma list, and None leaves one out.
+
+    Example:
+        >>> bertkit.run("run_classifier", train_file="reviews.csv", do_train=True,
+        ...     init_checkpoint="google-bert/bert-base-uncased", output_dir="runs/reviews")
     """
     from cli.commands import find_command
     from cli.console import showing_messages
@@ -166,17 +199,43 @@ def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float
         return execute(chosen, options)
 
 
-def train(file: _Path, /, *, output_dir: _Path, **flags: object) -> "Predictor":
-    """Trains a model on the file as `bertkit train` does, with its flags as keywords, and loads it.
+@overload
+def train(
+    file: _Path, /, *, output_dir: _Path, dry_run: Literal[False] = False, **flags: object
+) -> "Predictor": ...
+@overload
+def train(
+    file: _Path, /, *, output_dir: _Path, dry_run: Literal[True], **flags: object
+) -> None: ...
+def train(
+    file: _Path, /, *, output_dir: _Path, dry_run: bool = False, **flags: object
+) -> "Predictor | None":
+    """Trains a model as `bertkit train` does, and returns its predictor.
 
     For the scores instead, call run("train", file, output_dir=...).
+
+    Args:
+        file: The labelled rows, or a folder with the splits' files.
+        output_dir: The folder for the model and its report.
+        dry_run: Only print what the training would take, and return None.
+        **flags: Those of `bertkit train`, and of the script that it runs.
+
+    Example:
+        >>> bertkit.train("reviews.csv", output_dir="runs/reviews").predict("Works well.")
     """
-    run("train", file, output_dir=output_dir, **flags)
-    return load(output_dir)
+    run("train", file, output_dir=output_dir, dry_run=dry_run or None, **flags)
+    return None if dry_run else load(output_dir)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The `bertkit` command. Returns its exit status."""
+    """Runs the `bertkit` command, and returns its exit status.
+
+    Args:
+        arguments: The words after `bertkit`. By default, those of this process.
+
+    Example:
+        >>> bertkit.main(["info", "runs/reviews"])
+    """
     from cli.dispatch import dispatch
 
     words = sys.argv[1:] if arguments is None else arguments
@@ -186,7 +245,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _register_with_keras() -> None:
-    """A saved Keras model may name both the encoder and the optimizer."""
+    """Registers the encoder and the optimizer, since a saved Keras model may name both."""
     import_by_name("modeling.bert_model")
     import_by_name("training.optimizer")
 
@@ -194,12 +253,11 @@ def _register_with_keras() -> None:
 if not TYPE_CHECKING:  # Or a type checker would accept any misspelled name.
 
     def __getattr__(name: str) -> Any:
-        if name not in __all__:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'bertkit' has no attribute {name!r}")
         if name in ("BertModel", "create_optimizer"):
             _register_with_keras()
-        [module] = [module for module, names in _LATE_NAMES.items() if name in names]
-        return import_by_name(f"{module}:{name}")
+        return import_by_name(f"{_MODULE_OF[name]}:{name}")
 
     def __dir__() -> list[str]:
         return __all__

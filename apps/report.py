@@ -16,7 +16,8 @@ def run(options: ReportOptions) -> None:
     first, *others = folders = list(dict.fromkeys(map(os.path.expanduser, options.arguments)))
     runs = list(map(_read, folders))
     path = options.output_file or (PAGE_FILE if others else os.path.join(first, PAGE_FILE))
-    check_output_file(path, [])
+    files = (os.path.join(each, name) for each in folders for name in filesystem.listdir(each))
+    check_output_file(path, (file for file in files if not file.endswith(".html")))
     try:
         write_page(runs, path)
     except (KeyError, TypeError, ValueError, jinja2.UndefinedError) as error:

@@ -10,7 +10,7 @@ CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\u
 
 
 def escaped(text: object, keep: str = "") -> str:
-    """The text with its control characters spelled out, as in `\\x1b`, but for those to `keep`."""
+    """Spells out the text's control characters, as in `\\x1b`, but for those to `keep`."""
     return CONTROL_CHARACTER.sub(
         lambda found: found[0] if found[0] in keep else ascii(found[0]).strip("'"), str(text)
     )
@@ -40,7 +40,14 @@ def silently() -> Iterator[None]:
 
 
 class InputError(ValueError):
-    """A fault the user can mend. The message names the place, the cause and the way out."""
+    """A fault that the user can correct. The message names the place, the cause and the way out.
+
+    Example:
+        >>> try:
+        ...     bertkit.load("runs/missing")
+        ... except bertkit.InputError as error:
+        ...     print(error)
+    """
 
     def __str__(self) -> str:
         return escaped(super().__str__(), keep="\n")
@@ -51,7 +58,7 @@ def cause_of(error: OSError) -> str:
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:
-    """The items joined by commas, shortened when there are many."""
+    """Joins the items by commas, and shortens a long list."""
     names = [escaped(item) for item in items]
     if len(names) <= limit:
         return ", ".join(names)

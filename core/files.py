@@ -36,7 +36,7 @@ def require_file(path: str) -> str:
 
 
 def split_commas(paths: str) -> list[str]:
-    """The paths in a comma list. A comma within the name of a file or folder divides nothing."""
+    """Splits a comma list of paths. A comma in the name of a file or folder divides nothing."""
     if filesystem.exists(paths):
         return [paths]
     names_in = functools.cache(_names_in)
@@ -57,7 +57,7 @@ def _split_off_path(paths: str, names_in: Callable[[str], list[str]]) -> tuple[s
 
 
 def _names_in(folder: str) -> list[str]:
-    """Each ends in a slash, so that a path that goes on below it matches no longer name."""
+    """Lists the folder, with a slash after each name, so that "a/" is no prefix of "ab/"."""
     try:
         return [name.rstrip("/") + "/" for name in filesystem.listdir(folder or ".")]
     except OSError:
@@ -65,7 +65,7 @@ def _names_in(folder: str) -> list[str]:
 
 
 def expand_globs(patterns: str, flag: str, enters_folders: bool = False) -> list[str]:
-    """The files that a comma list of patterns matches, each pattern's in sorted order.
+    """Returns the files that a comma list of patterns matches, each pattern's in sorted order.
 
     With `enters_folders`, a folder stands for all the files below it that are not hidden.
     """
@@ -88,7 +88,7 @@ def expand_globs(patterns: str, flag: str, enters_folders: bool = False) -> list
 
 
 def _matches(pattern: str) -> list[str]:
-    """Brackets and question marks stand for themselves where there are such names, as in run[1]."""
+    """Expands a pattern. Brackets and ? stand for themselves where a name has them: run[1]."""
     if filesystem.exists(pattern):
         return [pattern]
     folder = os.path.dirname(pattern)
@@ -132,7 +132,7 @@ def fingerprint_of_file(path: str) -> str:
 
 
 def fingerprint_of_items(items: Iterable[object]) -> str:
-    """The fingerprint of some strings and numbers, or of tuples and lists of them."""
+    """Returns the fingerprint of strings and numbers, or of tuples and lists of them."""
     return fingerprint(json.dumps(item).encode() for item in items)
 
 
@@ -268,7 +268,7 @@ def new_folder(path: str) -> Iterator[str]:
 
 
 def _move_entries(source: str, target: str) -> None:
-    """Folders go first, so that a server that finds saved_model.pb finds its variables too."""
+    """Moves folders first, so that a server that finds saved_model.pb finds its variables too."""
     filesystem.makedirs(target)
     entries = [os.path.join(source, name) for name in filesystem.listdir(source)]
     for entry in sorted(entries, key=filesystem.isfile):

@@ -19,13 +19,17 @@ def is_remote(path: str) -> bool:
     return "://" in path
 
 
+def absolute(path: str) -> str:
+    return path if is_remote(path) else os.path.join(os.getcwd(), path)
+
+
 def is_plain(path: str) -> bool:
     """Whether TensorFlow finds a checkpoint there. It takes the path for a pattern, in UTF-8."""
     return not re.search(r"[*?[\\\ud800-\udfff]", path.replace(os.sep, "/"))
 
 
 def link(target: str, name: str) -> bool:
-    """Whether the link could be made. Buckets have none, and Windows may not allow one."""
+    """Makes a link, and returns whether it could. Buckets have none, and Windows may forbid it."""
     if is_remote(target):
         return False
     try:
@@ -77,7 +81,7 @@ def isfile(path: str) -> bool:
 
 
 def size_and_time(path: str) -> tuple[int, int]:
-    """The file's bytes, and its last change in nanoseconds, but to the second as gfile has it."""
+    """Returns the size, and the last change in nanoseconds, but to the second as gfile has it."""
     if not is_remote(path):
         return os.path.getsize(path), int(os.path.getmtime(path)) * 10**9
     with tensorflow_files() as gfile:
@@ -91,7 +95,7 @@ def size(path: str) -> int:
 
 @contextlib.contextmanager
 def opened(path: str, mode: str) -> Iterator[Any]:
-    """The file, in one of the modes rb, wb and ab."""
+    """Opens the file in one of the modes rb, wb and ab."""
     if not is_remote(path):
         with open(path, mode) as file:
             yield file

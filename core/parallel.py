@@ -27,7 +27,7 @@ def available_cores() -> int:
 def parallel_map(
     function: Callable[..., Result], jobs: Iterable[tuple[Any, ...]], num_workers: int | None
 ) -> Generator[Result, None, None]:
-    """`function(*job)` for each job. The function must not run TensorFlow operations."""
+    """Yields `function(*job)` for each job, in order. The function must not run TensorFlow operations."""
     num_workers = num_workers or available_cores()
     jobs = iter(jobs)
     first_two = list(itertools.islice(jobs, 2))
@@ -70,7 +70,7 @@ def _run(*job: Any) -> Any:
 
 
 def in_background(items: Generator[Item, None, None], num_ahead: int) -> Iterator[Item]:
-    """The items, made by a thread up to `num_ahead` before they are asked for."""
+    """Yields the items, made by a thread up to `num_ahead` before they are asked for."""
     end: Any = object()
     thread = concurrent.futures.ThreadPoolExecutor(1)
     coming = collections.deque(thread.submit(next, items, end) for _ in range(num_ahead))
@@ -84,7 +84,7 @@ def in_background(items: Generator[Item, None, None], num_ahead: int) -> Iterato
 
 
 def in_parts(items: Iterable[Item], size: int = 2048) -> Iterator[list[Item]]:
-    """So that a list of any length needs little memory beyond its results."""
+    """Yields the items in lists of `size`, so that any number of them needs little memory."""
     remaining = iter(items)
     while part := list(itertools.islice(remaining, size)):
         yield part

@@ -17,7 +17,7 @@ _SHOWN_CHARACTERS = 300
 def run(options: SearchOptions) -> None:
     index = SearchIndex(options)
     is_for_reading = sys.stdout.isatty() and not options.json
-    for query in options.arguments or _typed_queries(options):
+    for query in options.arguments or _piped_queries(options):
         hits = index.search(query)
         if is_for_reading:
             print_as_utf8("".join(f"{escaped(line)}\n" for line in _readable(query, hits)))
@@ -25,7 +25,7 @@ def run(options: SearchOptions) -> None:
             print_as_utf8(json_line({"query": query, "hits": list(map(vars, hits))}) + "\n")
 
 
-def _typed_queries(options: SearchOptions) -> Iterator[str]:
+def _piped_queries(options: SearchOptions) -> Iterator[str]:
     lines = piped_lines(options.text_file("standard input"), "a query")
     return filter(None, map(str.strip, itertools.chain.from_iterable(lines)))
 

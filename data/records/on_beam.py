@@ -2,8 +2,6 @@
 
 import contextlib
 import io
-import os
-import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -12,16 +10,10 @@ from core import filesystem
 from core.errors import InputError, listing, log
 from core.files import write_json
 from core.json_text import read_json
-from core.lazy_import import IMPORT_ROOT
+from core.lazy_import import PACKAGE_PREFIX
 from data.corpus import Block
 from data.records.instances import InstanceMaker
-from data.records.shards import Shards, write_records
-
-# Local worker processes share the terminal.
-_QUIET_WORKERS = (
-    "--default_sdk_harness_log_level=ERROR",
-    '--sdk_harness_log_level_overrides={"bertkit": "WARNING"}',
-)
+from data.records.shards import Shards
 
 
 def make_on_beam(
@@ -37,34 +29,49 @@ def make_on_beam(
         ) from error
 
     # Runners differ in how they report metrics and errors, so both come back in files.
-    counts_file, fault_file = _unique_path(shards), _unique_path(shards)
+    counts_file, fault_file = (f"{shards.job_file}.{name}" for name in ("counts", "fault"))
+    for path in filter(filesystem.exists, (counts_file, fault_file)):
+        filesystem.remove(path)
+    # Listed now, since a runner may try a block again after its shard was written.
+    kept = shards.existing()
 
     def numbered_blocks(_: None) -> Iterator[tuple[int, Block]]:
         try:
             yield from enumerate(read())
         except InputError as error:  # Raised, it would be retried, and shown in tracebacks.
+            if not filesystem.isdir(shards.folder):
+                raise
             write_json(fault_file, {"message": str(error)})
 
-    with _running(flags) as pipeline:
-        _ = (
-            pipeline
-            | beam.Create([None])
-            # A block may span files, and its number seeds it, so one worker reads them in order.
-            | "Read blocks" >> beam.FlatMap(numbered_blocks)
-            | "Spread blocks" >> beam.Reshuffle()
-            | "Stop after a fault" >> beam.Filter(lambda _: not filesystem.exists(fault_file))
-            | "Make records" >> beam.Map(lambda numbered: _make_shard(maker, shards, *numbered))
-            | beam.combiners.ToDict()
-            | "Write counts" >> beam.Map(lambda counts: write_json(counts_file, counts))
-        )
+    def make_shard(numbered: tuple[int, Block]) -> tuple[int, dict[str, int]]:
+        number, block = numbered
+        if number in kept:
+            return number, {"blocks_kept": 1}
+        records, counts = maker(number, block)
+        shards.write(number, records)
+        return number, {**counts, "blocks": 1}
+
+    pipeline = _new_pipeline(flags)
+    _ = (
+        pipeline
+        | beam.Create([None])
+        # A block may span files, and its number seeds it, so one worker reads them in order.
+        | "Read blocks" >> beam.FlatMap(numbered_blocks)
+        | "Spread blocks" >> beam.Reshuffle()
+        | "Stop after a fault" >> beam.Filter(lambda _: not filesystem.exists(fault_file))
+        | "Make records" >> beam.Map(make_shard)
+        | beam.combiners.ToDict()
+        | "Write counts" >> beam.Map(lambda counts: write_json(counts_file, counts))
+    )
+    _run(pipeline)
     if not filesystem.exists(counts_file):
         raise InputError(
-            f"Beam's workers left nothing in {shards.folder or '.'}. "
+            f"Beam's workers left nothing in {shards.folder}. "
             "Put --output_file where they and this machine can reach it, such as in a bucket."
         )
-    counts_by_block = _taken(counts_file)
+    counts_by_block = _read_and_remove(counts_file)
     if filesystem.exists(fault_file):
-        raise InputError(_taken(fault_file)["message"])
+        raise InputError(_read_and_remove(fault_file)["message"])
     total: Counter[str] = Counter()
     for number in sorted(counts_by_block, key=int):
         shards.claim(int(number))
@@ -72,41 +79,27 @@ def make_on_beam(
     return total
 
 
-def _make_shard(
-    maker: InstanceMaker, shards: Shards, number: int, block: Block
-) -> tuple[int, dict[str, int]]:
-    if filesystem.exists(shards.path(number)):
-        return number, {"blocks_kept": 1}
-    records, counts = maker(number, block)
-    own = _unique_path(shards)  # A runner may give one block to two workers at once.
-    write_records([own], records)
-    filesystem.rename(own, shards.path(number))
-    return number, {**counts, "blocks": 1}
-
-
-def _unique_path(shards: Shards) -> str:
-    return os.path.join(shards.folder, f".beam-{uuid.uuid4().hex}")
-
-
-def _taken(path: str) -> Any:
+def _read_and_remove(path: str) -> Any:
     value = read_json(path)
     filesystem.remove(path)
     return value
 
 
-@contextlib.contextmanager
-def _running(flags: list[str]) -> Iterator[Any]:
-    """Yields a pipeline. When the block ends, runs it and waits for it."""
-    pipeline = _new_pipeline(flags)
+def _run(pipeline: Any) -> None:
+    """Runs the pipeline and waits for it. Ctrl-C cancels it, or a cluster would go on."""
     log.info("Making records on Beam.")
     try:
-        with _importable_by_children(), pipeline:
-            yield pipeline
+        job = pipeline.run()
+        try:
+            job.wait_until_finish()
+        except KeyboardInterrupt:
+            job.cancel()
+            raise
     except Exception as error:  # Each runner has a type of its own.
         _, _, cause = str(error).strip().rpartition("\n")  # The end of the worker's traceback.
         raise InputError(
             f"the Beam pipeline failed: {cause}\n"
-            "Finished blocks are kept, and the same command goes on."
+            "Every worker must reach the text and the output folder. Finished blocks are kept."
         ) from error
 
 
@@ -114,10 +107,11 @@ def _new_pipeline(flags: list[str]) -> Any:
     import apache_beam as beam
     from apache_beam.options.pipeline_options import PipelineOptions
     from apache_beam.runners import DirectRunner, create_runner
+    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
     known = PipelineOptions([]).get_all_options()
-    # The workers need nothing of the program that started them, and the result is needed here.
-    options = PipelineOptions(flags, save_main_session=False, no_wait_until_finish=False)
+    # The local runner's other modes open ports to the whole network, with no authentication.
+    options = PipelineOptions(flags, save_main_session=False, direct_running_mode="in_memory")
     try:
         with contextlib.redirect_stderr(io.StringIO()) as usage:
             given = options.get_all_options(retain_unknown_options=True)
@@ -126,39 +120,17 @@ def _new_pipeline(flags: list[str]) -> Any:
         raise InputError(f"--beam_pipeline_options: {cause}") from error
     try:
         runner = create_runner(given["runner"] or "DirectRunner")
-        if isinstance(runner, DirectRunner):
+        if isinstance(runner, DirectRunner | FnApiRunner):
             # Only a cluster's runner can have options that the library does not know.
             if unknown := sorted(given.keys() - known.keys()):
                 raise ValueError(f"DirectRunner has no option {listing(unknown)}.")
-            runner = _local_runner(flags)
+            log.info("Beam's local runner stays in one process. Without Beam, all cores work.")
+            runner = FnApiRunner()  # DirectRunner's own choice would download Prism.
+        elif not PACKAGE_PREFIX and given["environment_type"] != "LOOPBACK":
+            raise ValueError(
+                "a cluster's workers cannot import a clone. Install bertkit with pip, here and in "
+                "their image, and use the `bertkit` command."
+            )
         return beam.Pipeline(runner, options)
     except (ValueError, TypeError, ImportError, AttributeError) as error:
         raise InputError(f"--beam_pipeline_options: {error}") from error
-
-
-def _local_runner(flags: list[str]) -> Any:
-    """DirectRunner's Python engine. Left to choose, it would download another, Prism."""
-    from apache_beam.options.pipeline_options import PipelineOptions
-    from apache_beam.portability.api import beam_provision_api_pb2
-    from apache_beam.runners.portability.fn_api_runner import fn_runner
-    from apache_beam.runners.portability.portable_runner import JobServiceHandle
-
-    values = PipelineOptions([*_QUIET_WORKERS, *flags]).get_all_options(drop_default=True)
-    encoded = JobServiceHandle.encode_pipeline_options(values)
-    for_workers = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
-    return fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(for_workers))
-
-
-@contextlib.contextmanager
-def _importable_by_children() -> Iterator[None]:
-    """Local worker processes must find this code, and no data.py of the user's before it."""
-    path = os.pathsep.join(filter(None, (IMPORT_ROOT, os.environ.get("PYTHONPATH"))))
-    changes = {"PYTHONPATH": path, "PYTHONSAFEPATH": "1"}
-    before = {name: os.environ[name] for name in changes if name in os.environ}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name in changes:
-            del os.environ[name]
-        os.environ.update(before)

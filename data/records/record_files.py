@@ -20,6 +20,7 @@ RECORDS_IN_A_BLOCK = 128
 
 # Around each record: its length and a checksum before it, and another checksum after.
 _HEADER_BYTES, _FOOTER_BYTES = 12, 4
+FRAME_BYTES = _HEADER_BYTES + _FOOTER_BYTES
 _RECORDS_SCANNED_AT_ONCE = 64 * RECORDS_IN_A_BLOCK
 
 
@@ -53,7 +54,7 @@ class RecordIndex:
                 self._entries = read_json(path)
 
     def open(self, path: str) -> RecordFile | None:
-        """None for a file without records, as a small corpus leaves among many shards."""
+        """Returns None for a file without records, as a small corpus leaves among many shards."""
         stamp = [*filesystem.size_and_time(path), RECORDS_IN_A_BLOCK]
         if self._entries.get(path, {}).get("stamp") != stamp:
             self._entries[path] = {"stamp": stamp, **_scan(path)}
@@ -79,9 +80,7 @@ def _scan(path: str) -> dict[str, Any]:
     offsets, count, position = [], 0, 0
     try:
         for batch in records.batch(_RECORDS_SCANNED_AT_ONCE):
-            sizes = (
-                tf.strings.length(batch).numpy().astype(np.int64) + _HEADER_BYTES + _FOOTER_BYTES
-            )
+            sizes = tf.strings.length(batch).numpy().astype(np.int64) + FRAME_BYTES
             offsets += (position + np.cumsum(sizes) - sizes)[::RECORDS_IN_A_BLOCK].tolist()
             count, position = count + len(sizes), position + int(sizes.sum())
     except tf.errors.DataLossError as error:
@@ -107,7 +106,7 @@ def _read(path: str, start: int, end: int) -> list[bytes]:
     while position + _HEADER_BYTES <= len(data):
         [length] = struct.unpack_from("<Q", data, position)
         records.append(data[position + _HEADER_BYTES : position + _HEADER_BYTES + length])
-        position += _HEADER_BYTES + length + _FOOTER_BYTES
+        position += length + FRAME_BYTES
     if position != end - start or len(data) != end - start:
         raise InputError(f"{path} has changed since the run began. Start the command again.")
     return records

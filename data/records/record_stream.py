@@ -49,13 +49,13 @@ class ShuffledRecords(ExampleStream):
         self._files = files
         self._seed = seed
         self._check = check
-        self._fresh_masks = masker and DynamicMasker(masker, seed, masking_rate)
+        self._dynamic_masker = masker and DynamicMasker(masker, seed, masking_rate)
         self._direction = direction
         length = max(file.format.max_seq_length for file in files)
-        most_masks = max(file.format.max_predictions_per_seq for file in files)
+        max_masks = max(file.format.max_predictions_per_seq for file in files)
         if masking_rate is not None:
-            most_masks = masking_budget(length, masking_rate, length)
-        output_positions = 1 + most_masks if direction == "both" else length
+            max_masks = masking_budget(length, masking_rate, length)
+        output_positions = 1 + max_masks if direction == "both" else length
         self.extent = MaxSizes(length, output_positions, output_positions, has_masked_lm=True)
         self._first_blocks = np.cumsum([0, *(file.num_blocks for file in files)])
         self._block_sizes = np.full(self._first_blocks[-1], RECORDS_IN_A_BLOCK)
@@ -85,8 +85,8 @@ class ShuffledRecords(ExampleStream):
         for places, records in by_format:
             if self._direction != "both":
                 records = next_words(records, self._direction)
-            elif self._fresh_masks:
-                records = self._fresh_masks(records, positions[places])
+            elif self._dynamic_masker:
+                records = self._dynamic_masker(records, positions[places])
             examples.update(zip(places, records, strict=True))
         return [examples[place] for place in range(len(positions))]
 
@@ -117,7 +117,7 @@ class ShuffledRecords(ExampleStream):
         return decoded
 
     def _plan_epoch(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        """The order of the blocks, and the position at which each window starts."""
+        """Returns the order of the blocks, and the position at which each window starts."""
         order = shuffled(len(self._block_sizes), self._seed, epoch)
         sizes = self._block_sizes[order]
         return order, (np.cumsum(sizes) - sizes)[::_BLOCKS_IN_A_WINDOW]

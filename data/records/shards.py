@@ -3,17 +3,28 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from core import filesystem
-from core.errors import InputError
-from core.files import check_output_file, replacing, write_json
+from core import filesystem, permissions
+from core.comma_lists import join_list, split_off_quoted
+from core.errors import InputError, listing
+from core.files import (
+    check_output_file,
+    differences,
+    locked,
+    remove_temporaries,
+    replacing,
+    split_commas,
+    write_json,
+)
 from core.json_text import read_json
-from data.records.output_names import output_names
-from data.records.record_files import read_records
+from data.records.record_files import FRAME_BYTES, read_records
+
+_ENDING = re.compile(r"\.[^\W\d]")
 
 
 def write_records(paths: Sequence[str], records: Iterable[bytes]) -> None:
@@ -31,20 +42,45 @@ def write_records(paths: Sequence[str], records: Iterable[bytes]) -> None:
 class Shards:
     """With a `*` in its name, each block's shard is output. Else shards are hidden, then dealt."""
 
-    def __init__(
-        self, output_file: str, machine: int, job: dict[str, Any], inputs: Sequence[str]
-    ) -> None:
-        """`job` holds all that decides the records. Shards of another job are never reused."""
+    def __init__(self, output_file: str, machine: int, inputs: Sequence[str]) -> None:
         paths = output_names(output_file)
         for path in paths:
             check_output_file(path, inputs)
         folder, name = os.path.split(paths[0])
-        self.folder = folder
+        # Beam's workers have a working folder and a context of their own.
+        self.folder = filesystem.absolute(folder)
+        self._sources = permissions.private_sources.get()
+        self._machine = machine
         self._outputs = [] if "*" in name else paths
         self._name_pattern = f".{name}.block-*" if self._outputs else name
-        self._job_file = os.path.join(folder, f".{name.replace('*', '_')}.job-{machine}")
+        self.job_file = os.path.join(self.folder, f".{name.replace('*', '_')}.job-{machine}")
         self._numbers: list[int] = []
-        self._begin(job, machine)
+
+    @contextlib.contextmanager
+    def writing(self, job: dict[str, Any], as_in_0_1: dict[str, Any]) -> Iterator[None]:
+        """Keeps other writers out. `job` holds all that decides the records."""
+
+        def is_own(number: int | None) -> bool:
+            return number is not None and number % job["num_shards"] == self._machine
+
+        with locked(self.job_file):
+            stored = read_json(self.job_file) if filesystem.exists(self.job_file) else {}
+            if differences(stored, job, as_in_0_1):
+                for path in map(self.path, filter(is_own, sorted(self.existing()))):
+                    if not self._outputs:
+                        raise InputError(
+                            f"{path} was made from other text or with other flags. "
+                            "Delete the old shards, or choose another --output_file."
+                        )
+                    filesystem.remove(path)
+            write_json(self.job_file, job)
+            yield
+            remove_temporaries(self.folder, lambda name: is_own(self._number_in(name)))
+
+    def existing(self) -> set[int]:
+        """Returns the numbers of the blocks that have a shard."""
+        numbers = map(self._number_in, filesystem.listdir(self.folder))
+        return {number for number in numbers if number is not None}
 
     def path(self, number: int) -> str:
         return os.path.join(self.folder, self._name_pattern.replace("*", f"{number:05d}"))
@@ -55,7 +91,8 @@ class Shards:
         return not filesystem.exists(self.path(number))
 
     def write(self, number: int, records: Iterable[bytes]) -> None:
-        write_records([self.path(number)], records)
+        with permissions.restricted_by(self._sources):
+            write_records([self.path(number)], records)
 
     def finish(self) -> None:
         if self._outputs:
@@ -64,24 +101,50 @@ class Shards:
             self.discard()
 
     def discard(self) -> None:
-        for path in [*map(self.path, self._numbers), self._job_file]:
+        for path in [*map(self.path, self._numbers), self.job_file]:
             if filesystem.exists(path):
                 filesystem.remove(path)
 
-    def _begin(self, job: dict[str, Any], machine: int) -> None:
-        if filesystem.exists(self._job_file) and read_json(self._job_file) == job:
-            return
+    def _number_in(self, name: str) -> int | None:
         before, after = self._name_pattern.split("*")
-        for name in filesystem.listdir(self.folder or "."):
-            number = name.removeprefix(before).removesuffix(after)
-            is_shard = number.isdecimal() and name == os.path.basename(self.path(int(number)))
-            if not is_shard or (not self._outputs and int(number) % job["num_shards"] != machine):
-                continue
-            path = os.path.join(self.folder, name)
-            if not self._outputs:
-                raise InputError(
-                    f"{path} was made from other text or with other flags. "
-                    "Delete the old shards, or choose another --output_file."
-                )
-            filesystem.remove(path)
-        write_json(self._job_file, job)
+        number = name.removeprefix(before).removesuffix(after)
+        is_shard = number.isdecimal() and name == os.path.basename(self.path(int(number)))
+        return int(number) if is_shard else None
+
+
+def output_names(output_file: str) -> list[str]:
+    """Returns the files that the flag names, or one name with a `*`. A name may hold a comma."""
+    is_quoted = split_off_quoted(output_file) is not None
+    may_be_list = is_quoted or "," in output_file or "\n" in output_file
+    paths = split_commas(output_file) if may_be_list else [output_file]
+    if len(paths) > 1 and not is_quoted and (doubt := _doubt_about_list(output_file, paths)):
+        raise InputError(
+            f"--output_file could name one file or {len(paths)} ({listing(map(repr, paths), 3)}): "
+            f"{doubt}.\nPut each name in double quotes. For one file: "
+            f"--output_file='{join_list([output_file])}'"
+        )
+    if len(set(map(os.path.realpath, paths))) < len(paths):
+        raise InputError("--output_file names a file twice.")
+    for folder, name in map(os.path.split, paths):
+        if "*" in folder and not filesystem.isdir(folder):
+            raise InputError("--output_file: the * belongs in the file's name, not its folder's.")
+        if name.count("*") > 1 or ("*" in name and len(paths) > 1):
+            raise InputError("--output_file takes one name with one *, or a list without any.")
+    return paths
+
+
+def _doubt_about_list(output_file: str, paths: list[str]) -> str | None:
+    for path in paths:
+        if filesystem.isfile(path) and not _holds_records(path):
+            return f"{path} holds no records, and would be overwritten"
+    bare = [path for path in paths if not _ENDING.search(os.path.basename(path))]
+    if bare and (len(bare) < len(paths) or ", " in output_file):
+        return f"{bare[0]!r} has no ending such as .tfrecord"
+    return None
+
+
+def _holds_records(path: str) -> bool:
+    """Whether it starts with a record's length, or is empty, as a small corpus may leave it."""
+    with filesystem.opened(path, "rb") as file:
+        start = file.read(8)
+    return not start or int.from_bytes(start, "little") + FRAME_BYTES <= filesystem.size(path)

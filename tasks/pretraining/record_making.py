@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from core import filesystem
 from core.errors import InputError, log
-from core.files import expand_globs, fingerprint_of_items
+from core.files import expand_globs, fingerprint_of_file, fingerprint_of_items
 from core.parallel import parallel_map
 from core.progress import Progress
 from data.corpus import Block, read_blocks
@@ -52,20 +52,23 @@ def run(options: RecordOptions) -> None:
         options.dupe_factor,
         options.random_seed,
     )
-    job = _describe_job(options, paths, tokenizer)
-    shards = Shards(options.output_file, options.shard_index, job, [*paths, options.vocab_file])
+    shards = Shards(options.output_file, options.shard_index, [*paths, options.vocab_file])
     block_size = _BLOCK_TIMES_DUPE_FACTOR // options.dupe_factor
     block_size = min(max(block_size, _MIN_BLOCK_SIZE), _MAX_BLOCK_SIZE)
-    read = functools.partial(read_blocks, paths, options.encoding, block_size)
-    if beam_flags := options.beam_flags():
-        counts = make_on_beam(beam_flags, read, maker, shards)
-    else:
-        num_blocks = sum(map(filesystem.size, paths)) / block_size
-        counts = _make_here(options, read(), num_blocks, maker, shards)
-    if not (counts["records"] or counts["blocks_kept"] or counts["blocks_of_others"]):
-        shards.discard()
-        raise InputError(f"{options.input_file} holds no text.")
-    shards.finish()
+    as_in_0_1 = {"text": fingerprint_of_items(map(filesystem.size_and_time, paths))}
+    with shards.writing(_describe_job(options, paths, tokenizer), as_in_0_1):
+        if beam_flags := options.beam_flags():
+            paths = list(map(filesystem.absolute, paths))
+            read = functools.partial(read_blocks, paths, options.encoding, block_size)
+            counts = make_on_beam(beam_flags, read, maker, shards)
+        else:
+            blocks = read_blocks(paths, options.encoding, block_size)
+            num_blocks = sum(map(filesystem.size, paths)) / block_size
+            counts = _make_here(options, blocks, num_blocks, maker, shards)
+        if not (counts["records"] or counts["blocks_kept"] or counts["blocks_of_others"]):
+            shards.discard()
+            raise InputError(f"{options.input_file} holds no text.")
+        shards.finish()
     _report(counts, options, has_pairs)
 
 
@@ -109,7 +112,7 @@ def _describe_job(
 ) -> dict[str, object]:
     return {name: getattr(options, name) for name in _DECIDING_OPTIONS} | {
         "do_lower_case": tokenizer.do_lower_case,
-        "text": fingerprint_of_items(map(filesystem.size_and_time, paths)),
+        "text": fingerprint_of_items(map(fingerprint_of_file, paths)),
         "vocabulary": fingerprint_of_items(tokenizer.inv_vocab),
     }
 
@@ -124,7 +127,7 @@ def _report(counts: collections.Counter[str], options: RecordOptions, has_pairs:
     warn_of_unknown_share(counts["unknown"] / counts["tokens"], options.input_file)
     if options.do_whole_word_mask and counts["joined"] < _TOO_FEW_JOINED * counts["tokens"]:
         log.warning(
-            "--do_whole_word_mask changes little: %s word has several pieces. Each Chinese "
+            "--do_whole_word_mask changes little: %s word has several tokens. Each Chinese "
             "character counts as a word, even in a text with spaces between its words.",
             "hardly any" if counts["joined"] else "no",
         )

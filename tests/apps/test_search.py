@@ -1,4 +1,7 @@
 import json
+import os
+import signal
+import stat
 
 import numpy as np
 import pytest
@@ -10,7 +13,8 @@ from apps.search.vector_store import up_to_date_store
 from core.flags import from_keywords
 from inference import sentences
 from tasks import classification
-from tests.support import refusal, write
+from tests.processes import start_program
+from tests.support import finish, refusal, write
 from tests.tasks import fakes
 
 
@@ -42,15 +46,18 @@ def test_a_folders_rows_name_their_files(tmp_path):
 def store(tmp_path):
     """Returns the store, and the texts that it had to embed. A text's vector is its length."""
 
-    def made_of(texts, model="one"):
+    def made_of(texts, model="one", second=1):
         asked = []
 
         def embed(part):
             asked.extend(part)
-            return np.array([[len(text), 1] for text in part], np.float32).reshape(-1, 2)
+            return np.array([[len(text), second] for text in part], np.float32).reshape(-1, 2)
 
         rows = [(text, {"n": str(n)}) for n, text in enumerate(texts)]
-        return up_to_date_store(str(tmp_path), model, repr(texts), lambda: rows, embed), asked
+        made = up_to_date_store(
+            str(tmp_path), model, repr(texts), lambda: rows, embed, lambda: "old"
+        )
+        return made, asked
 
     return made_of
 
@@ -69,6 +76,62 @@ def test_damaged_vectors_are_made_again(store, tmp_path, caplog, name):
     store(["a", "b"])
     write(tmp_path / name, (tmp_path / name).read_bytes()[:-3])
     assert store(["a", "b"])[1] == ["a", "b"] and "damaged" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("stored_model", "second", "has_zeros", "num_embedded"),
+    [("one", 1, False, 0), ("old", 1, False, 16), ("old", 2, False, 56), ("one", 1, True, 40)],
+)
+def test_an_index_of_0_1_is_kept_if_its_vectors_are_the_model_s(
+    store, tmp_path, stored_model, second, has_zeros, num_embedded
+):
+    texts = [str(number) for number in range(40)]
+    made_from = store(texts)[0].made_from | {"format_version": 1, "model": stored_model}
+    write(tmp_path / "index.json", json.dumps(made_from))
+    if has_zeros:
+        np.load(tmp_path / "vectors.npy", "r+")[7] = 0
+    opened, asked = store(texts, second=second)
+    assert len(asked) == num_embedded and opened.vectors[7].tolist() == [1, second]
+    assert store(texts, second=second)[1] == []
+
+
+# It embeds its first texts, says so, and goes on once the folder's `.go` is there.
+INDEXING = """
+import os, sys, time, numpy as np
+from apps.search.vector_store import up_to_date_store
+from cli.console import showing_messages
+def embed(texts):
+    if texts and texts[0] != "0":
+        print("half way", flush=True)
+        while not os.path.exists(sys.argv[1] + "/.go"):
+            time.sleep(0.01)
+    return np.array([[int(text), 1] for text in texts], np.float32).reshape(-1, 2)
+with showing_messages():
+    up_to_date_store(sys.argv[1], "m", "c", lambda: ((str(n), {}) for n in range(3000)), embed)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stopped", [0, 1])
+def test_of_two_processes_on_one_index_either_may_be_killed(tmp_path, stopped):
+    processes = []
+    for expected in ("half way", "Waiting for another run"):
+        processes.append(start_program(INDEXING, tmp_path, fresh=True))
+        assert any(line.startswith(expected) for line in processes[-1].stdout)
+    processes[stopped].send_signal(signal.SIGTERM)
+    finish(processes.pop(stopped), status=-signal.SIGTERM)
+    write(tmp_path / ".go", "")
+    finish(*processes)
+    assert np.load(tmp_path / "vectors.npy").tolist() == [[n, 1] for n in range(3000)]
+    assert [name for name in os.listdir(tmp_path) if name.startswith(".")] == [".go"]
+
+
+def test_a_private_corpus_gets_a_private_index(trained, tmp_path):
+    corpus = write(tmp_path / "texts.txt", "the bad cat\n")
+    for index_dir in (tmp_path / "first", tmp_path / "first", tmp_path / "second"):
+        bertkit.open_index(trained("run_embedder"), corpus, index_dir=index_dir)
+        os.chmod(corpus, 0o600)
+    assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.glob("*/*")} == {0o600}
 
 
 def test_a_failure_keeps_the_old_vectors_and_other_files_are_left_alone(store, tmp_path):

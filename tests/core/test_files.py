@@ -11,6 +11,7 @@ import pytest
 from core import files, filesystem, permissions
 from core.errors import InputError
 from core.text import read_lines
+from tests.processes import start_program
 
 
 @pytest.fixture(params=["local", "ram"])
@@ -211,3 +212,27 @@ def test_an_output_is_no_more_readable_than_what_was_read(tmp_path, source_mode,
 def test_another_group_than_the_source_s_may_not_read_an_output(tmp_path):
     with permissions.restricted_by({(0o660, tmp_path.stat().st_gid + 1)}):
         assert mode_of(put(f"{tmp_path}/file")) == 0o600
+
+
+# It writes a part, says so, and goes on once there is a file `.go`.
+WRITING = """
+import os, sys, time
+from core.files import write_bytes
+def chunks():
+    yield sys.argv[2].encode() * 100_000
+    print("half way", flush=True)
+    while not os.path.exists(sys.argv[1] + "/.go"):
+        time.sleep(0.01)
+    yield sys.argv[2].encode()
+write_bytes(sys.argv[1] + "/out", chunks())
+"""
+
+
+def test_two_processes_on_one_file_leave_the_whole_file_of_one_that_succeeded(tmp_path):
+    processes = {text: start_program(WRITING, tmp_path, text, fresh=True) for text in ("a", "bb")}
+    assert [each.stdout.readline() for each in processes.values()] == ["half way\n"] * 2
+    (tmp_path / ".go").touch()
+    for process in processes.values():
+        process.communicate(timeout=60)
+    winners = [text for text, process in processes.items() if process.returncode == 0]
+    assert (tmp_path / "out").read_text() in [text * 100_001 for text in winners]

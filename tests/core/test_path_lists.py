@@ -5,7 +5,7 @@ import pytest
 from core.comma_lists import join_list
 from core.errors import InputError
 from core.files import expand_globs, split_commas
-from data.records.output_names import output_names
+from data.records.shards import output_names
 from tests.support import write
 
 ODD_NAMES = ["notes, 2024", "a,b,c", "run[1]", "back\\slash", "why?", 'say "hi"', "two\nlines", "é"]

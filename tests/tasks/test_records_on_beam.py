@@ -1,14 +1,19 @@
 """Records made on Apache Beam. Only its local runner is used."""
 
 import json
+import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 import bertkit
+from core import filesystem
 from core.errors import InputError
+from core.files import fingerprint_of_items, locked
 from core.flags import parse
 from data.records import on_beam
+from data.records import shards as shard_files
 from tasks.pretraining import record_making
 from tasks.pretraining.options import RecordOptions
 from tests.support import TOKENS, corpus, refusal, write
@@ -84,14 +89,45 @@ def test_a_job_is_described_by_the_releases_names_and_no_flag_is_forgotten(flags
     }
 
 
+def test_a_job_knows_its_text_by_content_and_one_of_0_1_goes_on(flags, tmp_path, caplog):
+    flags |= {"input_file": "text-0.txt", "num_workers": 1}
+    text, job_file = tmp_path / "text-0.txt", tmp_path / "out/.shard-_.job-0"
+    bertkit.run(COMMAND, **flags)
+    old = {"text": fingerprint_of_items([filesystem.size_and_time(str(text))])}
+    write(job_file, json.dumps(json.loads(job_file.read_text()) | old))
+    for _ in range(2):
+        caplog.clear()
+        bertkit.run(COMMAND, **flags)
+        assert "Wrote 0 records" in caplog.text
+        os.utime(text, (0, 0))
+    with locked(str(job_file)):
+        assert "in use by another run" in refusal(COMMAND, **flags)
+    write(text, text.read_text().replace("cat", "dog"))
+    os.utime(text, (0, 0))
+    assert "made from other text" in refusal(COMMAND, **flags)
+
+
+def test_ctrl_c_cancels_a_cluster_s_job():
+    def interrupted():
+        raise KeyboardInterrupt
+
+    calls = []
+    job = SimpleNamespace(wait_until_finish=interrupted, cancel=lambda: calls.append("cancel"))
+    with pytest.raises(KeyboardInterrupt):
+        on_beam._run(SimpleNamespace(run=lambda: job))
+    assert calls == ["cancel"]
+
+
 @pytest.mark.slow
 class TestOnTheLocalRunner:
     @pytest.fixture(autouse=True)
     def _needs_beam(self):
         pytest.importorskip("apache_beam")
 
-    def test_worker_processes_make_the_local_runs_bytes(self, flags, tmp_path, caplog):
-        write(tmp_path / "data.py", "raise SystemExit('a file of the user was imported')")
+    def test_it_makes_the_local_runs_bytes_and_opens_no_port(
+        self, flags, tmp_path, caplog, monkeypatch
+    ):
+        monkeypatch.setattr("grpc.server", lambda *_, **__: pytest.fail("a port was opened"))
         bertkit.run(COMMAND, **flags | {"output_file": "local/a,local/b,local/c"}, num_workers=1)
         flags |= {"output_file": "beam/a,beam/b,beam/c"}
         bertkit.run(COMMAND, **flags, beam_pipeline_options=f"{PROCESSES}2")
@@ -110,19 +146,28 @@ class TestOnTheLocalRunner:
         assert contents(tmp_path / "out") == whole
         assert "Kept 3 blocks" in caplog.text
 
+    def test_a_block_that_is_tried_again_is_counted(self, flags, tmp_path, caplog, monkeypatch):
+        bertkit.run(COMMAND, **flags, num_workers=1)
+        leftover = write(tmp_path / "out/.shard-00999.0123abcd.partial", "")
+        # As if a first try had written each shard after the job began.
+        monkeypatch.setattr(shard_files.Shards, "existing", lambda _: set())
+        bertkit.run(COMMAND, **flags, beam_pipeline_options="runner=DirectRunner")
+        first, again = (line for line in caplog.messages if line.startswith("Wrote "))
+        assert again == first and not os.path.exists(leftover)
+
     def test_a_workers_complaint_is_the_local_runs(self, flags, tmp_path, caplog):
         write(tmp_path / "text-2.txt", "%PDF-1.7")
         message = refusal(COMMAND, **flags, beam_pipeline_options="runner=DirectRunner")
         assert "text-2.txt is a PDF" in message
         assert "Traceback" not in caplog.text
         assert list(contents(tmp_path / "out")) == [".shard-_.job-0"]
-        assert message == refusal(COMMAND, **flags, num_workers=1)
+        assert message == f"{tmp_path}/{refusal(COMMAND, **flags, num_workers=1)}"
 
     def test_a_shard_that_cannot_be_written_is_explained(self, flags, monkeypatch):
         def on_a_full_disk(paths, records):
             raise InputError("cannot write it: No space left on device")
 
-        monkeypatch.setattr(on_beam, "write_records", on_a_full_disk)
+        monkeypatch.setattr(shard_files, "write_records", on_a_full_disk)
         message = refusal(COMMAND, **flags, beam_pipeline_options="runner=DirectRunner")
         assert "No space left" in message and "Finished blocks are kept" in message
 
@@ -134,6 +179,7 @@ class TestOnTheLocalRunner:
         ("options", "cause"),
         [
             ("runner=Drect", "Valid values are"),
+            ("runner=PortableRunner", "cannot import a clone"),
             ("runer=DirectRunner", "has no option runer"),
             ("direct_num_workers=many", "invalid int value: 'many'"),
         ],
