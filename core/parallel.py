@@ -27,7 +27,7 @@ def available_cores() -> int:
 def parallel_map(
     function: Callable[..., Result], jobs: Iterable[tuple[Any, ...]], num_workers: int | None
 ) -> Generator[Result, None, None]:
-    """Yields `function(*job)` for each job, in order. The function must not run TensorFlow operations."""
+    """Yields `function(*job)` for each job, in order. It must run no TensorFlow operation."""
     num_workers = num_workers or available_cores()
     jobs = iter(jobs)
     first_two = list(itertools.islice(jobs, 2))

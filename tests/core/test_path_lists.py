@@ -25,8 +25,8 @@ def test_an_input_folder_may_have_any_name(name, tmp_path):
     for path in (x, y):
         write(tmp_path / path, "text")
     assert expand_globs(x, "flag") == [x]
-    for explicit in (f"{x},{y}", f"{x}, {y}", join_list([x, y]), f"{name}/*", f"{name}/[xy].txt"):
-        assert expand_globs(explicit, "flag") == [x, y], explicit
+    for flag_value in (f"{x},{y}", f"{x}, {y}", join_list([x, y]), f"{name}/*", f"{name}/[xy].txt"):
+        assert expand_globs(flag_value, "flag") == [x, y], flag_value
 
 
 @pytest.mark.parametrize("name", [name for name in ODD_NAMES if "\n" not in name])
@@ -50,14 +50,14 @@ def test_a_python_list_keeps_each_path_exactly():
 
 
 @pytest.mark.parametrize(
-    "typed",
+    "flag_value",
     ["notes, 2024/a.tfrecord", "notes,2024/a", "new, 2024/a", "new,v2.tfrecord", "new, 24/a-*"],
 )
-def test_an_output_that_could_be_one_file_or_two_is_refused(explicit):
+def test_an_output_that_could_be_one_file_or_two_is_refused(flag_value):
     with pytest.raises(InputError, match="one file or 2") as refusal:
-        output_names(explicit)
-    assert f"'\"{explicit}\"'" in str(refusal.value)
-    assert output_names(f'"{explicit}"') == [explicit]
+        output_names(flag_value)
+    assert f"'\"{flag_value}\"'" in str(refusal.value)
+    assert output_names(f'"{flag_value}"') == [flag_value]
 
 
 @pytest.mark.parametrize("name", ["a.tfrecord", "a-*.tfrecord"])
@@ -75,6 +75,6 @@ def test_a_plain_list_of_outputs_may_replace_records(names, tmp_path):
     assert output_names(",".join(names)) == names
 
 
-@pytest.mark.parametrize("typed", ['"notes".tfrecord', "notes "])
-def test_one_output_is_written_as_it_was_typed(explicit):
-    assert output_names(explicit) == [explicit]
+@pytest.mark.parametrize("flag_value", ['"notes".tfrecord', "notes "])
+def test_one_output_is_written_as_it_was_typed(flag_value):
+    assert output_names(flag_value) == [flag_value]
