@@ -14,7 +14,7 @@ from core.errors import BadRows, InputError, listing
 from core.files import expand_globs
 from core.text import TextFile
 from data.tables.header import column_key
-from data.tables.table import Table, is_binary_table, open_table
+from data.tables.table import BINARY_FORMATS, Table, detect_format, open_table
 from data.tables.text_columns import USUAL_NAMES, find_label_columns
 from tasks.classification.labels import separator_in, split_labels
 from tasks.common.split_files import find_split
@@ -66,8 +66,8 @@ def detect_task(file: TextFile, explicit: Mapping[str, str], task: str | None) -
     if filesystem.isdir(file.path):
         if beir.is_beir(file.path):
             return DetectedTask("embedder", "queries and documents in BEIR's layout")
-        return DetectedTask("labels", "a folder for each label")
-    if not (task or is_binary_table(file.path)):
+        return DetectedTask("labels", "a folder for each label, or of Parquet parts")
+    if not task and detect_format(file) not in BINARY_FORMATS:
         if is_squad_json(file):
             return DetectedTask("answers", "questions about paragraphs, in SQuAD's layout")
         if is_conll(file):

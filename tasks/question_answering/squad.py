@@ -1,5 +1,6 @@
 """Questions about a context: in SQuAD's JSON, MRQA's and CMRC's, or one to a row of a table."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -8,12 +9,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from core.errors import BadRows, InputError, listing, log
-from core.files import read_chunks
 from core.json_text import parse_json
 from core.text import TextFile
-from data.tables.cells import as_cell, parse_list, parse_number
-from data.tables.header import column_key
-from data.tables.table import ColumnRole, Table, first_lines, is_json, is_table, open_table
+from data.tables.cells import as_cell, is_filled, parse_list, parse_number
+from data.tables.header import FirstLines, column_key
+from data.tables.table import ColumnRole, Table, detect_format, first_lines, open_table
 from tasks.question_answering.metrics import normalized_words
 
 # A start that should be there, and is missing or no number.
@@ -83,10 +83,7 @@ class _Entry:
 
 def is_squad_json(file: TextFile) -> bool:
     """Tells whether a text file nests questions under paragraphs, as SQuAD and MRQA do."""
-    # The bytes come first, since SQuAD's one line may be too long to read as a line.
-    if _NESTED_QUESTIONS.search(next(read_chunks(file.path), b"").decode(errors="replace")):
-        return True
-    return bool(_NESTED_QUESTIONS.search("".join(line for _, line in first_lines(file))))
+    return bool(_NESTED_QUESTIONS.search(file.start()))
 
 
 def holds_questions(table: Table) -> bool:
@@ -116,19 +113,13 @@ def read_questions(file: TextFile, allow_impossible: bool) -> list[Question]:
 
 
 def _entries(file: TextFile) -> Iterator[_Entry]:
-    try:
-        lines = ((number, line) for number, line in enumerate(file.lines(), 1) if line.strip())
-        head = list(itertools.islice(lines, 2))
-    except InputError:  # It is not text, or is one JSON object and too long for a line.
-        head = []
-    else:
-        if not head:
-            raise InputError(f"{file} is empty.")
-    holds_json = is_json(file.path, head[0][1]) if head else not is_table(file.path)
-    if not holds_json:
+    head: FirstLines = []
+    with contextlib.suppress(InputError):  # It is no text, or one JSON object too long for a line.
+        head = first_lines(file)
+    if detect_format(file) != "json":
         yield from _rows(file)
-    elif len(head) == 2 and _is_object(head[0][1]):
-        for number, line in itertools.chain(head, lines):
+    elif len(head) > 1 and _is_object(head[0][1]):
+        for number, line in filter(is_filled, enumerate(file.lines(), 1)):
             yield _Entry(parse_json(line, file.path, number), f"{file}, line {number}")
     elif isinstance(document := parse_json(file.text(), file.path), list):
         yield from (_Entry(each, f"{file}, entry {n}") for n, each in enumerate(document, 1))

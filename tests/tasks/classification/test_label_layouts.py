@@ -314,3 +314,10 @@ def test_lists_of_words_are_no_texts(run, tmp_path):
     path = write_table(tmp_path / "a.csv", [("tokens", "labels"), ('["a", "b"]', '["O", "B-X"]')])
     with pytest.raises(InputError, match="run_ner"):
         run.read(train_file=path, eval_fraction=0)
+
+
+@pytest.mark.parametrize("flags", [{}, {"decimal_mark": "comma"}])
+def test_german_thousands_are_read_as_numbers(run, tmp_path, flags):
+    path = write(tmp_path / "t.csv", "text;score\na;0,25\nb;1.070,50\nc;1.167,75\n")
+    task = run.read(train_file=path, eval_fraction=0, **flags)
+    assert targets(task) == [[0.25], [1070.5], [1167.75]]
