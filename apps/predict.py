@@ -14,7 +14,7 @@ from core.files import check_output_file, require_file, write_lines
 from core.json_text import json_line
 from core.lazy_import import import_by_name
 from core.parallel import in_parts
-from core.streams import print_as_utf8
+from core.text import print_as_utf8
 from data.batches.examples import PART_SEPARATOR
 from data.tables.text_columns import ColumnNames
 from inference.prediction_adapter import EmbeddingAdapter, Fields, PredictionAdapter

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from core.errors import InputError
 from core.json_text import parse_json
-from core.streams import piped_lines
-from core.text import TextFile
+from core.text import TextFile, read_stdin
 from data.batches.examples import PART_SEPARATOR
 from data.tables.cells import parse_list
 from data.tables.header import column_key
@@ -54,7 +53,7 @@ class InputReader(NamedTuple):
     def read_pipe(self, pipe: TextFile) -> Iterator[Iterator[Input]]:
         """Yields standard input's lines in groups, each of which can be read without waiting."""
         numbers = itertools.count(1)
-        return (self.read_lines(lines, pipe.path, numbers) for lines in piped_lines(pipe, "a text"))
+        return (self.read_lines(lines, pipe.path, numbers) for lines in read_stdin(pipe, "a text"))
 
     def read_lines(
         self, lines: Iterable[str], source: str, numbers: Iterator[int] | None = None

@@ -13,7 +13,7 @@ class TextOptions(Options):
     """For commands that read the user's text."""
 
     encoding: str | None = option(
-        None, "For files that are not in Unicode, such as gb18030. By default, detected."
+        None, "The encoding of every input, such as gb18030. By default, detected."
     )
     sheet: str | None = option(
         None, "A workbook's sheet, by name or from 1. By default, the one that holds the table."

@@ -1,4 +1,4 @@
-"""Reading text files and pipes however they were saved. Every reader in the project starts here."""
+"""Text files however they were saved, and the standard streams. Every reader starts here."""
 
 import codecs
 import contextlib
@@ -7,8 +7,9 @@ import io
 import itertools
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from core import filesystem
 from core.decompression import GzipReader
@@ -159,6 +160,23 @@ class TextFile:
 def read_lines(path: str, encoding: str | None = "utf-8") -> Iterator[str]:
     """Yields a file's lines. The default is for a model's or a run's files, which are UTF-8."""
     return TextFile(path, encoding).lines()
+
+
+def read_stdin(pipe: TextFile, what: str) -> Iterator[list[str]]:
+    """Yields standard input's lines, in groups, each as soon as it has arrived."""
+    if sys.stdin.isatty():
+        log.info("Type %s and press Enter. Ctrl-D ends.", what)
+    return pipe.piped_lines(cast(io.BufferedReader, sys.stdin.buffer))
+
+
+def print_as_utf8(text: str) -> None:
+    """Writes to standard output in UTF-8, whatever the locale."""
+    sys.stdout.flush()
+    if buffer := getattr(sys.stdout, "buffer", None):  # A notebook's output has none.
+        buffer.write(text.encode())
+    else:
+        sys.stdout.write(text)
+    sys.stdout.flush()
 
 
 def _may_be_utf8(content: bytes) -> bool:

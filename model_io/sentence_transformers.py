@@ -48,7 +48,7 @@ class SentenceFiles:
     def __init__(self, root: str) -> None:
         self._root = root
         path = os.path.join(root, MODULES_FILE)
-        listed = parse_json(TextFile(path).text(), path) if filesystem.exists(path) else []
+        listed = parse_json(TextFile(path, "utf-8").text(), path) if filesystem.exists(path) else []
         try:
             self._modules = [(_kind(each["type"]), self._below(each["path"])) for each in listed]
         except (AttributeError, KeyError, TypeError) as error:

@@ -205,7 +205,7 @@ def stored_beside(folder: str) -> tuple[dict[str, Any] | None, Vocabulary | None
     elif filesystem.exists(os.path.join(folder, METADATA_FILE)):
         path = os.path.join(folder, TOKENIZER_FILE)
         if filesystem.exists(path):
-            vocabulary = HuggingFaceVocabulary(TextFile(path).text(), path)
+            vocabulary = HuggingFaceVocabulary(TextFile(path, "utf-8").text(), path)
     return settings or None, vocabulary
 
 

@@ -8,7 +8,7 @@ from apps.search.index import SearchIndex
 from apps.search.options import SearchOptions
 from core.errors import escaped
 from core.json_text import json_line
-from core.streams import piped_lines, print_as_utf8
+from core.text import print_as_utf8, read_stdin
 from inference.predictor import Hit
 
 _SHOWN_CHARACTERS = 300
@@ -26,7 +26,7 @@ def run(options: SearchOptions) -> None:
 
 
 def _piped_queries(options: SearchOptions) -> Iterator[str]:
-    lines = piped_lines(options.text_file("standard input"), "a query")
+    lines = read_stdin(options.text_file("standard input"), "a query")
     return filter(None, map(str.strip, itertools.chain.from_iterable(lines)))
 
 
