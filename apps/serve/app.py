@@ -78,10 +78,10 @@ def _description(service: Service) -> dict[str, Any]:
     kind: dict[str, Any] = {"embedding": {"pooling": model.sentence.pooling[0]}}
     length = model.sentence_length
     if model.head.script and model.head.has_weights:
-        is_reranker = label_routes.is_cross_encoder(model) and len(labels) < 2
+        kind_name = "reranker" if label_routes.is_reranker(model) else "classifier"
         numbers = {label: number for number, label in enumerate(labels)}
         names = {"id2label": dict(enumerate(labels)), "label2id": numbers}
-        kind, length = {"reranker" if is_reranker else "classifier": names}, model.max_seq_length
+        kind, length = {kind_name: names}, model.max_seq_length
     return {
         "model_id": service.model_name,
         "model_dtype": "int8" if model.stored.is_quantized else "float32",

@@ -53,6 +53,11 @@ def is_cross_encoder(model: TrainedModel) -> bool:
     return has_one_score and _may_read_pairs(model)
 
 
+def is_reranker(model: TrainedModel) -> bool:
+    """Whether the model is a cross-encoder of one output that has no name, such as "toxic"."""
+    return is_cross_encoder(model) and model.metadata.labels in (None, (), ("0",))
+
+
 def _may_read_pairs(model: TrainedModel) -> bool:
     # A model from elsewhere has no task, and does not say what it reads.
     return model.reads_pairs or model.metadata.task is None
@@ -124,7 +129,7 @@ def _check_pairs(model: TrainedModel, inputs: list[list[str]], is_batch: bool) -
         return
     elif not _may_read_pairs(model):
         raise ApiError(422, 'this model reads single texts. Send several as [["a"], ["b"]].')
-    elif not is_batch and (sizes != {2} or len(model.metadata.labels or ()) > 1):
+    elif not is_batch and not (sizes == {2} and is_reranker(model)):
         raise ApiError(
             422,
             "this model does not say whether it reads pairs. "

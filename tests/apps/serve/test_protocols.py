@@ -121,6 +121,16 @@ def test_several_labels_apply_by_their_thresholds(serve):
     assert model.predict("dog").labels == ("yes",)
 
 
+def test_a_model_of_one_output_gives_one_probability_everywhere(serve):
+    model = made_up.classifier(lambda *_: [-2], ("toxic",), head_settings={"multi_label": True})
+    url, expected = serve(model), pytest.approx(1 / (1 + np.exp(2)))
+    [prediction] = call(f"{url}/predict", {"inputs": "dog"})[1]
+    [rank] = call(f"{url}/rerank", {"query": "a", "texts": ["dog"]})[1]
+    assert (prediction["label"], prediction["score"]) == ("toxic", expected)
+    assert rank["score"] == expected and model.predict("dog").score == expected
+    assert call(f"{url}/predict", {"inputs": ["a", "b"]})[0] == 422
+
+
 def test_rerank_sorts_by_the_logit(serve):
     url = serve(made_up.reranker())
     body = {"query": "cat", "texts": ["dog", "good"], "return_text": True, "raw_scores": True}
