@@ -3,8 +3,10 @@
 import collections
 import concurrent.futures
 import itertools
+import math
 import multiprocessing
 import os
+import pathlib
 import signal
 import sys
 import threading
@@ -16,12 +18,22 @@ from core.errors import InputError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_CPU_QUOTA_FILE = pathlib.Path("/sys/fs/cgroup/cpu.max")
+
 # Each worker's function, handed over once and not with every job.
 _function: Callable[..., Any]
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Returns how many cores this process may use, by its affinity and its container's quota."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    try:
+        quota, period = map(int, _CPU_QUOTA_FILE.read_bytes().split())
+    except (OSError, ValueError):  # There is no cgroup, or its quota is "max".
+        return cores
+    return min(cores, math.ceil(quota / period))
 
 
 def parallel_map(
