@@ -37,6 +37,7 @@ def _model(name: str) -> Facts:
             resolve(model, Overrides())
     except InputError as error:  # The facts below may help to mend it.
         log.warning("%s", error)
+    yield "cannot be run, for", model.unsupported
     yield "head", model.head_among(heads()).name or "none"
     yield "task", metadata.task
     yield "labels", listing(metadata.labels, 30) if metadata.labels else None
@@ -57,10 +58,8 @@ def _model(name: str) -> Facts:
     yield "global_step", model.global_step or None
     if metadata.run:
         yield "run", "unfinished" if metadata.global_step is None else "finished"
-        yield (
-            "started from",
-            metadata.run["start"]["name"] if metadata.run["start"] else "random weights",
-        )
+        start = metadata.run["start"]
+        yield "started from", start["name"] if start else "random weights"
         for setting, value in metadata.run["settings"].items():
             if not isinstance(value, dict) and setting != "held_out":
                 yield setting, value
@@ -78,10 +77,8 @@ def _records(path: str, vocab_file: str | None) -> Facts:
     sample = [example for block in blocks for example in file.examples(block)]
     over = f" (in a sample of {len(sample):,})" if len(sample) < file.num_records else ""
     yield "mean tokens", f"{np.mean(list(map(len, sample))):.1f}{over}"
-    yield (
-        "mean masked",
-        f"{np.mean([np.count_nonzero(e.output_positions) for e in sample]):.1f}{over}",
-    )
+    num_masked = [np.count_nonzero(example.output_positions) for example in sample]
+    yield "mean masked", f"{np.mean(num_masked):.1f}{over}"
     if file.format.has_pairs:
         yield "random next sentence", f"{np.mean([e.targets[0] for e in sample]):.1%}{over}"
     if vocab_file:

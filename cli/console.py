@@ -5,13 +5,12 @@ import gc
 import logging
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 
 from tqdm import tqdm
 
 from core.errors import log
-from core.process_settings import ERRORS_ONLY, tune_process
+from core.process_settings import import_tensorflow, tune_process
 
 
 class _Handler(logging.Handler):
@@ -38,43 +37,15 @@ def showing_messages() -> Iterator[None]:
 
 
 def import_tensorflow_quietly() -> None:
-    """Whoever sets TF_CPP_MIN_LOG_LEVEL gets TensorFlow's own messages."""
+    """Sets up a process that bertkit has to itself, and imports TensorFlow."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     tune_process()
-    if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
-        return
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = ERRORS_ONLY
-    # Its libraries write to the descriptor as they load, before they read that level.
-    with _standard_error_discarded(), _spared_from_collection():
-        import tensorflow as tf
-
-        tf.config.list_physical_devices()
-    tf.get_logger().setLevel(logging.ERROR)
-
-
-@contextlib.contextmanager
-def _spared_from_collection() -> Iterator[None]:
-    """TensorFlow's modules live to the end, and every full collection would go through them."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-@contextlib.contextmanager
-def _standard_error_discarded() -> Iterator[None]:
-    sys.stderr.flush()
-    saved = os.dup(2)
-    with tempfile.TemporaryFile() as sink:
-        os.dup2(sink.fileno(), 2)
+    if "tensorflow" not in sys.modules:
+        gc.disable()
         try:
-            yield
+            import_tensorflow()
         finally:
-            sys.stderr.flush()
-            os.dup2(saved, 2)
-            os.close(saved)
+            gc.freeze()  # Its modules live to the end, and every collection would go through them.
+            gc.enable()

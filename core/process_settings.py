@@ -6,13 +6,14 @@ Each gives way to the user's own environment variable.
 import contextlib
 import ctypes
 import importlib.metadata
+import logging
 import os
 import platform
 import sys
 from collections.abc import Iterator
 
 # TensorFlow's log level.
-ERRORS_ONLY = "3"
+_ERRORS_ONLY = "3"
 
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
 _LOADS_TPU = "TPU_LOAD_LIBRARY"
@@ -33,9 +34,28 @@ def configure_process() -> None:
     os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "1")
 
 
+def import_tensorflow() -> None:
+    """Imports TensorFlow without its start-up messages, unless TF_CPP_MIN_LOG_LEVEL is set."""
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = _ERRORS_ONLY
+    # Its libraries write to the descriptor as they load, before they read that level.
+    sys.stderr.flush()
+    with open(os.dup(2), "wb") as saved, open(os.devnull, "wb") as sink:
+        os.dup2(sink.fileno(), 2)
+        try:
+            import tensorflow as tf
+
+            tf.config.list_physical_devices()
+        finally:
+            sys.stderr.flush()
+            os.dup2(saved.fileno(), 2)
+    tf.get_logger().setLevel(logging.ERROR)
+
+
 def users_environment() -> dict[str, str]:
     """Returns the environment for a child command, which must silence TensorFlow by itself."""
-    silencer = ("TF_CPP_MIN_LOG_LEVEL", ERRORS_ONLY)
+    silencer = ("TF_CPP_MIN_LOG_LEVEL", _ERRORS_ONLY)
     items = (item for item in os.environ.items() if item != silencer)
     return {name: value for name, value in items if name not in _own_variables}
 

@@ -11,12 +11,7 @@ from core.errors import InputError, log
 from core.files import make_folder, write_json
 from data.batches.examples import TextEncoder
 from data.tokenization.hf_tokenizer import HuggingFaceTokenizer
-from export.padded_model import (
-    INPUT_SPECS,
-    ExportCheck,
-    padded_outputs,
-    settings_of,
-)
+from export.padded_model import INPUT_SPECS, ExportCheck, padded_outputs, settings_of
 from inference.tensorflow_backend import TensorFlowBackend
 from model_io.exported import INPUT_NAMES
 from model_io.trained_model import TrainedModel
@@ -29,7 +24,7 @@ _SAMPLE_TEXTS = ("Straße… naïve co\xadop, ﬁne² 中文!", "", "A long text
 
 
 def export(backend: TensorFlowBackend, folder: str, check: ExportCheck, takes_text: bool) -> float:
-    """Returns the largest difference from the model."""
+    """Writes the SavedModel, loads it, and returns its largest difference from the model."""
     model = backend.model
     module = tf.Module()
     module.weights = [weight.value for weight in backend.variables()]
@@ -57,7 +52,7 @@ def export(backend: TensorFlowBackend, folder: str, check: ExportCheck, takes_te
 
 
 def _label_signatures(labels: tuple[str, ...]) -> dict[str, Any]:
-    """TensorFlow Serving's REST API refuses a signature without inputs, so there is a second."""
+    """Lists the labels, also with an input, since TensorFlow Serving's REST API needs one."""
 
     def for_each_row(row: Tensor) -> dict[str, Tensor]:
         return {"labels": tf.repeat(tf.constant([labels]), tf.size(row), axis=0)}
@@ -87,7 +82,7 @@ def _text_signatures(backend: TensorFlowBackend, module: Any) -> dict[str, Any]:
     if long_text == "windows" or (
         isinstance(backend.network, FineTuningModel) and backend.network.reads_every_token
     ):
-        log.warning("the export has no windows: it cuts texts to %d pieces.", model.max_seq_length)
+        log.warning("the export has no windows: it cuts texts to %d tokens.", model.max_seq_length)
     module.tokenizer = GraphTokenizer(
         model.spec.tokenizer, model.sentence_length, keeps_tail=long_text == "head_tail"
     )

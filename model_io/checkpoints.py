@@ -15,6 +15,7 @@ import numpy as np
 from core import filesystem
 from core.errors import InputError, cause_of, listing
 from core.files import fingerprint_of_file, write_lines
+from core.process_settings import import_tensorflow
 from core.text import read_lines
 from modeling.types import Tensor, Variable
 
@@ -48,6 +49,7 @@ class DamagedCheckpointError(InputError):
 
 class Checkpoint:
     def __init__(self, prefix: str) -> None:
+        import_tensorflow()
         import tensorflow as tf
 
         self.prefix = prefix

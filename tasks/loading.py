@@ -1,6 +1,7 @@
 """From a model's name to the predictor that suits it."""
 
 from core.lazy_import import import_by_name
+from core.process_settings import import_tensorflow
 from core.shared_options import LoadOptions
 from inference.backend import Backend
 from inference.backend_choice import backend_for
@@ -17,7 +18,10 @@ def load_model(options: LoadOptions) -> TrainedModel:
 
 
 def load_backend(options: LoadOptions, xla: str = "off") -> Backend:
-    return backend_for(load_model(options), xla)
+    model = load_model(options)
+    if not model.stored.is_export:
+        import_tensorflow()
+    return backend_for(model, xla)
 
 
 def predictor_for(model: TrainedModel, backend: Backend) -> Predictor:

@@ -33,6 +33,16 @@ def outputs(kind, folder, texts):
     return results
 
 
+def word_ids(folder, words):
+    return transformers.AutoTokenizer.from_pretrained(folder)(
+        words, is_split_into_words=True
+    ).input_ids
+
+
+def classified(folder, text):
+    return transformers.pipeline("text-classification", folder, device="cpu")(text)[0]
+
+
 def vectors(folder, texts):
     model = SentenceTransformer(folder, device="cpu")
     ways = {"none": model.encode, "query": model.encode_query, "document": model.encode_document}

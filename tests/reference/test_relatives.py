@@ -6,13 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
+from tokenizers import Tokenizer, processors
 
 import bertkit
 from core.shared_options import LoadOptions
 from data.batches.examples import Example, TextEncoder
 from tasks.loading import load_backend
+from tasks.tagging.word_windows import encode_words
 from tests.support import write
-from tests.their_folders import write_relative
+from tests.their_folders import add_modules, write_relative, write_their_folder
 
 pytestmark = pytest.mark.slow
 
@@ -108,6 +111,67 @@ def assert_same_vectors(folder, texts, expected):
     for role, vectors in expected.items():
         ours = model.embed(texts, role=None if role == "none" else role)
         assert np.abs(ours - vectors).max() < 1e-4, (folder, role)
+
+
+def edit(folder, tensors=lambda stored: stored, **config):
+    """Changes a folder's weights and its config.json."""
+    save_file(tensors(load_file(folder / "model.safetensors")), folder / "model.safetensors")
+    stored = json.loads((folder / "config.json").read_text())
+    write(folder / "config.json", json.dumps(stored | config))
+    return folder
+
+
+def with_byte_level_tokenizer(folder, source):
+    """Gives a BERT the tokenizer of a RoBERTa, changed so that it marks a pair's second text."""
+    tokenizer = Tokenizer.from_file(str(source / "tokenizer.json"))
+    tokenizer.post_processor = processors.BertProcessing(("</s>", 2), ("<s>", 0))
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "vocab.txt").unlink()
+    return folder
+
+
+def test_rarer_models_and_their_exports_agree(ask, tmp_path):
+    def exported(folder):
+        bertkit.run("export", model=folder, format="huggingface", output_dir=f"{folder}_export")
+        return f"{folder}_export"
+
+    layer = {"classifier.weight": np.ones((2, 32), "f"), "classifier.bias": np.ones(2, "f")}
+    tagger = write_relative(tmp_path / "tagger", "roberta")
+    edit(tagger, lambda stored: stored | layer, architectures=["RobertaForTokenClassification"])
+    generic = {"tokenizer_config": {"tokenizer_class": "PreTrainedTokenizerFast"}}
+    marked, unmarked = (
+        with_byte_level_tokenizer(write_their_folder(tmp_path / name, config, **generic), tagger)
+        for name, config in (("marked", {}), ("unmarked", {"transformers_version": "5.0.0"}))
+    )
+    roberta = edit(
+        write_their_folder(
+            tmp_path / "roberta", tokenizer_config={"tokenizer_class": "BertTokenizer"}
+        ),
+        lambda stored: {name.replace("bert.", "roberta."): each for name, each in stored.items()},
+        model_type="roberta",
+        pad_token_id=0,
+    )
+    toxic = write_their_folder(tmp_path / "toxic", {"id2label": {0: "toxic"}}, bias=[-2.0])
+    prompts = {"prompts": {"passage": "the ", "none": ""}, "default_prompt_name": "none"}
+    embedder = write_their_folder(tmp_path / "embedder", config_sentence_transformers=prompts)
+    add_modules(embedder, ("Pooling", {}))
+
+    pairs, words = [["a cat", "the dog"]], ["the", "cat", "."]
+    encoders = [(marked, exported(marked)), (unmarked, unmarked), (roberta, roberta)]
+    encoders.append((roberta, exported(roberta)))
+    ids, label, vectors, *outputs = ask(
+        ["word_ids", exported(tagger), words],
+        ["classified", exported(toxic), "a cat"],
+        ["vectors", exported(embedder), TOY_TEXTS],
+        *(["outputs", "encoder", theirs, pairs] for _, theirs in encoders),
+    )
+    tokens = encode_words(words, bertkit.load_tokenizer(tagger))
+    assert ids[1:-1] == [token for word in tokens for token in word]
+    ours = bertkit.load(toxic).predict("a cat")
+    assert (ours.label, ours.score) == (label["label"], pytest.approx(label["score"]))
+    assert_same_vectors(embedder, TOY_TEXTS, vectors)
+    for (folder, _), expected in zip(encoders, outputs, strict=True):
+        assert_agrees("encoder", folder, pairs, expected)
 
 
 def test_released_embedders_and_a_reranker_agree(hub, ask):
