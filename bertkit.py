@@ -120,9 +120,9 @@ def load_encoder(model: _Path, *, bert_config_file: _Path | None = None) -> "Ber
         >>> encoder = bertkit.load_encoder("google-bert/bert-base-uncased")
         >>> encoder({"input_ids": np.array([[101, 7592, 102]])})["pooled_output"]
     """
+    _register_with_keras()
     from inference.weights import load_bert_model
 
-    _register_with_keras()
     config_file = (
         None if bert_config_file is None else as_path(bert_config_file, "bert_config_file")
     )
@@ -186,15 +186,19 @@ def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float
     """
     from cli.commands import find_command
     from cli.console import showing_messages
+    from cli.dispatch import needs_tensorflow
     from core import stopwatch
     from core.flags import from_keywords
     from core.invocation import execute
-    from core.process_settings import configure_process
+    from core.process_settings import configure_process, import_tensorflow, leaving_the_tpu_alone
 
     configure_process()
     stopwatch.start()
     chosen = find_command(str(command))
     options = from_keywords(chosen.options_type, flags, arguments)
+    if needs_tensorflow(chosen, options):
+        with leaving_the_tpu_alone(chosen.starts_runs):
+            import_tensorflow()
     with contextlib.nullcontext() if log.hasHandlers() else showing_messages():
         return execute(chosen, options)
 
@@ -246,6 +250,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _register_with_keras() -> None:
     """Registers the encoder and the optimizer, since a saved Keras model may name both."""
+    from core.process_settings import import_tensorflow
+
+    import_tensorflow()
     import_by_name("modeling.bert_model")
     import_by_name("training.optimizer")
 

@@ -70,7 +70,7 @@ def _running(command: Command, arguments: Sequence[str]) -> Iterator[Options]:
     with showing_messages(), leaving_the_tpu_alone(command.starts_runs):
         try:
             options = parse(command.options_type, arguments)
-            if _needs_tensorflow(command, options) or any(map(filesystem.is_remote, arguments)):
+            if needs_tensorflow(command, options) or any(map(filesystem.is_remote, arguments)):
                 import_tensorflow_quietly()
             with working(command, options):
                 yield options
@@ -87,7 +87,7 @@ def _running(command: Command, arguments: Sequence[str]) -> Iterator[Options]:
         raise _Exit(status)
 
 
-def _needs_tensorflow(command: Command, options: Options) -> bool:
+def needs_tensorflow(command: Command, options: Options) -> bool:
     if models := list(filter(None, map(options.explicit, command.model_flags))):
         from model_io.exported import is_export
 

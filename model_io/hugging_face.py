@@ -67,11 +67,12 @@ class HuggingFaceFolder:
             return "a tokenizer with truncation_side left"
         if self._sentence_files.cross_encoder_prompt():
             return "a default prompt for a cross-encoder"
+        if self.metadata.head or MASKED_LM_BIAS not in self.weights.shapes:
+            return None
         if self.weights.has_untied_decoder:
             return "a masked-LM decoder that is not tied to its word embeddings"
         is_exact_gelu = (self.settings["hidden_act"], self.settings["gelu_form"]) == ("gelu", "erf")
-        has_head = MASKED_LM_BIAS in self.weights.shapes
-        if has_head and self._family.has_fixed_head_activation and not is_exact_gelu:
+        if self._family.has_fixed_head_activation and not is_exact_gelu:
             return "a masked-LM head whose activation is not its hidden_act"
         return None
 

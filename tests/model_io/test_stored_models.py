@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,7 +13,8 @@ from model_io import checkpoints
 from model_io.model_spec import Overrides, resolve
 from model_io.stored_model import open_model
 from tasks import heads
-from tests.support import TOKENS, read_weights, write, write_config
+from tests.support import ROOT, TOKENS, read_weights, write, write_config
+from tests.their_folders import write_their_folder
 
 
 @pytest.fixture(scope="module")
@@ -139,3 +143,15 @@ def test_a_bare_checkpoint_asks_for_what_it_lacks(pretrained, toys, tmp_path):
         bertkit.load_encoder(
             tmp_path, bert_config_file=write_config(tmp_path / "c", intermediate_size=8)
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "call", ["load(model).embed('a')", "load_encoder(model)", "run('info', model)"]
+)
+def test_python_loads_a_model_without_tensorflows_messages(tmp_path, call):
+    program = f"import sys, bertkit\nmodel = sys.argv[1]\nbertkit.{call}"
+    command = [sys.executable, "-c", program, write_their_folder(tmp_path)]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
