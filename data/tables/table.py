@@ -162,6 +162,8 @@ class Table:
         inner = [line.split(self.separator) for line in joined.split("\n") if line.strip()]
         if len(inner) < 2 or any(len(row) != len(cells) for row in inner):
             return False
+        if len(cells) == 1:  # Any line is a whole row. Without a header, it is hardly a CSV file.
+            return not self.has_header
         return any(
             2 * sum(_as_label(row[column]) in labels for row in inner) > len(inner)
             for column, labels in self._labels_by_column.items()

@@ -155,6 +155,12 @@ def test_a_stray_quote_that_takes_in_whole_rows_stops(tmp_path, content):
         cells(write(tmp_path / "table", content))
 
 
+def test_a_stray_quote_among_plain_lines_stops(tmp_path):
+    file = TextFile(write(tmp_path / "table", 'ok\n"Urgent\nscreen is 15"\n'))
+    with pytest.raises(InputError, match="line 2: a quote opens"):
+        list(open_table(file, ["text"], ["text"]).rows(BadRows("", False)))
+
+
 def test_a_text_of_several_lines_with_commas_is_one_text(tmp_path):
     content = 'text,label\n"Dear Ann,\nhello, again\nbye",a\nok,b\n'
     assert cells(write(tmp_path / "table", content))[0] == ("Dear Ann,\nhello, again\nbye", "a")
