@@ -2,7 +2,7 @@
 
 import os
 
-from apps.dev_sets import comparison, flags_to_score, measure, read_dev_set
+from apps.dev_sets import Task, comparison, flags_to_score, measure, read_dev_set
 from apps.options import ExportOptions
 from core import filesystem
 from core.errors import InputError, log
@@ -16,7 +16,6 @@ from inference.tensorflow_backend import TensorFlowBackend
 from model_io.exported import model_megabytes
 from model_io.trained_model import TrainedModel
 from reporting.text_tables import markdown
-from tasks.common.task_data import TaskData
 from tasks.loading import load_model
 
 
@@ -56,7 +55,7 @@ def run(options: ExportOptions) -> Scores:
 
 
 def _quantize_and_score(
-    model: TrainedModel, folder: str, check: ExportCheck, dev_set: TaskData
+    model: TrainedModel, folder: str, check: ExportCheck, dev_set: Task
 ) -> tuple[float, Scores]:
     """Returns the int8 export's largest difference, and its scores beside those of float32."""
     before = measure(onnx_export.reopen(model, folder), dev_set)

@@ -40,9 +40,10 @@ def training(size: str, data: str, inputs: Inputs) -> Workload:
 
     def score(vectors: np.ndarray) -> float:
         if dev.kind == SCORED:
-            return metrics.correlation_scores([row.score for row in dev.rows], vectors)["spearman"]
-        labels = [row.label for row in dev.rows]
-        return metrics.neighbour_scores(labels, "cosine", vectors)["neighbour_accuracy"]
+            cosines = metrics.pair_cosines(vectors)
+            return metrics.correlation_scores(cosines, [row.score for row in dev.rows])["spearman"]
+        labels = np.array([row.label for row in dev.rows])
+        return float(np.mean(labels[metrics.nearest_others(vectors, "cosine")] == labels))
 
     contestants = {"bertkit": "ours:train_embedder", _PEER: "peer_sentences:train"}
     title = f"Train an embedder, {size}, {data}"

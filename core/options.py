@@ -105,8 +105,8 @@ class Command(NamedTuple):
     options_type: type[Options]
     # As "module:function". It takes the options, and returns its scores or None.
     function: str
-    # For a fine-tuning script, what reads its files into a TaskData, named likewise.
-    reader: str = ""
+    # For a fine-tuning script, its FineTuningTask, named likewise.
+    task: str = ""
     needs_tensorflow: bool = True
     # Whether it leaves the training to processes of their own.
     starts_runs: bool = False

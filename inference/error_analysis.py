@@ -1,26 +1,30 @@
-"""How a task describes a model's outputs for its held-out rows, whatever their kind."""
+"""How any task describes its right and wrong predictions: by row, and as counts by class."""
 
+import collections
 import types
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
-# Characters from, characters to, and what they are.
+# The first character, the one after the last, and what they are.
 Mark = tuple[int, int, str]
 
 
 class ExampleResult(NamedTuple):
-    # Its line in the file, or its id.
+    # Its number in the file, or its id.
     row: str
     texts: Sequence[str]
     truth: str
-    guess: str
+    prediction: str
     # None for a number, which is never exactly right.
     is_right: bool | None
-    # The model's probability that it is right. For a number, the size of the error.
+    # The confidence that `predict` gives. For a number, the size of the error.
     weight: float
     # In the last text.
     true_marks: Sequence[Mark] = ()
-    guessed_marks: Sequence[Mark] = ()
+    predicted_marks: Sequence[Mark] = ()
+    # A tagger has no confidence in a row, but a score for each entity, and each is right or not.
+    # The weight then only ranks the mistakes.
+    entities: Sequence[tuple[float, bool]] | None = None
 
 
 class Baseline(NamedTuple):
@@ -34,17 +38,47 @@ class Baseline(NamedTuple):
 
 
 class ClassCounts(NamedTuple):
-    true: int
-    guessed: int
-    right: int
+    support: int = 0
+    predicted: int = 0
+    true_positives: int = 0
+
+    @classmethod
+    def total(cls, counts: Iterable[Self]) -> Self:
+        return cls(*map(sum, zip(*counts, strict=True)))
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.true_positives / max(self.support + self.predicted, 1)
+
+    def scores(self) -> dict[str, float]:
+        return {
+            "precision": self.true_positives / max(self.predicted, 1),
+            "recall": self.true_positives / max(self.support, 1),
+            "f1": self.f1,
+        }
+
+
+def count_classes(
+    rows: Iterable[tuple[Collection[Any], Collection[Any]]], class_of: Callable[[Any], str]
+) -> dict[str, ClassCounts]:
+    """Counts by class, from each row's true and predicted items, such as labels or entities."""
+    support, predicted, right = (collections.Counter[str]() for _ in ClassCounts._fields)
+    for truth, prediction in rows:
+        support.update(map(class_of, truth))
+        predicted.update(map(class_of, prediction))
+        right.update(map(class_of, set(truth).intersection(prediction)))
+    names = sorted(support | predicted)
+    return {name: ClassCounts(support[name], predicted[name], right[name]) for name in names}
 
 
 class ErrorAnalysis(NamedTuple):
     # It may be a generator, and is read once.
-    verdicts: Iterable[ExampleResult]
+    results: Iterable[ExampleResult]
     baseline: Baseline
     classes: Mapping[str, ClassCounts] = types.MappingProxyType({})
-    # By the true class and the guessed one.
+    # By the true class and the predicted one.
     confusions: Mapping[tuple[str, str], int] = types.MappingProxyType({})
-    # How the rows were kept from the model.
-    method: str = "held-out rows"
+    # What the rows are called.
+    method: str = "dev rows"
+    # Whether the probabilities were fitted on these rows.
+    is_calibration_set: bool = False

@@ -1,97 +1,143 @@
-"""The examples that a job scores and predicts, and what becomes of a model's outputs for them."""
+"""The rows that a job scores and predicts, and the scores and files made of a model's outputs."""
 
+import abc
 import dataclasses
+import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from scipy import special
 
 from core.errors import log
-from core.files import write_lines
+from core.files import fingerprint_of_items, write_lines
 from core.parallel import in_parts
 from core.text import read_lines
 from data.batches.examples import Example
 from inference.backend import Outputs
 from inference.error_analysis import ErrorAnalysis
+from model_io.metadata import ModelMetadata
 
 RESULTS_FILE = "eval_results.txt"
 TEST_SCORES_FILE = "test_scores.txt"
 
 Scores = dict[str, float]
+# Computes examples' outputs, given the tokens of a batch and a name for the progress bar.
+Runner = Callable[[Sequence[Example], int, str], Outputs]
+# Hashes of a row's input, the first of its text alone. Rows that share one are duplicates.
+Keys = tuple[int, ...]
+Result = TypeVar("Result")
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Split:
-    """Examples to run the model on, and what becomes of its outputs."""
+class Split(abc.ABC, Generic[Result]):
+    """A dev or test set. A task's subclass says what the model's outputs mean for each row."""
 
-    name: str
-    examples: Sequence[Example]
-    # Absent when the right answers are not known.
-    score: Callable[[Outputs], Scores] | None = None
-    # Writes files into the folder that it is given.
-    write: Callable[[Outputs, str], None] | None = None
-    # For outputs that may not fit in memory. It takes them as they are computed, `part_size` at
-    # a time, and what it returns goes to `score` and `write` in their place.
-    condense: Callable[[Iterable[np.ndarray]], Any] | None = None
-    part_size: int = 1
-    # For the report. Only the first dev split's are asked for.
-    analysis: Callable[[Outputs], ErrorAnalysis] | None = None
+    # Outputs that may not fit in memory are computed for so many examples at a time.
+    part_size = sys.maxsize
+    # Whether its rows were taken from the training file.
+    is_held_out = False
+
+    def __init__(
+        self, name: str, examples: Sequence[Example], pattern: str, keys: Sequence[Keys] = ()
+    ) -> None:
+        """The `pattern`, such as "eval_{}", names its scores. The `keys` are each result's."""
+        self.name, self.examples, self.pattern, self.keys = name, examples, pattern, keys
+
+    @abc.abstractmethod
+    def results(self, outputs: Iterator[np.ndarray], metadata: ModelMetadata) -> list[Result]:
+        """Returns a result for each row, from the outputs of the model with this metadata."""
+
+    @abc.abstractmethod
+    def score(self, results: Sequence[Result]) -> Scores:
+        """Scores some of the results. Without known answers, there are no scores."""
+
+    def write(self, results: Sequence[Result], folder: str) -> None:
+        """Writes predictions into the folder."""
+
+    def analyze(self, results: Sequence[Result]) -> ErrorAnalysis | None:
+        """Describes the results for the report. Only the first dev split is asked."""
+        return None
+
+    def labelled_logits(
+        self, run: Callable[[Sequence[Example]], Outputs]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns logits and their targets, for a task that has --calibrate."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint_of_items(sorted(keys[0] for keys in self.keys))
+
+    def was_dev_set(self, metadata: ModelMetadata) -> bool:
+        """Whether the model's run had these rows for its dev set."""
+        run = metadata.run or {}
+        return bool(run["dev"] == self.fingerprint if "dev" in run else self.is_held_out)
+
+    def calibrated(self, metadata: ModelMetadata) -> bool:
+        """Whether the model's probabilities and thresholds were fitted on these rows."""
+        settings = metadata.run["settings"] if metadata.run else {}
+        return bool(metadata.labels and settings.get("calibrate")) and self.was_dev_set(metadata)
+
+    def named(self, scores: Scores) -> Scores:
+        return {self.pattern.format(name): value for name, value in scores.items()}
+
+
+Results = Mapping[Split[Any], list[Any]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
     # A split may be in both.
-    dev: Sequence[Split]
-    test: Sequence[Split]
-    dev_batch_tokens: int
+    dev: Sequence[Split[Any]]
+    test: Sequence[Split[Any]] = ()
+    dev_batch_tokens: int = 0
     test_batch_tokens: int = 0
     # An ensemble averages probabilities over this axis of an example's outputs. With None, it
     # averages the outputs as they are.
     softmax_axis: int | None = None
+    # The keys of the rows that the model was trained on.
+    training_keys: Set[int] = frozenset()
 
     @property
-    def test_only(self) -> list[Split]:
+    def test_only(self) -> list[Split[Any]]:
         return [split for split in self.test if split not in self.dev]
 
-    def outputs(
-        self, inference: Callable[..., Outputs], dev_only: bool = False, to_average: bool = False
-    ) -> dict[Split, Outputs]:
-        outputs = {}
-        for split in self.dev if dev_only else [*self.dev, *self.test_only]:
-            batch_tokens = self.test_batch_tokens if split in self.test else self.dev_batch_tokens
-            if split.condense is None or to_average:
-                outputs[split] = inference(split.examples, batch_tokens, split.name)
-                continue
-            parts = in_parts(split.examples, split.part_size)
-            computed = (inference(part, batch_tokens, split.name) for part in parts)
-            outputs[split] = split.condense(itertools.chain.from_iterable(computed))
-        return outputs
+    def outputs(self, run: Runner) -> dict[Split[Any], Iterator[np.ndarray]]:
+        """Returns each split's outputs, which are computed as they are read."""
+        return {split: self._outputs(split, run) for split in [*self.dev, *self.test_only]}
 
-    def average(self, members: Sequence[dict[Split, Outputs]]) -> dict[Split, Outputs]:
-        """An ensemble's outputs, from those of its members."""
-        if len(members) == 1:
-            return members[0]
+    def results(self, run: Runner, metadata: ModelMetadata) -> Results:
+        return {split: split.results(each, metadata) for split, each in self.outputs(run).items()}
+
+    def ensemble_results(self, members: Sequence[Mapping[Split[Any], Outputs]]) -> Results:
+        """Averages the members' outputs. No member's thresholds apply to the average."""
         return {
-            split: list(map(self._mean, *(member[split] for member in members)))
+            split: split.results(
+                map(self._mean, *(member[split] for member in members)), ModelMetadata()
+            )
             for split in members[0]
         }
 
+    def dev_scores(self, run: Runner, metadata: ModelMetadata) -> Scores:
+        scores: Scores = {}
+        for split in self.dev:
+            scores |= split.named(split.score(split.results(self._outputs(split, run), metadata)))
+        return scores
+
     def report(
-        self,
-        outputs: Mapping[Split, Outputs],
-        step: int,
-        folder: str | None,
-        before: Scores | None = None,
+        self, results: Results, metadata: ModelMetadata, step: int, folder: str | None
     ) -> Scores:
-        """All the scores. They and the predictions are written if there is a `folder`."""
-        scores = scores_of(self.dev, outputs)
-        scores |= {f"{name}_before": value for name, value in (before or {}).items()}
+        """Returns all the scores. They and the predictions are written if there is a `folder`."""
+        scores = self._reported(self.dev, results, metadata)
+        if self.dev and metadata.run and self.dev[0].was_dev_set(metadata):
+            before = metadata.run.get("scores_before", {})
+            scores |= {f"{name}_before": value for name, value in before.items()}
         if "eval_loss" in scores:
             scores["loss"] = scores["eval_loss"]
-        test_scores = scores_of(self.test_only, outputs)
+        test_scores = self._reported(self.test_only, results, metadata)
         if folder is not None:
             # The scores are saved first, in case the rest fails, and shown last.
             summaries = [
@@ -99,12 +145,37 @@ class Evaluation:
                 for name, each in ((RESULTS_FILE, scores), (TEST_SCORES_FILE, test_scores))
                 if each
             ]
-            for split, split_outputs in outputs.items():
-                if split.write:
-                    split.write(split_outputs, folder)
+            for split, split_results in results.items():
+                split.write(split_results, folder)
             for summary in summaries:
                 log.info("%s", summary)
         return scores | test_scores | {"global_step": step}
+
+    def _reported(
+        self, splits: Sequence[Split[Any]], results: Results, metadata: ModelMetadata
+    ) -> Scores:
+        """Returns the splits' scores, with the figures that say how far to trust them."""
+        reported: Scores = {}
+        for split in splits:
+            if not (scores := split.score(results[split])):
+                continue
+            is_unseen = list(map(self.training_keys.isdisjoint, split.keys))
+            if not all(is_unseen):
+                unseen = list(itertools.compress(results[split], is_unseen))
+                without = split.score(unseen) if unseen else {}
+                scores |= {f"{name}_unseen": value for name, value in without.items()}
+                scores["rows_in_training"] = is_unseen.count(False)
+            if split.calibrated(metadata):
+                scores["rows_calibrated_on"] = len(split.keys)
+            reported |= split.named(scores)
+            if split.is_held_out:
+                reported["held_out_rows"] = len(split.keys)
+        return reported
+
+    def _outputs(self, split: Split[Any], run: Runner) -> Iterator[np.ndarray]:
+        batch_tokens = self.test_batch_tokens if split in self.test else self.dev_batch_tokens
+        for part in in_parts(split.examples, split.part_size):
+            yield from run(part, batch_tokens, split.name)
 
     def _mean(self, *arrays: np.ndarray) -> np.ndarray:
         if self.softmax_axis is None:
@@ -113,20 +184,12 @@ class Evaluation:
         return np.asarray(np.logaddexp.reduce(logarithms) - np.log(len(arrays)), np.float32)
 
 
-def scores_of(splits: Sequence[Split], outputs: Mapping[Split, Outputs]) -> Scores:
-    scores: Scores = {}
-    for split in splits:
-        if split.score:
-            scores |= split.score(outputs[split])
-    return scores
-
-
 def shown(scores: Scores) -> str:
     return ", ".join(f"{name} {value:.4g}" for name, value in sorted(scores.items()))
 
 
 def _write_results(folder: str, scores: Mapping[str, float], name: str) -> str:
-    """In the format of the original's eval_results.txt. Returns what to show of it."""
+    """Writes scores in the format of the original's eval_results.txt. Returns what to show."""
     lines = [
         f"{key} = {value if isinstance(value, int) else np.float32(value)!s}"
         for key, value in sorted(scores.items())

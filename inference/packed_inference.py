@@ -39,7 +39,7 @@ class Inference:
         self, model: TaskModel, devices: Devices, forward: Callable[[Batch], Tensor] | None = None
     ) -> None:
         self._forward = forward or model.evaluation_outputs
-        self._config = model.config
+        self.model, self._config = model, model.config
         self._devices = devices
         self._graphs = {compiles: self._graph(compiles) for compiles in (False, True)}
         # By a batch's tokens and shortness. The parts of a long file must not each compile.
@@ -70,6 +70,10 @@ class Inference:
                     outputs[group[place]] = output
                     progress.update(len(outputs))
         return [outputs[index] for index in range(len(examples))]
+
+    def of(self, method: Callable[[Batch], Tensor]) -> "Inference":
+        """Returns one that runs another method of the model, on the same devices."""
+        return Inference(self.model, self._devices, method)
 
     def at_every_token(
         self, examples: Sequence[Example], batch_tokens: int

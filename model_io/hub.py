@@ -108,3 +108,11 @@ def _explanation(error: BaseException) -> str:
         return f"cannot be fetched: the Hugging Face hub is down ({status}). Try again later."
     cause = str(error.__cause__ or error).strip().split("\n")[0]
     return f"{_NOT_HERE} that the Hugging Face hub would serve ({cause})"
+
+
+def public_name(name: str) -> str:
+    """Returns a model's name on the hub, or its folder's, which says nothing of where that is."""
+    if is_hub_name(name) and not os.path.exists(name):
+        return name
+    folder, last = os.path.split(os.path.abspath(name))
+    return os.path.basename(folder) if ".ckpt" in last else last

@@ -1,4 +1,4 @@
-"""Telling that a model has not learned, and what to change."""
+"""Telling that a model has not learned and what to change, and how far its scores hold."""
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def diagnose(run: RunRecord) -> list[str]:
             warnings.append(
                 f"the model has learned little: its {known['metric']} is {known['score']:.3g}, "
                 f"and {known['rule']} gets {known['rule_score']:.3g}. {_TRAIN_MORE} If the loss "
-                "did not fall at all, lower the rate instead, and check the labels."
+                "did not fall at all, lower the learning rate instead, and check the labels."
             )
         if review["unpredicted_share"] > _MAX_UNPREDICTED:
             warnings.append(
@@ -40,6 +40,32 @@ def diagnose(run: RunRecord) -> list[str]:
     if is_fine_tuning and _falls_fast(run.curves.get("loss", [])):
         warnings.append(f"the loss was still falling fast when training ended. {_TRAIN_MORE}")
     return warnings
+
+
+def caveats(run: RunRecord) -> list[str]:
+    """Says which of the run's scores come from rows that it was trained or fitted on."""
+    notes = []
+    for name, count in run.scores.items():
+        part = "test" if name.startswith("test_") else "dev"
+        if "rows_in_training" in name:
+            notes.append(
+                f"{count:,.0f} of the {part} rows are also in the training data. The scores whose "
+                "names hold _unseen are without them."
+            )
+        if "rows_calibrated_on" in name:
+            notes.append(
+                f"The probabilities were fitted on the {part} rows, which lowers the loss."
+            )
+            if run.metadata.thresholds:
+                notes[-1] += " For F1 and accuracy, the thresholds were cross-validated."
+        if name.endswith("best_f1"):
+            notes.append(
+                f"The best_ scores use the threshold that is best for the {part} rows themselves. "
+                "The cross-validated ones do not."
+            )
+    if run.scores and run.settings.get("keep_best"):
+        notes.append("The run kept the checkpoint that scored best on its dev set.")
+    return notes
 
 
 def _falls_fast(curve: Curve) -> bool:

@@ -1,5 +1,6 @@
 """report.html: one run, or several side by side."""
 
+import dataclasses
 import functools
 import importlib.resources
 import os
@@ -12,9 +13,9 @@ from core import filesystem
 from core.errors import escaped, log
 from core.files import write_json, write_lines
 from data.tables.spreadsheet import write_csv
-from inference.error_analysis import ErrorAnalysis
+from inference.error_analysis import ClassCounts, ErrorAnalysis
 from reporting.charts import Chart, chart
-from reporting.diagnosis import diagnose
+from reporting.diagnosis import caveats, diagnose
 from reporting.review import ErrorSummary
 from reporting.run_record import REVIEW_FILE, RunRecord
 
@@ -24,8 +25,8 @@ _UNPLOTTED = ("gradient_norm", "learning_rate", "tokens_per_second", "held_out_r
 _MAX_CURVES = 6
 
 
-def write_findings(folder: str, analysis: ErrorAnalysis | None, inputs: Collection[str]) -> None:
-    """Without findings, those of an earlier dev set go. No file of the `inputs` is overwritten."""
+def write_analysis(folder: str, analysis: ErrorAnalysis | None, inputs: Collection[str]) -> None:
+    """Writes the spreadsheet and the summary, or removes an earlier one. It spares the `inputs`."""
     review_file, rows_file = (os.path.join(folder, name) for name in (REVIEW_FILE, _ROWS_FILE))
     if analysis is None:
         if filesystem.exists(review_file):
@@ -33,15 +34,30 @@ def write_findings(folder: str, analysis: ErrorAnalysis | None, inputs: Collecti
         return
     if os.path.realpath(rows_file) in map(os.path.realpath, inputs):
         rows_file = os.path.join(folder, f"new_{_ROWS_FILE}")
-    reviewer = ErrorSummary(analysis)
-    write_csv(rows_file, reviewer.spreadsheet())
-    write_json(review_file, reviewer.review(), indent=None)
+    summary = ErrorSummary(analysis)
+    write_csv(rows_file, summary.spreadsheet())
+    write_json(review_file, summary.review(), indent=None)
+
+
+def write_run_page(folder: str, warns: bool) -> None:
+    """Writes the page of the run in the folder. It may repeat the page's warnings in the log."""
+    record = RunRecord.read(folder)
+    if record.scores or record.curves:
+        write_page([record], os.path.join(folder, PAGE_FILE))
+    for warning in diagnose(record) if warns else ():
+        log.warning("%s", warning)
 
 
 def write_page(runs: Sequence[RunRecord], path: str) -> None:
+    """Writes the page. A run is named by as little of its folder's path as tells it apart."""
+    folders = [os.path.abspath(run.name) for run in runs]
+    parent = os.path.commonpath(list(map(os.path.dirname, folders)))
+    names = (os.path.relpath(folder, parent) for folder in folders)
+    runs = [dataclasses.replace(run, name=name) for run, name in zip(runs, names, strict=True)]
     page = _template().render(
         runs=runs,
         warnings=list(map(diagnose, runs)),
+        caveats=list(map(caveats, runs)),
         scores=_side_by_side(run.scores for run in runs),
         settings=_side_by_side(run.settings for run in runs),
         f1_by_class=_side_by_side(map(_f1_by_class, runs)),
@@ -82,7 +98,7 @@ def _side_by_side(columns: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 def _f1_by_class(run: RunRecord) -> dict[str, float]:
     classes = run.review["classes"] if run.review else []
-    return {name: 2 * right / (true + guessed) for name, true, guessed, right in classes}
+    return {name: ClassCounts(*counts).f1 for name, *counts in classes}
 
 
 def _curves(runs: Sequence[RunRecord]) -> Iterator[Chart]:

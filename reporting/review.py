@@ -1,4 +1,4 @@
-"""From any number of verdicts to a spreadsheet, and to a summary whose size is bounded."""
+"""From any number of results to a spreadsheet, and to a summary whose size is bounded."""
 
 import heapq
 import itertools
@@ -11,9 +11,9 @@ from inference.error_analysis import ClassCounts, ErrorAnalysis, ExampleResult, 
 
 Review = dict[str, Any]
 
-_MISTAKES = 40
-_CONFUSIONS = 20
-_CLASSES = 200
+_MAX_MISTAKES = 40
+_MAX_CONFUSIONS = 20
+_MAX_CLASSES = 200
 _MAX_TEXT_LENGTH = 600
 _MAX_LABEL_LENGTH = 120
 _BEFORE_A_MARK = 150
@@ -23,57 +23,66 @@ _COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
 
 
 class ErrorSummary:
-    """Go through `spreadsheet` first. It counts as it goes."""
+    """Summarizes an analysis. Read `spreadsheet` before `review`: it counts as it goes."""
 
     def __init__(self, analysis: ErrorAnalysis) -> None:
-        self._findings = analysis
-        self._num_rows = 0
+        self._analysis = analysis
+        self._num_rows, self._has_entities = 0, False
         self._counts, self._rights, self._sums = ([0.0] * _STEPS for _ in range(3))
         self._worst: list[tuple[float, int, ExampleResult]] = []
 
     def spreadsheet(self) -> Iterator[Sequence[str]]:
-        for verdict in self._findings.verdicts:
-            is_number = verdict.is_right is None
+        for result in self._analysis.results:
+            is_number = result.is_right is None
             if not self._num_rows:
-                texts = ["text", "text_pair"][: len(verdict.texts)]
+                texts = ["text", "text_pair"][: len(result.texts)]
                 ends = ["error"] if is_number else ["confidence", "is_right"]
                 yield ["row", *texts, "truth", "prediction", *ends]
-            self._count(verdict)
-            cells = [verdict.row, *verdict.texts, verdict.truth, verdict.guess]
-            is_right = [] if is_number else ["yes" if verdict.is_right else "no"]
-            yield [*cells, f"{verdict.weight:.4f}", *is_right]
+            self._count(result)
+            cells = [result.row, *result.texts, result.truth, result.prediction]
+            is_right = [] if is_number else ["yes" if result.is_right else "no"]
+            figure = _figure(result)
+            yield [*cells, "" if figure is None else f"{figure:.4f}", *is_right]
 
     def review(self) -> Review:
-        analysis = self._findings
+        analysis = self._analysis
         occurring = {name: each for name, each in analysis.classes.items() if any(each)}
-        worst = heapq.nlargest(_CLASSES, occurring.items(), key=lambda each: _errors(each[1]))
+        worst = heapq.nlargest(_MAX_CLASSES, occurring.items(), key=lambda each: _errors(each[1]))
         wrong = (each for each in analysis.confusions.items() if each[0][0] != each[0][1])
-        confusions = heapq.nlargest(_CONFUSIONS, wrong, key=lambda each: each[1])
+        confusions = heapq.nlargest(_MAX_CONFUSIONS, wrong, key=lambda each: each[1])
         return {
             "method": analysis.method,
             "num_rows": self._num_rows,
+            "has_entities": self._has_entities,
+            "is_calibration_set": analysis.is_calibration_set,
             "baseline": analysis.baseline._asdict(),
             "num_classes": len(occurring),
             "classes": [[_short(name), *counts] for name, counts in worst],
-            "num_unpredicted": sum(not each.guessed for each in occurring.values()),
-            "unpredicted_share": sum(each.true for each in occurring.values() if not each.guessed)
-            / max(1, sum(each.true for each in occurring.values())),
+            "num_unpredicted": sum(not each.predicted for each in occurring.values()),
+            "unpredicted_share": sum(
+                each.support for each in occurring.values() if not each.predicted
+            )
+            / max(1, sum(each.support for each in occurring.values())),
             "confusions": [[*map(_short, pair), count] for pair, count in confusions],
-            "mistakes": [_mistake(verdict) for *_, verdict in sorted(self._worst, reverse=True)],
+            "mistakes": [_mistake(result) for *_, result in sorted(self._worst, reverse=True)],
             **self._confidence(),
         }
 
-    def _count(self, verdict: ExampleResult) -> None:
+    def _count(self, result: ExampleResult) -> None:
         self._num_rows += 1
-        weight = verdict.weight if np.isfinite(verdict.weight) else 0.0
-        if not verdict.is_right:
-            keep = heapq.heappush if len(self._worst) < _MISTAKES else heapq.heappushpop
-            keep(self._worst, (weight, -self._num_rows, verdict))
-        if verdict.is_right is not None:
-            step = min(int(weight * _STEPS), _STEPS - 1)
+        weight = result.weight if np.isfinite(result.weight) else 0.0
+        if not result.is_right:
+            keep = heapq.heappush if len(self._worst) < _MAX_MISTAKES else heapq.heappushpop
+            keep(self._worst, (weight, -self._num_rows, result))
+        if result.is_right is None:
+            return
+        self._has_entities = result.entities is not None
+        answers = [(weight, result.is_right)] if result.entities is None else result.entities
+        for confidence, is_right in answers:
+            step = min(int(confidence * _STEPS), _STEPS - 1)
             self._counts[step] += 1
-            self._rights[step] += verdict.is_right
-            self._sums[step] += weight
+            self._rights[step] += is_right
+            self._sums[step] += confidence
 
     def _confidence(self) -> Review:
         steps = np.array([self._counts, self._rights, self._sums])
@@ -92,24 +101,31 @@ class ErrorSummary:
         }
 
 
+def _figure(result: ExampleResult) -> float | None:
+    """Returns a row's confidence or error. A tagged sentence has its lowest entity score."""
+    if result.entities is None:
+        return result.weight
+    return min((score for score, _ in result.entities), default=None)
+
+
 def _errors(counts: ClassCounts) -> tuple[int, int]:
-    return counts.true + counts.guessed - 2 * counts.right, counts.true
+    return counts.support + counts.predicted - 2 * counts.true_positives, counts.support
 
 
 def _short(label: str) -> str:
     return label if len(label) <= _MAX_LABEL_LENGTH else f"{label[:_MAX_LABEL_LENGTH]}…"
 
 
-def _mistake(verdict: ExampleResult) -> Review:
-    """Each text is a list of parts, each with what marks it, or None."""
-    *others, last = verdict.texts
-    sides = (verdict.true_marks, verdict.guessed_marks)
+def _mistake(result: ExampleResult) -> Review:
+    """Describes a mistake. Each text is a list of parts, each with what marks it, or None."""
+    *others, last = result.texts
+    sides = (result.true_marks, result.predicted_marks)
     shown = {
-        "row": _short(verdict.row),
-        "weight": verdict.weight,
-        "texts": [_parts(text, [], 0) for text in (others if any(sides) else verdict.texts)],
-        "truth": [[_short(verdict.truth), None]],
-        "guess": [[_short(verdict.guess), None]],
+        "row": _short(result.row),
+        "weight": _figure(result),
+        "texts": [_parts(text, [], 0) for text in (others if any(sides) else result.texts)],
+        "truth": [[_short(result.truth), None]],
+        "guess": [[_short(result.prediction), None]],
     }
     differing = sorted(set(sides[0]) ^ set(sides[1]))
     for name, marks in zip(("truth", "guess"), sides, strict=True):
@@ -120,13 +136,13 @@ def _mistake(verdict: ExampleResult) -> Review:
 
 
 def _parts(text: str, marks: Sequence[Mark], start: int) -> list[list[str | None]]:
-    """Of a long text, only a stretch from `start` on."""
+    """Cuts a text at its marks. Of a long text, it keeps only a stretch from `start` on."""
     start = start if len(text) > _MAX_TEXT_LENGTH else 0
     end, place = min(len(text), start + _MAX_TEXT_LENGTH), start
-    parts: list[list[str | None]] = [["…" * bool(start), None]]
+    parts: list[list[str | None]] = [["…" if start else "", None]]
     for first, after, label in itertools.takewhile(lambda mark: mark[0] < end, sorted(marks)):
         if first >= place:
             parts += [[text[place:first], None], [text[first : min(after, end)], _short(label)]]
             place = min(after, end)
-    parts.append([text[place:end] + "…" * (end < len(text)), None])
+    parts.append([text[place:end] + ("…" if end < len(text) else ""), None])
     return [part for part in parts if part[0]]

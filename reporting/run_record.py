@@ -11,6 +11,7 @@ from core.errors import InputError
 from core.files import read_chunks
 from core.json_text import read_json
 from inference.evaluation import RESULTS_FILE, TEST_SCORES_FILE, Scores, read_results
+from model_io.hub import public_name
 from model_io.metadata import ModelMetadata
 from reporting.review import Review
 
@@ -50,7 +51,7 @@ class RunRecord:
     @property
     def settings(self) -> dict[str, Any]:
         run = self.metadata.run or {}
-        start = (run["start"] or {"name": "random weights"})["name"] if run else None
+        start = public_name(run["start"]["name"]) if run.get("start") else run and "random weights"
         settings = {"task": self.metadata.task, "start": start, **run.get("settings", {})}
         return {
             name: value

@@ -7,10 +7,9 @@ import pytest
 
 import bertkit
 from core.errors import InputError, listing, log
-from reporting.text_tables import markdown, publish
+from reporting.text_tables import format_table, markdown, publish
 from tasks.classification import own_data
 from tasks.classification.options import ClassifierOptions
-from tasks.common.class_counts import Tally, table
 from tasks.tagging import run as tagger
 from tasks.tagging.options import NerOptions
 from tests.support import write, write_table
@@ -37,7 +36,7 @@ def test_a_wrong_command_or_flag_is_spelled_out(capsys):
 
 
 def test_a_reports_columns_stay_aligned():
-    lines = table({RAW: Tally(1, 1, 1), "a\nb": Tally(1, 0, 0)}, "label")
+    lines = format_table([(RAW, 1), ("a\nb", 2)])
     assert all(map(str.isprintable, lines)) and len(set(map(len, lines))) == 1
 
 
@@ -52,7 +51,7 @@ def test_a_sweeps_tables_spell_them_out(tmp_path, capsys):
 @pytest.mark.parametrize("task", ["classification", "tagging"])
 def test_a_runs_report_spells_them_out_and_its_labels_stay_exact(tmp_path, caplog, task):
     if task == "tagging":
-        run = fakes.FakeRun(NerOptions, tagger.read_task, tmp_path / "run")
+        run = fakes.FakeRun(NerOptions, tagger.TaggingTask, tmp_path / "run")
         path = write(tmp_path / "a.conll", f"anna B-{RAW}\nsaw O\n\nthe O\ncat O\n")
     else:
         run = fakes.FakeRun(ClassifierOptions, own_data.read_task, tmp_path / "run")

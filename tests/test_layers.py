@@ -25,6 +25,8 @@ TRAINING_FILES = (
     "tasks/*/run.py",
     "tasks/classification/distillation.py",
     "tasks/common/fine_tuning.py",
+    "tasks/common/distillation.py",
+    "tasks/tagging/distillation.py",
     "tasks/common/choosing_models.py",
     "tasks/common/output_layer.py",
     "tasks/common/elmo.py",

@@ -1,130 +1,176 @@
-"""The story of every run, be it pre-training or fine-tuning: `run_job`."""
+"""The steps of every run, be it pre-training or fine-tuning: `run_job`."""
 
-import dataclasses
+import abc
 import gc
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, TypeVar
 
 from core.errors import log
+from core.files import split_commas
 from core.shared_options import TrainingOptions
-from data.batches.examples import Example
 from devices.replicas import Devices
-from inference.backend import Outputs
 from inference.error_analysis import ErrorAnalysis
-from inference.evaluation import Evaluation, Scores, Split, scores_of, shown
+from inference.evaluation import Evaluation, Results, Runner, Scores, Split
 from inference.packed_inference import Inference
 from inference.weights import creating_weights
 from model_io.metadata import ModelMetadata
 from model_io.stored_model import StoredModel, open_model
 from model_io.task_spec import TaskSpec
-from modeling.task_models import TaskModel
+from modeling.config import BertConfig
+from modeling.task_model import TaskModel
+from reporting.page import write_analysis, write_run_page
 from training.dry_run import estimate
 from training.loop import Trainer
 from training.plan import Plan
-from training.reporter import Reporter
 from training.resume import continued_card
 from training.run_folder import RunFolder
 
+OptionsT = TypeVar("OptionsT", bound=TrainingOptions)
 
-class Job(NamedTuple):
-    """What a task hands over once it has read and checked its input."""
 
-    head: TaskSpec
-    # Makes the network, from a config and keywords: its head's settings, and TaskModel's own.
-    build: Callable[..., TaskModel]
-    # Gives a network the weights that training starts from.
-    start: Callable[[Any], None]
-    # Gives it all the weights of a trained model.
-    load: Callable[[Any, StoredModel], None]
+class Job(abc.ABC, Generic[OptionsT]):
+    """What a task gives `run_job`. The methods stand in the order in which they are called."""
+
+    head: ClassVar[TaskSpec]
     evaluation: Evaluation
     # Without a plan, the job runs these models. Several are an ensemble.
-    plan: Plan | None
-    models: Sequence[StoredModel]
-    # The options to train with, if the job has filled some in.
-    options: TrainingOptions | None = None
-    # For an ONNX export, what `Inference` is for a network.
-    run_export: Callable[[StoredModel], Callable[..., Outputs]] | None = None
-    # Whether the model has a dev score before it is trained.
-    scores_the_start: bool = False
-    # Each gets the network, and a function from examples to its outputs or those of a method.
-    # The first goes before training. The second goes after it, and returns changes to the card.
-    start_head: Callable[[Any, Callable[..., Outputs]], ErrorAnalysis | None] | None = None
-    calibrate: Callable[[Any, Callable[..., Outputs]], dict[str, Any]] | None = None
+    plan: Plan | None = None
+    models: Sequence[StoredModel] = ()
 
+    def __init__(self, options: OptionsT) -> None:
+        self.options = options
 
-def run_job(options: TrainingOptions, prepare: Callable[[], Job]) -> Scores:
-    """Trains, scores and predicts, as the options ask. Returns the scores."""
-    devices = Devices(options)
-    job = prepare()
-    options = job.options or options
-    folder = RunFolder(options.output_dir)
-    reporter = Reporter(folder.path if devices.is_chief else None, options, job.evaluation)
+    @abc.abstractmethod
+    def prepare(self) -> None:
+        """Reads and checks all input, and sets the attributes above. It may fill in options."""
 
-    with folder.claimed(devices.is_chief and not options.dry_run), devices.at_work():
-        if job.plan is None:
-            return _run_models(job, job.models, devices, reporter)
+    @abc.abstractmethod
+    def build(self, config: BertConfig, **settings: Any) -> TaskModel:
+        """Makes the network. The settings are its head's, and TaskModel's own."""
 
-        plan = dataclasses.replace(job.plan, metadata=continued_card(folder, job.plan, job.head))
-        if plan.metadata.global_step is not None and not options.dry_run:
-            log.info("The run in %s is finished, so there is nothing to train.", folder.path)
-            if devices.is_chief and plan.metadata != ModelMetadata.read(folder.path):
-                plan.metadata.write(folder.path)
-            return _run_models(job, [open_model(folder.path)], devices, reporter)
+    @abc.abstractmethod
+    def initialize(self, network: Any) -> None:
+        """Gives the network the weights that training starts from."""
 
-        with creating_weights(devices, options.random_seed):
-            network = job.build(
-                plan.spec.config,
-                recompute_activations=options.recompute_activations,
-                will_be_loaded=plan.start is not None,
-                dtype=devices.dtype_policy,
-                **plan.metadata.head_settings,
-            )
-        job.start(network)
-        evaluation = job.evaluation
-        if options.dry_run:
-            return estimate(network, devices, options, plan, evaluation)
+    def before_training(self, inference: Inference) -> ErrorAnalysis | None:
+        """May run or change the network. What it returns is reported if there is no dev set."""
+        return None
 
-        inference = Inference(network, devices)
+    def write_files(self) -> None:
+        """Writes the job's own files into the run's folder, before the first step."""
 
-        def score_dev() -> Scores:
-            return scores_of(evaluation.dev, evaluation.outputs(inference, dev_only=True))
+    def after_training(self, inference: Inference, metadata: ModelMetadata) -> ModelMetadata:
+        """May change the network before it is stored. Returns the metadata to store with it."""
+        return metadata
 
-        def run(examples: Sequence[Example], method: Any = None) -> Outputs:
-            runner = Inference(network, devices, method) if method else inference
-            return runner(examples, evaluation.dev_batch_tokens, "Reading the examples")
+    @abc.abstractmethod
+    def load(self, network: Any, model: StoredModel) -> None:
+        """Gives the network all the weights of a trained model."""
 
-        analysis = job.start_head(network, run) if job.start_head else None
-        before = score_dev() if job.scores_the_start else {}
-        if before:
-            log.info("Before training: %s", shown(before))
-        trainer = Trainer(network, devices, options, plan, score_dev)
-        step = trainer.train(lambda: job.calibrate(network, run) if job.calibrate else {})
-        scores = reporter.score(evaluation.outputs(inference), step, before, analysis)
-        is_logged = plan.validation and plan.validation.keep_best
-        if evaluation.dev and not is_logged:
-            trainer.metrics.write_results(scores)
-        reporter.write_page(warns=True)
-        return scores
-
-
-def _run_models(
-    job: Job, models: Sequence[StoredModel], devices: Devices, reporter: Reporter
-) -> Scores:
-    def outputs_of(model: StoredModel) -> dict[Split, Outputs]:
-        if model.is_export and job.run_export:
-            return job.evaluation.outputs(job.run_export(model), to_average=len(models) > 1)
+    def runner(self, model: StoredModel, devices: Devices) -> Runner:
+        """Returns a function that computes a trained model's outputs."""
         gc.collect()  # Keras layers hold cycles, so the model before this one may linger.
         with creating_weights(devices, seed=0):
-            network = job.build(
+            network = self.build(
                 model.spec.config,
                 will_be_loaded=True,
                 dtype=devices.dtype_policy,
                 **model.metadata.head_settings,
             )
-        job.load(network, model)
-        return job.evaluation.outputs(Inference(network, devices), to_average=len(models) > 1)
+        self.load(network, model)
+        return Inference(network, devices)
 
-    outputs = job.evaluation.average(list(map(outputs_of, models)))
-    scores = reporter.score(outputs, models[0].global_step)
-    reporter.write_page(warns=False)
+    def metadata_of(self, model: StoredModel) -> ModelMetadata:
+        """Returns a trained model's metadata, as it applies to the outputs of its `runner`."""
+        return model.metadata
+
+
+def run_job(job: Job[Any]) -> Scores:
+    """Trains, scores and predicts, as the job's options ask. Returns the scores."""
+    devices = Devices(job.options)
+    job.prepare()
+    folder = RunFolder(job.options.output_dir)
+    with folder.claimed(devices.is_chief and not job.options.dry_run), devices.at_work():
+        if job.plan is None:
+            return _run_models(job, job.models, devices)
+        plan = replace(job.plan, metadata=continued_card(folder, job.plan, job.head))
+        if plan.metadata.global_step is None or job.options.dry_run:
+            return _train(job, plan, folder, devices)
+        log.info("The run in %s is finished, so there is nothing to train.", folder.path)
+        if devices.is_chief and plan.metadata != ModelMetadata.read(folder.path):
+            plan.metadata.write(folder.path)
+        return _run_models(job, [open_model(folder.path)], devices)
+
+
+def _train(job: Job[Any], plan: Plan, folder: RunFolder, devices: Devices) -> Scores:
+    options, evaluation = job.options, job.evaluation
+    with creating_weights(devices, options.random_seed):
+        network = job.build(
+            plan.spec.config,
+            recompute_activations=options.recompute_activations,
+            will_be_loaded=plan.start is not None,
+            dtype=devices.dtype_policy,
+            **plan.metadata.head_settings,
+        )
+    job.initialize(network)
+    if options.dry_run:
+        return estimate(network, devices, options, plan, evaluation)
+
+    inference = Inference(network, devices)
+    analysis = job.before_training(inference)
+    trainer = Trainer(
+        network, devices, options, plan, lambda: evaluation.dev_scores(inference, ModelMetadata())
+    )
+    if devices.is_chief:
+        job.write_files()
+    step = trainer.train()
+    metadata = job.after_training(inference, plan.metadata)
+    if devices.is_chief:
+        folder.finish(network.named_weights(), metadata, step)
+    log.info("The model is in %s.", folder.path)
+
+    scores = _report(job, evaluation.results(inference, metadata), metadata, step, devices)
+    if evaluation.dev and not (plan.validation and plan.validation.keep_best):
+        trainer.metrics.write_results(scores)  # With --keep_best, that step is logged already.
+    if devices.is_chief:
+        if analysis:
+            write_analysis(folder.path, analysis, _input_files(options))
+        write_run_page(folder.path, warns=True)
     return scores
+
+
+def _run_models(job: Job[Any], models: Sequence[StoredModel], devices: Devices) -> Scores:
+    def all_outputs(model: StoredModel) -> dict[Split[Any], list[Any]]:
+        outputs = job.evaluation.outputs(job.runner(model, devices))
+        return {split: list(each) for split, each in outputs.items()}
+
+    if len(models) > 1:
+        metadata = ModelMetadata()
+        results = job.evaluation.ensemble_results(list(map(all_outputs, models)))
+    else:
+        metadata = job.metadata_of(models[0])
+        results = job.evaluation.results(job.runner(models[0], devices), metadata)
+    scores = _report(job, results, metadata, models[0].global_step, devices)
+    if devices.is_chief:
+        write_run_page(job.options.output_dir, warns=False)
+    return scores
+
+
+def _report(
+    job: Job[Any], results: Results, metadata: ModelMetadata, step: int, devices: Devices
+) -> Scores:
+    """Returns the scores. The chief writes them, the predictions and the dev set's analysis."""
+    folder = job.options.output_dir if devices.is_chief else None
+    scores = job.evaluation.report(results, metadata, step, folder)
+    if folder and job.evaluation.dev:
+        dev = job.evaluation.dev[0]
+        if analysis := dev.analyze(results[dev]):
+            analysis = analysis._replace(is_calibration_set=dev.calibrated(metadata))
+        write_analysis(folder, analysis, _input_files(job.options))
+    return scores
+
+
+def _input_files(options: TrainingOptions) -> list[str]:
+    named = (options.explicit(name) for name in options.specs() if name.endswith("_file"))
+    return [path for paths in filter(None, named) for path in split_commas(paths)]

@@ -1,11 +1,9 @@
 """The training loop, for every task."""
 
-import dataclasses
 import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from core.errors import InputError, log
 from core.interrupts import Interrupted, deferred_signals
@@ -58,14 +56,10 @@ class Trainer:
             )
         if devices.is_chief:
             self._folder.begin(plan.spec, plan.metadata)
-            plan.write_files()
         self.metrics = MetricsLog(options.output_dir, self._state.step, devices.is_chief)
 
-    def train(self, finish: Callable[[], dict[str, Any]] = dict) -> int:
-        """Trains to the end and leaves the model folder. Returns the step of its weights.
-
-        `finish` may change the weights before they are written, and returns changes to the card.
-        """
+    def train(self) -> int:
+        """Trains to the end, and leaves the model with the weights to keep. Returns their step."""
         state, plan = self._state, self._plan
         if state.step:
             log.info("Resuming from %s.", self._folder.prefix(state.step))
@@ -79,10 +73,6 @@ class Trainer:
             best = Checkpoint(self._folder.prefix(step))
             load_weights(best, self._model.named_weights(), best.prefix)
             log.info("Keeping the weights of step %d, which scored best.", step)
-        metadata = dataclasses.replace(plan.metadata, **finish())
-        if self._devices.is_chief:
-            self._folder.finish(self._model.named_weights(), metadata, step)
-        log.info("The model is in %s.", self._folder.path)
         return step
 
     def _run_steps(self) -> None:

@@ -1,7 +1,6 @@
 """What a run learns from and for how long, and how its model is described on disk."""
 
 import dataclasses
-from collections.abc import Callable
 
 from data.batches.order import ExampleStream
 from model_io.metadata import ModelMetadata
@@ -14,10 +13,14 @@ from training.optimizer import WarmupThenDecay
 class Validation:
     """Scoring the dev set during training. A higher `metric` is better."""
 
-    is_due: Callable[[int], bool]
+    # In steps. An epoch's need not be a whole number.
+    interval: float
     metric: str | None = None
     keep_best: bool = False
     patience: int = 0
+
+    def is_due(self, step: int) -> bool:
+        return step // self.interval > (step - 1) // self.interval
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,5 +35,3 @@ class Plan:
     validation: Validation | None = None
     # Whether a finished run may go on with other settings, as pre-training's second phase does.
     has_phases: bool = False
-    # Writes the job's own files into the run's folder, before the first step.
-    write_files: Callable[[], None] = lambda: None

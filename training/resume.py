@@ -12,6 +12,7 @@ from typing import Any
 from core import filesystem
 from core.errors import InputError, listing, log
 from core.shared_options import TrainingOptions
+from model_io.hub import public_name
 from model_io.metadata import CONFIG_FILE, VOCAB_FILE, ModelMetadata
 from model_io.model_spec import ModelSpec
 from model_io.stored_model import StoredModel, open_model, stored_beside
@@ -39,7 +40,9 @@ _WAY_OUT = "Choose another --output_dir, or delete this one."
 def describe_run(
     source: StoredModel | None, data: str | None, options: TrainingOptions, **settings: Any
 ) -> dict[str, Any]:
-    start = source and {"name": source.name, "fingerprint": source.weights.fingerprint()}
+    start = None
+    if source:
+        start = {"name": public_name(source.name), "fingerprint": source.weights.fingerprint()}
     for name in (*_TRAINING_FLAGS, "max_seq_length"):
         settings[name] = getattr(options, name)
     return {"start": start, "data": data, "settings": settings}
@@ -169,7 +172,8 @@ def _differences(folder: RunFolder, stored: ModelMetadata, plan: Plan) -> list[s
         differences.append("its pooling, prompts or length are other ones")
     if source and not started_from(stored, source) and not is_in(folder, source):
         start = stored.run["start"]["name"] if stored.run["start"] else "random weights"
-        now = "whose weights have changed since" if start == source.name else f"not {source.name}"
+        is_namesake = public_name(start) == public_name(source.name)
+        now = "which had other weights" if is_namesake else f"not {source.name}"
         differences.append(f"it started from {start}, {now}")
     settings, vocabulary = stored_beside(folder.path)
     for name in SHAPE_SETTINGS:

@@ -20,6 +20,7 @@ from model_io.trained_model import TrainedModel
 from reporting.text_tables import markdown
 from tasks import heads
 from tasks.common.distillation import read_texts
+from tasks.common.held_out import read_training_keys
 from tasks.loading import load_model
 from tasks.tagging.distillation import read_unlabelled
 from tasks.tagging.options import NerOptions
@@ -60,7 +61,7 @@ def _count_unlabelled(call: Invocation, options: DistillOptions, teacher: Traine
 
 
 def _compare(models: dict[str, TrainedModel], call: Invocation, options: DistillOptions) -> Scores:
-    """Both are scored on the student's dev set, each with its own tokenizer and length."""
+    """Scores both models on the student's dev set, each with its own tokenizer and length."""
     measured = {}
     for name, model in models.items():
         stored = model.metadata.input_settings
@@ -68,13 +69,16 @@ def _compare(models: dict[str, TrainedModel], call: Invocation, options: Distill
         if "task_name" in call.user_flags:
             own = {}
         task = read_task(call, model.spec.tokenizer, max_seq_length=model.max_seq_length, **own)
-        if not task.dev:
+        if not task.data.dev:
             log.info("There is no dev set, so the two are not compared. See --eval_file.")
             return {}
         measured[name] = measure(backend_for(model), task)
     header, *rows = comparison(measured, [_megabytes(model) for model in models.values()])
     lines = markdown(header, rows)
-    if task.dev[0].name.startswith("the held-out"):
+    dev, seen = task.data.dev[0], read_training_keys(models["teacher"].stored.folder)
+    if count := sum(not seen.isdisjoint(keys) for keys in dev.keys):
+        lines += ["", f"The teacher was trained on {count:,} of these {len(dev.keys):,} rows."]
+    elif dev.is_held_out and not seen:
         lines += ["", "The teacher may have learned from these held-out rows. See --eval_file."]
     write_lines(os.path.join(options.output_dir, _TABLE_FILE), lines)
     print(*lines, sep="\n")

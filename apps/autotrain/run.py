@@ -1,8 +1,6 @@
 """`bertkit train`: it looks at the file, chooses, and runs one of the training scripts."""
 
-import itertools
 import os
-from collections.abc import Sequence
 
 from apps.autotrain import hyperparameters
 from apps.autotrain.options import SCRIPTS, DistillOptions, TrainOptions
@@ -22,8 +20,6 @@ from model_io.stored_model import StoredModel, open_model
 from tasks import heads, task_commands
 from tasks.common.options import FineTuningOptions
 from tasks.common.task_data import TaskData
-from tasks.embedding import run as embedder
-from tasks.embedding.options import EmbedderOptions
 from tasks.question_answering.squad import read_questions
 
 _TEXTS_SAMPLED = 300
@@ -49,7 +45,7 @@ def run(options: TrainOptions) -> Scores:
     wants_dev = getattr(call.options(), "eval_fraction", 0) > 0
     if wants_dev and not (survey.has_dev or is_fitted):
         log.warning("there are too few rows to hold any out, so the model gets no score.")
-    if survey.task is None:
+    if detected.task == "embedder":
         call.defaults |= _for_an_embedder(call, start, survey)
     elif is_fitted:
         log.info("There are few rows a class, so the head is fitted on frozen sentence vectors.")
@@ -115,33 +111,24 @@ class _Survey:
     """What the data is like, whatever the model."""
 
     def __init__(self, call: Invocation) -> None:
-        options, self.task = call.options(), None
-        sources: Sequence[Sequence[str]]
-        if isinstance(options, EmbedderOptions):
-            with silently():
-                sets, dev, _ = embedder.read_all(options)
-            self.has_dev = dev is not None
-            sources = [row.texts for row in sets.rows] if sets else []
-            self.num_rows = len(sources)
-        else:
-            # Every word is then one token.
-            wordless = Tokenizer(Vocabulary(["[PAD]", "[UNK]", "[CLS]", "[SEP]"]))
-            self.task = read_task(call, wordless)
-            assert self.task.train is not None
-            self.has_dev = bool(self.task.dev)
-            sources, self.num_rows = self.task.train.sources, self.task.train.epoch_size
+        # Every word is then one token.
+        wordless = Tokenizer(Vocabulary(["[PAD]", "[UNK]", "[CLS]", "[SEP]"]))
+        self.task = read_task(call, wordless).data
+        assert self.task.train is not None
+        self.has_dev = bool(self.task.dev)
+        sources, self.num_rows = self.task.train.sources, self.task.train.epoch_size
         spread = sources[:: 1 + len(sources) // _TEXTS_SAMPLED]
-        self.texts = [text[:1000] for text in itertools.chain.from_iterable(spread)]
+        self.texts = [text[:1000] for source in spread for text in source.texts]
 
     @property
     def has_few_rows(self) -> bool:
-        if not (self.task and self.task.name == "single_label" and _labels_lone_texts(self.task)):
+        if not (self.task.name == "single_label" and _labels_lone_texts(self.task)):
             return False
         return self.num_rows <= hyperparameters.FEW_ROWS_A_CLASS * self.task.num_outputs
 
 
 def _labels_lone_texts(task: TaskData) -> bool:
-    is_pair = bool(task.train and len(task.train.sources[0]) > 1)
+    is_pair = bool(task.train and len(task.train.sources[0].texts) > 1)
     return bool(task.labels) and not is_pair and task.num_outputs <= _MAX_LABELS_TO_FIT
 
 
@@ -163,7 +150,7 @@ def usual_settings(
     flags: Flags = {}
     if call.command.name == "run_squad":
         flags["max_seq_length"] = longest = min(config.max_position_embeddings, 384)
-    task = read_task(call, start.spec.tokenizer, max_seq_length=longest)
+    task = read_task(call, start.spec.tokenizer, max_seq_length=longest).data
     assert task.train is not None
     flags.setdefault("max_seq_length", hyperparameters.max_seq_length(_lengths(task), longest))
     size = min(task.train.epoch_size, call.options().max_train_examples or task.train.epoch_size)
@@ -224,7 +211,7 @@ def _for_few_rows(call: Invocation, start: StoredModel, size: int) -> Flags:
     assert start.metadata.sentence
     uses_all = "eval_fraction" in call.defaults and not call.options().needs_dev
     flags: Flags = {"eval_fraction": 0} if uses_all else {}
-    task = read_task(call.with_defaults(flags), start.spec.tokenizer)
+    task = read_task(call.with_defaults(flags), start.spec.tokenizer).data
     flags |= _head_on_vectors(task, start, call) | _optimizing(start, size, 2, lr_divisor=6)
     flags["max_seq_length"] = min(start.spec.config.max_position_embeddings, _MAX_LENGTH)
     return flags | {"calibrate": bool(task.dev) or None}

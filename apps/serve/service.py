@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -14,7 +13,7 @@ from apps.serve.options import ServeOptions
 from core.errors import escaped
 from data.batches.examples import num_special_tokens
 from inference.predictor import Predictor
-from model_io.hub import is_hub_name
+from model_io.hub import public_name
 from model_io.trained_model import TrainedModel
 
 Item = TypeVar("Item")
@@ -62,9 +61,7 @@ class Service:
     @property
     def model_name(self) -> str:
         """The name that clients see. It says nothing of where the model is stored."""
-        name = self.model.stored.name
-        is_from_hub = is_hub_name(name) and not os.path.exists(name)
-        return name if is_from_hub else os.path.basename(os.path.abspath(name))
+        return public_name(self.model.stored.name)
 
     def check_count(self, count: int, what: str = "texts") -> None:
         if not count:

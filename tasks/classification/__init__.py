@@ -16,7 +16,7 @@ def _reads_pairs(metadata: ModelMetadata) -> bool:
 HEAD = TaskSpec(
     name="classification",
     scope="",
-    network="modeling.task_models:BertForSequenceClassification",
+    network="modeling.fine_tuning:BertForSequenceClassification",
     predictor="tasks.classification.predictor:TextClassifier",
     adapter="tasks.classification.predictor:ClassificationAdapter",
     architecture="BertForSequenceClassification",
@@ -31,7 +31,7 @@ _COMMANDS = (
         "run_classifier",
         ClassifierOptions,
         "tasks.classification.run:run",
-        "tasks.classification.run:read_task",
+        "tasks.classification.run:ClassificationTask",
     ),
     Command(
         "glue-submission",

@@ -13,7 +13,6 @@ import numpy as np
 from core.errors import BadRows, InputError, listing, log
 from core.files import fingerprint
 from data.batches.examples import Example, TextEncoder
-from data.batches.order import shuffled
 from data.batches.sparse import SparseVector
 from data.tables import annotations
 from data.tables.cells import MARKS, Row, decimal_mark, is_number, parse_list
@@ -261,32 +260,8 @@ def _as_json(target: Target, num_rows: int) -> bytes:
     return b"[%s]" % numbers.removesuffix(b", ")
 
 
-def hold_out(
-    rows: Sequence[LabelledRow], problem_type: str, fraction: float
-) -> tuple[list[LabelledRow], list[LabelledRow]]:
-    """The rows to train on, and those to score on, which have the labels in the same shares.
-
-    A repeated text stays on one side. No seed plays a part, so that restarts can be compared.
-    """
-    strata = collections.defaultdict(list)
-    distinct = list({row.digest: row for row in rows}.values())
-    for row, stratum in zip(distinct, _strata(distinct, problem_type), strict=True):
-        strata[stratum].append(row.digest)
-    held_out: set[int] = set()
-    owed = 0.0
-    for _, digests in sorted(strata.items()):
-        # Remainders carry over, or many small classes would together give nothing.
-        owed += fraction * len(digests)
-        count = min(round(owed), len(digests) - 1)
-        owed -= count
-        held_out.update(np.sort(digests)[shuffled(len(digests), 0)[:count]].tolist())
-    sides: tuple[list[LabelledRow], list[LabelledRow]] = ([], [])
-    for row in rows:
-        sides[row.digest in held_out].append(row)
-    return sides
-
-
-def _strata(rows: Sequence[LabelledRow], problem_type: str) -> list[int]:
+def strata_of(rows: Sequence[LabelledRow], problem_type: str) -> list[int]:
+    """Returns each row's stratum, so that a held-out part has the labels in the same shares."""
     if problem_type == REGRESSION:
         ranks = np.argsort(np.argsort([row.target[0] for row in rows], kind="stable"))
         return list(ranks * min(_REGRESSION_STRATA, len(rows) // 10) // len(rows))

@@ -43,8 +43,8 @@ class LabelSet:
     # In the order of the model's outputs. A regression has none.
     labels: tuple[str, ...] = ()
     separator: str | None = None
-    # With several labels a row, each one's least probability if they were tuned. A run fills it.
-    thresholds: list[float] = dataclasses.field(default_factory=list, compare=False)
+    # With several labels a row: the probability above which each applies, if not one half.
+    thresholds: tuple[float, ...] | None = None
 
     @property
     def is_multi_label(self) -> bool:
@@ -139,7 +139,7 @@ def stored_label_set(metadata: ModelMetadata) -> LabelSet:
         return LabelSet(REGRESSION)
     if metadata.head_settings.get("multi_label"):
         separator = metadata.input_settings.get("label_separator") or DEFAULT_SEPARATOR
-        return LabelSet(MULTI_LABEL, metadata.labels, separator, list(metadata.thresholds or ()))
+        return LabelSet(MULTI_LABEL, metadata.labels, separator, metadata.thresholds)
     return LabelSet(SINGLE_LABEL, metadata.labels)
 
 

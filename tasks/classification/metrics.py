@@ -1,52 +1,85 @@
-"""Scores for labels and values, from a classifier's logits [examples, outputs]."""
+"""From a classifier's logits [rows, outputs] to its answers, and from those to its scores."""
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy import special
 
+from inference.backend import Outputs
+from inference.error_analysis import ClassCounts
 from inference.evaluation import Scores
-from tasks.classification.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
-from tasks.common.logits import mean_cross_entropy, probabilities, sigmoid
+from tasks.classification.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL, LabelSet
+from tasks.common.logits import probabilities, sigmoid
 
 
-def _metrics() -> dict[str, Callable[[np.ndarray, np.ndarray], float]]:
-    # They take a second to import, and predicting does without them.
-    from scipy import stats
-    from sklearn import metrics
-
-    return {
-        "accuracy": metrics.accuracy_score,
-        "f1": metrics.f1_score,
-        "mcc": metrics.matthews_corrcoef,
-        "mae": metrics.mean_absolute_error,
-        "rmse": metrics.root_mean_squared_error,
-        "pearson": lambda gold, guess: (
-            stats.pearsonr(gold, guess)[0] if gold[1:].size else math.nan
-        ),
-        "spearman": lambda gold, guess: stats.spearmanr(gold, guess)[0],
-    }
+def pool_windows(outputs: Outputs, counts: Sequence[int]) -> np.ndarray:
+    """Returns the mean logits of each text, which has so many windows in a row."""
+    if len(outputs) == len(counts):
+        return np.concatenate(outputs)
+    sums = np.add.reduceat(np.concatenate(outputs), np.cumsum(counts) - counts)
+    return np.asarray(sums / np.array(counts, np.float32)[:, None])
 
 
 def values_of(problem_type: str, logits: np.ndarray) -> np.ndarray:
-    """Each label's probability, or a regression's value."""
+    """Returns each label's probability, or a regression's value."""
     if problem_type == SINGLE_LABEL:
         return probabilities(logits)
     return sigmoid(logits) if problem_type == MULTI_LABEL else logits
 
 
-def label_scores(
-    problem_type: str, names: Sequence[str], targets: np.ndarray, logits: np.ndarray
-) -> Scores:
-    """The named metrics, and the loss, of a regression or of one label an example."""
+def predicted_labels(label_set: LabelSet, values: np.ndarray) -> list[int]:
+    """Returns the indices of the labels that one row's probabilities stand for."""
+    if label_set.is_multi_label:
+        return np.flatnonzero(label_set.applying(values)).tolist()
+    return [int(values.argmax())] if label_set.labels else []
+
+
+def confidence(label_set: LabelSet, values: np.ndarray) -> float | None:
+    """Returns the probability that one row's predicted labels are exactly right."""
+    if label_set.is_multi_label:
+        return float(np.where(label_set.applying(values), values, 1 - values).prod(dtype=float))
+    return float(values.max()) if label_set.labels else None
+
+
+def losses(problem_type: str, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Returns each row's squared error or cross-entropy."""
     if problem_type == REGRESSION:
-        guesses = logits[:, 0]
-        loss = np.mean((guesses - targets) ** 2)
-    else:
-        guesses = logits.argmax(axis=1)
-        loss = mean_cross_entropy(list(logits), list(targets))
+        return np.square(logits - targets)[:, 0]
+    if problem_type == SINGLE_LABEL:
+        return -np.take_along_axis(special.log_softmax(logits, axis=1), targets.astype(int), 1)[
+            :, 0
+        ]
+    # As logaddexp(0, logits), which takes several times as long.
+    softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
+    return (softplus - logits * targets).mean(axis=1)
+
+
+def class_scores(label_set: LabelSet, classes: Mapping[str, ClassCounts]) -> Scores:
+    """Computes F1 and Matthews correlation as scikit-learn does. `f1` is the second label's."""
+    # With one label a row, macro F1 passes over the labels that never occur.
+    counted = [each for each in classes.values() if any(each) or label_set.is_multi_label]
+    total = ClassCounts.total(counted)
+    support, predicted, _ = np.array(counted, float).T
+    covariance = total.true_positives * total.support - support @ predicted
+    variances = (total.support**2 - support @ support) * (total.support**2 - predicted @ predicted)
+    return {
+        "macro_f1": float(np.mean([each.f1 for each in counted])),
+        "micro_f1": total.f1,
+        "f1": classes[label_set.labels[-1]].f1,
+        "mcc": float(covariance / math.sqrt(variances)) if variances > 0 else 0.0,
+    }
+
+
+def regression_scores(truths: np.ndarray, predictions: np.ndarray) -> Scores:
+    from scipy import stats  # It takes a second to import, and predicting does without it.
+
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # A model that always says the same scores 0, or nan.
-        scores = {name: float(_metrics()[name](targets, guesses)) for name in names}
-    return {**scores, "loss": float(loss)}
+        warnings.simplefilter("ignore")  # A model that always says the same scores nan.
+        return {
+            "spearman": float(stats.spearmanr(truths, predictions)[0]),
+            "pearson": float(np.corrcoef(truths, predictions)[0, 1]),
+            "rmse": math.sqrt(np.mean(np.square(predictions - truths))),
+            "mae": float(np.mean(np.abs(predictions - truths))),
+        }

@@ -10,11 +10,10 @@ import numpy as np
 
 from core.comma_lists import split_list
 from core.errors import BadRows, InputError, listing, log
-from data.batches.examples import Example, TextEncoder
+from data.batches.examples import TextEncoder
 from data.tables.cells import as_cell
 from data.tables.text_columns import ColumnNames, TextTable
 from data.tokenization.tokenizer import Tokenizer
-from inference.evaluation import Split
 from model_io.metadata import ModelMetadata
 from tasks.classification.class_weights import label_counts, label_weights, log_odds, target_weights
 from tasks.classification.label_inference import infer_label_set
@@ -22,8 +21,8 @@ from tasks.classification.labelled_rows import (
     LabelledRow,
     check_first_row,
     fingerprint_of_rows,
-    hold_out,
     read_rows,
+    strata_of,
     usable_rows,
     with_targets,
 )
@@ -40,39 +39,33 @@ from tasks.classification.labels import (
     stored_label_set,
 )
 from tasks.classification.options import ClassifierOptions
-from tasks.classification.own_data_outputs import METRICS, PREDICTIONS_FILE, RowOutputs
-from tasks.common.split_files import FOLDER_NAME, TABLE_NAMES, find_file, find_files, optional_files
-from tasks.common.task_data import TaskData, TrainingSet
+from tasks.classification.outputs import METRICS, PREDICTIONS_FILE, PredictSplit, RowSplit, keys_of
+from tasks.common.held_out import groups_duplicates, hold_out, require_held_out
+from tasks.common.split_files import find_file, find_files, optional_files
+from tasks.common.task_data import Source, TaskData, TrainingSet
 
 Rows = list[LabelledRow]
-
-_NAMES = (*TABLE_NAMES, FOLDER_NAME)
-_LOGITS_A_PART = 1 << 26
 
 
 def read_task(
     options: ClassifierOptions, tokenizer: Tokenizer, metadata: ModelMetadata
 ) -> TaskData:
-    """In training, the card is the teacher's if there is one."""
+    """Reads the user's tables. In training, the metadata is the teacher's if there is one."""
     reader = _Reader(options, tokenizer, metadata)
-    eval_files = optional_files(options, "eval_file", _NAMES)
+    eval_files = optional_files(options, "eval_file")
     train: Rows = []
+    dev, test = [], []
     held_out: Rows = []
     if options.do_train or (options.needs_dev and not eval_files):
-        train = reader.labelled(find_files(options, "train_file", _NAMES))
-        if options.eval_fraction and not eval_files:
-            train, held_out = hold_out(train, reader.label_set.problem_type, options.eval_fraction)
-        _check_held_out(held_out, len(train), options, metadata, has_dev=bool(eval_files))
-
-    dev, test, calibrate = [], [], None
+        train = reader.labelled(find_files(options, "train_file"))
+        if not eval_files:
+            train, held_out = _hold_out(train, reader.label_set, options, metadata)
     if held_out or (eval_files and (options.do_train or options.needs_dev)):
-        rows = options.dev_rows(held_out or reader.labelled(eval_files))
-        name = listing(eval_files) or "the held-out rows"
-        outputs = RowOutputs(rows, reader.label_set, "eval", bool(held_out))
-        dev.append(_dev_split(name, outputs))
-        calibrate = outputs.calibrate if options.calibrate and reader.label_set.labels else None
+        rows = held_out or reader.labelled(eval_files)
+        dev.append(RowSplit(listing(eval_files) or "the held-out rows", rows, reader.label_set))
+        dev[0].is_held_out = bool(held_out)
     if options.do_predict:
-        test.append(reader.to_predict(find_file(options, "predict_file", _NAMES)))
+        test.append(reader.to_predict(find_file(options, "predict_file")))
 
     label_set = reader.label_set
     return TaskData(
@@ -95,18 +88,7 @@ def read_task(
         softmax_axis=-1 if label_set.problem_type == SINGLE_LABEL else None,
         head_settings=_head_settings(label_set, train) if options.do_train else {},
         start_bias=None if options.class_weights else _start_bias(label_set, train),
-        calibrate=calibrate,
-        thresholds=label_set.thresholds,
     )
-
-
-def _dev_split(name: str, outputs: RowOutputs) -> Split:
-    examples = _examples(outputs.rows)
-    split = Split(name, examples, outputs.score, outputs.write_report, analysis=outputs.analysis)
-    if not (labels := outputs.label_set.labels):
-        return split
-    part_size = _LOGITS_A_PART // len(labels)
-    return dataclasses.replace(split, condense=outputs.compare, part_size=part_size)
 
 
 class _Reader:
@@ -117,7 +99,7 @@ class _Reader:
     ) -> None:
         self._options = options
         self._encoder = TextEncoder(tokenizer, options.max_seq_length, options.long_text)
-        self._typed = ColumnNames(
+        self._explicit = ColumnNames(
             options.text_column,
             options.text_pair_column,
             options.label_column,
@@ -128,9 +110,7 @@ class _Reader:
         self._label_set = None
         if not options.do_train or options.teacher:
             labels = tuple(split_list(options.labels or "")) or metadata.labels
-            # The thresholds come with the model that is loaded.
-            metadata = dataclasses.replace(metadata, labels=labels, thresholds=None)
-            self._label_set = stored_label_set(metadata)
+            self._label_set = stored_label_set(dataclasses.replace(metadata, labels=labels))
 
     @property
     def label_set(self) -> LabelSet:
@@ -141,7 +121,7 @@ class _Reader:
         files = []
         for path in paths:
             source = self._open(path)
-            source.require_labels(self._typed)
+            source.require_labels(self._explicit)
             self.learned = self.learned or source.names
             bad_rows = BadRows(path, self._options.skip_bad_rows)
             rows = read_rows(source, self._encoder, bad_rows)
@@ -158,7 +138,7 @@ class _Reader:
             for row in with_targets(rows, source, self.label_set, self._options, bad_rows)
         ]
 
-    def to_predict(self, path: str) -> Split:
+    def to_predict(self, path: str) -> PredictSplit:
         written = os.path.join(self._options.output_dir, PREDICTIONS_FILE)
         if os.path.realpath(path) == os.path.realpath(written):
             raise InputError(f"--predict_file={path} would be overwritten. Rename it.")
@@ -166,21 +146,19 @@ class _Reader:
         rows = read_rows(source, self._encoder, BadRows(path, None), needs_text=False)
         if empty := [row.line for row in rows if not row.examples]:
             log.warning("%s: no text, so no prediction, on lines %s.", path, listing(empty))
-        is_scored = self._aim_where_labelled(source, [row for row in rows if row.examples])
-        outputs = RowOutputs(rows, self.label_set, "test")
-        write = functools.partial(outputs.write_predictions, source.table)
-        return Split(path, _examples(rows), outputs.score if is_scored else None, write)
+        self._set_targets(source, [row for row in rows if row.examples])
+        return PredictSplit(source.table, rows, self.label_set)
 
     def _open(self, path: str) -> TextTable:
-        return TextTable.open(self._options.text_file(path), self._typed, self.learned)
+        return TextTable.open(self._options.text_file(path), self._explicit, self.learned)
 
-    def _aim_where_labelled(self, source: TextTable, rows: Rows) -> bool:
-        """A file to predict may have labels, blanks or placeholders in its label column."""
+    def _set_targets(self, source: TextTable, rows: Rows) -> None:
+        """Reads the label column of a file to predict, which may hold blanks or placeholders."""
         num_rows = len(rows)
         rows = [row for row in rows if row.cells and not self.label_set.is_unlabelled(row.cells)]
         labelled = [row for row in rows if any(map(str.strip, row.cells))]
         if not labelled:
-            return False
+            return
         if self.label_set.problem_type == MULTI_LABEL and len(labelled) > len(rows) / 2:
             labelled = rows  # A blank cell then means that no label applies.
         try:
@@ -193,12 +171,11 @@ class _Reader:
             log.warning("%s\nSo this file is predicted, but not scored.", str(error).split("\n")[0])
             for row in rows:
                 row.target = ()
-            return False
+            return
         if len(labelled) < num_rows:
             log.info(
                 "%s: only the %d rows with labels are scored.", source.table.path, len(labelled)
             )
-        return True
 
     def _infer(self, files: Sequence[tuple[TextTable, Rows]]) -> LabelSet:
         options, first = self._options, files[0][0]
@@ -233,35 +210,23 @@ class _Reader:
         )
 
 
-def _check_held_out(
-    held_out: Rows,
-    num_others: int,
-    options: ClassifierOptions,
-    metadata: ModelMetadata,
-    has_dev: bool,
-) -> None:
-    if (
-        held_out
-        and not options.do_train
-        and metadata.input_settings.get("held_out") != fingerprint_of_rows(held_out)
-    ):
+def _hold_out(
+    rows: Rows, label_set: LabelSet, options: ClassifierOptions, metadata: ModelMetadata
+) -> tuple[Rows, Rows]:
+    held: Rows = []
+    if options.eval_fraction:
+        keys = keys_of if groups_duplicates(options, metadata) else None
+        strata = functools.partial(strata_of, problem_type=label_set.problem_type)
+        rows, held = hold_out(rows, options.eval_fraction, lambda r: r.digest, keys, strata, round)
+    if held or options.needs_dev:
+        require_held_out(rows, held)
+    stored = metadata.input_settings.get("held_out")
+    if not options.do_train and stored != fingerprint_of_rows(held):
         raise InputError(
             "the model was not trained with this part of --train_file held out, so a score on it "
             "could flatter. Name a dev set with --eval_file."
         )
-    if held_out:
-        log.info(
-            "There is no dev set, so %s of the %s rows are held out to score on.",
-            *(f"{len(held_out):,}", f"{len(held_out) + num_others:,}"),
-        )
-    elif options.needs_dev and not has_dev:
-        raise InputError(
-            "no row is held out to score on. Pass --eval_file, or raise --eval_fraction."
-        )
-
-
-def _examples(rows: Sequence[LabelledRow]) -> list[Example]:
-    return [example for row in rows for example in row.examples]
+    return rows, held
 
 
 def _training_set(rows: Rows, label_set: LabelSet, options: ClassifierOptions) -> TrainingSet:
@@ -269,14 +234,16 @@ def _training_set(rows: Rows, label_set: LabelSet, options: ClassifierOptions) -
     log.info("The task is %s: %s.", label_set.problem_type, _overview(label_set, targets))
     choice = options.class_weights
     by_label = label_weights(choice, label_set, targets) if choice else None
+    sources = []
     for row in rows:
+        source = Source(row.texts, keys_of(row), row.number)
         for example in row.examples:
+            sources.append(source)
             example.targets = row.target
             if choice or len(row.examples) > 1:  # A long text counts once, like any other.
                 example.weights = target_weights(row.target, by_label, 1 / len(row.examples))
-    examples = _examples(rows)
-    texts = [row.texts for row in rows for _ in row.examples]
-    return TrainingSet(examples, fingerprint_of_rows(rows), len(examples), choice, sources=texts)
+    examples = [example for row in rows for example in row.examples]
+    return TrainingSet(examples, fingerprint_of_rows(rows), len(examples), sources, choice)
 
 
 def _overview(label_set: LabelSet, targets: Sequence[Target]) -> str:
@@ -288,7 +255,7 @@ def _overview(label_set: LabelSet, targets: Sequence[Target]) -> str:
 
 
 def _start_bias(label_set: LabelSet, rows: Rows) -> np.ndarray | None:
-    """From even odds, the quickest way to say no to most labels is one vector for all texts."""
+    """Returns each label's odds. From even odds, training would give all texts one vector."""
     if not label_set.is_multi_label:
         return None
     return log_odds(label_counts(label_set, [row.target for row in rows]), len(rows))

@@ -15,8 +15,7 @@ from inference.arguments import Text, as_texts, side_by_side
 from inference.prediction_adapter import Fields, PredictionAdapter
 from inference.predictor import Predictor
 from tasks.classification.labels import REGRESSION, LabelSet, stored_label_set
-from tasks.classification.metrics import values_of
-from tasks.classification.own_data_outputs import pool_windows
+from tasks.classification.metrics import pool_windows, values_of
 from tasks.common.logits import sigmoid
 
 _SCORES_AT_ONCE = 1_000_000

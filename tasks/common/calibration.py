@@ -11,6 +11,7 @@ _SCALES = (0.2, 5.0)
 # A label needs so many rows with it, and without, for a scale and a threshold of its own.
 _MIN_ROWS = 5
 _MIN_THRESHOLD = 0.05
+NUM_FOLDS = 5
 
 
 class Rescaling(NamedTuple):
@@ -22,7 +23,7 @@ class Rescaling(NamedTuple):
 
 
 def fit_temperature(logits: np.ndarray, classes: np.ndarray) -> Rescaling:
-    """For one class a row. The likeliest stays the likeliest."""
+    """Fits one scale for all logits, for one class a row. The likeliest stays the likeliest."""
     from scipy import optimize
 
     rows, logits = np.arange(len(classes)), logits.astype(float)
@@ -36,8 +37,8 @@ def fit_temperature(logits: np.ndarray, classes: np.ndarray) -> Rescaling:
     return Rescaling(float(optimize.minimize_scalar(loss, bounds=_SCALES).x))
 
 
-def fit_each_label(logits: np.ndarray, applies: np.ndarray) -> Rescaling:
-    """Platt's scaling for several labels a row, and the thresholds that are best for F1.
+def fit_each_label(logits: np.ndarray, applies: np.ndarray, min_rows: int = _MIN_ROWS) -> Rescaling:
+    """Fits Platt's scaling for several labels a row, and the thresholds that are best for F1.
 
     For calibrated probabilities that threshold is half the best F1 (Lipton et al., 2014), which
     varies far less from sample to sample than the place of the best F1 does.
@@ -46,7 +47,7 @@ def fit_each_label(logits: np.ndarray, applies: np.ndarray) -> Rescaling:
 
     scale, shift, thresholds = np.full((3, logits.shape[1]), [[1.0], [0.0], [0.5]])
     counts = applies.sum(axis=0)
-    for label in np.flatnonzero(np.minimum(counts, len(applies) - counts) >= _MIN_ROWS):
+    for label in labels_with(min_rows, applies):
         column, truth = logits[:, label], applies[:, label]
         fitted = LogisticRegression().fit(column[:, None], truth)
         if fitted.coef_.item() > 0:
@@ -55,3 +56,25 @@ def fit_each_label(logits: np.ndarray, applies: np.ndarray) -> Rescaling:
         best_f1 = np.max(2 * found / (counts[label] + np.arange(len(truth)) + 1))
         thresholds[label] = max(best_f1 / 2, _MIN_THRESHOLD)
     return Rescaling(scale, shift, tuple(thresholds.round(4).tolist()))
+
+
+def cross_validated_labels(
+    logits: np.ndarray, applies: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
+    """Decides which labels apply to each row, by scales and thresholds fitted on other folds."""
+    decisions = logits > 0
+    fitted = labels_with(_MIN_ROWS, applies)
+    logits, applies = logits[:, fitted], applies[:, fitted]
+    for fold in np.unique(folds):
+        is_out = folds == fold
+        # These labels' logits are calibrated on all the rows, so each must be fitted anew.
+        scale, shift, thresholds = fit_each_label(logits[~is_out], applies[~is_out], min_rows=1)
+        probabilities = special.expit(logits[is_out] * scale + shift)
+        decisions[np.ix_(is_out, fitted)] = probabilities > np.array(thresholds)
+    return decisions
+
+
+def labels_with(min_rows: int, applies: np.ndarray) -> np.ndarray:
+    """Returns the labels that apply to at least so many rows, and do not apply to so many."""
+    counts = applies.sum(axis=0)
+    return np.flatnonzero(np.minimum(counts, len(applies) - counts) >= min_rows)

@@ -1,8 +1,10 @@
-"""What distilling a classifier and a tagger have in common."""
+"""Knowledge distillation (Hinton et al., 2015): what a classifier and a tagger share of it."""
 
+import abc
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,23 +15,61 @@ from core.shared_options import TextOptions
 from data.batches.examples import PART_SEPARATOR, Example
 from data.tables.table import first_lines, is_json, is_table
 from data.tables.text_columns import ColumnNames, TextTable
+from data.tokenization.tokenizer import Tokenizer
+from model_io.model_spec import ModelSpec
 from model_io.stored_model import open_model
-from model_io.task_spec import TaskSpec
 from model_io.trained_model import TrainedModel
 from tasks import heads
+from tasks.common.fine_tuning import FineTuningTask
 from tasks.common.options import TeacherOptions
 from tasks.common.task_data import TaskData, TrainingSet
 
 NO_LABEL = -1
+OptionsT = TypeVar("OptionsT", bound=TeacherOptions)
 
 
-def open_teacher(options: TeacherOptions, head: TaskSpec) -> TrainedModel | None:
-    if not (options.teacher and options.do_train):
-        return None
-    stored = open_model(options.teacher, heads())
-    if stored.head_among(heads()) != head:
-        raise InputError(f"--teacher={stored.name} is not a model that {head.script} trained.")
-    return TrainedModel.of(stored, head)
+class StudentTask(FineTuningTask[OptionsT]):
+    """A task that can learn from a --teacher's outputs as well as from labels."""
+
+    @functools.cached_property
+    def teacher(self) -> TrainedModel | None:
+        if not (self.options.teacher and self.options.do_train):
+            return None
+        stored = open_model(self.options.teacher, heads())
+        if stored.head_among(heads()) != self.head:
+            script = self.head.script
+            raise InputError(f"--teacher={stored.name} is not a model that {script} trained.")
+        return TrainedModel.of(stored, self.head)
+
+    @abc.abstractmethod
+    def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> list[Example]:
+        """Adds the teacher's outputs to the training examples. Returns the unlabelled examples."""
+
+    @abc.abstractmethod
+    def student_network(self, teacher: TrainedModel) -> str | None:
+        """Names the network that has the distillation loss, unless the head's own will do."""
+
+    def data_to_train_on(self, spec: ModelSpec) -> TaskData:
+        if self.teacher and (train := self.data.train):
+            added = self.add_soft_targets(self.teacher, spec.tokenizer)
+            log.info(
+                f"Learning from the teacher on {len(train.examples):,} labelled examples and "
+                f"{len(added):,} unlabelled ones."
+            )
+            weights = self.teacher.stored.weights.fingerprint()
+            ids = (example.token_ids.tolist() for example in added)
+            content = [train.fingerprint, weights, self.options.temperature, *ids]
+            examples = [*train.examples, *added]
+            train = TrainingSet(
+                examples, fingerprint_of_items(content), len(examples), train.sources
+            )
+            self.data = dataclasses.replace(self.data, train=train)
+        return super().data_to_train_on(spec)
+
+    def network(self) -> Callable[..., Any]:
+        if self.teacher and (name := self.student_network(self.teacher)):
+            return functools.partial(import_by_name(name), temperature=self.options.temperature)
+        return super().network()
 
 
 def unlabelled_files(options: TeacherOptions) -> list[str]:
@@ -60,7 +100,7 @@ def read_texts(
             )
 
 
-def add_soft_targets(example: Example, logits: np.ndarray, share: float = 1.0) -> None:
+def set_soft_targets(example: Example, logits: np.ndarray, share: float = 1.0) -> None:
     """Adds the targets that modeling/distillation.py reads: `logits`, a row an output position."""
     labels = example.targets if len(example.targets) else [NO_LABEL] * len(logits)
     example.targets = np.column_stack([labels, logits]).astype(np.float32).ravel()
@@ -68,28 +108,5 @@ def add_soft_targets(example: Example, logits: np.ndarray, share: float = 1.0) -
 
 
 @functools.cache
-def _weights(num_reads: int, num_outputs: int, share: float) -> np.ndarray:
-    return np.tile(np.array([share] + [0] * num_outputs, np.float32), num_reads)
-
-
-def taught_task(
-    task: TaskData,
-    added: Sequence[Example],
-    teacher: TrainedModel,
-    options: TeacherOptions,
-    network: str | None,
-) -> TaskData:
-    """The task with the unlabelled examples too, for a student `network` if it needs one."""
-    assert task.train is not None
-    log.info(
-        f"Learning from the teacher on {len(task.train.examples):,} labelled examples and "
-        f"{len(added):,} unlabelled ones."
-    )
-    lesson = [task.train.fingerprint, teacher.stored.weights.fingerprint(), options.temperature]
-    fingerprint = fingerprint_of_items([*lesson, *(each.token_ids.tolist() for each in added)])
-    examples = [*task.train.examples, *added]
-    student = network and functools.partial(
-        import_by_name(network), temperature=options.temperature
-    )
-    train = TrainingSet(examples, fingerprint, len(examples))
-    return dataclasses.replace(task, train=train, network=student or None)
+def _weights(num_positions: int, num_outputs: int, share: float) -> np.ndarray:
+    return np.tile(np.array([share] + [0] * num_outputs, np.float32), num_positions)

@@ -1,6 +1,5 @@
 """The options that the fine-tuning scripts share."""
 
-from collections.abc import Callable
 from typing import Any
 
 from core.errors import InputError
@@ -43,9 +42,6 @@ class FineTuningOptions(TrainingOptions):
     max_train_examples: int | None = option(
         None, "Train on a random part of this size, the same for every seed.", minimum=1
     )
-
-    # No flag: which of the dev set's rows are used.
-    dev_rows: Callable[[list[Any]], list[Any]] = list
 
     @classmethod
     def flags_to_score(cls, metadata: ModelMetadata, file: str) -> dict[str, str]:
@@ -140,7 +136,7 @@ class BiLSTMOptions(Options):
         return {"bilstm_layers": self.num_bilstm_layers, "bilstm_size": self.bilstm_size}
 
 
-class TeacherOptions(TrainingOptions):
+class TeacherOptions(FineTuningOptions):
     teacher: str | None = path("A trained model whose outputs are learned too, as well as labels.")
     unlabelled_file: str | None = path(
         "More texts for the --teacher to label, one a line or in a table: a comma list."

@@ -3,7 +3,7 @@
 from core.errors import InputError, listing, log
 from model_io.stored_model import StoredModel
 from model_io.task_spec import TaskSpec
-from modeling.task_models import FineTuningModel
+from modeling.task_model import FineTuningModel
 from tasks.common.task_data import TaskData
 
 

@@ -10,7 +10,10 @@ HEAD = NO_HEAD._replace(
 _COMMANDS = (
     Command("extract_features", FeatureOptions, "tasks.embedding.features:run"),
     Command(
-        "run_embedder", EmbedderOptions, "tasks.embedding.run:run", "tasks.embedding.run:read_task"
+        "run_embedder",
+        EmbedderOptions,
+        "tasks.embedding.run:run",
+        "tasks.embedding.run:EmbedderTask",
     ),
 )
 TASK = Task(_COMMANDS, HEAD)

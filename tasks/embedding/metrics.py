@@ -32,25 +32,27 @@ def ranking_scores(
     return dict(zip(names, np.mean(by_query, axis=0).tolist(), strict=True))
 
 
-def retrieval_scores(collection: Collection, similarity: str, vectors: np.ndarray) -> Scores:
-    """Scores a search of the collection. `vectors` has the queries', then the documents'."""
+def search(collection: Collection, similarity: str, vectors: np.ndarray) -> list[list[int]]:
+    """Ranks the documents for each query. `vectors` has the queries', then the documents'."""
     queries, documents = np.split(vectors, [len(collection.queries)])
     found, _ = nearest(queries, documents, similarity, _LONG_TOP + 1)
-    rankings = [
+    return [
         [n for n in ranking if n in gains or n not in collection.copies.get(query, ())]
         for ranking, query, gains in zip(
             found.tolist(), collection.queries, collection.gains, strict=True
         )
     ]
-    return ranking_scores(rankings, collection.gains)
 
 
-def correlation_scores(scores: Sequence[float], vectors: np.ndarray) -> Scores:
-    """Correlates the scores with the pairs' cosines. `vectors` has each pair's two in turn."""
+def pair_cosines(vectors: np.ndarray) -> list[float]:
+    """Returns each pair's cosine. `vectors` has each pair's two in turn."""
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+    return np.sum(units[::2] * units[1::2], axis=1).tolist()
+
+
+def correlation_scores(cosines: Sequence[float], scores: Sequence[float]) -> Scores:
     from scipy import stats
 
-    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
-    cosines = np.sum(units[::2] * units[1::2], axis=1)
     if not (np.ptp(cosines) and np.ptp(scores)):
         return {"spearman": 0.0, "pearson": 0.0}
     return {
@@ -59,8 +61,7 @@ def correlation_scores(scores: Sequence[float], vectors: np.ndarray) -> Scores:
     }
 
 
-def neighbour_scores(labels: Sequence[str], similarity: str, vectors: np.ndarray) -> Scores:
-    """Returns the share of texts whose nearest other text has their label."""
+def nearest_others(vectors: np.ndarray, similarity: str) -> list[int]:
+    """Returns the index of each vector's nearest neighbour."""
     found, _ = nearest(vectors, vectors, similarity, 2)
-    others = np.where(found[:, 0] == np.arange(len(found)), found[:, -1], found[:, 0])
-    return {"neighbour_accuracy": float(np.mean(np.array(labels)[others] == labels))}
+    return np.where(found[:, 0] == np.arange(len(found)), found[:, -1], found[:, 0]).tolist()

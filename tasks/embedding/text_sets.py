@@ -3,11 +3,10 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from core.comma_lists import split_list
 from core.errors import BadRows, InputError, log
-from data.batches.order import shuffled
 from data.tables.cells import decimal_mark, parse_number
 from data.tables.header import column_key
 from data.tables.table import Table, open_table
@@ -41,15 +40,6 @@ class TextSet(NamedTuple):
 class TextSets:
     kind: str
     rows: list[TextSet]
-
-    def split(self, share: float) -> tuple[Self, Self]:
-        """The rows to train on and those held out. No first text is on both sides."""
-        firsts = list(dict.fromkeys(row.texts[0] for row in self.rows))
-        held = {firsts[index] for index in shuffled(len(firsts), 0)[: int(share * len(firsts))]}
-        kept, held_out = (
-            [r for r in self.rows if (r.texts[0] in held) == h] for h in (False, True)
-        )
-        return dataclasses.replace(self, rows=kept), dataclasses.replace(self, rows=held_out)
 
 
 def read_text_sets(paths: Sequence[str], options: EmbedderOptions) -> TextSets:

@@ -7,7 +7,7 @@ from tasks.multiple_choice.options import SwagOptions
 HEAD = TaskSpec(
     name="multiple_choice",
     scope="cls/multiple_choice/",
-    network="modeling.task_models:BertForMultipleChoice",
+    network="modeling.fine_tuning:BertForMultipleChoice",
     predictor="tasks.multiple_choice.predictor:ChoicePicker",
     adapter="tasks.multiple_choice.predictor:ChoiceAdapter",
     architecture="BertForMultipleChoice",
@@ -16,6 +16,9 @@ HEAD = TaskSpec(
     script="run_swag",
 )
 _COMMAND = Command(
-    "run_swag", SwagOptions, "tasks.multiple_choice.run:run", "tasks.multiple_choice.run:read_task"
+    "run_swag",
+    SwagOptions,
+    "tasks.multiple_choice.run:run",
+    "tasks.multiple_choice.run:MultipleChoiceTask",
 )
 TASK = Task((_COMMAND,), HEAD)

@@ -1,32 +1,37 @@
 """The scores of pre-training, from each target's loss and whether it was guessed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from data.batches.examples import Example
-from inference.backend import Outputs
-from inference.evaluation import Scores
+from inference.evaluation import Scores, Split
+from model_io.metadata import ModelMetadata
 from tasks.pretraining.options import ONE_WAY_OBJECTIVES
 
 
-def pretraining_scores(
-    examples: Sequence[Example], batch_size: int, objective: str, outputs: Outputs
-) -> Scores:
-    """`loss` is the mean over batches, as the original reports it. The others are over targets."""
-    terms = {"lm" if objective in ONE_WAY_OBJECTIVES else "masked_lm": slice(1, None)}
-    if objective == "mlm_nsp":
-        terms["next_sentence"] = slice(1)
-    batch_starts = range(0, len(examples), batch_size)
-    scores = {"loss": 0.0}
-    for name, output_positions in terms.items():
-        weights = [np.asarray(example.weights, float)[output_positions] for example in examples]
-        sums = np.array(
-            [each @ output[output_positions] for each, output in zip(weights, outputs, strict=True)]
-        )
-        counts = np.array([each.sum() for each in weights])
-        loss, accuracy = sums.sum(axis=0) / max(counts.sum(), 1e-5)
-        scores |= {f"{name}_loss": loss, f"{name}_accuracy": accuracy}
-        by_batch = np.add.reduceat(sums[:, 0], batch_starts)
-        scores["loss"] += np.mean(by_batch / np.add.reduceat(counts, batch_starts).clip(1e-5))
-    return {name: float(value) for name, value in scores.items()}
+class RecordSplit(Split[np.ndarray]):
+    """Held-out records. A result has a row for each target: its loss, and 1 if it was right."""
+
+    def __init__(self, examples: Sequence[Example], batch_size: int, objective: str) -> None:
+        super().__init__("Scoring", examples, "{}")
+        self._batch_starts = range(0, len(examples), batch_size)
+        self._terms = {"lm" if objective in ONE_WAY_OBJECTIVES else "masked_lm": slice(1, None)}
+        if objective == "mlm_nsp":
+            self._terms["next_sentence"] = slice(1)
+
+    def results(self, outputs: Iterator[np.ndarray], metadata: ModelMetadata) -> list[np.ndarray]:
+        return list(outputs)
+
+    def score(self, results: Sequence[np.ndarray]) -> Scores:
+        """Averages over targets. Only `loss` is a mean over batches, as the original's is."""
+        scores = {"loss": 0.0}
+        for name, places in self._terms.items():
+            weights = [np.asarray(example.weights, float)[places] for example in self.examples]
+            sums = np.array([w @ each[places] for w, each in zip(weights, results, strict=True)])
+            counts = np.array([each.sum() for each in weights])
+            loss, accuracy = sums.sum(axis=0) / max(counts.sum(), 1e-5)
+            scores |= {f"{name}_loss": loss, f"{name}_accuracy": accuracy}
+            losses, sizes = np.add.reduceat([sums[:, 0], counts], self._batch_starts, axis=1)
+            scores["loss"] += np.mean(losses / sizes.clip(1e-5))
+        return {name: float(value) for name, value in scores.items()}

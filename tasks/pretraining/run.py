@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from core.errors import InputError, log
 from core.files import fingerprint_of_items
 from data.records.masking import Masker
 from data.records.record_files import RecordFile, RecordIndex
 from data.records.record_stream import ShuffledRecords
-from inference.evaluation import Evaluation, Scores, Split
+from inference.evaluation import Evaluation, Scores
 from inference.weights import load_encoder
 from model_io.metadata import ModelMetadata
 from model_io.model_spec import ModelSpec, Overrides, resolve
@@ -19,7 +20,7 @@ from modeling.config import BertConfig
 from modeling.pretraining import BertForPreTraining
 from tasks.common.choosing_models import choose_models
 from tasks.pretraining import HEAD, quick_recipe
-from tasks.pretraining.metrics import pretraining_scores
+from tasks.pretraining.metrics import RecordSplit
 from tasks.pretraining.options import ONE_WAY_OBJECTIVES, PretrainingOptions
 from tasks.pretraining.record_reading import check_ids, evaluation_examples, open_records
 from training.job import Job, run_job
@@ -32,41 +33,52 @@ _HEAD_NAMES = {"cls/predictions/": "masked-LM", "cls/seq_relationship/": "next-s
 
 
 def run(options: PretrainingOptions) -> Scores:
-    return run_job(options, lambda: _prepare(options))
+    return run_job(PretrainingJob(options))
 
 
-def _prepare(options: PretrainingOptions) -> Job:
-    models = choose_models(options, HEAD, most=1)
-    start = models[0] if models else None
-    spec = start.spec if start else resolve(None, Overrides.of(options))
-    index = RecordIndex(os.path.join(options.output_dir, _INDEX_FILE))
-    files = open_records(options, "input_file", index, spec.config)
-    held_out = open_records(options, "eval_file", index, spec.config)
-    objective = _objective(options, [*files, *held_out], spec.config.direction)
-    config = dataclasses.replace(spec.config, direction=_direction_of(objective))
-    evaluation = _evaluation(options, held_out or files, config, objective)
-    is_quick = options.do_train and options.recipe == "quick"
-    is_quick_from_nothing = is_quick and quick_recipe.starts_from_nothing(options)
-    if is_quick:
-        options = quick_recipe.filled_in(options, config, is_quick_from_nothing)
-    plan = None
-    if options.do_train:
-        plan = _plan(options, start, dataclasses.replace(spec, config=config), files, objective)
-        plan = dataclasses.replace(plan, write_files=index.save)
+class PretrainingJob(Job[PretrainingOptions]):
+    head = HEAD
 
-    def load_start(network: BertForPreTraining) -> None:
-        if start:
-            _load(network, start, will_train=True)
-        elif is_quick_from_nothing:
-            quick_recipe.initialize(network, files, options)
+    def prepare(self) -> None:
+        options = self.options
+        self.models = choose_models(options, HEAD, 1)
+        start = self.models[0] if self.models else None
+        spec = start.spec if start else resolve(None, Overrides.of(options))
+        self._index = RecordIndex(os.path.join(options.output_dir, _INDEX_FILE))
+        files = self._files = open_records(options, "input_file", self._index, spec.config)
+        held_out = open_records(options, "eval_file", self._index, spec.config)
+        objective = self._objective = _objective(
+            options, [*files, *held_out], spec.config.direction
+        )
+        config = dataclasses.replace(spec.config, direction=_direction_of(objective))
+        self.evaluation = _evaluation(options, held_out or files, config, objective)
+        is_quick = options.do_train and options.recipe == "quick"
+        self._is_quick_start = is_quick and quick_recipe.starts_from_nothing(options)
+        if is_quick:
+            self.options = quick_recipe.filled_in(options, config, self._is_quick_start)
+        if options.do_train:
+            spec = dataclasses.replace(spec, config=config)
+            self.plan = _plan(self.options, start, spec, files, objective)
 
-    new_network = quick_recipe.new_network if is_quick_from_nothing else BertForPreTraining
-    build = functools.partial(new_network, next_sentence=objective == "mlm_nsp")
-    return Job(HEAD, build, load_start, _load, evaluation, plan, models, options)
+    def build(self, config: BertConfig, **settings: Any) -> BertForPreTraining:
+        network = quick_recipe.new_network if self._is_quick_start else BertForPreTraining
+        return network(config, next_sentence=self._objective == "mlm_nsp", **settings)
+
+    def initialize(self, network: BertForPreTraining) -> None:
+        if self.models:
+            _load(network, self.models[0], will_train=True)
+        elif self._is_quick_start:
+            quick_recipe.initialize(network, self._files, self.options)
+
+    def write_files(self) -> None:
+        self._index.save()
+
+    def load(self, network: BertForPreTraining, model: StoredModel) -> None:
+        _load(network, model, will_train=False)
 
 
-def _load(network: BertForPreTraining, stored: StoredModel, will_train: bool = False) -> None:
-    """A fine-tuned model has lost its pre-training heads, so training starts new ones."""
+def _load(network: BertForPreTraining, stored: StoredModel, will_train: bool) -> None:
+    """Loads the weights. A fine-tuned model has lost these heads, so training starts new ones."""
     load_encoder(network, stored, will_train)
     heads = network.head_weights()
     for scope, name in _HEAD_NAMES.items():
@@ -83,15 +95,14 @@ def _evaluation(
     options: PretrainingOptions, files: Sequence[RecordFile], config: BertConfig, objective: str
 ) -> Evaluation:
     if not (options.do_eval or options.eval_file):
-        return Evaluation([], [], 0)
+        return Evaluation([])
     examples = evaluation_examples(options, files, config)
-    score = functools.partial(pretraining_scores, examples, options.eval_batch_size, objective)
     batch_tokens = options.eval_batch_size * max(map(len, examples))
-    return Evaluation([Split("Scoring", examples, score)], [], batch_tokens)
+    return Evaluation([RecordSplit(examples, options.eval_batch_size, objective)], [], batch_tokens)
 
 
 def _objective(options: PretrainingOptions, files: Sequence[RecordFile], direction: str) -> str:
-    """As typed, else as the model reads and the records allow."""
+    """Returns the user's objective, or else the one that fits the model and the records."""
     explicit = options.explicit("objective")
     if explicit and _direction_of(explicit) != direction:
         change = f"--objective={explicit}, and the model's direction is {direction}"
@@ -132,7 +143,7 @@ def _plan(
     last_step = min(options.stop_at_step or options.num_train_steps, options.num_train_steps)
     if options.num_warmup_steps > options.num_train_steps:
         log.warning(
-            "--num_warmup_steps=%d outlasts the run, so the rate stays low.",
+            "--num_warmup_steps=%d outlasts the run, so the learning rate stays low.",
             options.num_warmup_steps,
         )
     description = describe_run(
@@ -155,7 +166,7 @@ def _plan(
         interval = options.save_checkpoints_steps
     validation = None
     if options.eval_file and interval:
-        validation = Validation(lambda step: step % interval == 0)
+        validation = Validation(interval)
     schedule = WarmupThenDecay(
         options.learning_rate, options.num_train_steps, options.num_warmup_steps
     )

@@ -7,7 +7,7 @@ from tasks.question_answering.options import SquadOptions
 HEAD = TaskSpec(
     name="question_answering",
     scope="cls/squad/",
-    network="modeling.token_models:BertForQuestionAnswering",
+    network="modeling.fine_tuning:BertForQuestionAnswering",
     predictor="tasks.question_answering.predictor:QuestionAnswerer",
     adapter="tasks.question_answering.predictor:AnswerAdapter",
     architecture="BertForQuestionAnswering",
@@ -20,6 +20,6 @@ _COMMAND = Command(
     "run_squad",
     SquadOptions,
     "tasks.question_answering.run:run",
-    "tasks.question_answering.run:read_task",
+    "tasks.question_answering.run:QuestionAnsweringTask",
 )
 TASK = Task((_COMMAND,), HEAD)

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 
 from data.tokenization.words import CJK_RANGES
+from tasks.common.calibration import NUM_FOLDS
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
@@ -58,26 +59,46 @@ def score_version_1(answers: Answers, predictions: Predictions) -> dict[str, flo
 def score_version_2(
     answers: Answers, predictions: Predictions, null_odds: Mapping[str, float]
 ) -> dict[str, float]:
-    split = splitter_for(answers)
-    by_metric: dict[str, dict[str, float]] = {"exact": {}, "f1": {}}
-    for question, texts in answers.items():
-        guess, golds = split(predictions[question]), list(filter(None, map(split, texts))) or [[]]
-        by_metric["exact"][question] = float(guess in golds)
-        by_metric["f1"][question] = max(_overlap_f1(guess, g) if g else not guess for g in golds)
-
     groups = {
         "": list(answers),
         "HasAns_": [question for question in answers if answers[question]],
         "NoAns_": [question for question in answers if not answers[question]],
     }
     scores: dict[str, float] = {f"{name}total": len(ids) for name, ids in groups.items() if ids}
-    for metric, values in by_metric.items():
+    for metric, values in _by_question(answers, predictions).items():
         for name, ids in groups.items():
             if ids:
                 scores[name + metric] = 100 * statistics.fmean(values[question] for question in ids)
         best = _best_threshold(answers, predictions, null_odds, values)
         scores[f"best_{metric}"], scores[f"best_{metric}_thresh"] = best
     return scores | {"exact_match": scores["exact"]}
+
+
+def cross_validated_best(
+    answers: Answers, predictions: Predictions, null_odds: Mapping[str, float]
+) -> dict[str, float]:
+    """Repeats the official `best_` scores, each question under a threshold fitted on others."""
+    scores, questions = {}, list(answers)
+    for metric, values in _by_question(answers, predictions).items():
+        points = 0.0
+        for fold in range(NUM_FOLDS):
+            others = {key: answers[key] for n, key in enumerate(questions) if n % NUM_FOLDS != fold}
+            threshold = _best_threshold(others, predictions, null_odds, values)[1] if others else 0
+            for key in questions[fold::NUM_FOLDS]:
+                points += values[key] if null_odds[key] <= threshold else not answers[key]
+        scores[f"best_{metric}_cross_validated"] = 100 * points / len(answers)
+    return scores
+
+
+def _by_question(answers: Answers, predictions: Predictions) -> dict[str, dict[str, float]]:
+    """Returns each question's exact match and F1, where no answer may be the right one."""
+    split = splitter_for(answers)
+    exact, f1 = {}, {}
+    for question, texts in answers.items():
+        guess, golds = split(predictions[question]), list(filter(None, map(split, texts))) or [[]]
+        exact[question] = float(guess in golds)
+        f1[question] = max(_overlap_f1(guess, g) if g else not guess for g in golds)
+    return {"exact": exact, "f1": f1}
 
 
 def _best_threshold(

@@ -3,22 +3,37 @@
 import collections
 import itertools
 import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from core.errors import InputError, listing, log
 from core.files import write_json
-from inference.backend import Outputs
+from data.batches.examples import Example
 from inference.error_analysis import Baseline, ErrorAnalysis, ExampleResult
-from inference.evaluation import Scores, Split
+from inference.evaluation import Keys, Scores, Split
+from model_io.metadata import ModelMetadata
+from tasks.common.held_out import row_keys
+from tasks.question_answering import metrics
 from tasks.question_answering.answer_spans import Ranking, rank_answers
 from tasks.question_answering.context_windows import WindowMaker
-from tasks.question_answering.metrics import score_version_1, score_version_2, splitter_for
 from tasks.question_answering.options import SquadOptions
 from tasks.question_answering.squad import Question, read_questions
 
 
-class QuestionFile:
-    """The questions of one file, and what becomes of the model's outputs for them."""
+class Answered(NamedTuple):
+    question: Question
+    ranking: Ranking
+    # Its place among the ranking's candidates.
+    chosen: int
 
+
+def keys_of(question: Question, examples: Sequence[Example]) -> Keys:
+    return row_keys([question.text, question.context], (each.token_ids for each in examples))
+
+
+class QuestionSplit(Split[Answered]):
     def __init__(
         self,
         path: str,
@@ -27,107 +42,109 @@ class QuestionFile:
         held_out: list[Question] | None = None,
     ) -> None:
         """With `held_out` questions, the path is only a name."""
-        self._path = path
-        self._options = options
-        self._is_test = options.holds_out and not held_out
+        self._options, self.is_held_out = options, bool(held_out)
         allows_none = options.version_2_with_negative
         questions = held_out or read_questions(options.text_file(path), allows_none)
-        self._questions = options.dev_rows(questions)
-        self._windows = [make_windows(q.text, q.context) for q in self._questions]
-        self._answers = {q.id: q.answers for q in self._questions if q.answers is not None}
-        counts = collections.Counter(question.id for question in self._questions)
+        self._questions = questions
+        self._windows = [make_windows(each.text, each.context) for each in questions]
+        examples = [windows.examples for windows in self._windows]
+        is_test = options.holds_out and not held_out
+        keys = list(map(keys_of, questions, examples))
+        super().__init__(
+            path, list(itertools.chain(*examples)), "test_{}" if is_test else "{}", keys
+        )
+
+        counts = collections.Counter(question.id for question in questions)
         if repeated := [identifier for identifier, count in counts.items() if count > 1]:
             raise InputError(
                 f"{path}: each question needs its own id, and {listing(repeated, 3)} recurs."
             )
-        if options.needs_dev and not (self._answers or self._is_test):
+        num_answered = sum(question.answers is not None for question in questions)
+        self.has_answers = num_answered > 0
+        if options.needs_dev and not (self.has_answers or is_test):
             raise InputError(f"{path} holds no answers to score against. Use --do_predict alone.")
-        if 0 < len(self._answers) < len(counts):
-            log.warning(
-                "%s: only the %d questions with answers are scored.", path, len(self._answers)
-            )
+        if 0 < num_answered < len(questions):
+            log.info("%s: only the %d questions with answers are scored.", path, num_answered)
 
-    def split(self) -> Split:
-        examples = [example for windows in self._windows for example in windows.examples]
-        score = self._score if self._answers else None
-        write = self._write if self._is_test == self._options.holds_out else None
-        return Split(self._path, examples, score, write, analysis=self._findings)
-
-    def _rank(self, outputs: Outputs) -> dict[str, Ranking]:
-        options = self._options
-        remaining = iter(outputs)
-        return {
-            question.id: rank_answers(
+    def results(self, outputs: Iterator[np.ndarray], metadata: ModelMetadata) -> list[Answered]:
+        options, results = self._options, []
+        for question, windows in zip(self._questions, self._windows, strict=True):
+            ranking = rank_answers(
                 question.context,
                 windows,
-                list(itertools.islice(remaining, len(windows.examples))),
+                list(itertools.islice(outputs, len(windows.examples))),
                 options.n_best_size,
                 options.max_answer_length,
                 options.version_2_with_negative,
             )
-            for question, windows in zip(self._questions, self._windows, strict=True)
-        }
-
-    def _predictions(self, rankings: dict[str, Ranking]) -> dict[str, str]:
-        threshold = self._options.null_score_diff_threshold
-        return {key: each.candidates[each.choice(threshold)].text for key, each in rankings.items()}
-
-    def _score(self, outputs: Outputs) -> Scores:
-        rankings = self._rank(outputs)
-        scores = self._official_scores(self._predictions(rankings), rankings)
-        return {"test_" * self._is_test + name: value for name, value in scores.items()}
-
-    def _official_scores(self, predictions: dict[str, str], rankings: dict[str, Ranking]) -> Scores:
-        if self._options.version_2_with_negative:
-            return score_version_2(self._answers, predictions, _null_odds(rankings))
-        return score_version_1(self._answers, predictions)
-
-    def _findings(self, outputs: Outputs) -> ErrorAnalysis:
-        rankings, options = self._rank(outputs), self._options
-        questions = [each for each in self._questions if each.answers is not None]
-        rule, simple = "never answering", dict.fromkeys(rankings, "")
-        if not options.version_2_with_negative:
-            rule, simple = "the whole context", {each.id: each.context for each in questions}
-        ours, theirs = (
-            self._official_scores(each, rankings)["f1"]
-            for each in (self._predictions(rankings), simple)
-        )
-        split = splitter_for(self._answers)
-
-        def verdict(question: Question) -> ExampleResult:
-            ranking, truths = rankings[question.id], question.answers or ("",)
             chosen = ranking.choice(options.null_score_diff_threshold)
-            guess, confidence = ranking.candidates[chosen], ranking.probabilities()[chosen]
-            start = question.context.find(truths[0], max(question.answer_start or 0, 0))
-            start = question.context.find(truths[0]) if start < 0 else start
-            spans = (start, start + len(truths[0])), (guess.start, guess.end)
-            marks = ([(first, end, "")] if 0 <= first < end else [] for first, end in spans)
-            texts, is_right = (
-                [question.text, question.context],
-                split(guess.text) in map(split, truths),
-            )
-            return ExampleResult(
-                question.id, texts, truths[0], guess.text, is_right, confidence, *marks
-            )
+            results.append(Answered(question, ranking, chosen))
+        return results
 
-        baseline = Baseline("F1", ours, rule, theirs, perfect=100.0)
-        return ErrorAnalysis(map(verdict, questions), baseline, method="held-out questions")
+    def score(self, results: Sequence[Answered]) -> Scores:
+        if not (answers := _answers(results)):
+            return {}
+        if not self._options.version_2_with_negative:
+            return metrics.score_version_1(answers, _predictions(results))
+        scored = answers, _predictions(results), _null_odds(results)
+        return metrics.score_version_2(*scored) | metrics.cross_validated_best(*scored)
 
-    def _write(self, outputs: Outputs, folder: str) -> None:
-        rankings = self._rank(outputs)
+    def analyze(self, results: Sequence[Answered]) -> ErrorAnalysis:
+        answers = _answers(results)
+        if self._options.version_2_with_negative:
+            rule, silence = "never answering", dict.fromkeys(answers, "")
+            by_rule = metrics.score_version_2(answers, silence, _null_odds(results))
+        else:
+            rule, contexts = (
+                "the whole context",
+                {each.id: each.context for each in self._questions},
+            )
+            by_rule = metrics.score_version_1(answers, contexts)
+        baseline = Baseline("F1", self.score(results)["f1"], rule, by_rule["f1"], perfect=100.0)
+        split = metrics.splitter_for(answers)
+        described = (_describe(each, split) for each in results if each.question.id in answers)
+        return ErrorAnalysis(described, baseline, method="dev questions")
+
+    def write(self, results: Sequence[Answered], folder: str) -> None:
+        if self.is_held_out:
+            return
         files: dict[str, object] = {
-            "predictions.json": self._predictions(rankings),
-            "nbest_predictions.json": {key: _n_best(each) for key, each in rankings.items()},
+            "predictions.json": _predictions(results),
+            "nbest_predictions.json": {each.question.id: _n_best(each.ranking) for each in results},
         }
         if self._options.version_2_with_negative:
-            files["null_odds.json"] = _null_odds(rankings)
+            files["null_odds.json"] = _null_odds(results)
         for name, content in files.items():
             write_json(os.path.join(folder, name), content, indent=4)
         log.info("Wrote %s in %s.", listing(files), folder)
 
 
-def _null_odds(rankings: dict[str, Ranking]) -> dict[str, float]:
-    return {key: each.null_odds for key, each in rankings.items() if each.null_odds is not None}
+def _answers(results: Sequence[Answered]) -> metrics.Answers:
+    return {each.id: each.answers for each, _, _ in results if each.answers is not None}
+
+
+def _predictions(results: Sequence[Answered]) -> dict[str, str]:
+    return {question.id: ranking.candidates[chosen].text for question, ranking, chosen in results}
+
+
+def _null_odds(results: Sequence[Answered]) -> dict[str, float]:
+    return {
+        question.id: each.null_odds for question, each, _ in results if each.null_odds is not None
+    }
+
+
+def _describe(result: Answered, split: Callable[[str], list[str]]) -> ExampleResult:
+    question, ranking, chosen = result
+    truths, answer = question.answers or ("",), ranking.candidates[chosen]
+    start = question.context.find(truths[0], max(question.answer_start or 0, 0))
+    start = question.context.find(truths[0]) if start < 0 else start
+    spans = (start, start + len(truths[0])), (answer.start, answer.end)
+    true_marks, marks = ([(first, end, "")] if 0 <= first < end else [] for first, end in spans)
+    texts, is_right = [question.text, question.context], split(answer.text) in map(split, truths)
+    confidence = ranking.probabilities()[chosen]
+    return ExampleResult(
+        question.id, texts, truths[0], answer.text, is_right, confidence, true_marks, marks
+    )
 
 
 def _n_best(ranking: Ranking) -> list[dict[str, object]]:

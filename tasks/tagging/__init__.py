@@ -7,7 +7,7 @@ from tasks.tagging.options import NerOptions
 HEAD = TaskSpec(
     name="tagging",
     scope="cls/tagging/",
-    network="modeling.token_models:BertForTokenClassification",
+    network="modeling.fine_tuning:BertForTokenClassification",
     predictor="tasks.tagging.predictor:EntityTagger",
     adapter="tasks.tagging.predictor:EntityAdapter",
     architecture="BertForTokenClassification",
@@ -15,5 +15,5 @@ HEAD = TaskSpec(
     has_labels=True,
     script="run_ner",
 )
-_COMMAND = Command("run_ner", NerOptions, "tasks.tagging.run:run", "tasks.tagging.run:read_task")
+_COMMAND = Command("run_ner", NerOptions, "tasks.tagging.run:run", "tasks.tagging.run:TaggingTask")
 TASK = Task((_COMMAND,), HEAD)

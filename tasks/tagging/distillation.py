@@ -1,18 +1,10 @@
-"""A tagger's training set, with a teacher's logits for each word among its targets."""
+"""Reading the unlabelled texts that a teacher is to tag."""
 
-import itertools
 from collections.abc import Sequence
 
-import numpy as np
-
-from core.errors import log
-from core.parallel import in_parts
-from data.batches.examples import Example
 from data.tables.table import first_lines
 from data.tables.text_columns import ColumnNames
-from inference.backend_choice import backend_for
-from model_io.trained_model import TrainedModel
-from tasks.common.distillation import add_soft_targets, read_texts
+from tasks.common.distillation import read_texts
 from tasks.tagging.options import NerOptions
 from tasks.tagging.raw_words import find_words
 from tasks.tagging.reading import is_tag_table, read_tagged
@@ -33,15 +25,3 @@ def _has_a_word_a_line(lines: Sequence[str]) -> bool:
     """Sentences differ in length, and a CoNLL file's lines do not."""
     widths = [len(line.split()) for line in lines if not line.startswith(("#", "-DOCSTART-"))]
     return len(widths) > 3 and len(set(widths)) == 1
-
-
-def teach(teacher: TrainedModel, by_teacher: Sequence[Example], own: Sequence[Example]) -> None:
-    """Both lists read the same words in order, each in the windows of its own tokenizer."""
-    log.info(f"The teacher reads {sum(len(each.output_positions) for each in own):,} words.")
-    backend = backend_for(teacher, "auto")
-    outputs = (logits for part in in_parts(by_teacher) for logits in backend.outputs(part))
-    by_word = itertools.chain.from_iterable(outputs)
-    for example in own:
-        add_soft_targets(
-            example, np.stack(list(itertools.islice(by_word, len(example.output_positions))))
-        )

@@ -1,140 +1,159 @@
-"""run_ner.py: tagged files as examples to train on and to tag."""
+"""run_ner.py: tagging each word, as for CoNLL-2003 in section 5.3 of the paper."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from core.errors import log
 from core.files import fingerprint_of_items
+from core.parallel import in_parts
 from data.batches.examples import Example
 from data.tokenization.tokenizer import Tokenizer
-from inference.evaluation import Scores
+from inference.backend_choice import backend_for
+from inference.evaluation import Keys, Scores
 from model_io.metadata import ModelMetadata
 from model_io.trained_model import TrainedModel
-from tasks.common.distillation import open_teacher, taught_task, unlabelled_files
-from tasks.common.fine_tuning import fine_tune
-from tasks.common.held_out import hold_out
-from tasks.common.split_files import TABLE_NAMES, find_file, find_files, optional_files
-from tasks.common.task_data import TaskData, TrainingSet
+from tasks.common.distillation import StudentTask, set_soft_targets, unlabelled_files
+from tasks.common.held_out import groups_duplicates, hold_out, require_held_out
+from tasks.common.split_files import find_file, find_files, optional_files
+from tasks.common.task_data import Source, TaskData, TrainingSet
 from tasks.tagging import HEAD
-from tasks.tagging.distillation import read_unlabelled, teach
-from tasks.tagging.error_analysis import commonest_tags
+from tasks.tagging.distillation import read_unlabelled
 from tasks.tagging.options import NerOptions
-from tasks.tagging.outputs import TagOutputs
+from tasks.tagging.outputs import TagSplit, commonest_tags, keys_of
 from tasks.tagging.reading import read_tagged
 from tasks.tagging.sentences import Sentence, TaggedFile
 from tasks.tagging.tag_set import TagSet, check_tags_are_known, holds_answers, learn_tags
 from tasks.tagging.word_windows import encode_words, word_windows
+from training.job import run_job
 
-_USUAL_NAMES = (
-    "{}.txt",
-    "eng.{}",
-    "{}.conll",
-    "{}.tsv",
-    "{}.conllu",
-    "{}",
-    *TABLE_NAMES,
-    "{}.json",
-)
+_PREFERRED_NAMES = ("{}.txt", "eng.{}", "{}.conll", "{}.tsv", "{}.conllu", "{}")
 
 
 def run(options: NerOptions) -> Scores:
-    return fine_tune(options, HEAD, read_task)
+    return run_job(TaggingTask(options))
 
 
-def read_task(options: NerOptions, tokenizer: Tokenizer, metadata: ModelMetadata) -> TaskData:
-    train, teacher = None, open_teacher(options, HEAD)
-    held_out, calibrate = None, None
-    word_list: dict[str, str] = {}
-    if options.do_train:
-        files = [
-            read_tagged(path, options) for path in find_files(options, "train_file", _USUAL_NAMES)
-        ]
-        if teacher:
-            tag_set = TagSet.of_model(teacher.metadata, options.tag_kind)
-            for file in files:
-                check_tags_are_known(file, tag_set)
+class TaggingTask(StudentTask[NerOptions]):
+    head = HEAD
+    recipe_flags = ("calibrate",)
+    _train_files: Sequence[TaggedFile] = ()
+
+    def read(self, tokenizer: Tokenizer, metadata: ModelMetadata) -> TaskData:
+        options, train, held_out = self.options, None, None
+        if options.do_train:
+            paths = find_files(options, "train_file", _PREFERRED_NAMES)
+            files = [read_tagged(path, options) for path in paths]
+            tag_set = self._training_tags(files)
+            if options.may_hold_out and not optional_files(options, "eval_file", _PREFERRED_NAMES):
+                files, held_out = _hold_out(files, tokenizer, options)
+            self._train_files, train = files, _training_set(files, tag_set, tokenizer, options)
         else:
-            tag_set = learn_tags(files, options.tag_kind)
-        if options.may_hold_out and not optional_files(options, "eval_file", _USUAL_NAMES):
-            files, held_out = _hold_out(files, options)
-        train = _training_set(files, tag_set, tokenizer, options)
-        for file in files if options.needs_dev else ():
-            word_list |= commonest_tags(file.sentences, tag_set.scored_tags(file))
-    else:
-        tag_set = TagSet.of_model(metadata, options.tag_kind)
+            tag_set = TagSet.of_model(metadata, options.tag_kind)
 
-    dev, test = [], []
-    if options.needs_dev:
-        file = held_out or read_tagged(find_file(options, "eval_file", _USUAL_NAMES), options)
-        file = file.with_only(options.dev_rows(file.sentences))
-        check_tags_are_known(file, tag_set)
-        scorer = TagOutputs(file, tag_set, "eval", True, word_list)
-        dev.append(scorer.split(examples := _examples(file, tokenizer, options)))
-        calibrate = functools.partial(scorer.calibrate, examples) if options.calibrate else None
-    if options.do_predict:
-        path = find_file(options, "predict_file", _USUAL_NAMES)
-        file = read_tagged(path, options, is_to_predict=True)
-        scorer = TagOutputs(file, tag_set, "test", holds_answers(file, tag_set))
-        test.append(scorer.split(_examples(file, tokenizer, options)))
-    return TaskData(
-        name="tagging",
-        num_outputs=len(tag_set.labels),
-        labels=tag_set.labels,
-        main_metric="eval_f1" if tag_set.scheme else "eval_accuracy",
-        input_settings={
-            "max_seq_length": options.max_seq_length,
-            "document_context": options.document_context,
-            "tag_scheme": tag_set.scheme,
-        },
-        train=train,
-        dev=dev,
-        test=test,
-        output_settings={"tag_names": options.tag_names} if options.tag_names else {},
-        calibrate=calibrate,
-        teach=functools.partial(_taught_by, teacher, files, options, tokenizer)
-        if teacher
-        else None,
-    )
+        def split_of(file: TaggedFile, pattern: str) -> TagSplit:
+            return TagSplit(file, _examples(file, tokenizer, options), pattern, tag_set, tokenizer)
+
+        dev, test = [], []
+        if options.needs_dev:
+            file = held_out or read_tagged(
+                find_file(options, "eval_file", _PREFERRED_NAMES), options
+            )
+            check_tags_are_known(file, tag_set)
+            dev.append(split := split_of(file, "eval_{}"))
+            split.is_held_out = held_out is not None
+            for each in self._train_files:
+                split.word_tags |= commonest_tags(each.sentences, tag_set.scored_tags(each))
+        if options.do_predict:
+            path = find_file(options, "predict_file", _PREFERRED_NAMES)
+            file = read_tagged(path, options, is_to_predict=True)
+            test.append(split := split_of(file, "test_{}"))
+            split.has_answers = holds_answers(file, tag_set)
+        return TaskData(
+            name="tagging",
+            num_outputs=len(tag_set.labels),
+            labels=tag_set.labels,
+            main_metric="eval_f1" if tag_set.scheme else "eval_accuracy",
+            input_settings={
+                "max_seq_length": options.max_seq_length,
+                "document_context": options.document_context,
+                "tag_scheme": tag_set.scheme,
+            },
+            train=train,
+            dev=dev,
+            test=test,
+            output_settings={"tag_names": options.tag_names} if options.tag_names else {},
+        )
+
+    def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> list[Example]:
+        """Both models read the same words in order, each in the windows of its own tokenizer."""
+        assert self.data.train is not None
+        options = self.options
+        unlabelled = [read_unlabelled(path, options) for path in unlabelled_files(options)]
+        added = [example for file in unlabelled for example in _examples(file, tokenizer, options)]
+        examples = [*self.data.train.examples, *added]
+        log.info(
+            f"The teacher reads {sum(len(each.output_positions) for each in examples):,} words."
+        )
+        as_trained = dataclasses.replace(
+            options,
+            max_seq_length=teacher.max_seq_length,
+            document_context=teacher.metadata.input_settings.get("document_context", False),
+        )
+        files = (*self._train_files, *unlabelled)
+        windows = (w for file in files for w in _examples(file, teacher.spec.tokenizer, as_trained))
+        backend = backend_for(teacher, "auto")
+        by_word = (
+            row for part in in_parts(windows) for each in backend.outputs(part) for row in each
+        )
+        for example in examples:
+            logits = list(itertools.islice(by_word, len(example.output_positions)))
+            set_soft_targets(example, np.stack(logits))
+        return added
+
+    def student_network(self, teacher: TrainedModel) -> str:
+        return "modeling.distillation:TaggerStudent"
+
+    def _training_tags(self, files: Sequence[TaggedFile]) -> TagSet:
+        if not self.teacher:
+            return learn_tags(files, self.options.tag_kind)
+        tag_set = TagSet.of_model(self.teacher.metadata, self.options.tag_kind)
+        for file in files:
+            check_tags_are_known(file, tag_set)
+        return tag_set
 
 
-def _hold_out(files: list[TaggedFile], options: NerOptions) -> tuple[list[TaggedFile], TaggedFile]:
-    """Whole documents, where a sentence is read with its neighbours."""
+def _hold_out(
+    files: list[TaggedFile], tokenizer: Tokenizer, options: NerOptions
+) -> tuple[list[TaggedFile], TaggedFile]:
+    """Holds out sentences, or whole documents where a sentence is read with its neighbours."""
+    places = [(number, each) for number, file in enumerate(files) for each in file.sentences]
 
-    def group_of(place: tuple[int, Sentence]) -> Hashable:
+    def unit_of(place: tuple[int, Sentence]) -> Hashable:
         number, sentence = place
         return (number, sentence.document) if options.document_context else tuple(sentence.words)
 
-    places = [(number, each) for number, file in enumerate(files) for each in file.sentences]
-    kept, held = hold_out(places, options.eval_fraction, group_of)
+    texts: dict[Hashable, list[str]] = {}
+    for place in places:
+        texts.setdefault(unit_of(place), []).extend(place[1].words)
+
+    def keys(place: tuple[int, Sentence]) -> Keys:
+        """A unit's keys come with its first sentence."""
+        unit = unit_of(place)
+        if words := texts.pop(unit, None):
+            return keys_of(words if options.document_context else place[1].words, tokenizer)
+        return ()
+
+    is_grouped = groups_duplicates(options, ModelMetadata())
+    kept, held = hold_out(places, options.eval_fraction, unit_of, keys if is_grouped else None)
+    require_held_out(kept, held)
     rest = [
         file.with_only([s for n, s in kept if n == number]) for number, file in enumerate(files)
     ]
     dev = TaggedFile("the held-out sentences", [sentence for _, sentence in held])
     return [file for file in rest if file.sentences], dev
-
-
-def _taught_by(
-    teacher: TrainedModel,
-    files: Sequence[TaggedFile],
-    options: NerOptions,
-    tokenizer: Tokenizer,
-    task: TaskData,
-) -> TaskData:
-    assert task.train is not None
-    unlabelled = [read_unlabelled(path, options) for path in unlabelled_files(options)]
-    added = [example for file in unlabelled for example in _examples(file, tokenizer, options)]
-    as_trained = dataclasses.replace(
-        options,
-        max_seq_length=teacher.max_seq_length,
-        document_context=teacher.setting("document_context", False),
-    )
-    windows = (
-        _examples(file, teacher.spec.tokenizer, as_trained) for file in (*files, *unlabelled)
-    )
-    teach(teacher, list(itertools.chain.from_iterable(windows)), [*task.train.examples, *added])
-    return taught_task(task, added, teacher, options, "modeling.distillation:TaggerStudent")
 
 
 def _examples(file: TaggedFile, tokenizer: Tokenizer, options: NerOptions) -> list[Example]:
@@ -146,8 +165,8 @@ def _examples(file: TaggedFile, tokenizer: Tokenizer, options: NerOptions) -> li
             log.info("%s is one document: no -DOCSTART- or document_id divides it.", file.path)
     examples = []
     for sentences in contexts:
-        pieces = [encode_words(sentence.words, tokenizer) for sentence in sentences]
-        examples += word_windows(pieces, tokenizer, options.max_seq_length)
+        tokens = [encode_words(sentence.words, tokenizer) for sentence in sentences]
+        examples += word_windows(tokens, tokenizer, options.max_seq_length)
     return examples
 
 
@@ -159,6 +178,7 @@ def _training_set(
     targets = (ids[tag] for file in files for tags in tag_set.gold(file) for tag in tags)
     for example in examples:
         example.targets = list(itertools.islice(targets, len(example.output_positions)))
-    content = ((sentence.words, sentence.tags) for file in files for sentence in file.sentences)
-    texts = [[" ".join(sentence.words)] for file in files for sentence in file.sentences]
-    return TrainingSet(examples, fingerprint_of_items(content), len(examples), sources=texts)
+    sentences = [sentence for file in files for sentence in file.sentences]
+    fingerprint = fingerprint_of_items((each.words, each.tags) for each in sentences)
+    sources = [Source([" ".join(each.words)], keys_of(each.words, tokenizer)) for each in sentences]
+    return TrainingSet(examples, fingerprint, len(examples), sources)

@@ -12,7 +12,7 @@ import bertkit
 from inference.error_analysis import Baseline, ClassCounts, ErrorAnalysis, ExampleResult
 from model_io.metadata import ModelMetadata
 from reporting.diagnosis import diagnose
-from reporting.page import write_findings
+from reporting.page import write_analysis
 from reporting.run_record import RunRecord
 from tasks.classification import own_data
 from tasks.classification.options import ClassifierOptions
@@ -21,15 +21,15 @@ from tasks.question_answering.options import SquadOptions
 from tasks.tagging import run as tagging
 from tasks.tagging.options import NerOptions
 from tests.support import refusal, write, write_table
-from tests.tasks.fakes import FakeRun
+from tests.tasks.fakes import FakeRun, predictor
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 GOOD = Baseline("accuracy", 0.9, "always the commonest label", 0.5)
 
 
-def recorded(folder, verdicts, baseline=GOOD, losses=(), **more):
+def recorded(folder, results, baseline=GOOD, losses=(), **more):
     folder.mkdir(exist_ok=True)
-    write_findings(str(folder), ErrorAnalysis(verdicts, baseline, **more), [])
+    write_analysis(str(folder), ErrorAnalysis(results, baseline, **more), [])
     write(folder / "eval_results.txt", f"eval_accuracy = {baseline.score}\n")
     steps = (json.dumps({"step": n, "loss": loss}) + "\n" for n, loss in enumerate(losses))
     write(folder / "metrics.jsonl", "".join(steps) + '{"step": 9')
@@ -37,7 +37,7 @@ def recorded(folder, verdicts, baseline=GOOD, losses=(), **more):
     return RunRecord.read(str(folder))
 
 
-def verdicts(confidence, num_right, num_wrong):
+def results(confidence, num_right, num_wrong):
     rights = [True] * num_right + [False] * num_wrong
     return [
         ExampleResult("1", ["a"], "x", "x" if right else "y", right, confidence) for right in rights
@@ -49,7 +49,7 @@ def marked(parts):
 
 
 def test_calibration_and_coverage_are_counted(tmp_path):
-    review = recorded(tmp_path, verdicts(0.95, 9, 1) + verdicts(0.65, 4, 6)).review
+    review = recorded(tmp_path, results(0.95, 9, 1) + results(0.65, 4, 6)).review
     assert review["calibration_error"] == pytest.approx((0.05 + 0.25) / 2)
     np.testing.assert_allclose(review["coverage"], [[1, 0.65, 0.65], [0.5, 0.9, 0.95]], atol=2e-4)
     assert [each["weight"] for each in review["mistakes"]] == [0.95] + [0.65] * 6
@@ -83,7 +83,7 @@ def test_a_regression_lists_its_largest_errors(tmp_path):
 
 def test_a_taggers_mistakes_are_marked(tmp_path):
     file = write(tmp_path / "a.txt", "anna B-PER\nin O\nnew B-LOC\nyork I-LOC\n")
-    run = FakeRun(NerOptions, tagging.read_task, tmp_path)
+    run = FakeRun(NerOptions, tagging.TaggingTask, tmp_path)
     task = run.read(train_file=file, eval_file=file)
     review = run.review(task, lambda p, read: [1, 2 * (p[read] == "new"), 0, 0, 0])
     [mistake] = review["mistakes"]
@@ -93,11 +93,27 @@ def test_a_taggers_mistakes_are_marked(tmp_path):
     assert review["baseline"]["rule_score"] == 1
 
 
+def test_a_taggers_coverage_counts_the_scores_that_predict_gives(tmp_path):
+    def rule(tokens, place):
+        return [1, {"new": 2, "oslo": 5}.get(tokens[place], 0), 0, 0, 0]
+
+    file = write(tmp_path / "a.txt", "anna B-PER\nin O\nnew B-LOC\nyork I-LOC\n\noslo B-LOC\n")
+    run = FakeRun(NerOptions, tagging.TaggingTask, tmp_path)
+    task = run.read(train_file=file, eval_file=file)
+    review = run.review(task, rule)
+    tagger = predictor(tagging.HEAD, rule, labels=task.labels, input_settings=task.input_settings)
+    [wrong], [right] = tagger.predict(["anna in new york", "oslo"])
+    expected = [[1, 0.5, wrong.score], [0.5, 1, right.score]]
+    np.testing.assert_allclose(review["coverage"], expected, atol=1e-4)
+    rows = csv.DictReader(run.written("eval_predictions.csv").splitlines())
+    assert [row["confidence"] for row in rows] == [f"{each.score:.4f}" for each in (wrong, right)]
+
+
 def test_a_wrong_answer_is_marked_far_into_a_long_context(tmp_path):
     rows = [("question", "context", "answer"), ("Where?", "oslo " + "cat " * 500 + "lima", "lima")]
     file, run = (
         write_table(tmp_path / "a.csv", rows),
-        FakeRun(SquadOptions, answering.read_task, tmp_path),
+        FakeRun(SquadOptions, answering.QuestionAnsweringTask, tmp_path),
     )
     task = run.read(train_file=file, predict_file=file, do_eval=True)
     [mistake] = run.review(task, lambda p, read: [9 * (p[read] == "oslo")] * 2)["mistakes"]
@@ -116,7 +132,7 @@ def test_a_wrong_answer_is_marked_far_into_a_long_context(tmp_path):
     ],
 )
 def test_a_model_that_has_not_learned_is_told_so(tmp_path, changes, warning):
-    found = diagnose(recorded(tmp_path, verdicts(0.9, 1, 0), **changes))
+    found = diagnose(recorded(tmp_path, results(0.9, 1, 0), **changes))
     assert len(found) == bool(warning) and all(warning in each and "--" in each for each in found)
 
 

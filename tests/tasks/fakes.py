@@ -16,7 +16,7 @@ from model_io.metadata import ModelMetadata
 from model_io.model_spec import Overrides
 from model_io.stored_model import StoredModel
 from model_io.trained_model import TrainedModel
-from reporting.page import write_findings
+from reporting.page import write_analysis
 from reporting.run_record import RunRecord
 from tasks.loading import predictor_for
 from tests.support import CONFIG, TOKENS
@@ -64,7 +64,8 @@ class FakeRun:
     """A task's own part of a run: reading its files, and reporting on a rule's logits."""
 
     options_type: type
-    read_task: object
+    # A task's class, or a function like its `read` that takes the options first.
+    reader: object
     folder: object
 
     def read(self, metadata=None, **flags):
@@ -73,20 +74,25 @@ class FakeRun:
         options = from_keywords(self.options_type, mode | flags)
         metadata = metadata or ModelMetadata()
         options = options.inheriting(metadata.input_settings)
-        return self.read_task(options, Tokenizer(Vocabulary(TOKENS)), metadata)
+        if isinstance(self.reader, type):
+            return self.reader(options).read(Tokenizer(Vocabulary(TOKENS)), metadata)
+        return self.reader(options, Tokenizer(Vocabulary(TOKENS)), metadata)
 
-    def report(self, task, rule):
+    def report(self, task, rule, metadata=None):
         """The scores. The files are written into the folder."""
-        evaluation = Evaluation(task.dev, task.test, dev_batch_tokens=0)
+        keys = {key for row in task.train.sources for key in row.keys} if task.train else set()
+        evaluation = Evaluation(task.dev, task.test, training_keys=keys)
         self.folder.mkdir(exist_ok=True)
-        return evaluation.report(evaluation.outputs(FakeBackend(rule).outputs), 0, str(self.folder))
+        metadata = metadata or ModelMetadata()
+        results = evaluation.results(FakeBackend(rule).outputs, metadata)
+        return evaluation.report(results, metadata, 0, str(self.folder))
 
     def review(self, task, rule):
         """What the report says of the dev set. The spreadsheet is written into the folder."""
         [split] = task.dev
         self.folder.mkdir(exist_ok=True)
-        analysis = split.analysis(FakeBackend(rule).outputs(split.examples))
-        write_findings(str(self.folder), analysis, [])
+        results = split.results(iter(FakeBackend(rule).outputs(split.examples)), ModelMetadata())
+        write_analysis(str(self.folder), split.analyze(results), [])
         return RunRecord.read(str(self.folder)).review
 
     def written(self, name):

@@ -21,23 +21,23 @@ def source(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("command", "module", "content"),
+    ("command", "content"),
     [
-        ("run_classifier", "classification.own_data", f"text,label\n{WORD},a\ncat,b"),
-        ("run_classifier", "classification.glue", f"sentence\tlabel\n{WORD}\t1"),
-        ("run_squad", "question_answering.run", json.dumps(SQUAD, ensure_ascii=False)),
-        ("run_ner", "tagging.run", f"{WORD} B-LOC\ncat O"),
-        ("run_swag", "multiple_choice.run", f"sent1,ending0,ending1,label\n{WORD},a,b,0"),
+        ("run_classifier", f"text,label\n{WORD},a\ncat,b"),
+        ("run_classifier", f"sentence\tlabel\n{WORD}\t1"),
+        ("run_squad", json.dumps(SQUAD, ensure_ascii=False)),
+        ("run_ner", f"{WORD} B-LOC\ncat O"),
+        ("run_swag", f"sent1,ending0,ending1,label\n{WORD},a,b,0"),
     ],
     ids=["table", "GLUE", "SQuAD", "CoNLL", "SWAG"],
 )
-def test_it_reaches_the_training_and_dev_files(tmp_path, command, module, content):
+def test_it_reaches_the_training_and_dev_files(tmp_path, command, content):
     path, _ = (write(tmp_path / name, content.encode("big5")) for name in ("train.tsv", "dev.tsv"))
     files = {"train_file": path, "predict_file" if command == "run_squad" else "eval_file": path}
-    if module.endswith("glue"):
+    if content.startswith("sentence"):
         files = {"task_name": "SST-2", "data_dir": tmp_path}
-    read_task = import_by_name(f"tasks.{module}:read_task")
-    run = FakeRun(find_command(command).options_type, read_task, tmp_path / "run")
+    script = find_command(command)
+    run = FakeRun(script.options_type, import_by_name(script.task), tmp_path / "run")
     task = run.read(**files, do_eval=True, encoding="big5")
     for part in (task.train, *task.dev):
         assert TOKENS.index(WORD) in part.examples[0].token_ids

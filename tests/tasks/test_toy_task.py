@@ -34,7 +34,7 @@ def test_it_is_trained_saved_loaded_and_exported(table_row, pretrained, tokenize
     run = tmp_path / "run"
     scores = bertkit.run("run_praise", **QUICK, **files, init_checkpoint=pretrained, output_dir=run)
     assert scores["eval_accuracy"] == 1
-    assert (run / "marks.txt").read_text() == "+\n-\n" * 10
+    assert (run / "test_marks.txt").read_text() == "+\n-\n" * 10
     assert read_weights(run)["cls/praise/output_bias"].shape == (2,)
 
     praise, blame = bertkit.load(run).predict(["a good cat", "a bad cat"])

@@ -4,21 +4,28 @@ Each line of its files is "+" or "-", a space, and a text.
 """
 
 import dataclasses
-import functools
 import os
 
 import numpy as np
 
-from core.files import fingerprint_of_items, write_lines
+from core.files import fingerprint_of_file, write_lines
 from core.options import Command, option
 from data.batches.examples import TextEncoder
 from inference.arguments import as_texts
 from inference.evaluation import Split
 from inference.predictor import Predictor
 from model_io.task_spec import Task, TaskSpec
-from tasks.common.fine_tuning import fine_tune
+from tasks.common.fine_tuning import FineTuningTask
 from tasks.common.options import SplitFileOptions
 from tasks.common.task_data import TaskData, TrainingSet
+from training.job import run_job
+
+HEAD = TaskSpec(
+    name="praise",
+    scope="cls/praise/",
+    network="modeling.fine_tuning:BertForSequenceClassification",
+    predictor="tests.tasks.toy_task:PraiseFinder",
+)
 
 
 class PraiseOptions(SplitFileOptions):
@@ -27,57 +34,60 @@ class PraiseOptions(SplitFileOptions):
     praise_mark: str = option("+", "What the lines of praise start with.")
 
 
-def read_task(options, tokenizer, _card):
-    encode = TextEncoder(tokenizer, options.max_seq_length)
+class PraiseSplit(Split):
+    def results(self, outputs, metadata):
+        pairs = zip(outputs, self.examples, strict=True)
+        return [(logits.argmax(), example.targets[0]) for logits, example in pairs]
 
-    def read(path):
-        lines = list(options.text_file(path).lines())
-        examples = []
-        for line in lines:
-            mark, _, text = line.partition(" ")
-            [example] = encode([text])
-            example.targets = (int(mark == options.praise_mark),)
-            examples.append(example)
-        return lines, examples
+    def score(self, results):
+        return {"accuracy": float(np.mean([found == truth for found, truth in results]))}
 
-    train, dev, test = None, [], []
-    if options.do_train:
-        lines, examples = read(options.train_file)
-        train = TrainingSet(examples, fingerprint_of_items(lines), len(examples))
-    if options.needs_dev:
-        _, examples = read(options.eval_file)
-        dev.append(Split(options.eval_file, examples, functools.partial(score, examples)))
-    if options.do_predict:
-        _, examples = read(options.predict_file)
-        test.append(Split(options.predict_file, examples, write=write_marks))
-    return TaskData(
-        name="praise",
-        num_outputs=2,
-        labels=None,
-        main_metric="eval_accuracy",
-        input_settings={"max_seq_length": options.max_seq_length},
-        train=train,
-        dev=dev,
-        test=test,
-    )
+    def write(self, results, folder):
+        path = os.path.join(folder, self.pattern.format("marks.txt"))
+        write_lines(path, ("-+"[found] for found, _ in results))
 
 
-def score(examples, outputs):
-    guesses = [logits.argmax() for logits in outputs]
-    targets = [example.targets[0] for example in examples]
-    return {"eval_accuracy": float(np.mean(np.equal(guesses, targets)))}
+class PraiseTask(FineTuningTask):
+    head = HEAD
 
+    def read(self, tokenizer, metadata):
+        options, encode = self.options, TextEncoder(tokenizer, self.options.max_seq_length)
 
-def write_marks(outputs, folder):
-    write_lines(os.path.join(folder, "marks.txt"), ("-+"[logits.argmax()] for logits in outputs))
+        def examples_in(path):
+            examples = []
+            for line in options.text_file(path).lines():
+                mark, _, text = line.partition(" ")
+                [example] = encode([text])
+                example.targets = (int(mark == options.praise_mark),)
+                examples.append(example)
+            return examples
+
+        train, dev, test = None, [], []
+        if options.do_train:
+            examples = examples_in(options.train_file)
+            train = TrainingSet(examples, fingerprint_of_file(options.train_file), len(examples))
+        if options.needs_dev:
+            dev.append(PraiseSplit("dev", examples_in(options.eval_file), "eval_{}"))
+        if options.do_predict:
+            test.append(PraiseSplit("test", examples_in(options.predict_file), "test_{}"))
+        return TaskData(
+            name="praise",
+            num_outputs=2,
+            labels=None,
+            main_metric="eval_accuracy",
+            input_settings={"max_seq_length": options.max_seq_length},
+            train=train,
+            dev=dev,
+            test=test,
+        )
 
 
 def run(options):
-    return fine_tune(options, HEAD, read_task)
+    return run_job(PraiseTask(options))
 
 
 @dataclasses.dataclass(frozen=True)
-class ExampleResult:
+class Judgement:
     is_praise: bool
     margin: float
 
@@ -86,13 +96,7 @@ class PraiseFinder(Predictor):
     def predict(self, texts):
         encode = TextEncoder(self.tokenizer, self.max_seq_length)
         outputs = self._run([encode(each)[0] for each in as_texts(texts)])
-        return [ExampleResult(bool(yes > no), float(yes - no)) for [[no, yes]] in outputs]
+        return [Judgement(bool(yes > no), float(yes - no)) for [[no, yes]] in outputs]
 
 
-HEAD = TaskSpec(
-    name="praise",
-    scope="cls/praise/",
-    network="modeling.fine_tuning:BertForSequenceClassification",
-    predictor="tests.tasks.toy_task:PraiseFinder",
-)
 TASK = Task((Command("run_praise", PraiseOptions, "tests.tasks.toy_task:run"),), HEAD)

@@ -11,7 +11,7 @@ from core.shared_options import LoadOptions
 from modeling.distillation import distillation_loss
 from tasks.classification import HEAD, distillation
 from tasks.classification.options import ClassifierOptions
-from tasks.classification.run import read_task
+from tasks.classification.run import ClassificationTask
 from tasks.loading import load_model
 from tests import support
 from tests.support import QUICK, refusal, write, write_table
@@ -37,16 +37,20 @@ def test_each_row_has_its_own_teachers_outputs(tmp_path, monkeypatch, settings, 
 
     teacher = fakes.predictor(HEAD, rule, labels=("no", "yes"), head_settings=settings)._model
     teacher.stored.weights.fingerprint = lambda: "made up"
-    monkeypatch.setattr("tasks.classification.run.open_teacher", lambda *_: teacher)
+    monkeypatch.setattr(ClassificationTask, "teacher", teacher)
     monkeypatch.setattr(distillation, "backend_for", lambda *_: fakes.FakeBackend(rule))
     rows = [("text", "label"), *zip(("cat", "dog"), cells, strict=True)]
-    task = fakes.FakeRun(ClassifierOptions, read_task, tmp_path).read(
-        train_file=write_table(tmp_path / "train.csv", rows),
-        unlabelled_file=write(tmp_path / "more.txt", "cat cat\n\ndog\n"),
+    options = ClassifierOptions.of(
+        train_file=str(write_table(tmp_path / "train.csv", rows)),
+        unlabelled_file=str(write(tmp_path / "more.txt", "cat cat\n\ndog\n")),
         teacher="made up",
         eval_fraction=0,
+        do_train=True,
+        output_dir=str(tmp_path),
     )
-    targets = [example.targets for example in task.teach(task).train.examples]
+    task = ClassificationTask(options)
+    task.data = task.read(teacher.spec.tokenizer, teacher.metadata)
+    targets = [example.targets for example in task.data_to_train_on(teacher.spec).train.examples]
     np.testing.assert_allclose(targets, expected, atol=1e-3)
 
 

@@ -9,7 +9,7 @@ from inference.evaluation import read_results
 from model_io.metadata import ModelMetadata
 from tasks.classification.glue import read_task
 from tasks.classification.glue_files import GLUE_TASKS, glue_task, read_rows
-from tasks.classification.metrics import label_scores
+from tasks.classification.metrics import regression_scores
 from tasks.classification.options import ClassifierOptions
 from tests.support import QUICK, TOKENS, refusal, reviews, write
 from tests.tasks import fakes
@@ -60,6 +60,7 @@ def test_each_tasks_files_are_read_scored_and_answered(tmp_path, name, has_heade
 
     scores = run.report(task, right)
     named = {key: value for key, value in scores.items() if "loss" not in key}
+    named = {key: named[key] for key in named if "rows_in_training" not in key}  # Both rows are.
     assert named == pytest.approx(dict.fromkeys(sample.scores.split(), 1) | {"global_step": 0})
     for answers, results in sample.written.items():
         assert run.written(answers) == "index\tprediction\n0\t{}\n1\t{}\n".format(*sample.labels)
@@ -102,12 +103,8 @@ def test_columns_in_another_order_are_found_by_their_names(tmp_path):
     assert rows_of(path, "RTE") == [(("a", "b"), 0)]
 
 
-def test_metrics_equal_their_definitions():
-    logits = np.array([[0, 1]] * 3 + [[1, 0]] * 3 + [[0, 1]])
-    scores = label_scores("single_label", ["f1", "mcc"], np.array([1] * 4 + [0] * 3), logits)
-    assert (scores["f1"], scores["mcc"]) == pytest.approx((6 / 8, (3 * 2 - 1 * 1) / 12))
-    values = np.array([[1.0], [2.0], [10.0]])
-    scores = label_scores("regression", ["pearson", "spearman"], np.array([1, 2, 3]), values)
+def test_correlations_equal_their_definitions():
+    scores = regression_scores(np.array([1, 2, 3]), np.array([1.0, 2.0, 10.0]))
     assert (scores["pearson"], scores["spearman"]) == pytest.approx((9 / (2 * 146 / 3) ** 0.5, 1))
 
 

@@ -2,7 +2,6 @@ import pytest
 
 from core.errors import InputError
 from tasks.classification.label_inference import infer_label_set
-from tasks.classification.labelled_rows import LabelledRow, hold_out
 
 
 def infer(cells, separator=",", labels=()):
@@ -56,11 +55,3 @@ def test_ambiguous_labels_name_the_flag_that_settles_them(cells, message):
 def test_listed_labels_merge_spellings_and_fix_the_order():
     label_set = infer(["Spam", "ham", "spam"], labels=["spam", "ham"])
     assert [label_set.index(label) for label in ("Spam", "spam", "HAM")] == [0, 0, 1]
-
-
-def test_the_held_out_part_keeps_the_shares_and_no_text_is_on_both_sides():
-    rows = [LabelledRow(line, (), line % 200, (), (line % 10 == 0,)) for line in range(400)]
-    train, held_out = hold_out(rows, "single_label", 0.1)
-    assert (len(train), len(held_out)) == (360, 40)
-    assert sum(row.target[0] for row in held_out) == 4
-    assert not {row.digest for row in train} & {row.digest for row in held_out}

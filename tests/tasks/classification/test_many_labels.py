@@ -1,16 +1,16 @@
-import dataclasses
-
 import numpy as np
 import pytest
 from sklearn import metrics
 
 from core.errors import InputError
+from data.batches.examples import Example
 from data.batches.sparse import SparseVector
 from inference.evaluation import Evaluation, read_results
-from tasks.classification import own_data
-from tasks.classification.comparison import ClassificationMetrics
+from model_io.metadata import ModelMetadata
+from tasks.classification import outputs, own_data
 from tasks.classification.confusion_picture import confusion_to_draw
 from tasks.classification.label_inference import infer_label_set
+from tasks.classification.labelled_rows import LabelledRow
 from tasks.classification.labels import MAX_LABELS, LabelSet
 from tasks.classification.options import ClassifierOptions
 from tests.support import reviews, tracing_memory, write_table
@@ -47,29 +47,28 @@ def test_scores_from_counts_are_scikit_learns(problem_type):
             SparseVector(4, tuple(ones), (1,) * len(ones)) for ones in map(np.flatnonzero, gold)
         ]
         loss = metrics.log_loss(gold.ravel(), 1 / (1 + np.exp(-logits.ravel())))
-    comparison = ClassificationMetrics(LabelSet(problem_type, tuple("abcd")))
-    comparison.add(targets[:7], logits[:7])
-    comparison.add(targets[7:], logits[7:])
-    assert comparison.scores() == pytest.approx(
-        {
-            "macro_f1": metrics.f1_score(gold, guesses, average="macro", zero_division=0),
-            "micro_f1": metrics.f1_score(gold, guesses, average="micro"),
-            "accuracy": metrics.accuracy_score(gold, guesses),
-            "loss": loss,
-        }
-    )
+    example = Example(*np.zeros((3, 1), int))
+    rows = [LabelledRow(0, [example], 0, (), target) for target in targets]
+    split = outputs.RowSplit("made-up", rows, LabelSet(problem_type, tuple("abcd")))
+    expected = {
+        "macro_f1": metrics.f1_score(gold, guesses, average="macro", zero_division=0),
+        "micro_f1": metrics.f1_score(gold, guesses, average="micro"),
+        "accuracy": metrics.accuracy_score(gold, guesses),
+    }
+    if problem_type == "single_label":
+        expected["mcc"] = metrics.matthews_corrcoef(gold, guesses)
+    split.metric_names = list(expected)
+    scores = split.score(split.results(iter(logits[:, None]), ModelMetadata()))
+    assert scores == pytest.approx(expected | {"loss": loss})
 
 
 def test_outputs_score_the_same_in_parts_as_when_kept_for_an_ensemble(task):
-    def scores(split, **how):
-        evaluation = Evaluation([split], [], 0)
-        outputs = evaluation.outputs(fakes.FakeBackend(sentiment).outputs, **how)
-        return evaluation.report(evaluation.average([outputs] * (1 + len(how))), 0, None)
-
-    [split] = task.dev
+    [split], run = task.dev, fakes.FakeBackend(sentiment).outputs
     assert len(split.examples) > 9
-    in_parts = scores(dataclasses.replace(split, part_size=2))
-    assert in_parts == pytest.approx(scores(split, to_average=True))
+    split.part_size, evaluation = 2, Evaluation(task.dev)
+    averaged = evaluation.ensemble_results([{split: run(split.examples)}] * 2)[split]
+    in_parts = evaluation.dev_scores(run, ModelMetadata())
+    assert in_parts == pytest.approx(split.named(split.score(averaged)))
 
 
 def test_scores_are_saved_before_anything_is_drawn(run, task, monkeypatch):
@@ -85,7 +84,7 @@ def test_scores_are_saved_before_anything_is_drawn(run, task, monkeypatch):
 @pytest.mark.parametrize("cell", ["n{0}", "n{0}|n{1}|n0"])
 def test_memory_does_not_grow_with_rows_times_labels(run, tmp_path, monkeypatch, caplog, cell):
     count = 5000  # Rows times labels is then 100 MB, far above what grows with the rows alone.
-    monkeypatch.setattr(own_data, "_LOGITS_A_PART", 50 * count)
+    monkeypatch.setattr(outputs, "_LOGITS_A_PART", 50 * count)
     monkeypatch.setattr("tasks.classification.confusion_picture.draw_confusion", lambda *_: None)
     rows = [("a", cell.format(n, n // 2)) for n in range(count)]
     path = write_table(tmp_path / "table.csv", [("text", "label"), *rows])
@@ -93,9 +92,11 @@ def test_memory_does_not_grow_with_rows_times_labels(run, tmp_path, monkeypatch,
     logits = np.eye(1, count, dtype=np.float32)
     with tracing_memory() as most_bytes:
         task = run.read(train_file=path, eval_file=path, **flags)
-        evaluation = Evaluation(task.dev, [], 0)
-        outputs = evaluation.outputs(lambda examples, *_: [logits.copy() for _ in examples])
-        scores = evaluation.report(outputs, 0, str(tmp_path))
+        evaluation, metadata = Evaluation(task.dev), ModelMetadata()
+        results = evaluation.results(
+            lambda examples, *_: [logits.copy() for _ in examples], metadata
+        )
+        scores = evaluation.report(results, metadata, 0, str(tmp_path))
         assert most_bytes() < logits.nbytes * count / 2
     assert scores["eval_accuracy"] == 1 / count
     assert len((tmp_path / "eval_report.txt").read_text().splitlines()) == count + 2

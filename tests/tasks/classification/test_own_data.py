@@ -99,7 +99,7 @@ def test_several_labels_a_text_are_scored_and_written_with_their_separator(run, 
     ]
     scores = run.report(task, colour_and_sentiment)
     assert scores["eval_micro_f1"] == scores["test_accuracy"] == 1
-    assert predictions(run)[1][2:] == ["colour;negative", "0.8808"]
+    assert predictions(run)[1][2:] == ["colour;negative", "0.7992"]  # 0.9526 * 0.9526 * 0.8808
 
 
 def test_columns_of_yes_and_no_are_labels(run, table):
@@ -130,8 +130,8 @@ def test_only_the_part_that_training_held_out_is_scored_later(run, table, caplog
     task = run.read(train_file=path)
     assert (len(task.train.examples), len(task.dev[0].examples)) == (90, 10)
     assert "10 of the 100 rows are held out" in caplog.text
-    [dev] = run.read(fakes.card_of(task), train_file=path, do_eval=True).dev
-    assert dev.score(fakes.FakeBackend(sentiment).outputs(dev.examples))["held_out_rows"] == 10
+    later = run.read(fakes.card_of(task), train_file=path, do_eval=True)
+    assert run.report(later, sentiment)["held_out_rows"] == 10
     with pytest.raises(InputError, match="could flatter"):
         run.read(fakes.card_of(task), train_file=path, do_eval=True, eval_fraction=0.2)
 

@@ -6,9 +6,8 @@ from scipy import special
 
 import bertkit
 from inference.evaluation import read_results
-from tasks.classification.fitted_head import fit_and_cross_validate, fit_head, fit_head_by_label
+from tasks.classification.linear_probe import fit_and_cross_validate, fit_head, fit_head_by_label
 from tasks.common.calibration import fit_each_label, fit_temperature
-from tasks.common.held_out import hold_out
 from tests import support
 from tests.support import QUICK, write_table
 
@@ -66,11 +65,6 @@ def test_cross_validation_does_not_see_a_rows_copy():
     assert np.mean(head.held_out_logits.argmax(axis=1) == classes) < 0.55
 
 
-def test_a_group_is_held_out_whole():
-    kept, held = hold_out(range(100), 0.2, lambda item: item // 5)
-    assert len(held) == 20 and not {n // 5 for n in kept} & {n // 5 for n in held}
-
-
 @pytest.mark.slow
 def test_thresholds_go_with_the_model_wherever_it_goes(pretrained, tmp_path):
     rows = [(text, label + "|cat" * ("cat" in text)) for text, label in support.reviews(400)]
@@ -81,6 +75,8 @@ def test_thresholds_go_with_the_model_wherever_it_goes(pretrained, tmp_path):
     scores = bertkit.run("run_classifier", **flags)
     metadata = json.loads((run / "bertkit.json").read_text())
     assert metadata["format_version"] == 2 and min(metadata["thresholds"]) < 0.45
+    assert scores["eval_rows_calibrated_on"] == scores["held_out_rows"]
+    assert "thresholds were cross-validated" in (run / "report.html").read_text()
     assert bertkit.run("run_classifier", **flags) == pytest.approx(scores)
     assert read_results(run / "eval_results.txt") == pytest.approx(scores)
 

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import bertkit
-from inference.evaluation import Evaluation, Split, read_results
+from inference.evaluation import Evaluation, read_results
 from model_io import checkpoints
 from model_io.metadata import ModelMetadata
 from tasks.classification import HEAD
 from tasks.common.output_layer import output_order
+from tasks.pretraining.metrics import RecordSplit
 from tests.support import TOKENS, read_weights, refusal, write
 from tests.tasks import fakes
 
@@ -47,7 +48,7 @@ def test_bad_input_stops_a_run_before_it_makes_its_folder(task_flags, tmp_path):
         ({"do_train": False}, "no trained classification head"),
         ({"do_train": False, "init_checkpoint": None}, "no model to run"),
         ({"eval_file": None, "data_dir": flags["train_file"]}, "is not a folder"),
-        ({"predict_file": None, "data_dir": tmp_path}, "holds none of test.csv"),
+        ({"predict_file": None, "data_dir": tmp_path}, "holds no test"),
         ({"predict_file": [flags["train_file"]] * 2}, "takes one file"),
     ):
         assert cause in refusal("run_classifier", **flags | changes)
@@ -104,7 +105,7 @@ def test_an_ensemble_averages_probabilities_label_by_label(trained, toys, tmp_pa
 
 @pytest.mark.parametrize(("axis", "expected"), [(None, [1.5, 0]), (-1, np.log([0.7263, 0.2737]))])
 def test_an_ensemble_averages_logits_or_probabilities_as_the_task_says(axis, expected):
-    split = Split("made-up", [])
+    split = RecordSplit([], 1, "mlm")  # Its results are the outputs.
     members = [{split: [np.array([logit, 0.0])]} for logit in (0, 3)]
-    [mean] = Evaluation([split], [], 0, softmax_axis=axis).average(members)[split]
+    [mean] = Evaluation([split], softmax_axis=axis).ensemble_results(members)[split]
     np.testing.assert_allclose(mean, expected, atol=1e-3)

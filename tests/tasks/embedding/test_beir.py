@@ -23,7 +23,7 @@ def scores(folder, judgments, own_id="own"):
     write(folder / "qrels/test.tsv", "query-id\tcorpus-id\tscore\n" + judgments)
     collection = beir.read_collection(str(folder), ["dev", "test"], None)
     vectors = np.array([VECTORS[text] for text in collection.queries + collection.documents])
-    return metrics.retrieval_scores(collection, "cosine", vectors)
+    return metrics.ranking_scores(metrics.search(collection, "cosine", vectors), collection.gains)
 
 
 @pytest.mark.parametrize("own_id", ["q", "other"])

@@ -68,14 +68,6 @@ def test_a_table_that_cannot_be_learned_from_says_why(tmp_path, text, cause):
         read(write(tmp_path / "table", text))
 
 
-def test_no_query_is_both_trained_on_and_held_out():
-    rows = [TextSet((str(n % 50), str(n))) for n in range(200)]
-    kept, held = (
-        {row.texts[0] for row in part.rows} for part in TextSets(MATCHES, rows).split(0.1)
-    )
-    assert (len(kept), len(held), kept & held) == (45, 5, set())
-
-
 def loss_of_equal_vectors(tags):
     vectors = tf.ones((*np.shape(tags), 4)) / 2
     return float(multiple_negatives_ranking_loss(vectors, tf.constant(tags, tf.float32), 20.0))

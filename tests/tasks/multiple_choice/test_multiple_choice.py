@@ -5,7 +5,7 @@ from bertkit import InputError
 from core.text import TextFile
 from tasks.multiple_choice import HEAD
 from tasks.multiple_choice.options import SwagOptions
-from tasks.multiple_choice.run import read_task
+from tasks.multiple_choice.run import MultipleChoiceTask
 from tasks.multiple_choice.swag import read_choices
 from tests.support import swag, write, write_table
 from tests.tasks import fakes
@@ -29,7 +29,7 @@ def test_each_ending_gets_a_probability_and_the_best_is_scored(tmp_path):
     for name in ("train.csv", "val.csv"):
         write_table(tmp_path / name, rows)
     write_table(tmp_path / "test.csv", [row[:-1] for row in rows])
-    run = fakes.FakeRun(SwagOptions, read_task, tmp_path / "run")
+    run = fakes.FakeRun(SwagOptions, MultipleChoiceTask, tmp_path / "run")
     task = run.read(data_dir=tmp_path, do_eval=True, do_predict=True)
     assert [example.targets[0] for example in task.train.examples] == labels
     scores = run.report(task, ends_well)

@@ -8,7 +8,7 @@ import bertkit
 from data.batches.examples import Example
 from tasks.pretraining import HEAD
 from tasks.pretraining import run as pretraining
-from tasks.pretraining.metrics import pretraining_scores
+from tasks.pretraining.metrics import RecordSplit
 from tests.support import NOUNS, TOKENS, read_features, refusal, write_config
 from tests.tasks import fakes
 
@@ -55,8 +55,9 @@ def test_records_that_do_not_fit_the_flags_or_the_model_are_refused(pretraining_
 
 
 def test_the_mask_shares_reach_dynamic_masks(pretraining_flags, tmp_path, monkeypatch):
-    def share_masked(_, prepare):
-        examples = prepare().plan.stream.take(range(200))
+    def share_masked(job):
+        job.prepare()
+        examples = job.plan.stream.take(range(200))
         read = [e.token_ids[e.output_positions[1:][e.weights[1:] > 0]] for e in examples]
         return {"masked": np.mean(np.concatenate(read) == TOKENS.index("[MASK]"))}
 
@@ -73,7 +74,7 @@ def test_scores_are_over_targets_and_the_loss_is_over_batches():
     examples = [Example(np.zeros(4), np.zeros(4), np.arange(3), weights=each) for each in weights]
     # For the pair and for two masks: the loss, and whether the guess was right.
     outputs = np.array([[[0.5, 1], [1, 1], [99, 1]], [[1.5, 0], [2, 1], [6, 0]]])
-    assert pretraining_scores(examples, 1, "mlm_nsp", outputs) == pytest.approx(
+    assert RecordSplit(examples, 1, "mlm_nsp").score(outputs) == pytest.approx(
         {
             "masked_lm_loss": 3,
             "masked_lm_accuracy": 2 / 3,

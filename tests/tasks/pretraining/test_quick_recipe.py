@@ -29,7 +29,7 @@ def quick_flags(toys, pretraining_flags, tmp_path_factory):
 @pytest.fixture
 def job_of(monkeypatch, tmp_path):
     """The job that the flags make. Nothing trains."""
-    monkeypatch.setattr(pretraining, "run_job", lambda _, prepare: {"job": prepare()})
+    monkeypatch.setattr(pretraining, "run_job", lambda job: job.prepare() or {"job": job})
     return lambda **flags: bertkit.run("run_pretraining", **flags, output_dir=tmp_path)["job"]
 
 

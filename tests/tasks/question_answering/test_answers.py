@@ -10,7 +10,7 @@ from tasks.question_answering.answer_spans import rank_answers
 from tasks.question_answering.context_windows import WindowMaker
 from tasks.question_answering.metrics import score_version_1, score_version_2
 from tasks.question_answering.options import SquadOptions
-from tasks.question_answering.run import read_task
+from tasks.question_answering.run import QuestionAnsweringTask
 from tests.support import PLACES, refusal, squad, write
 from tests.tasks import fakes
 
@@ -24,7 +24,7 @@ def at_a_place(pieces, read):
 
 @pytest.fixture
 def run(tmp_path):
-    return fakes.FakeRun(SquadOptions, read_task, tmp_path / "run")
+    return fakes.FakeRun(SquadOptions, QuestionAnsweringTask, tmp_path / "run")
 
 
 def read(folder, name):

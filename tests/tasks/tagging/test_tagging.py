@@ -5,10 +5,11 @@ import re
 import pytest
 
 import bertkit
+from inference.error_analysis import ClassCounts
 from model_io.metadata import ModelMetadata
-from tasks.common.class_counts import total
 from tasks.tagging import HEAD
-from tasks.tagging.metrics import tally_by_type
+from tasks.tagging.chunks import find_chunks
+from tasks.tagging.outputs import count_chunks
 from tests.support import NAMES, PLACES, python, tagged, write
 from tests.tasks import fakes
 
@@ -26,7 +27,8 @@ def by_capital(pieces, read):
 
 
 def f1(gold, guess):
-    return total(tally_by_type(gold, guess, entities=True).values()).scores()["f1"]
+    sides = (list(map(find_chunks, side)) for side in (gold, guess))
+    return ClassCounts.total(count_chunks(*sides).values()).f1
 
 
 def test_half_an_entity_scores_nothing():
