@@ -8,12 +8,14 @@ import venv
 
 import pytest
 
+import bertkit
 from tests.support import ROOT, as_flags, python, write
+from tests.their_folders import write_relative
 
 pytestmark = pytest.mark.slow
 
 # Modules of the user's own, named like packages of the clone.
-USERS_MODULES = ("commands", "core", "data", "modeling", "runtime", "tasks", "training")
+USERS_MODULES = ("apps", "cli", "core", "data", "export", "modeling", "tasks", "training")
 USERS_PROGRAM = """
 import bertkit, data, glob, modeling
 model = bertkit.load(glob.glob("sweep/rate*")[0])
@@ -24,13 +26,13 @@ print(label, bertkit.__file__)
 # The build rewrites import statements, and cannot see names in strings.
 LATE_NAMES = """
 from bertkit.cli.commands import all_commands
-from bertkit.core.lazy_import import imported
+from bertkit.core.lazy_import import import_by_name
 from bertkit.model_io.task_spec import NO_HEAD
 from bertkit.tasks import heads
 names = [command.function for command in all_commands().values()]
 for head in [*heads(), NO_HEAD]:
     names += [head.network, head.predictor, head.adapter]
-for found in [*map(imported, names), *(getattr(bertkit, name) for name in bertkit.__all__)]:
+for found in [*map(import_by_name, names), *(getattr(bertkit, name) for name in bertkit.__all__)]:
     assert found.__module__.split(".")[0] == "bertkit", found
 """
 
@@ -82,21 +84,44 @@ def test_the_sdist_and_the_repository_install_the_same_files_as_the_wheel(distri
         kind: installed_files(install(distribution, tmp_path / kind))
         for kind, distribution in distributions.items()
     }
+    assert "bertkit/recipes/mrpc.flags" in map(str, files["wheel"])
     assert files["sdist"] == files["wheel"] and files["git"] == files["wheel"]
 
 
-def test_it_installs_one_name_and_does_its_job_elsewhere(distributions, task_flags, tmp_path):
+def test_pip_s_own_choice_of_dependencies_does_the_job_elsewhere(
+    distributions, task_flags, tmp_path
+):
     environment, work = tmp_path / "environment", tmp_path / "work"
-    packages, interpreter = install(distributions["wheel"], environment), environment / "bin/python"
+    venv.create(environment)
+    [packages], interpreter = environment.glob("lib/*/site-packages"), environment / "bin/python"
+    pip = [sys.executable, "-m", "pip", "--python", interpreter]
+    if subprocess.run([*pip, "install", "--dry-run", "--retries=0", "tqdm"]).returncode:
+        pytest.skip("pip reaches no package index")
+    # Nothing is pinned or borrowed, as for a user. Compiling it all would take minutes.
+    call(*pip, "install", "--no-compile", distributions["wheel"], cwd=tmp_path)
     for name in USERS_MODULES:
         write(work / f"{name}.py", "MINE = 1\n")
 
     # A sweep trains in a child process, which has to find the installed package too.
-    flags = as_flags(task_flags["run_classifier"] | {"output_dir": "sweep"})
-    call(environment / "bin/bertkit", "sweep", "run_classifier", *flags, cwd=work)
-    output = python(USERS_PROGRAM + LATE_NAMES, interpreter=interpreter, cwd=work)
+    flags = task_flags["run_classifier"] | {"output_dir": "sweep", "task_name": ""}
+    recipe = "--flagfile=recipes/mrpc.flags"
+    call(environment / "bin/bertkit", "sweep", "run_classifier", recipe, *as_flags(flags), cwd=work)
+    write_relative(work / "roberta", "roberta")
+    assert (work / "roberta/tokenizer.json").exists()
+    vector = "print(*bertkit.load('roberta').embed('a good cat'))"
+    output = python(USERS_PROGRAM + LATE_NAMES + vector, interpreter=interpreter, cwd=work)
     assert output.startswith(f"positive {packages}")
+    expected = bertkit.load(work / "roberta").embed("a good cat")
+    assert list(map(float, output.splitlines()[-1].split())) == pytest.approx(expected, abs=1e-4)
 
     write(work / "use.py", USERS_PROGRAM + "wrong: int = model.predict('a').label\n")
-    errors = call(interpreter, "-m", "mypy", "use.py", cwd=work, status=1)
+    errors = call(
+        sys.executable,
+        "-m",
+        "mypy",
+        f"--python-executable={interpreter}",
+        "use.py",
+        cwd=work,
+        status=1,
+    )
     assert "use.py:7: error: Incompatible types" in errors and "Found 1 error" in errors

@@ -7,7 +7,7 @@ from apps.search.options import SearchOptions
 from apps.search.vector_store import up_to_date_store
 from core.argument_types import as_count, wrong_argument
 from core.errors import InputError
-from core.files import fingerprint, fingerprint_of_items, read_chunks
+from core.files import fingerprint_of_file, fingerprint_of_items
 from core.shared_options import LoadOptions
 from inference.predictor import Hit, Predictor
 from inference.sentences import nearest, require_support
@@ -16,7 +16,12 @@ from tasks.loading import load_backend, predictor_for
 
 
 class SearchIndex:
-    """A corpus that is ready to be searched. Get one from `bertkit.open_index`."""
+    """A corpus that is ready to be searched. Get one from `bertkit.open_index`.
+
+    Example:
+        >>> index = bertkit.open_index("sentence-transformers/all-MiniLM-L6-v2", "faq.csv")
+        >>> [hit.text for hit in index.search("lost my card", top_k=3)]
+    """
 
     def __init__(self, options: SearchOptions) -> None:
         paths, folder = corpus_files(options), options.index_folder()
@@ -28,17 +33,23 @@ class SearchIndex:
         self._reranker = _reranker(options.reranker) if options.reranker else None
         self._store = up_to_date_store(
             folder,
-            _model_fingerprint(model),
+            _model_fingerprint(model, model.stored.weights.fingerprint()),
             _corpus_fingerprint(paths, options),
             lambda: read_rows(paths, options),
             lambda texts: self._embedder.embed(texts, role="document"),
+            lambda: _model_fingerprint(model, model.stored.weights.old_fingerprint()),
         )
 
     def __len__(self) -> int:
         return len(self._store.vectors)
 
     def search(self, query: str, top_k: int | None = None) -> list[Hit]:
-        """The best rows, best first. With a reranker, the scores are its own."""
+        """Returns the rows that fit best, best first. With a reranker, the scores are its own.
+
+        Args:
+            query: The text to search for.
+            top_k: How many rows. By default, as `open_index` was told, or 10.
+        """
         if not isinstance(query, str):
             raise wrong_argument("query", "a string", query)
         count = self._options.top_k if top_k is None else as_count(top_k, "top_k")
@@ -65,12 +76,12 @@ def _reranker(name: str) -> Predictor:
     return reranker
 
 
-def _model_fingerprint(model: TrainedModel) -> str:
+def _model_fingerprint(model: TrainedModel, weights: str) -> str:
     sentence, tokenizer = model.sentence, model.spec.tokenizer
     for_documents = dataclasses.replace(sentence, prompts={}, default_prompt_name=None)
     return fingerprint_of_items(
         [
-            model.stored.weights.fingerprint(),
+            weights,
             model.spec.config.to_json_string(),
             (tokenizer.inv_vocab, tokenizer.do_lower_case, tokenizer.vocabulary.rules),
             (repr(for_documents), sentence.prompt("document"), model.sentence_length),
@@ -79,11 +90,8 @@ def _model_fingerprint(model: TrainedModel) -> str:
 
 
 def _corpus_fingerprint(paths: list[str], options: SearchOptions) -> str:
-    """Of the files' bytes, since copying changes their times, and an edit may not."""
     reading = [
         getattr(options, name) for name in ("text_column", "column_names", "encoding", "sheet")
     ]
     names = paths if paths[1:] else []
-    return fingerprint_of_items(
-        [reading, names, *(fingerprint(read_chunks(path)) for path in paths)]
-    )
+    return fingerprint_of_items([reading, names, *map(fingerprint_of_file, paths)])

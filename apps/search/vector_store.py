@@ -67,7 +67,7 @@ def up_to_date_store(
     corpus: str,
     rows: Callable[[], Iterable[Row]],
     embed: Embed,
-    model_in_0_1: Callable[[], str] = str,
+    model_in_0_1: Callable[[], str],
 ) -> VectorStore:
     """Opens the index, after embedding the texts that have no vector yet.
 

@@ -107,7 +107,7 @@ def embed(texts):
             time.sleep(0.01)
     return np.array([[int(text), 1] for text in texts], np.float32).reshape(-1, 2)
 with showing_messages():
-    up_to_date_store(sys.argv[1], "m", "c", lambda: ((str(n), {}) for n in range(3000)), embed)
+    up_to_date_store(sys.argv[1], "m", "c", lambda: ((str(n), {}) for n in range(3000)), embed, str)
 """
 
 

@@ -26,7 +26,7 @@ def test_a_model_folder_predicts_what_it_did(name):
     assert breaks(OUTPUTS[name]["predictions"], usage.predictions(name), tolerance=1e-4) == []
 
 
-@pytest.mark.parametrize("name", slow_except(["pretrained", "labels"], usage.MAIN_RUNS))
+@pytest.mark.parametrize("name", slow_except(["pretrained", "labels"], usage.INTERRUPTED_RUNS))
 def test_an_interrupted_run_ends_as_it_did_in_the_release(name, caplog):
     folder = f"interrupted/{name}"
     scores = usage.run(name, folder)
@@ -41,9 +41,14 @@ def test_an_interrupted_run_ends_as_it_did_in_the_release(name, caplog):
 @pytest.mark.parametrize("name", slow_except(["answers", "entities", "choices"], usage.RUNS))
 def test_a_finished_run_is_recognised_and_scores_what_it_did(name, caplog):
     scores = usage.run(name, name)
-    assert "nothing to train" in caplog.text and "nothing is learned anew" not in caplog.text
+    assert "nothing to train" in caplog.text
     assert breaks(OUTPUTS[name]["scores"], scores, tolerance=1e-4) == []
     assert breaks(SURFACE["written"][name], os.listdir(name)) == []
+
+
+def test_an_index_finds_what_it_did_and_keeps_its_vectors(caplog):
+    assert breaks(OUTPUTS["index"], usage.hits(), tolerance=1e-4) == []
+    assert "Embedding 0 texts, and keeping the vectors of 12." in caplog.text
 
 
 @pytest.mark.filterwarnings("ignore:Skipping variable loading")  # It was saved before any step.

@@ -15,14 +15,6 @@ from tests.released import usage
 from tests.released.frozen import SURFACE, breaks
 from tests.support import ROOT
 
-# Defaults that are spelled anew, and mean the same for all input that the release took.
-RESPELLED = {
-    # None is still a CoNLL file's first column. In a table, the words are found by name.
-    "run_ner": ["/word_column/default was 1, and is None"],
-    # None is still the mean, but for a model that stores another vector, where that was wrong.
-    "Predictor.embed": ["/pooling/default was \"'mean'\", and is 'None'"],
-}
-
 
 def test_the_comparison_allows_additions_and_nothing_else():
     released = {"flag": {"default": 5e-5, "choices": ["a", "b"]}}
@@ -42,7 +34,7 @@ def test_a_command_keeps_its_flags_with_their_defaults_and_choices(command):
         assert was.get("required") or not flag["required"], f"--{name} is newly required"
         assert not was or "choices" in was or "choices" not in flag, f"--{name} is newly limited"
         flag["required"] = was.get("required")
-    assert breaks(released, now) == RESPELLED.get(command, [])
+    assert breaks(released, now) == []
 
 
 def test_every_public_name_remains():
@@ -54,7 +46,7 @@ def test_every_public_name_remains():
 def test_parameters_and_fields_keep_their_names_places_and_defaults(name):
     released = SURFACE["parameters"][name]
     now = usage.parameters_of(functools.reduce(getattr, name.split("."), bertkit))
-    assert breaks(released, now) == RESPELLED.get(name, [])
+    assert breaks(released, now) == []
     for added in now.keys() - released.keys():
         assert "default" in now[added] or now[added]["kind"].startswith("var_")
 

@@ -30,6 +30,9 @@ _PRETRAINING = _TRAINING | {
 }
 _FINE_TUNING = _TRAINING | {"init_checkpoint": "pretrained", "do_predict": True}
 _FINE_TUNING |= {"num_train_epochs": 2, "max_seq_length": 24}
+_FROM_THEIRS = {"init_checkpoint": "hugging_face", "do_predict": None}
+_CHOSEN = {"train_file": "input/labels.csv", "eval_file": "input/labels.csv"}
+_CHOSEN |= {"num_train_epochs": 2, "train_batch_size": 4}
 _WINDOWS = {"max_query_length": 4, "doc_stride": 8}
 
 
@@ -53,9 +56,16 @@ RUNS = {
         _on("squad2.json", ("train", "predict")) | _WINDOWS | {"version_2_with_negative": True},
     ),
     "entities_bilstm": ("run_ner", _on("entities.txt") | {"bilstm_layers": 1, "bilstm_size": 4}),
+    # These have the fingerprint of a Hugging Face model, as their start or their teacher.
+    "embedder": ("run_embedder", _on("labels.csv", ("train", "eval")) | _FROM_THEIRS),
+    "student": ("run_classifier", _on("labels.csv") | {"teacher": "hugging_face"}),
+    "trained": ("train", _CHOSEN | {"init_checkpoint": "hugging_face"}),
+    "distilled": ("distill", _CHOSEN | {"init_checkpoint": "pretrained", "teacher": "labels"}),
 }
-# One for each head. These runs are also stored half done, under `interrupted/`.
+# One for each head.
 MAIN_RUNS = list(RUNS)[:5]
+# These are also stored half done, under `interrupted/`.
+INTERRUPTED_RUNS = [*MAIN_RUNS, "embedder", "student"]
 
 TEXTS = ["Anna saw a good cat.", "The dog lives in Oslo"]
 INPUT_IDS = np.array([[2, 7, 9, 12, 3]])
@@ -64,6 +74,11 @@ INPUT_IDS = np.array([[2, 7, 9, 12, 3]])
 def run(name, folder):
     command, flags = RUNS[name]
     return bertkit.run(command, **flags, output_dir=folder)
+
+
+def hits():
+    index = bertkit.open_index("hugging_face", "input/labels.csv", index_dir="index")
+    return plain(index.search(TEXTS[0], top_k=3))
 
 
 def predictions(folder):
