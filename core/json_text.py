@@ -1,8 +1,10 @@
 """Reading JSON, with errors that name the line."""
 
 import json
+import os
 from typing import Any
 
+from core import filesystem
 from core.errors import CONTROL_CHARACTER, InputError
 from core.text import TextFile
 
@@ -41,6 +43,12 @@ def read_json(path: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"{path}: expected a JSON object, starting with '{{'.")
     return value
+
+
+def read_optional_json(folder: str, name: str) -> dict[str, Any]:
+    """Reads a file as `read_json` does, or returns {} if the folder has none of that name."""
+    path = os.path.join(folder, name)
+    return read_json(path) if filesystem.exists(path) else {}
 
 
 def json_line(value: Any) -> str:

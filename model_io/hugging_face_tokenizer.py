@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from core import filesystem
 from core.errors import InputError, listing, log
-from core.json_text import read_json
+from core.json_text import read_optional_json
 from data.tokenization.hf_tokenizer import TOKENIZER_FILE, HuggingFaceVocabulary, set_prefix_space
 from data.tokenization.rules import MAX_WORD_LENGTH, PLAIN, AddedToken, NormalizerConfig
 from data.tokenization.vocabulary import CLS, MASK, PAD, SEP, UNK, Vocabulary, tokens_by_id
@@ -24,16 +24,9 @@ _THEIR_MAX_WORD_LENGTH = 100
 
 # The classes that add no step of their own, without "Fast". The generic ones run tokenizer.json.
 _GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
-_WITH_SEGMENT_IDS = (
-    "Bert",
-    "Electra",
-    "MobileBert",
-    "SqueezeBert",
-    "ConvBert",
-    "Deberta",
-    "DebertaV2",
-)
+_WITH_SEGMENT_IDS = ("Bert", "Electra", "MobileBert", "SqueezeBert", "ConvBert", "DebertaV2")
 _WITHOUT_SEGMENT_IDS = ("DistilBert", "Roberta", "XLMRoberta", "Camembert", "Albert", "GPT2")
+_BERT_STEPS = {"normalizer": "BertNormalizer", "pre_tokenizer": "BertPreTokenizer"}
 
 
 class TokenizerFiles:
@@ -53,8 +46,8 @@ class TokenizerFiles:
         has_long_words: bool,
     ) -> None:
         self._folder, self._name = folder, name
-        self._config = self._read(CONFIG_FILE) | dict(overrides)
-        self._tokenizer = self._read(TOKENIZER_FILE)
+        self._config = read_optional_json(folder, CONFIG_FILE) | dict(overrides)
+        self._tokenizer = read_optional_json(folder, TOKENIZER_FILE)
         self.vocabulary: Vocabulary | None = None
         self.do_lower_case: bool | None = False
         self.rules = PLAIN
@@ -74,9 +67,8 @@ class TokenizerFiles:
                 f"({error!r}). Save them again with save_pretrained."
             ) from error
         if definition:
-            self.vocabulary = HuggingFaceVocabulary(
-                definition, os.path.join(folder, TOKENIZER_FILE)
-            )
+            path = os.path.join(folder, TOKENIZER_FILE)
+            self.vocabulary = HuggingFaceVocabulary(definition, path)
 
     @property
     def overrides_segments(self) -> bool:
@@ -132,10 +124,7 @@ class TokenizerFiles:
         match tokenizer.get("normalizer"):  # sentence-transformers may lower-case once more.
             case {"normalizers": [{"type": "Lowercase"}, {"lowercase": True} as normalizer]}:
                 tokenizer["normalizer"] = normalizer
-        for step, berts in (
-            ("normalizer", "BertNormalizer"),
-            ("pre_tokenizer", "BertPreTokenizer"),
-        ):
+        for step, berts in _BERT_STEPS.items():
             if tokenizer.get(step, {}) is None:
                 return f"no {step}"
             if (kind := tokenizer.get(step, {}).get("type", berts)) != berts:
@@ -181,7 +170,7 @@ class TokenizerFiles:
 
     def _added_tokens(self, num_embeddings: int) -> tuple[AddedToken, ...]:
         # From the oldest form to the newest, which says most.
-        oldest = self._read(_ADDED_TOKENS_FILE).items()
+        oldest = read_optional_json(self._folder, _ADDED_TOKENS_FILE).items()
         entries = [{"content": content, "id": index} for content, index in oldest]
         entries += self._tokenizer.get("added_tokens") or []
         decoder = self._config.get("added_tokens_decoder") or {}
@@ -222,10 +211,6 @@ class TokenizerFiles:
         if value is None:
             value = self._tokenizer.get("normalizer", {}).get(in_normalizer)
         return None if value is None else bool(value)
-
-    def _read(self, name: str) -> dict[str, Any]:
-        path = os.path.join(self._folder, name)
-        return read_json(path) if filesystem.exists(path) else {}
 
     def _refuse(self, what: str) -> NoReturn:
         raise InputError(

@@ -6,7 +6,7 @@ from typing import Any
 
 from core import filesystem
 from core.errors import InputError
-from core.json_text import parse_json, read_json
+from core.json_text import parse_json, read_json, read_optional_json
 from core.text import TextFile
 from modeling.sentence_settings import (
     DENSE_ACTIVATIONS,
@@ -55,8 +55,8 @@ class SentenceFiles:
             raise InputError(f"{path} must list modules, each with a type and a path.") from error
         # The first versions kept the encoder in a folder of its own.
         self.encoder_folder = self._modules[0][1] if self._modules else root
-        self._general = _read(root, MODEL_FILE)
-        candidates = (_read(self.encoder_folder, name) for name in _ENCODER_FILES)
+        self._general = read_optional_json(root, MODEL_FILE)
+        candidates = (read_optional_json(self.encoder_folder, name) for name in _ENCODER_FILES)
         self._encoder = next(filter(None, candidates), {})
         # Settings that replace those of tokenizer_config.json and of config.json.
         self.tokenizer_args = self._arguments("tokenizer_args", "processor_kwargs")
@@ -132,7 +132,7 @@ class SentenceFiles:
                 place = " in that place" if kind in (*expected, "Dense", "Normalize") else ""
                 raise _UnsupportedError(f"the module {kind}{place}")
         for kind, folder in modules[2:]:
-            config = _read(folder, "config.json")
+            config = read_optional_json(folder, "config.json")
             ends = {config.get(f"module_{end}_name") or _VECTOR for end in ("input", "output")}
             if ends != {_VECTOR}:
                 raise _UnsupportedError(f"the module {kind} on other features than {_VECTOR}")
@@ -143,11 +143,6 @@ class SentenceFiles:
             "dense_layers": tuple(map(_dense_layer, self.dense_folders())),
             "normalize": normalizes,
         }
-
-
-def _read(folder: str, name: str) -> dict[str, Any]:
-    path = os.path.join(folder, name)
-    return read_json(path) if filesystem.exists(path) else {}
 
 
 def _kind(path: str) -> str:

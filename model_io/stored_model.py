@@ -9,7 +9,7 @@ from typing import Any
 
 from core import filesystem
 from core.errors import InputError, listing
-from core.json_text import read_json
+from core.json_text import read_optional_json
 from core.text import TextFile
 from data.tokenization.hf_tokenizer import TOKENIZER_FILE, HuggingFaceVocabulary
 from data.tokenization.tokenizer import Tokenizer
@@ -197,7 +197,7 @@ def checkpoint_in(folder: str) -> str | None:
 
 def stored_beside(folder: str) -> tuple[dict[str, Any] | None, Vocabulary | None]:
     """Reads a folder's bert_config.json and vocabulary, where it has them."""
-    settings = _stored_config(folder)
+    settings = read_optional_json(folder, CONFIG_FILE)
     settings.pop(NEEDS_METADATA, None)
     vocabulary: Vocabulary | None = None
     if filesystem.exists(path := os.path.join(folder, VOCAB_FILE)):
@@ -211,15 +211,10 @@ def stored_beside(folder: str) -> tuple[dict[str, Any] | None, Vocabulary | None
 
 def _stored_metadata(folder: str) -> ModelMetadata:
     metadata = ModelMetadata.read(folder)
-    if metadata is None and _stored_config(folder).get(NEEDS_METADATA):
+    if metadata is None and read_optional_json(folder, CONFIG_FILE).get(NEEDS_METADATA):
         raise InputError(
             f"{os.path.join(folder, METADATA_FILE)} is missing. It held the model's labels and the "
             f"settings of its input.\nPut it back, or remove {NEEDS_METADATA} from {CONFIG_FILE} "
             "to use numbered labels and the default settings."
         )
     return metadata or ModelMetadata()
-
-
-def _stored_config(folder: str) -> dict[str, Any]:
-    path = os.path.join(folder, CONFIG_FILE)
-    return read_json(path) if filesystem.exists(path) else {}

@@ -1,4 +1,4 @@
-"""How a task describes itself. Its Head is all that the layers below `tasks/` know of it."""
+"""How a task describes itself. Its TaskSpec is all that the layers below `tasks/` know of it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,23 +8,23 @@ from model_io.metadata import ModelMetadata
 
 
 class TaskSpec(NamedTuple):
-    """Classes are named as "module:Class", and imported when they are needed."""
+    """Describes a task's head. Classes are named as "module:Class", and imported when needed."""
 
-    # As bertkit.json has it.
+    # The head's name in bertkit.json.
     name: str | None
     # What its weights' names start with in a checkpoint.
     scope: str
     network: str
     predictor: str
     adapter: str = "inference.prediction_adapter:PredictionAdapter"
-    # Its class in transformers, and the output layer's name there. Without one, no such export.
+    # Its class in transformers, and the output layer's name there. None: it has no such export.
     architecture: str | None = None
     their_layer: str | None = None
-    # Without, any encoder has this head.
+    # A head without weights of its own fits any encoder.
     has_weights: bool = True
     # Whether its outputs stand for labels. A single one is then a regression's value.
     has_labels: bool = False
-    # For a model that stores no length. By default, all the positions that it has.
+    # The max_seq_length of a model that stores none. By default, all the positions that it has.
     usual_length: int | None = None
     needs_both_directions: bool = False
     # Whether its outputs are logits over the vocabulary, which an ONNX export has in a second file.

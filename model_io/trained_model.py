@@ -59,5 +59,5 @@ class TrainedModel:
         return dataclasses.replace(self, metadata=metadata)
 
     def setting(self, name: str, default: Any) -> Any:
-        """A setting that shaped its input in training."""
+        """Returns a setting that shaped its input in training."""
         return self.metadata.input_settings.get(name, default)

@@ -3,16 +3,17 @@
 import itertools
 import operator
 import os
-from collections.abc import Callable, Iterable, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from core.argument_types import as_items, as_path, as_switch, wrong_argument
 from core.errors import log
-from data.tokenization.added_tokens import AddedTokenFinder
+from data.tokenization.rules import NormalizerConfig
 from data.tokenization.vocabulary import UNK, Vocabulary
-from data.tokenization.words import Span, character_sources, split_words
+from data.tokenization.words import Span, character_sources, split_words, without_surrogates
 
 _CACHE_ENTRIES = 300_000
 _MAX_CACHED_LENGTH = 40
@@ -54,6 +55,31 @@ class _Cache(dict[str, Value], Generic[Value]):
         return value
 
 
+class _AddedTokenFinder:
+    """Finds added tokens as Hugging Face does: with a tokenizer of theirs that knows no others."""
+
+    def __init__(self, rules: NormalizerConfig, do_lower_case: bool) -> None:
+        import tokenizers
+
+        self._search = search = tokenizers.Tokenizer(tokenizers.models.WordLevel({"": 0}, ""))
+        search.normalizer = rules.library_normalizer(do_lower_case)
+        search.add_tokens([token.for_library() for token in rules.added_tokens])
+        self._strips = rules.strips_accents(do_lower_case)
+        self._ids = {search.token_to_id(t.content): t.id for t in rules.added_tokens if t.content}
+
+    def parts(self, text: str) -> Iterator[tuple[int | None, int, int]]:
+        """Yields the id, start and end of each added token, and None for the text between them."""
+        found, position = self._search.encode(without_surrogates(text)), 0
+        for their_id, (start, end) in zip(found.ids, found.offsets, strict=True):
+            if their_id in self._ids:
+                while self._strips and end < len(text) and unicodedata.category(text[end]) == "Mn":
+                    end += 1  # A dropped accent stays with its letter.
+                yield None, position, start
+                yield self._ids[their_id], start, end
+                position = end
+        yield None, position, len(text)
+
+
 class Tokenizer:
     """Splits text into WordPiece tokens. Special tokens typed in the text stay text.
 
@@ -79,7 +105,7 @@ class Tokenizer:
         self.vocab = self.vocabulary.ids
         self._unknown = (self.vocab[UNK],)
         self._rules = rules = self.vocabulary.rules
-        self._added = AddedTokenFinder(rules, self.do_lower_case) if rules.added_tokens else None
+        self._added = _AddedTokenFinder(rules, self.do_lower_case) if rules.added_tokens else None
         new_ids = self.vocabulary.new_ids
         self._starts = {
             token: index for index, token in enumerate(self.inv_vocab) if index not in new_ids

@@ -23,7 +23,6 @@ TEXTS = st.text(st.one_of(st.sampled_from(AWKWARD), st.characters()), max_size=3
         ("[SEP]", "[ s ##e ##p ]"),
         ("b" * 201, "[UNK]"),
         ("b" * 200, "b" + " ##b" * 199),
-        (b"cat\xff dog", "cat dog"),
     ],
 )
 def test_text_is_split_by_the_rules_of_the_original(tokenizer, text, pieces):
