@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from tasks.pretraining.predictor import MaskGuess as MaskGuess
     from tasks.question_answering.predictor import Answer as Answer
     from tasks.question_answering.predictor import QuestionAnswerer as QuestionAnswerer
-    from tasks.tagging.entities import Entity as Entity
     from tasks.tagging.predictor import EntityTagger as EntityTagger
+    from tasks.tagging.tag_set import Entity as Entity
     from training.optimizer import create_optimizer as create_optimizer
 
 # The same names, which are imported when first used.
@@ -46,7 +46,7 @@ _LATE_NAMES = {
     "tasks.multiple_choice.predictor": ("Choice", "ChoicePicker"),
     "tasks.pretraining.predictor": ("MaskFiller", "MaskGuess"),
     "tasks.question_answering.predictor": ("Answer", "QuestionAnswerer"),
-    "tasks.tagging.entities": ("Entity",),
+    "tasks.tagging.tag_set": ("Entity",),
     "tasks.tagging.predictor": ("EntityTagger",),
     "training.optimizer": ("create_optimizer",),
 }

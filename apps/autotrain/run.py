@@ -1,10 +1,11 @@
-"""`bertkit train`: it looks at the file, chooses, and runs one of the training scripts."""
+"""`bertkit train`: chooses a script, a start model and hyperparameters for a file, and runs it."""
 
+import math
 import os
 
 from apps.autotrain import hyperparameters
 from apps.autotrain.options import SCRIPTS, DistillOptions, TrainOptions
-from apps.autotrain.task_detection import DetectedTask, detect_task, files_in, training_file
+from apps.autotrain.task_detection import DetectedTask, detect_task, training_file
 from apps.dev_sets import read_task
 from core import filesystem
 from core.comma_lists import join_list
@@ -19,7 +20,8 @@ from model_io.model_spec import Overrides
 from model_io.stored_model import StoredModel, open_model
 from tasks import heads, task_commands
 from tasks.common.options import FineTuningOptions
-from tasks.common.task_data import TaskData
+from tasks.common.split_files import find_split
+from tasks.common.task_data import TaskData, TrainingSet
 from tasks.question_answering.squad import read_questions
 
 _TEXTS_SAMPLED = 300
@@ -36,22 +38,29 @@ def run(options: TrainOptions) -> Scores:
     call, detected = begin(options, options.task and SCRIPTS[options.task])
     # Some flags need one, and none is opened yet.
     call.defaults["init_checkpoint"] = hyperparameters.MINILM
-    survey = _Survey(call)
-    is_few = survey.has_few_rows and "teacher" not in call.user_flags
-    name = options.init_checkpoint or _start_model(detected.task, options.prefer, survey, is_few)
+    # The data is surveyed before a model is chosen, with one token for each word.
+    wordless = Tokenizer(Vocabulary(["[PAD]", "[UNK]", "[CLS]", "[SEP]"]))
+    survey = read_task(call, wordless).data
+    assert survey.train is not None
+    size = survey.train.epoch_size
+    has_few_rows = size <= hyperparameters.FEW_ROWS_A_CLASS * survey.num_outputs
+    is_few = has_few_rows and survey.name == "single_label" and _can_fit_head(call, survey)
+    name = options.init_checkpoint or _start_model(
+        detected.task, options.prefer, survey.train, is_few
+    )
     call.defaults["init_checkpoint"] = name
     start = open_model(name, heads(), Overrides.of(call.options()))
     is_fitted = is_few and start.metadata.sentence
     wants_dev = getattr(call.options(), "eval_fraction", 0) > 0
-    if wants_dev and not (survey.has_dev or is_fitted):
+    if wants_dev and not (survey.dev or is_fitted):
         log.warning("there are too few rows to hold any out, so the model gets no score.")
     if detected.task == "embedder":
-        call.defaults |= _for_an_embedder(call, start, survey)
+        call.defaults |= _for_an_embedder(call, start, size, bool(survey.dev))
     elif is_fitted:
         log.info("There are few rows a class, so the head is fitted on frozen sentence vectors.")
-        call.defaults |= _for_few_rows(call, start, survey.num_rows)
+        call.defaults |= _for_few_rows(call, start, size)
     else:
-        head = _head_on_vectors(survey.task, start, call)
+        head = _head_on_vectors(survey, start, call)
         fits_head = getattr(call.with_defaults(head).options(), "fit_head", False)
         call.defaults |= usual_settings(call, start, fits_head=fits_head) | head
     return call.run()
@@ -60,7 +69,7 @@ def run(options: TrainOptions) -> Scores:
 def begin(
     options: TrainOptions | DistillOptions, script: str | None
 ) -> tuple[Invocation, DetectedTask]:
-    """The script's call, with all that it needs to read the files."""
+    """Returns the script's call, with all that it needs to read the files."""
     source = options.train_file or os.path.expanduser(options.arguments[0])
     source = join_list(options.arguments) if options.arguments[1:] else source
     explicit = {name: str(value) for name, value in options.other_flags.items() if value}
@@ -89,53 +98,40 @@ def begin(
 def _files_of_questions(
     source: str, options: TrainOptions | DistillOptions, reading: TextOptions
 ) -> Flags:
-    """run_squad has no --data_dir, and one flag for the file to score or to predict."""
+    """Returns run_squad's flags: it has no --data_dir, and one file to score or to predict."""
     if options.eval_file and options.predict_file:
         raise InputError("run_squad takes one file to score or predict. Pass one of the two.")
     dev = options.eval_file
     if filesystem.isdir(source):
-        found = [] if options.predict_file else files_in(source, "dev|valid|validation")
-        dev, source = dev or next(iter(found), None), join_list(files_in(source, "train"))
+        if not (dev or options.predict_file):
+            dev, *others = find_split(source, "eval_file") or [""]
+            if others:
+                raise InputError(f"{source} holds a dev set in parts. Name one with --eval_file.")
+        source = join_list(find_split(source, "train_file"))
     paths = expand_globs(source, "train_file")
     questions = (each for path in paths for each in read_questions(reading.text_file(path), True))
+    has_unanswerable = any(each.answers == () and not each.is_blank for each in questions)
     return {
         "train_file": source,
         "predict_file": dev or options.predict_file,
         "do_eval": bool(dev) or None,
         "do_predict": bool(options.predict_file) or None,
-        "version_2_with_negative": any(each.answers == () for each in questions) or None,
+        "version_2_with_negative": has_unanswerable or None,
     }
 
 
-class _Survey:
-    """What the data is like, whatever the model."""
-
-    def __init__(self, call: Invocation) -> None:
-        # Every word is then one token.
-        wordless = Tokenizer(Vocabulary(["[PAD]", "[UNK]", "[CLS]", "[SEP]"]))
-        self.task = read_task(call, wordless).data
-        assert self.task.train is not None
-        self.has_dev = bool(self.task.dev)
-        sources, self.num_rows = self.task.train.sources, self.task.train.epoch_size
-        spread = sources[:: 1 + len(sources) // _TEXTS_SAMPLED]
-        self.texts = [text[:1000] for source in spread for text in source.texts]
-
-    @property
-    def has_few_rows(self) -> bool:
-        if not (self.task.name == "single_label" and _labels_lone_texts(self.task)):
-            return False
-        return self.num_rows <= hyperparameters.FEW_ROWS_A_CLASS * self.task.num_outputs
-
-
-def _labels_lone_texts(task: TaskData) -> bool:
+def _can_fit_head(call: Invocation, task: TaskData) -> bool:
+    """Tells whether the task is to label single texts, with no teacher and not too many labels."""
+    is_classifier = call.command.name == "run_classifier" and "teacher" not in call.user_flags
     is_pair = bool(task.train and len(task.train.sources[0].texts) > 1)
-    return bool(task.labels) and not is_pair and task.num_outputs <= _MAX_LABELS_TO_FIT
+    return is_classifier and not is_pair and 0 < len(task.labels or ()) <= _MAX_LABELS_TO_FIT
 
 
-def _start_model(task: str, prefer: str, survey: _Survey, is_few: bool) -> str:
-    is_english = hyperparameters.looks_english(
-        survey.texts, open_model(hyperparameters.MINILM).spec.tokenizer
-    )
+def _start_model(task: str, prefer: str, train: TrainingSet, is_few: bool) -> str:
+    spread = train.sources[:: 1 + len(train.sources) // _TEXTS_SAMPLED]
+    texts = [text[:1000] for source in spread for text in source.texts]
+    english = open_model(hyperparameters.MINILM).spec.tokenizer
+    is_english = hyperparameters.looks_english(texts, english)
     name = hyperparameters.start_model(task, prefer, is_english, is_few or task == "embedder")
     language = "English" if is_english else "not English"
     log.info("The text is %s, so it starts from %s. See --prefer.", language, name)
@@ -145,6 +141,7 @@ def _start_model(task: str, prefer: str, survey: _Survey, is_few: bool) -> str:
 def usual_settings(
     call: Invocation, start: StoredModel, num_unlabelled: int = 0, fits_head: bool = False
 ) -> Flags:
+    """Returns the length, optimizer and dev flags for fine-tuning this model on this data."""
     config = start.spec.config
     longest = min(config.max_position_embeddings, _MAX_LENGTH)
     flags: Flags = {}
@@ -152,18 +149,17 @@ def usual_settings(
         flags["max_seq_length"] = longest = min(config.max_position_embeddings, 384)
     task = read_task(call, start.spec.tokenizer, max_seq_length=longest).data
     assert task.train is not None
-    flags.setdefault("max_seq_length", hyperparameters.max_seq_length(_lengths(task), longest))
+    lengths = [max(each.lengths or [len(each)]) for each in task.train.examples]
+    flags.setdefault("max_seq_length", hyperparameters.max_seq_length(lengths, longest))
     size = min(task.train.epoch_size, call.options().max_train_examples or task.train.epoch_size)
     flags |= _fewer_held_out(call, task.train.epoch_size)
     size += num_unlabelled
-    if (
-        fits_head and size <= hyperparameters.SMALL_DATA
-    ):  # Or it would soon learn the rows by heart.
-        flags |= _optimizing(start, size, 6, lr_divisor=2)
+    if fits_head and size <= hyperparameters.SMALL_DATA:  # Or it would soon overfit.
+        flags |= _optimizer_flags(start, size, 6, lr_divisor=2)
     else:
-        flags |= _optimizing(start, size, hyperparameters.num_epochs(config, size))
+        flags |= _optimizer_flags(start, size, hyperparameters.num_epochs(config, size))
     if task.dev and call.options().eval_every_steps != 0:
-        flags |= _watching(call.with_defaults(flags).options(), size)
+        flags |= _early_stopping(call.with_defaults(flags).options(), size)
     if task.dev and task.labels:
         flags["calibrate"] = True
     return flags
@@ -175,33 +171,26 @@ def _fewer_held_out(call: Invocation, num_kept: int) -> Flags:
     return {"eval_fraction": float(f"{share:.2g}")} if is_capped else {}
 
 
-def _lengths(task: TaskData) -> list[int]:
-    assert task.train is not None
-    return [max(each.lengths or [len(each)]) for each in task.train.examples]
-
-
-def _optimizing(start: StoredModel, size: int, epochs: int, lr_divisor: float = 1.0) -> Flags:
+def _optimizer_flags(start: StoredModel, size: int, epochs: int, lr_divisor: float = 1.0) -> Flags:
+    learning_rate = hyperparameters.learning_rate(start.spec.config) / lr_divisor
     return {
         "optimizer": "adamw",
-        "learning_rate": float(
-            f"{hyperparameters.learning_rate(start.spec.config) / lr_divisor:.1e}"
-        ),
+        "learning_rate": float(f"{learning_rate:.1e}"),
         "num_train_epochs": epochs,
         "train_batch_size": hyperparameters.batch_size(size),
     }
 
 
-def _watching(options: FineTuningOptions, size: int) -> Flags:
-    """The best weights are kept, and training stops once the scores no longer rise."""
+def _early_stopping(options: FineTuningOptions, size: int) -> Flags:
+    """Returns the flags that keep the best weights, and stop once the scores no longer rise."""
     num_steps = int(size / options.train_batch_size * options.num_train_epochs)
-    interval = max(1, -(-num_steps // _MAX_SCORES))
+    interval = max(1, math.ceil(num_steps / _MAX_SCORES))
     return {"eval_every_steps": interval, "keep_best": True, "early_stopping_patience": _PATIENCE}
 
 
 def _head_on_vectors(task: TaskData, start: StoredModel, call: Invocation) -> Flags:
-    """An embedder knows most in the mean of its vectors, and a fitted head does not disturb it."""
-    is_classifier = call.command.name == "run_classifier" and "teacher" not in call.user_flags
-    if not (is_classifier and start.metadata.sentence and _labels_lone_texts(task)):
+    """Returns the flags for a linear probe on an embedder's mean vector, if one can be fitted."""
+    if not (start.metadata.sentence and _can_fit_head(call, task)):
         return {}
     is_mean = start.metadata.sentence.pooling == ("mean",)
     return {"pooling": "mean" if is_mean else None, "fit_head": True}
@@ -212,18 +201,17 @@ def _for_few_rows(call: Invocation, start: StoredModel, size: int) -> Flags:
     uses_all = "eval_fraction" in call.defaults and not call.options().needs_dev
     flags: Flags = {"eval_fraction": 0} if uses_all else {}
     task = read_task(call.with_defaults(flags), start.spec.tokenizer).data
-    flags |= _head_on_vectors(task, start, call) | _optimizing(start, size, 2, lr_divisor=6)
+    flags |= _head_on_vectors(task, start, call) | _optimizer_flags(start, size, 2, lr_divisor=6)
     flags["max_seq_length"] = min(start.spec.config.max_position_embeddings, _MAX_LENGTH)
     return flags | {"calibrate": bool(task.dev) or None}
 
 
-def _for_an_embedder(call: Invocation, start: StoredModel, survey: _Survey) -> Flags:
-    size = survey.num_rows
+def _for_an_embedder(call: Invocation, start: StoredModel, size: int, has_dev: bool) -> Flags:
     epochs = hyperparameters.num_epochs(start.spec.config, size)
-    flags = _optimizing(start, size, epochs)
+    flags = _optimizer_flags(start, size, epochs)
     if start.metadata.sentence:  # One that is trained already has much to forget.
-        flags = _optimizing(start, size, min(max(epochs // 3, 1), 4), lr_divisor=4)
+        flags = _optimizer_flags(start, size, min(max(epochs // 3, 1), 4), lr_divisor=4)
     flags |= _fewer_held_out(call, size)
-    if survey.has_dev and call.options().eval_every_steps != 0:
-        flags |= _watching(call.with_defaults(flags).options(), size)
+    if has_dev and call.options().eval_every_steps != 0:
+        flags |= _early_stopping(call.with_defaults(flags).options(), size)
     return flags

@@ -55,10 +55,6 @@ def training_file(source: str) -> tuple[str, str]:
     return "train_file", source
 
 
-def files_in(folder: str, stems: str) -> list[str]:
-    return find_split(folder, "train_file" if stems == "train" else "eval_file", ["{}.json"])
-
-
 def detect_task(file: TextFile, explicit: Mapping[str, str], task: str | None) -> DetectedTask:
     """Returns the file's task. `explicit` are the user's flags, and `task` is the user's --task."""
     if task and task != "labels":

@@ -10,7 +10,7 @@ from core.shared_options import DEFAULT_TOP_K
 from tasks.multiple_choice.predictor import Choice
 from tasks.pretraining.predictor import MaskFiller, MaskGuess
 from tasks.question_answering.predictor import Answer, QuestionAnswerer
-from tasks.tagging.entities import Entity
+from tasks.tagging.tag_set import Entity
 
 _TopK = Annotated[int, pydantic.Field(ge=1, le=100)]
 

@@ -46,7 +46,11 @@ def marks_unannotated(columns: Collection[str]) -> bool:
 
 
 def unannotated_lines(
-    path: str, columns: Sequence[str], rows: Sequence[Row], learns_rejections: bool = False
+    path: str,
+    columns: Sequence[str],
+    rows: Sequence[Row],
+    text_column: int,
+    learns_rejections: bool = False,
 ) -> set[int]:
     """Returns the lines that the tool marks as not to be learned, and reports them."""
     lines = set()
@@ -57,12 +61,10 @@ def unannotated_lines(
     elif "annotation_id" in columns:
         # Label Studio's JSON-MIN has a row for each annotation of a task, and later ids are higher.
         annotation = columns.index("annotation_id")
-        task = columns.index("id") if "id" in columns else None
-        newest = {}
-        for line, cells in sorted(rows, key=lambda row: row[1][annotation].zfill(20)):
-            if cells[annotation].strip():
-                task_id = "" if task is None else cells[task]
-                newest[task_id or line] = line
+        task = columns.index("id") if "id" in columns else text_column
+        in_order = sorted(rows, key=lambda row: row[1][annotation].zfill(20))
+        annotated = ((line, cells) for line, cells in in_order if cells[annotation].strip())
+        newest = {(cells[task] or line, cells[text_column]): line for line, cells in annotated}
         lines = {line for line, _ in rows}.difference(newest.values())
     if lines:
         log.warning(

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import hashlib
-import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -11,7 +10,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from core.errors import BadRows, InputError, listing, log
-from core.files import fingerprint
+from core.files import fingerprint_of_items
 from data.batches.examples import Example, TextEncoder
 from data.batches.sparse import SparseVector
 from data.tables import annotations
@@ -33,8 +32,8 @@ from tasks.classification.options import ClassifierOptions
 
 _REGRESSION_STRATA = 10
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|average|summe|gesamt|合计|总计):?", re.IGNORECASE)
-# A fingerprint spells targets out below either limit. Two billion take seconds to hash.
-_FEW_LABELS, _FEW_ROWS_TIMES_LABELS = 10_000, 2_000_000_000
+# Version 0.1 hashed every 0.0 and 1.0 of the targets, below either limit.
+_MAX_DENSE_LABELS, _MAX_DENSE_CELLS = 10_000, 2_000_000_000
 
 
 @dataclasses.dataclass(slots=True)
@@ -63,7 +62,7 @@ def read_rows(
         numbered = list(numbered)
         learns_rejections = _label_rejections(source, numbered)
         unannotated = annotations.unannotated_lines(
-            table.path, table.columns, numbered, learns_rejections
+            table.path, table.columns, numbered, source.text_columns[0], learns_rejections
         )
     for line, cells in numbered:
         if needs_text and line in unannotated:
@@ -243,21 +242,18 @@ def _is_by_position(rows: Sequence[LabelledRow], source: TextTable, label_set: L
     return width > 2 or width == len(label_set.labels)  # Else [0, 1] names two of many labels.
 
 
-def fingerprint_of_rows(rows: Sequence[LabelledRow]) -> str:
-    return fingerprint(b"[%d, %s]" % (row.digest, _as_json(row.target, len(rows))) for row in rows)
+def fingerprint_of_rows(rows: Sequence[LabelledRow], is_dense: bool = False) -> str:
+    """Hashes the rows' texts and targets. `is_dense` gives what runs of version 0.1 stored."""
 
+    def spelled(target: Target) -> object:
+        if not isinstance(target, SparseVector):
+            return target
+        is_small = len(target) <= _MAX_DENSE_LABELS or len(rows) * len(target) <= _MAX_DENSE_CELLS
+        if is_dense and is_small and set(target.values) <= {1}:
+            return np.asarray(target).tolist()
+        return target.indices, target.values
 
-def _as_json(target: Target, num_rows: int) -> bytes:
-    """With every 0.0 and 1.0, as the fingerprints of stored runs have it, where that is cheap."""
-    if not isinstance(target, SparseVector):
-        return json.dumps(target).encode()
-    is_cheap = len(target) <= _FEW_LABELS or num_rows * len(target) <= _FEW_ROWS_TIMES_LABELS
-    if not is_cheap or set(target.values) - {1}:
-        return json.dumps([target.indices, target.values]).encode()
-    numbers = bytearray(b"0.0, ") * len(target)
-    for index in target.indices:
-        numbers[index * len(b"0.0, ")] = ord("1")
-    return b"[%s]" % numbers.removesuffix(b", ")
+    return fingerprint_of_items((row.digest, spelled(row.target)) for row in rows)
 
 
 def strata_of(rows: Sequence[LabelledRow], problem_type: str) -> list[int]:

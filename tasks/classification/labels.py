@@ -22,11 +22,15 @@ DEFAULT_SEPARATOR = "|"
 COMMAS = ",，、،"
 SEPARATORS = "\n|｜;；" + COMMAS
 # What spreadsheets, R and pandas write for a missing value. --labels can make one a class.
-PLACEHOLDERS = ("#N/A", "NA", "NaN", "nan", "<NA>", "NULL", "null")
+PLACEHOLDERS = (
+    *("NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null"),
+    *("#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"),
+)
 
 _YES_OR_NO = {"true": 1, "yes": 1, "y": 1, "x": 1, "false": 0, "no": 0, "n": 0, "": 0}
-# A spreadsheet or pandas may save the class 2 as 2.0.
+# A spreadsheet or pandas may save the class 2 as 2.0 or 2.00E+00.
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
+_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")
 _OTHER_LIST = re.compile(r"""(set)?[({](?P<quoted>['"].*)?[)}]|(?P<flags>[01]( [01]){2,})""")
 _FLAG = re.compile(r"0(\.\d*)?|1(\.0*)?|true|false", re.IGNORECASE)
 _MINUS_ONE = re.compile(r"[-\u2212]1(\.0+|,00?)?")
@@ -146,6 +150,8 @@ def stored_label_set(metadata: ModelMetadata) -> LabelSet:
 def tidy(cell: str) -> str:
     """Returns the label that a cell spells, without stray spaces and invisible characters."""
     label = unicodedata.normalize("NFC", " ".join(_INVISIBLE.sub("", cell).split()))
+    if _EXPONENT.fullmatch(label):
+        label = str(float(label))
     return match[1] if (match := _WHOLE_NUMBER.fullmatch(label)) else label
 
 

@@ -56,10 +56,12 @@ def read_task(
     train: Rows = []
     dev, test = [], []
     held_out: Rows = []
+    # A run that version 0.1 began keeps its split, and its form of fingerprint.
+    is_old_run = not groups_duplicates(options, metadata)
     if options.do_train or (options.needs_dev and not eval_files):
         train = reader.labelled(find_files(options, "train_file"))
         if not eval_files:
-            train, held_out = _hold_out(train, reader.label_set, options, metadata)
+            train, held_out = _hold_out(train, reader.label_set, options, metadata, is_old_run)
     if held_out or (eval_files and (options.do_train or options.needs_dev)):
         rows = held_out or reader.labelled(eval_files)
         dev.append(RowSplit(listing(eval_files) or "the held-out rows", rows, reader.label_set))
@@ -79,10 +81,10 @@ def read_task(
             "eval_fraction": options.eval_fraction,
             "label_separator": label_set.separator,
             "columns": dataclasses.asdict(reader.learned or ColumnNames()),
-            "held_out": fingerprint_of_rows(held_out),
+            "held_out": fingerprint_of_rows(held_out, is_old_run),
         },
         output_settings=options.stored_reading,
-        train=_training_set(train, label_set, options) if options.do_train else None,
+        train=_training_set(train, label_set, options, is_old_run) if options.do_train else None,
         dev=dev,
         test=test,
         softmax_axis=-1 if label_set.problem_type == SINGLE_LABEL else None,
@@ -159,7 +161,8 @@ class _Reader:
         labelled = [row for row in rows if any(map(str.strip, row.cells))]
         if not labelled:
             return
-        if self.label_set.problem_type == MULTI_LABEL and len(labelled) > len(rows) / 2:
+        keeps_blanks = self._options.missing_labels == "keep" or len(labelled) > len(rows) / 2
+        if self.label_set.is_multi_label and keeps_blanks:
             labelled = rows  # A blank cell then means that no label applies.
         try:
             bad_rows = BadRows(source.table.path, None)
@@ -168,7 +171,7 @@ class _Reader:
             )
             labelled = with_targets(labelled, source, self.label_set, self._options, bad_rows)
         except InputError as error:
-            log.warning("%s\nSo this file is predicted, but not scored.", str(error).split("\n")[0])
+            log.warning("%s\nSo this file is predicted, but not scored.", error)
             for row in rows:
                 row.target = ()
             return
@@ -211,17 +214,21 @@ class _Reader:
 
 
 def _hold_out(
-    rows: Rows, label_set: LabelSet, options: ClassifierOptions, metadata: ModelMetadata
+    rows: Rows,
+    label_set: LabelSet,
+    options: ClassifierOptions,
+    metadata: ModelMetadata,
+    is_old_run: bool,
 ) -> tuple[Rows, Rows]:
     held: Rows = []
     if options.eval_fraction:
-        keys = keys_of if groups_duplicates(options, metadata) else None
+        keys = None if is_old_run else keys_of
         strata = functools.partial(strata_of, problem_type=label_set.problem_type)
         rows, held = hold_out(rows, options.eval_fraction, lambda r: r.digest, keys, strata, round)
     if held or options.needs_dev:
         require_held_out(rows, held)
     stored = metadata.input_settings.get("held_out")
-    if not options.do_train and stored != fingerprint_of_rows(held):
+    if not options.do_train and stored != fingerprint_of_rows(held, is_old_run):
         raise InputError(
             "the model was not trained with this part of --train_file held out, so a score on it "
             "could flatter. Name a dev set with --eval_file."
@@ -229,7 +236,9 @@ def _hold_out(
     return rows, held
 
 
-def _training_set(rows: Rows, label_set: LabelSet, options: ClassifierOptions) -> TrainingSet:
+def _training_set(
+    rows: Rows, label_set: LabelSet, options: ClassifierOptions, is_old_run: bool
+) -> TrainingSet:
     targets = [row.target for row in rows]
     log.info("The task is %s: %s.", label_set.problem_type, _overview(label_set, targets))
     choice = options.class_weights
@@ -243,7 +252,9 @@ def _training_set(rows: Rows, label_set: LabelSet, options: ClassifierOptions) -
             if choice or len(row.examples) > 1:  # A long text counts once, like any other.
                 example.weights = target_weights(row.target, by_label, 1 / len(row.examples))
     examples = [example for row in rows for example in row.examples]
-    return TrainingSet(examples, fingerprint_of_rows(rows), len(examples), sources, choice)
+    return TrainingSet(
+        examples, fingerprint_of_rows(rows, is_old_run), len(examples), sources, choice
+    )
 
 
 def _overview(label_set: LabelSet, targets: Sequence[Target]) -> str:

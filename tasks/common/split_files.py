@@ -10,11 +10,11 @@ from core.errors import InputError, listing
 from core.files import expand_globs
 from tasks.common.options import SplitFileOptions
 
-TABLE_NAMES = ("{}.csv", "{}.tsv", "{}.jsonl", "{}.parquet", "{}.xlsx", "{}.xls", "{}.ods")
-FOLDER_NAME = "{}/"
-
 # In the order of preference. The last may be a folder with a folder for each label.
-_PATTERNS = (*TABLE_NAMES, "{}.json", "{}.txt", "eng.{}", "{}.conll", "{}.conllu", "{}.bio", "{}")
+_PATTERNS = (
+    *("{}.csv", "{}.tsv", "{}.jsonl", "{}.parquet", "{}.xlsx", "{}.xls", "{}.ods", "{}.json"),
+    *("{}.txt", "eng.{}", "{}.conll", "{}.conllu", "{}.bio", "{}"),
+)
 _STEMS = {
     "train_file": ("train",),
     "eval_file": ("dev", "valid", "val", "validation", "testa"),

@@ -16,10 +16,9 @@ from inference.evaluation import Keys, Scores, Split
 from model_io.metadata import ModelMetadata
 from tasks.common.held_out import row_keys
 from tasks.question_answering import metrics
-from tasks.question_answering.answer_spans import Ranking, rank_answers
-from tasks.question_answering.context_windows import WindowMaker
 from tasks.question_answering.options import SquadOptions
 from tasks.question_answering.squad import Question, read_questions
+from tasks.question_answering.windows import Ranking, WindowMaker, rank_answers
 
 
 class Answered(NamedTuple):

@@ -11,10 +11,9 @@ from data.tables.text_columns import ColumnNames
 from inference.arguments import side_by_side
 from inference.prediction_adapter import Fields, PredictionAdapter, RowReader, cells_in
 from inference.predictor import Predictor
-from tasks.question_answering.answer_spans import Ranking, rank_answers
-from tasks.question_answering.context_windows import WindowMaker
 from tasks.question_answering.options import SquadOptions
 from tasks.question_answering.squad import FIELD_NAMES
+from tasks.question_answering.windows import Ranking, WindowMaker, rank_answers
 
 
 @dataclasses.dataclass(frozen=True)

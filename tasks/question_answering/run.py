@@ -12,11 +12,10 @@ from tasks.common.fine_tuning import FineTuningTask
 from tasks.common.held_out import groups_duplicates, hold_out, require_held_out, row_keys
 from tasks.common.task_data import Source, TaskData, TrainingSet
 from tasks.question_answering import HEAD
-from tasks.question_answering.answer_places import locate_answers
-from tasks.question_answering.context_windows import WindowMaker
 from tasks.question_answering.options import SquadOptions
 from tasks.question_answering.outputs import QuestionSplit, keys_of
-from tasks.question_answering.squad import Question, read_questions
+from tasks.question_answering.squad import Question, locate_answers, read_questions
+from tasks.question_answering.windows import WindowMaker
 from training.job import run_job
 
 _INPUT_SETTINGS = ("max_seq_length", "doc_stride", "max_query_length", "version_2_with_negative")

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from core.errors import BadRows, InputError, listing, log
@@ -14,6 +14,7 @@ from core.text import TextFile
 from data.tables.cells import as_cell, is_filled, parse_list, parse_number
 from data.tables.header import FirstLines, column_key
 from data.tables.table import ColumnRole, Table, detect_format, first_lines, open_table
+from data.tokenization.words import Span, split_words
 from tasks.question_answering.metrics import normalized_words
 
 # A start that should be there, and is missing or no number.
@@ -34,6 +35,9 @@ _LAYOUTS = (
 # As pandas writes Hugging Face's answers in a cell: array([28], dtype=int32).
 _ARRAY_WRAPPING = re.compile(r"array\((?=\[)|(?<=\]),\s*dtype=\w+\)|(?<=\d\])\)")
 _NESTED_QUESTIONS = re.compile(r'"(qas|paragraphs)"\s*:\s*\[')
+_REPAIRED = "%s: repaired %d wrong answer_start: %s."
+_FIRST_TAKEN = "%s: %d answers have no answer_start and occur again, so the first is taken: %s."
+_SKIPPED = "%s: skipped %d questions whose answer is not in the context: %s."
 
 _key = functools.lru_cache(1024)(column_key)
 
@@ -49,6 +53,8 @@ class Question:
     answer_start: int | None = None
     # Only MRQA gives ends. Its span may hold any of the answers, spelled another way.
     answer_end: int | None = None
+    # Its answer is empty or null, which may also mean that nobody has given one yet.
+    is_blank: bool = False
 
 
 class _Entry:
@@ -107,7 +113,8 @@ def read_questions(file: TextFile, allow_impossible: bool) -> list[Question]:
     if not allow_impossible and (impossible := [q.id for q in questions if q.answers == ()]):
         raise InputError(
             f"{first_impossible}: {len(impossible)} questions have no answer "
-            f"({listing(impossible, 3)}), as in SQuAD 2.0. Pass --version_2_with_negative."
+            f"({listing(impossible, 3)}), as in SQuAD 2.0.\nIf their contexts hold none, pass "
+            "--version_2_with_negative. If they are not annotated, remove them."
         )
     return questions
 
@@ -167,8 +174,10 @@ def _questions_in(entry: _Entry) -> Iterator[tuple[_Entry, str]]:
 def _question(entry: _Entry, context: str, number: int) -> Question:
     identifier = str(number) if entry.get("id") is None else entry.text("id")
     question = functools.partial(Question, identifier, entry.text("question"), context)
-    if str(entry.get("is_impossible")).lower() in ("true", "1") or entry.is_blank("answers"):
+    if str(entry.get("is_impossible")).lower() in ("true", "1"):
         return question(())
+    if entry.is_blank("answers"):
+        return question((), is_blank=True)
     if entry.get("answers") is None:
         return question()
     texts, start = _answers(entry, context)
@@ -227,3 +236,61 @@ def _detected_span(entry: _Entry, context: str, texts: tuple[str, ...]) -> tuple
             if start != WRONG_START and words and words in map(normalized_words, texts):
                 return start, end
     return None
+
+
+def locate_answers(
+    questions: Sequence[Question], path: str, verbose: bool
+) -> list[tuple[Question, Span | None]]:
+    """Returns the questions to train on, each with its first answer's characters if it has one."""
+    located: list[tuple[Question, Span | None]] = []
+    noted: dict[str, list[str]] = {_REPAIRED: [], _FIRST_TAKEN: [], _SKIPPED: []}
+    for question in questions:
+        span, note = (None, None) if question.answers == () else _locate(question)
+        if note:
+            noted[note].append(question.id)
+        if note != _SKIPPED:
+            located.append((question, span))
+    if not located:
+        raise InputError(
+            f"{path} holds no answers that can be found in their contexts.\n"
+            'To train, a question needs an "answer" or "answers" copied from its context.'
+        )
+    for note, ids in noted.items():
+        if ids:
+            log.warning(note, path, len(ids), listing(ids, len(ids) if verbose else 5))
+    return located
+
+
+def _locate(question: Question) -> tuple[Span | None, str | None]:
+    """Returns the answer's span, and what to tell the user of it."""
+    context, stated, answers = question.context, question.answer_start, question.answers or ("",)
+    if stated is not None and question.answer_end is not None:
+        return (stated, question.answer_end), None
+    if stated is not None and stated >= 0 and (text := answers[0].strip()):
+        # A start may count the spaces that its answer begins with, or not.
+        for start in (stated + answers[0].index(text), stated):
+            if context.startswith(text, start):
+                return (start, start + len(text)), None
+    if not (places := _occurrences(context, answers)):
+        return None, _SKIPPED
+    if stated is None:
+        return places[0], _FIRST_TAKEN if places[1:] else None
+    return min(places, key=lambda place: abs(place[0] - stated)), _REPAIRED
+
+
+def _occurrences(context: str, answers: Sequence[str]) -> list[Span]:
+    """Returns the places of the first answer that has any: whole words first, then exact case."""
+    for text in filter(None, map(str.strip, answers)):
+        pattern = r"\s+".join(map(re.escape, text.split()))
+        places: dict[tuple[bool, bool], list[Span]] = {}
+        for found in re.finditer(pattern, context, re.IGNORECASE):
+            cuts_a_word = any(_is_inside_a_word(context, edge) for edge in found.span())
+            places.setdefault((cuts_a_word, found[0] != text), []).append(found.span())
+        if places:
+            return places[min(places)]
+    return []
+
+
+def _is_inside_a_word(context: str, position: int) -> bool:
+    around = context[max(0, position - 1) : position + 1]
+    return len(around) == 2 and split_words(around, do_lower_case=False) == [around]

@@ -28,18 +28,20 @@ Block = tuple[int, list[int]]
 
 def is_conll(file: TextFile) -> bool:
     """Tells whether a text file starts with columns of words and tags."""
+    if (kind := detect_format(file)) not in ("csv", "text"):
+        return False
     lines = [line.strip() for line in itertools.islice(file.lines(), _LINES_SNIFFED)]
     blocks = [block for _, block in _blocks(lines)]
     rows = [lines[n - 1].split() for block in blocks for n in block if lines[n - 1][0] != "#"]
     width = _usual_width(rows) if rows else 0
     usual = [row for row in rows if len(row) == width]
     # Sentences would differ in length.
-    if width < 2 or 3 * len(usual) < 2 * len(rows) or detect_format(file) == "json":
+    if width < 2 or 3 * len(usual) < 2 * len(rows):
         return False
     first, *_, last = map(collections.Counter, zip(*usual, strict=True))
     if _holds_entities(first) or mark_entities(last) or set(last) == {OUTSIDE}:
         return True
-    return 1 < len(blocks) < len(rows) and detect_format(file) == "text"
+    return 1 < len(blocks) < len(rows) and kind == "text"
 
 
 def read_conll(

@@ -6,9 +6,9 @@ from data.tables.table import first_lines
 from data.tables.text_columns import ColumnNames
 from tasks.common.distillation import read_texts
 from tasks.tagging.options import NerOptions
-from tasks.tagging.raw_words import find_words
 from tasks.tagging.reading import is_tag_table, read_tagged
 from tasks.tagging.sentences import Sentence, TaggedFile
+from tasks.tagging.words import find_words
 
 
 def read_unlabelled(path: str, options: NerOptions) -> TaggedFile:

@@ -28,10 +28,9 @@ from reporting.text_tables import write_class_table
 from tasks.common.held_out import row_keys
 from tasks.common.logits import mean_cross_entropy, probabilities
 from tasks.tagging.chunks import OUTSIDE, Chunk, find_chunks, retag, scheme_of
-from tasks.tagging.entities import find_entities
-from tasks.tagging.raw_words import find_words
 from tasks.tagging.sentences import Sentence, TaggedFile, Tags
-from tasks.tagging.tag_set import TagSet
+from tasks.tagging.tag_set import TagSet, find_entities
+from tasks.tagging.words import find_words
 
 _NOTHING = "(none)"
 _OTHER_ENDS = "(other ends)"

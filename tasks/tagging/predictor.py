@@ -14,10 +14,8 @@ from data.tables.text_columns import ColumnNames
 from inference.arguments import as_list, as_strings
 from inference.prediction_adapter import Fields, PredictionAdapter, RowReader, Words
 from inference.predictor import Predictor
-from tasks.tagging.entities import Entity, find_entities
-from tasks.tagging.raw_words import find_words
-from tasks.tagging.tag_set import TagSet
-from tasks.tagging.word_windows import encode_words, word_windows
+from tasks.tagging.tag_set import Entity, TagSet, find_entities
+from tasks.tagging.words import encode_words, find_words, word_windows
 
 
 class EntityTagger(Predictor):

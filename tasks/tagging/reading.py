@@ -62,7 +62,8 @@ def read_tagged(path: str, options: NerOptions, is_to_predict: bool = False) -> 
             "%s has no blank lines or --sentence_column, so it is cut at its full stops: %d parts.",
             *(path, len(sentences)),
         )
-    if empty := [n for each in sentences for n in _lines_of_empty_words(each)]:
+    words = (pair for s in sentences for pair in zip(s.words, s.line_numbers, strict=True))
+    if empty := [line for word, line in words if not word]:
         log.warning("%s: an empty word is read as [UNK], on lines %s.", path, listing(empty))
     if names := split_list(options.tag_names or ""):
         sentences = [_with_names(path, sentence, names) for sentence in sentences]
@@ -113,11 +114,6 @@ def _cut_at_full_stops(whole: Sentence) -> Iterator[Sentence]:
         yield Sentence(whole.words[start:end], own_tags, whole.line_numbers[start:end], 0)
 
 
-def _lines_of_empty_words(sentence: Sentence) -> list[int]:
-    pairs = zip(sentence.words, sentence.line_numbers, strict=True)
-    return [line for word, line in pairs if not word]
-
-
 def _with_names(path: str, sentence: Sentence, names: list[str]) -> Sentence:
     if sentence.tags is None or not all(tag.isdecimal() for tag in sentence.tags):
         return sentence
@@ -153,7 +149,8 @@ def _read_table(file: TextFile, options: NerOptions, is_to_predict: bool) -> lis
     else:
         texts = list(_spanned_texts(rows, columns, bad_rows))
         if columns.tags is not None:
-            texts = _annotated(table, rows, texts, options.missing_labels, is_to_predict)
+            unusable = annotations.unannotated_lines(file.path, table.columns, rows, columns.words)
+            texts = _annotated(table, texts, unusable, options.missing_labels, is_to_predict)
         sentences = tag_texts(file.path, texts, bad_rows, options.skip_bad_rows)
     bad_rows.summarize()
     if not sentences:
@@ -208,13 +205,12 @@ def _spanned_texts(rows: list[Row], columns: _Columns, bad_rows: BadRows) -> Ite
 
 def _annotated(
     table: Table,
-    rows: list[Row],
     texts: list[SpannedText],
+    unusable: set[int],
     missing_labels: str | None,
     is_to_predict: bool,
 ) -> list[SpannedText]:
     """Returns the texts that someone annotated. A file to predict keeps all, but maybe no spans."""
-    unusable = annotations.unannotated_lines(table.path, table.columns, rows)
     empty = [text.line for text in texts if not text.spans]
     if empty and missing_labels != "keep" and not annotations.marks_unannotated(table.columns):
         if not (missing_labels or is_to_predict):

@@ -26,10 +26,12 @@ from tasks.tagging.outputs import TagSplit, commonest_tags, keys_of
 from tasks.tagging.reading import read_tagged
 from tasks.tagging.sentences import Sentence, TaggedFile
 from tasks.tagging.tag_set import TagSet, check_tags_are_known, holds_answers, learn_tags
-from tasks.tagging.word_windows import encode_words, word_windows
+from tasks.tagging.words import encode_words, word_windows
 from training.job import run_job
 
-_PREFERRED_NAMES = ("{}.txt", "eng.{}", "{}.conll", "{}.tsv", "{}.conllu", "{}")
+_PREFERRED_NAMES = ("{}.txt", "eng.{}", "{}.conll", "{}.tsv", "{}.conllu")
+# Later commands then read their files the same way.
+_STORED_FLAGS = ("tag_names", "missing_labels")
 
 
 def run(options: NerOptions) -> Scores:
@@ -84,7 +86,9 @@ class TaggingTask(StudentTask[NerOptions]):
             train=train,
             dev=dev,
             test=test,
-            output_settings={"tag_names": options.tag_names} if options.tag_names else {},
+            output_settings={
+                name: value for name in _STORED_FLAGS if (value := getattr(options, name))
+            },
         )
 
     def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> list[Example]:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from core.errors import BadRows, InputError, listing, log
 from data.tables.cells import parse_list
 from tasks.tagging.chunks import OUTSIDE
-from tasks.tagging.raw_words import find_words
 from tasks.tagging.sentences import Sentence
+from tasks.tagging.words import find_words
 
 # What is wrong with a span that does not fit the words, and what becomes of it.
 _CUTS = ("cut a word", "widened to whole words")

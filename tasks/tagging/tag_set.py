@@ -1,4 +1,4 @@
-"""A model's tags: learning them from the training files, and checking other files by them."""
+"""A model's tags: learning them from files, checking other files, and decoding entities."""
 
 import collections
 import dataclasses
@@ -8,10 +8,24 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
+
 from core.errors import InputError, listing, log
+from data.tokenization.words import Span
 from model_io.metadata import ModelMetadata
-from tasks.tagging import chunks
-from tasks.tagging.chunks import OUTSIDE, OUTSIDE_SPELLINGS, USUAL, Spelling, mark_entities
+from tasks.common.logits import probabilities
+from tasks.tagging.chunks import (
+    OUTSIDE,
+    OUTSIDE_SPELLINGS,
+    USUAL,
+    Chunk,
+    Spelling,
+    find_chunks,
+    is_chunk_tag,
+    mark_entities,
+    retag,
+    scheme_of,
+)
 from tasks.tagging.sentences import LAYOUTS, TaggedFile, Tags
 
 _SECOND_TAG = re.compile(r"[,;|+ ]([BIESLU][-_].|O$)")
@@ -73,11 +87,9 @@ class TagSet:
             return tags_of(file)
         scheme = self.scheme
         if self.spelling == USUAL:
-            scheme = chunks.scheme_of(
-                [[label] for label in self.labels if not label.startswith("I")]
-            )
+            scheme = scheme_of([[label] for label in self.labels if not label.startswith("I")])
         write = functools.cache(self.spelling.write)
-        return [list(map(write, chunks.retag(tags, scheme))) for tags in self.usual_tags(file)]
+        return [list(map(write, retag(tags, scheme))) for tags in self.usual_tags(file)]
 
     def unknown_tags(self, file: TaggedFile) -> list[str]:
         tags = dict.fromkeys(file.all_tags())
@@ -86,7 +98,7 @@ class TagSet:
             return [tag for tag in tags if tag not in labels]
         types = {self.spelling.read(label)[1:] for label in self.labels}
         usual = zip(tags, map(self.spelling_of(file).read, tags), strict=True)
-        return [tag for tag, read in usual if not (chunks.is_chunk_tag(read) and read[1:] in types)]
+        return [tag for tag, read in usual if not (is_chunk_tag(read) and read[1:] in types)]
 
 
 def tags_of(file: TaggedFile) -> Tags:
@@ -125,7 +137,7 @@ def learn_tags(files: Sequence[TaggedFile], kind: str | None = None) -> TagSet:
     usual = {tag: spelling.read(tag) for tag in counts}
     if kind is None:
         _refuse_look_alikes(files, counts, usual)
-    scheme = chunks.scheme_of([usual[tag] for tag in tags] for tags in sentences)
+    scheme = scheme_of([usual[tag] for tag in tags] for tags in sentences)
     if not spelling.joint:
         log.info("The tags have no B- or I-, so a run of one is an entity. %s", _OR_PLAIN)
     if spelling != USUAL:
@@ -201,3 +213,44 @@ def holds_answers(file: TaggedFile, tag_set: TagSet) -> bool:
             *(file.path, listing(dict.fromkeys(tags), 5)),
         )
     return is_known
+
+
+@dataclasses.dataclass(frozen=True)
+class Entity:
+    """A span that an `EntityTagger` found.
+
+    Args:
+        label: The entity's type, such as PER.
+        text: What stands at `[start:end]` in the input, be that a string or a list of words.
+        start: The offset of its first character or word.
+        end: The offset after its last.
+        score: The mean over its words of their tags' probabilities.
+
+    Example:
+        [(each.label, each.text) for each in model.predict("Orla left Oslo.")]
+    """
+
+    label: str
+    text: str
+    start: int
+    end: int
+    score: float
+
+
+def find_entities(
+    source: str | list[str], places: Sequence[Span], logits: np.ndarray, tag_set: TagSet
+) -> list[Entity]:
+    """`places` are the words' in `source`. With plain tags, each word is a result."""
+    scores = probabilities(logits)
+    labels = [tag_set.labels[index] for index in scores.argmax(axis=1)]
+    if tag_set.scheme:
+        chunks = find_chunks(tag_set.usual_labels(labels))
+    else:
+        chunks = [Chunk(index, index + 1, label) for index, label in enumerate(labels)]
+    entities = []
+    for first, after, label in chunks:
+        start, end = places[first][0], places[after - 1][1]
+        text = source[start:end] if isinstance(source, str) else " ".join(source[start:end])
+        score = float(scores[first:after].max(axis=1).mean())
+        entities.append(Entity(label, text, start, end, score))
+    return entities

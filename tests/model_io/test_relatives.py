@@ -13,8 +13,8 @@ from data.batches.examples import TextEncoder
 from data.records.masking import Masker
 from data.records.record_files import RecordIndex
 from model_io.stored_model import open_model
-from tasks.question_answering.context_windows import WindowMaker
-from tasks.tagging.word_windows import encode_words
+from tasks.question_answering.windows import WindowMaker
+from tasks.tagging.words import encode_words
 from tests.support import read_weights, refusal, write
 from tests.their_folders import write_relative, write_their_folder
 

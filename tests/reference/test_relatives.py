@@ -13,7 +13,7 @@ import bertkit
 from core.shared_options import LoadOptions
 from data.batches.examples import Example, TextEncoder
 from tasks.loading import load_backend
-from tasks.tagging.word_windows import encode_words
+from tasks.tagging.words import encode_words
 from tests.support import write
 from tests.their_folders import add_modules, write_relative, write_their_folder
 

@@ -210,6 +210,12 @@ def test_a_folders_file_is_found_again_by_the_script(chosen, pretrained, tmp_pat
     assert chosen(tmp_path / "data", init_checkpoint=pretrained).data_dir == str(tmp_path / "data")
 
 
+def test_blank_answers_are_not_taken_for_unanswerable_questions(pretrained, tmp_path):
+    path = write(tmp_path / "a.csv", "question,context,answer\nWho?,anna saw,anna\nWhy?,a cat,\n")
+    message = refusal("train", path, output_dir=tmp_path / "run", init_checkpoint=pretrained)
+    assert "line 3" in message and "--version_2_with_negative" in message
+
+
 def test_two_versions_of_a_split_are_not_chosen_between(tmp_path):
     for version in ("1.1", "2.0"):
         write(tmp_path / f"train-v{version}.json", support.squad(3))

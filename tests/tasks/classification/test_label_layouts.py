@@ -8,6 +8,7 @@ import pytest
 from core.errors import InputError
 from core.files import fingerprint_of_items
 from data.batches.sparse import SparseVector
+from model_io.metadata import ModelMetadata
 from tasks.classification.labelled_rows import LabelledRow, fingerprint_of_rows
 from tasks.classification.options import ClassifierOptions
 from tasks.classification.own_data import read_task
@@ -168,7 +169,7 @@ def test_a_total_with_a_value_of_its_own_is_a_bad_row(run, tmp_path, order):
         run.read(**flags)
     task = run.read(**flags, skip_bad_rows=True)
     assert targets(task) == [[1.5], [4.5]]
-    assert len(task.test[0].examples) == 4 and task.test[0].score is None
+    assert len(task.test[0].examples) == 4 and "test_mae" not in run.report(task, lambda *_: [3])
 
 
 def test_a_header_that_column_names_would_make_a_row_is_named(run, tmp_path):
@@ -182,6 +183,15 @@ def test_a_header_that_column_names_would_make_a_row_is_named(run, tmp_path):
     assert run.read(**flags).labels == ("bad", "good", "odd", "rare")
 
 
+def test_only_a_run_of_the_first_release_gets_its_dense_fingerprint(read, run):
+    cells = ["a|b", "a", "b"]
+    new = read(cells).train.fingerprint
+    run.folder.mkdir()
+    ModelMetadata(run={"data": "", "settings": {}, "start": None}).write(str(run.folder))
+    # As that release computes it for these rows.
+    assert read(cells).train.fingerprint == "1cc5c4dbb99cc7e4" != new
+
+
 def test_rows_keep_the_fingerprint_that_stored_runs_have():
     for target, spelled_out in (
         ((2,), (2,)),
@@ -189,7 +199,7 @@ def test_rows_keep_the_fingerprint_that_stored_runs_have():
         (SparseVector(20_000, (0,), (1,)), [1.0] + [0.0] * 19_999),
     ):
         row = LabelledRow(1, (), 77, (), target)
-        assert fingerprint_of_rows([row]) == fingerprint_of_items([(77, spelled_out)])
+        assert fingerprint_of_rows([row], True) == fingerprint_of_items([(77, spelled_out)])
 
 
 @pytest.mark.parametrize(
@@ -259,6 +269,14 @@ def test_doccanos_empty_lists_need_a_flag_and_lists_of_one_are_one_label(export)
     assert targets(export(rows, missing_labels="keep")) == [[1, 0], [0, 1], [0, 0]]
 
 
+def test_a_file_to_predict_is_scored_on_its_empty_rows_only_by_the_flag(read, run, tmp_path):
+    rows = [("id", "text", "label"), (1, "a", "a"), (2, "b", ""), (3, "c", "")]
+    flags = {"predict_file": write_table(tmp_path / "new.csv", rows), "do_predict": True}
+    for choice, accuracy in (("keep", 1 / 3), ("skip", 1)):
+        task = read(["a|b", "a", "b"], missing_labels=choice, **flags)
+        assert run.report(task, lambda *_: [1, -1])["test_accuracy"] == accuracy
+
+
 def test_a_declared_problem_of_several_labels_may_have_rows_without_any(read):
     with pytest.raises(InputError, match="line 4: 1 rows have no label"):
         read(["a|b", "a", "", "b"])
@@ -267,9 +285,9 @@ def test_a_declared_problem_of_several_labels_may_have_rows_without_any(read):
 
 def test_json_min_gives_each_annotated_text_once(export):
     rows = [
-        {"id": 1, "annotation_id": 8, "label": {"choices": ["a, b", "c"]}},
-        {"id": 1, "annotation_id": 7, "label": "old"},
-        {"id": 2, "annotation_id": 5, "label": "a, b"},
+        {"id": 1, "text": "b", "annotation_id": 8, "label": {"choices": ["a, b", "c"]}},
+        {"id": 1, "text": "b", "annotation_id": 7, "label": "old"},
+        {"id": 1, "annotation_id": 5, "label": "a, b"},
         {"id": 3, "annotation_id": 6},
         {"id": 4, "annotation_id": None},
     ]

@@ -14,7 +14,8 @@ def infer(cells, separator=",", labels=()):
     [
         (["spam", "ham ", "ham"], "single_label", ("ham", "spam")),
         (["10", "2", "2.0"], "single_label", ("2", "10")),
-        (["0", "1", "NA", "#N/A"], "single_label", ("0", "1")),
+        (["1E+01", "2.00E+00"], "single_label", ("2", "10")),
+        (["0", "1", "NA", "#N/A", "#REF!"], "single_label", ("0", "1")),
         (["0,25", "1.070,55", "1.167,85"], "regression", ()),
         (["0.5", "3", "4.25"], "regression", ()),
         (["a|b", "a", "b"], "multi_label", ("a", "b")),

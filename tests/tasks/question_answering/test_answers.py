@@ -6,11 +6,10 @@ import pytest
 import bertkit
 from model_io.metadata import ModelMetadata
 from tasks.question_answering import HEAD
-from tasks.question_answering.answer_spans import rank_answers
-from tasks.question_answering.context_windows import WindowMaker
 from tasks.question_answering.metrics import score_version_1, score_version_2
 from tasks.question_answering.options import SquadOptions
 from tasks.question_answering.run import QuestionAnsweringTask
+from tasks.question_answering.windows import WindowMaker, rank_answers
 from tests.support import PLACES, refusal, squad, write
 from tests.tasks import fakes
 

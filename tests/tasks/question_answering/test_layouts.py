@@ -9,9 +9,8 @@ from pyarrow import parquet
 
 from core.errors import InputError
 from core.text import TextFile
-from tasks.question_answering.answer_places import locate_answers
 from tasks.question_answering.metrics import score_version_1, score_version_2
-from tasks.question_answering.squad import read_questions
+from tasks.question_answering.squad import locate_answers, read_questions
 from tests.support import write, write_table
 from tests.table_files import WRITERS
 
@@ -102,7 +101,7 @@ def test_an_empty_answer_cell_needs_version_2(tmp_path):
     rows = [("question", "context", "answer"), ("Who?", CONTEXT, "Mira"), ("Why?", CONTEXT, "")]
     path = write_table(tmp_path / "t.csv", rows)
     assert spans(path, allow_impossible=True) == {"1": MIRA, "2": None}
-    with pytest.raises(InputError, match=r"line 3: .* --version_2_with_negative"):
+    with pytest.raises(InputError, match=r"(?s)line 3: .* --version_2_with_negative"):
         spans(path)
 
 

@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 
 from core.errors import InputError
 from core.text import TextFile
-from tasks.question_answering.answer_places import locate_answers
-from tasks.question_answering.context_windows import WindowMaker
-from tasks.question_answering.squad import Question, read_questions
+from tasks.question_answering.squad import Question, locate_answers, read_questions
+from tasks.question_answering.windows import WindowMaker
 from tests.support import squad, write
 
 

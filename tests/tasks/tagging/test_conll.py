@@ -6,7 +6,7 @@ from core.errors import InputError
 from core.text import TextFile
 from tasks.tagging.chunks import find_chunks, retag, scheme_of
 from tasks.tagging.conll import read_conll
-from tasks.tagging.word_windows import encode_words, word_windows
+from tasks.tagging.words import encode_words, word_windows
 from tests.support import write
 
 SCHEMES = {

@@ -9,7 +9,7 @@ from apps.predict_inputs import InputReader
 from core.text import TextFile
 from tasks.tagging import HEAD
 from tasks.tagging.predictor import EntityAdapter
-from tasks.tagging.raw_words import find_words
+from tasks.tagging.words import find_words
 from tests.support import write_table
 from tests.tasks import fakes
 
