@@ -2,12 +2,12 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from core.errors import silently
 from core.flags import parse
-from core.invocation import Invocation
+from core.invocation import Flags, Invocation
 from core.lazy_import import import_by_name
 from data.batches.examples import Example
 from data.tokenization.tokenizer import Tokenizer
@@ -35,22 +35,18 @@ def read_task(call: Invocation, tokenizer: Tokenizer, **overrides: object) -> Ta
     return task
 
 
-def read_dev_set(model: TrainedModel, flags: Sequence[str]) -> Task:
-    """Reads a dev set, named by the script's `flags`. A model without a task is an embedder."""
-    command = task_commands()[_script(model)]
-    length = model.max_seq_length if _has_task(model) else model.sentence_length
-    own = [f"--max_seq_length={length}", "--do_eval", "--output_dir=-"]
-    options = parse(command.options_type, [*own, *flags]).inheriting(model.metadata.input_settings)
+def read_dev_set(model: TrainedModel, file: str, user_flags: Mapping[str, object]) -> Task:
+    """Reads the file as the model's script would. A model without a task is an embedder."""
+    command = task_commands()[str(model.head.script or embedding.HEAD.script)]
+    assert issubclass(command.options_type, FineTuningOptions)
+    has_task = model.head.script and model.head.has_weights
+    length = model.max_seq_length if has_task else model.sentence_length
+    own: Flags = {"max_seq_length": length, "do_eval": True, "output_dir": "-"}
+    own |= command.options_type.flags_to_score(model.metadata, file)
+    options = Invocation(command, user_flags, own).options().inheriting(model.metadata.input_settings)
     task: Task = import_by_name(command.task)(options)
     task.data = task.read(model.spec.tokenizer, model.metadata)
     return task
-
-
-def flags_to_score(model: TrainedModel, file: str) -> list[str]:
-    options_type = task_commands()[_script(model)].options_type
-    assert issubclass(options_type, FineTuningOptions)
-    flags = options_type.flags_to_score(model.metadata, file)
-    return [f"--{name}={value}" for name, value in flags.items()]
 
 
 def measure(backend: Backend, task: Task) -> Measured:
@@ -68,7 +64,7 @@ def measure(backend: Backend, task: Task) -> Measured:
 
 
 def comparison(measured: dict[str, Measured], megabytes: Sequence[float]) -> list[list[str]]:
-    """A table's header and rows."""
+    """Returns a table's header and rows."""
     [first, *_] = measured.values()
     names = [name for name in first.scores if "loss" not in name]
     rows = [
@@ -76,11 +72,3 @@ def comparison(measured: dict[str, Measured], megabytes: Sequence[float]) -> lis
         for (model, (scores, speed)), size in zip(measured.items(), megabytes, strict=True)
     ]
     return [["Model", *names, "MB", "Sequences/s"], *rows]
-
-
-def _has_task(model: TrainedModel) -> bool:
-    return bool(model.head.script and model.head.has_weights)
-
-
-def _script(model: TrainedModel) -> str:
-    return str(model.head.script or embedding.HEAD.script)

@@ -29,8 +29,7 @@ def run(options: ExportOptions) -> Scores:
         model = load_model(options)
         dev_set = None
         if options.eval_file:  # Read first, so that a fault in it shows before the work.
-            flags = [*flags_to_score(model, options.eval_file), *options.arguments]
-            dev_set = read_dev_set(model, flags)
+            dev_set = read_dev_set(model, options.eval_file, options.other_flags)
         backend = TensorFlowBackend(model)
         check = ExportCheck(backend)
         _check_sentence_vector(backend, options.format)

@@ -3,6 +3,7 @@
 from core.errors import InputError
 from core.options import PassesFlagsOn, TakesArguments, option, path, required_path
 from core.shared_options import DEFAULT_TOP_K, POOLINGS, LoadOptions, TextOptions
+from tasks import task_commands
 
 
 class PredictOptions(LoadOptions, TextOptions, TakesArguments):
@@ -55,6 +56,8 @@ class ExportOptions(LoadOptions, PassesFlagsOn):
     With --eval_file it also takes the training script's flags for reading that file.
     """
 
+    receivers = tuple(each.options_type for each in task_commands().values() if each.task)
+
     format: str = option(
         "",
         "saved_model takes token ids, and saved_model_text raw strings.",
@@ -68,8 +71,9 @@ class ExportOptions(LoadOptions, PassesFlagsOn):
     eval_file: str | None = path("Rows to score on before and after --quantize.")
 
     def check(self) -> None:
-        if self.arguments and not self.eval_file:
-            raise InputError(f"{self.arguments[0]!r} is not a flag of export.\n--help lists them.")
+        unused = [] if self.eval_file else [f"--{name}" for name in self.other_flags]
+        if strays := [*self.arguments, *unused]:
+            raise InputError(f"{strays[0]!r} is not a flag of export.\n--help lists them.")
         if self.eval_file and not self.quantize:
             raise InputError("--eval_file is for --quantize. Without that, an export is exact.")
         if self.quantize and self.format != "onnx":

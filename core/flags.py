@@ -56,12 +56,8 @@ def _flag_fields(options_type: type[Options]) -> Iterator[tuple[dataclasses.Fiel
 def read_flags(options_type: type[Options], arguments: Sequence[str]) -> dict[str, Any]:
     """Returns the flags that are given, and under "arguments" any words that belong to none."""
     values = define_flags(options_type)
-    passes_on = issubclass(options_type, PassesFlagsOn)
     try:
-        _, *strays = values(
-            ["", *_with_recipes_found(arguments)],
-            known_only=passes_on and not getattr(options_type, "receivers", ()),
-        )
+        _, *strays = values(["", *_with_recipes_found(arguments)])
     except flags.Error as error:
         raise InputError(f"{str(error).rstrip('.')}\n--help lists the flags.") from error
     # absl reads `--do_train false` as on, and the original then trains.

@@ -15,7 +15,9 @@ from data.batches.examples import Example
 from devices.replicas import Devices
 from inference.evaluation import Evaluation, Split
 from modeling.task_model import TaskModel
-from training.input_pipeline import InputPipeline, PerReplicaBatches
+from training.input_pipeline import InputPipeline
+from training.loop import max_steps_in_a_call
+from core.parallel import in_parts
 from training.memory import peak_memory
 from training.plan import Plan
 from training.run_folder import RunFolder
@@ -27,6 +29,8 @@ _MIN_SECONDS = 10.0
 # Speed drifts, so a long run is timed for this share of its length, up to a limit.
 _TIMED_SHARE = 0.03
 _MAX_SECONDS = 120.0
+# A TPU's longer calls gain no more speed, and would make the timing long.
+_MAX_STEPS_IN_A_CALL = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,20 +59,21 @@ def estimate(
     pipeline = InputPipeline(plan.stream, model.config, options, devices, plan.num_steps)
     step = TrainingStep(model, devices, options, plan.schedule, pipeline.compiles)
     preparing = stopwatch.seconds()
-    timing = _time_steps(step, pipeline, devices, steps)
+    in_a_call = min(max_steps_in_a_call(model, devices, options), _MAX_STEPS_IN_A_CALL, len(steps))
+    timing = _time_steps(step, pipeline, devices, steps, in_a_call)
 
     num_examples = len(steps) * options.train_batch_size * plan.stream.examples_a_row
     sample = plan.stream.take(range(min(num_examples, _SAMPLED_EXAMPLES)))
     tokens = num_examples * statistics.fmean(map(len, sample))
-    operations = num_examples * statistics.fmean(_operations(model, each) for each in sample)
+    operations = num_examples * statistics.fmean(_flops(model, each) for each in sample)
     scorings = 1 + (sum(map(plan.validation.is_due, steps[1:])) if plan.validation else 0)
     scored_tokens = scorings * _tokens(evaluation.dev) + _tokens(evaluation.test_only)
     forward_share = model.config.num_hidden_layers / model.layer_passes
-    scoring = scored_tokens * timing.seconds_a_token + timing.first_seconds * bool(scored_tokens)
+    scoring = scored_tokens * timing.seconds_a_token + timing.first_seconds
     parts = {
         "starting": preparing + timing.start_seconds,
         "training": tokens * timing.seconds_a_token,
-        "scoring": scoring * forward_share,
+        "scoring": scoring * forward_share if scored_tokens else 0.0,
     }
     figures = {
         "steps": len(steps),
@@ -90,28 +95,34 @@ def _tokens(splits: Sequence[Split]) -> int:
 
 
 def _time_steps(
-    step: TrainingStep, pipeline: InputPipeline, devices: Devices, steps: range
+    step: TrainingStep, pipeline: InputPipeline, devices: Devices, steps: range, in_a_call: int
 ) -> _Timing:
-    # The first call with each shape also compiles, so it is timed apart.
-    firsts: dict[object, tuple[int, float]] = {}
-    others: list[tuple[int, float]] = []
+    # The first call with each shape also compiles, so it is timed apart. Each has tokens, seconds.
+    firsts: list[tuple[int, float]] = []
+    step_seconds: list[float] = []
+    num_tokens, seen = 0, set[object]()
     # A run of few steps goes round again, until enough have been timed.
     numbers = (n for _ in range(_MIN_STEPS + 1) for n in steps)
     started = time.monotonic()
-    for shares in pipeline.ahead(numbers):
-        step([shares], steps.start)
+    for call in in_parts(pipeline.ahead(numbers, in_a_call), in_a_call):
+        step(call, steps.start)
         now = time.monotonic()
-        call, started = (pipeline.num_tokens(shares), now - started), now
-        if (shape := _shapes(shares) if pipeline.compiles else None) in firsts:
-            others.append(call)
+        tokens, seconds, started = sum(map(pipeline.num_tokens, call)), now - started, now
+        shapes: set[object] = {None}
+        if pipeline.compiles:
+            shapes = {share["token_ids"].shape[1:] for shares in call for share in shares}
+        if shapes <= seen:
+            num_tokens += tokens
+            step_seconds += [seconds / len(call)] * len(call)
         else:
-            firsts[shape] = call
-        is_enough = _is_enough([seconds for _, seconds in others], len(steps))
+            firsts.append((tokens, seconds))
+            seen |= shapes
+        is_enough = _is_enough(step_seconds, len(steps))
         if devices.all_have(is_enough) and is_enough:
             break
-    seconds_a_token = sum(seconds for _, seconds in others) / sum(count for count, _ in others)
-    extras = [max(0.0, seconds - count * seconds_a_token) for count, seconds in firsts.values()]
-    num_unseen = max(0, len(pipeline.layout.grids) - len(firsts))
+    seconds_a_token = sum(step_seconds) / num_tokens
+    extras = [max(0.0, seconds - tokens * seconds_a_token) for tokens, seconds in firsts]
+    num_unseen = max(0, len(pipeline.layout.grids) - len(seen))
     return _Timing(sum(extras) + num_unseen * min(extras), extras[0], seconds_a_token)
 
 
@@ -122,11 +133,7 @@ def _is_enough(step_seconds: Sequence[float], num_steps: int) -> bool:
     return len(step_seconds) >= _TIMED_SHARE * num_steps or seconds >= _MAX_SECONDS
 
 
-def _shapes(shares: PerReplicaBatches) -> frozenset[tuple[int, ...]]:
-    return frozenset(share["token_ids"].shape[1:] for share in shares)
-
-
-def _operations(model: TaskModel, example: Example) -> int:
+def _flops(model: TaskModel, example: Example) -> int:
     weights = np.ones(len(example.targets)) if example.weights is None else example.weights
     return model.training_flops(example.lengths or [len(example)], int(np.count_nonzero(weights)))
 

@@ -23,7 +23,7 @@ from reporting.page import write_analysis, write_run_page
 from training.dry_run import estimate
 from training.loop import Trainer
 from training.plan import Plan
-from training.resume import continued_card
+from training.resume import resumed_metadata
 from training.run_folder import RunFolder
 
 OptionsT = TypeVar("OptionsT", bound=TrainingOptions)
@@ -94,12 +94,12 @@ def run_job(job: Job[Any]) -> Scores:
     with folder.claimed(devices.is_chief and not job.options.dry_run), devices.at_work():
         if job.plan is None:
             return _run_models(job, job.models, devices)
-        plan = replace(job.plan, metadata=continued_card(folder, job.plan, job.head))
+        plan = replace(job.plan, metadata=resumed_metadata(folder, job.plan, job.head))
         if plan.metadata.global_step is None or job.options.dry_run:
             return _train(job, plan, folder, devices)
         log.info("The run in %s is finished, so there is nothing to train.", folder.path)
         if devices.is_chief and plan.metadata != ModelMetadata.read(folder.path):
-            plan.metadata.write(folder.path)
+            folder.write_metadata(plan.metadata)
         return _run_models(job, [open_model(folder.path)], devices)
 
 

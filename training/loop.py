@@ -17,12 +17,20 @@ from training.input_pipeline import InputPipeline, PerReplicaBatches
 from training.meter import Meter
 from training.metrics_log import MetricsLog
 from training.plan import Plan
-from training.run_folder import RunFolder
-from training.run_state import RunState
+from training.run_folder import RunFolder, RunState
 from training.step import StepResult, TrainingStep
 
 # A GPU is waited for once in so many steps.
 _STEPS_IN_A_GPU_CALL = 10
+
+
+def max_steps_in_a_call(model: TaskModel, devices: Devices, options: TrainingOptions) -> int:
+    """Returns how many steps the devices are handed before they are waited for."""
+    if devices.needs_static_shapes:
+        return options.iterations_per_loop
+    # In float16 each step's loss scale depends on the step before.
+    is_queued = devices.kind == "GPU" and model.compute_dtype != "float16"
+    return _STEPS_IN_A_GPU_CALL if is_queued else 1
 
 
 class Trainer:
@@ -80,7 +88,7 @@ class Trainer:
         meter = Meter(self.metrics, self._plan.num_steps)
         progress = Progress("Training", self._plan.num_steps, "steps", state.step)
         must_stop = False
-        most = self._most_steps_in_a_call()
+        most = max_steps_in_a_call(self._model, self._devices, self._options)
         packed = self._pipeline.ahead(range(state.step, self._plan.num_steps), most)
         with progress, deferred_signals() as signals, self._folder.saving():
             for size in self._call_sizes(most):
@@ -106,13 +114,6 @@ class Trainer:
         if must_stop or (signals and not self._devices.has_workers):
             raise Interrupted(signals, self._folder.prefix(state.step))
         meter.summarize(state.step)
-
-    def _most_steps_in_a_call(self) -> int:
-        if self._devices.needs_static_shapes:
-            return self._options.iterations_per_loop
-        # In float16 each step's loss scale depends on the step before.
-        is_queued = self._devices.kind == "GPU" and self._model.compute_dtype != "float16"
-        return _STEPS_IN_A_GPU_CALL if is_queued else 1
 
     def _call_sizes(self, most: int) -> Iterator[int]:
         """Yields the steps in each call to the devices, which ends where a save or score is due.

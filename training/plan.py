@@ -35,3 +35,5 @@ class Plan:
     validation: Validation | None = None
     # Whether a finished run may go on with other settings, as pre-training's second phase does.
     has_phases: bool = False
+    # The fingerprints in the metadata's `run`, as version 0.1 would have stored them.
+    as_in_0_1: dict[str, str] | None = None

@@ -1,16 +1,18 @@
 """Telling whether a command continues the run in its `output_dir`, so that two never mix.
 
-A card's `run` holds `start`, the name and fingerprint of the starting weights; `data`, the
+The metadata's `run` holds `start`, the name and fingerprint of the starting weights; `data`, the
 fingerprint of the fine-tuning data; and `settings`, which may change along the way. A run
 that joins two directions also has `rtl_start`, the second model's fingerprint.
 """
 
 import dataclasses
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from core import filesystem
 from core.errors import InputError, listing, log
+from core.files import differences
 from core.shared_options import TrainingOptions
 from model_io.hub import public_name
 from model_io.metadata import CONFIG_FILE, VOCAB_FILE, ModelMetadata
@@ -21,18 +23,11 @@ from modeling.config import SHAPE_SETTINGS
 from training.plan import Plan
 from training.run_folder import RunFolder
 
-# A finished run cannot take these up, and whoever changed one wants a second run.
 _TRAINING_FLAGS = ("learning_rate", "train_batch_size", "optimizer", "random_seed")
+# Whoever changed one of these wants a second run, not more steps of a finished one.
 _RECIPE = (
-    *_TRAINING_FLAGS,
-    "keep_best",
-    "patience",
-    "freeze_layers",
-    "class_weights",
-    "scale",
-    "calibrate",
-    "fit_head",
-    "start",
+    *(*_TRAINING_FLAGS, "start", "keep_best", "patience", "freeze_layers"),
+    *("class_weights", "scale", "calibrate", "fit_head"),
 )
 _WAY_OUT = "Choose another --output_dir, or delete this one."
 
@@ -54,8 +49,8 @@ def started_from(metadata: ModelMetadata, source: StoredModel) -> bool:
     return start is not None and any(start["fingerprint"] == each() for each in fingerprints)
 
 
-def continued_card(folder: RunFolder, plan: Plan, head: TaskSpec) -> ModelMetadata:
-    """The card to train under. It has a `global_step` if this very run is already finished."""
+def resumed_metadata(folder: RunFolder, plan: Plan, head: TaskSpec) -> ModelMetadata:
+    """Returns the metadata to train under. It has a `global_step` if this very run is finished."""
     metadata, source = plan.spec.noted_in(plan.metadata), plan.start
     if not folder.holds_model():
         _check_nothing_is_overwritten(folder, plan.spec)
@@ -65,8 +60,8 @@ def continued_card(folder: RunFolder, plan: Plan, head: TaskSpec) -> ModelMetada
         _check_is_run_of_the_original(folder, head)
         return metadata
     assert metadata.run is not None
-    if differences := _differences(folder, stored, plan):
-        raise InputError(f"{folder.path} holds another run: {'; '.join(differences)}.\n{_WAY_OUT}")
+    if conflicts := list(_conflicts(folder, stored, plan)):
+        raise InputError(f"{folder.path} holds another run: {'; '.join(conflicts)}.\n{_WAY_OUT}")
 
     before, now = stored.run["settings"], metadata.run["settings"]
     changes = {
@@ -84,17 +79,13 @@ def continued_card(folder: RunFolder, plan: Plan, head: TaskSpec) -> ModelMetada
             f"{now['num_steps']}.\n{_WAY_OUT}"
         )
     is_done = is_finished and now["num_steps"] == reached
-    if is_done or (is_finished and not plan.has_phases):
-        names = (*_RECIPE, "num_warmup_steps") if is_done else _RECIPE
-        if recipe := [changes[name] for name in names if name in changes]:
-            raise InputError(
-                f"{folder.path} holds a finished run: {'; '.join(recipe)}.\n{_WAY_OUT}"
-            )
+    fixed = [text for name, text in changes.items() if is_done or name in _RECIPE]
+    if fixed and (is_done or (is_finished and not plan.has_phases)):
+        raise InputError(
+            f"{folder.path} holds a finished run: {'; '.join(fixed)}.\n{_WAY_OUT} "
+            "To use its model as it is, leave out --do_train."
+        )
     if is_done:
-        if changes:
-            log.warning(
-                "with no steps left, nothing is learned anew: %s.", listing(changes.values())
-            )
         # What is no part of the run, such as the longest answer, follows the latest command.
         free = {name: value for name, value in metadata.input_settings.items() if name not in now}
         return dataclasses.replace(stored, input_settings=stored.input_settings | free)
@@ -150,43 +141,42 @@ def _check_is_run_of_the_original(folder: RunFolder, head: TaskSpec) -> None:
     )
 
 
-def _differences(folder: RunFolder, stored: ModelMetadata, plan: Plan) -> list[str]:
+def _conflicts(folder: RunFolder, stored: ModelMetadata, plan: Plan) -> Iterator[str]:
+    """Yields each way in which the stored run is another one than the planned."""
     metadata, spec, source = plan.metadata, plan.spec, plan.start
     assert stored.run is not None and metadata.run is not None
     if (stored.head, stored.task) != (metadata.head, metadata.task):
-        return [f"its task is {stored.task}, not {metadata.task}"]
-    differences = []
+        yield f"its task is {stored.task}, not {metadata.task}"
+        return
     if stored.labels != metadata.labels:
         old, new = (listing(labels or ()) for labels in (stored.labels, metadata.labels))
-        differences.append(f"its labels are ({old}), not ({new})")
+        yield f"its labels are ({old}), not ({new})"
     old, new = (run["settings"].get("recipe", "paper") for run in (stored.run, metadata.run))
     if old != new:
-        differences.append(f"it was begun with --recipe={old}")
-    if stored.run.get("rtl_start") != metadata.run.get("rtl_start"):
-        differences.append("it has another right-to-left model")
-    if stored.run["data"] != metadata.run["data"]:
-        differences.append("it learned from other training data")
+        yield f"it was begun with --recipe={old}"
+    changed = differences(stored.run, metadata.run, plan.as_in_0_1)
+    if "rtl_start" in changed:
+        yield "it has another right-to-left model"
+    if "data" in changed:
+        yield "it learned from other training data"
     elif stored.head_settings != metadata.head_settings:
-        differences.append(f"its head has {stored.head_settings}, not {metadata.head_settings}")
+        yield f"its head has {stored.head_settings}, not {metadata.head_settings}"
     if stored.sentence != metadata.sentence:
-        differences.append("its pooling, prompts or length are other ones")
+        yield "its pooling, prompts or length are other ones"
     if source and not started_from(stored, source) and not is_in(folder, source):
         start = stored.run["start"]["name"] if stored.run["start"] else "random weights"
         is_namesake = public_name(start) == public_name(source.name)
         now = "which had other weights" if is_namesake else f"not {source.name}"
-        differences.append(f"it started from {start}, {now}")
+        yield f"it started from {start}, {now}"
     settings, vocabulary = stored_beside(folder.path)
     for name in SHAPE_SETTINGS:
         if settings and settings.get(name) != getattr(spec.config, name):
-            differences.append(
-                f"its {name} is {settings.get(name)}, not {getattr(spec.config, name)}"
-            )
+            yield f"its {name} is {settings.get(name)}, not {getattr(spec.config, name)}"
     vocabulary = vocabulary and vocabulary.with_rules(stored.tokenizer_rules)
     if vocabulary and spec.vocabulary and not vocabulary.same_as(spec.vocabulary):
-        differences.append("its vocabulary is another")
+        yield "its vocabulary is another"
     if {stored.do_lower_case, metadata.do_lower_case} == {True, False}:
-        differences.append(f"its do_lower_case is {stored.do_lower_case}")
-    return differences
+        yield f"its do_lower_case is {stored.do_lower_case}"
 
 
 def is_in(folder: RunFolder, source: StoredModel) -> bool:

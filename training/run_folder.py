@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
 
 import numpy as np
 
@@ -13,14 +15,63 @@ from core import filesystem, permissions
 from core.errors import log
 from core.files import locked, make_folder
 from model_io import checkpoints
-from model_io.checkpoints import Checkpoint, load_weights
+from model_io.checkpoints import Checkpoint, Weights, load_weights
 from model_io.metadata import WEIGHTS_PREFIX, ModelMetadata
 from model_io.model_spec import ModelSpec
 from modeling.types import Variable
-from training.run_state import RunState
 
 _CHECKPOINTS_KEPT = 5
 _CHECKPOINT_NAME = re.compile(r"model\.ckpt-(\d+)")
+_STEPS_BEFORE_DOUBLING = 1000
+# What a new head may score before it learns to predict nothing, and then something.
+_MAX_BY_CHANCE = 0.05
+
+
+@dataclasses.dataclass
+class RunState:
+    """What a run remembers from step to step, besides its weights and the optimizer's moments."""
+
+    step: int = 0
+    best_step: int = 0
+    best_score: float = -math.inf
+    scores_since_best: int = 0
+    # In float16 the loss is multiplied by this, or small gradients would round to zero.
+    loss_scale: float = 2.0**15
+    steps_at_scale: int = 0
+
+    @classmethod
+    def read(cls, checkpoint: Weights) -> Self:
+        """Reads the state from a checkpoint. The original's hold the step alone."""
+        names = {field.name: _stored_name(field.name) for field in dataclasses.fields(cls)}
+        stored = {field: name for field, name in names.items() if name in checkpoint.shapes}
+        return cls(**{field: checkpoint.read(name).item() for field, name in stored.items()})
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        return {_stored_name(name): np.array(value) for name, value in vars(self).items()}
+
+    def note_score(self, score: float) -> bool:
+        """Records this step's dev score, and returns whether it is the best so far."""
+        # An F1 stays at 0 for a while as the loss falls, so until it rises the latest is best.
+        is_best = score > self.best_score or score == self.best_score == 0
+        if is_best:
+            self.best_step, self.best_score, self.scores_since_best = self.step, float(score), 0
+        elif score != 0 or self.best_score > _MAX_BY_CHANCE:
+            self.scores_since_best += 1
+        return is_best
+
+    def forget_scores(self) -> None:
+        self.best_step, self.best_score, self.scores_since_best = 0, -math.inf, 0
+
+    def note_overflow(self, overflowed: bool) -> None:
+        """Keeps the loss scale about as high as float16 allows."""
+        self.steps_at_scale += 1
+        if overflowed or self.steps_at_scale == _STEPS_BEFORE_DOUBLING:
+            self.loss_scale *= 0.5 if overflowed else 2.0
+            self.steps_at_scale = 0
+
+
+def _stored_name(field: str) -> str:
+    return "global_step" if field == "step" else f"run_state/{field}"
 
 
 class RunFolder:
@@ -36,7 +87,7 @@ class RunFolder:
         return sorted(int(match[1]) for match in map(_CHECKPOINT_NAME.fullmatch, names) if match)
 
     def claimed(self, is_chief: bool) -> contextlib.AbstractContextManager[None]:
-        """The chief creates the folder, and keeps other runs out while in this context."""
+        """Has the chief create the folder, and keep other runs out while in this context."""
         if not is_chief:
             return contextlib.nullcontext()
         make_folder(self.path)
@@ -66,7 +117,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
-        """At its end every checkpoint is written."""
+        """Waits, at its end, until every checkpoint is written."""
         try:
             yield
         finally:
@@ -75,7 +126,7 @@ class RunFolder:
     def save(
         self, variables: Mapping[str, Variable], state: RunState, spare_best: bool, meanwhile: bool
     ) -> None:
-        """With `meanwhile`, it returns once the values are copied, and a thread writes them."""
+        """Writes a checkpoint. With `meanwhile`, a thread writes a copy of the values."""
         self._wait_for_writing()
         if not meanwhile:
             self._write(variables, state, spare_best)
@@ -102,19 +153,23 @@ class RunFolder:
         for step in set(steps) - kept:
             checkpoints.remove(self.prefix(step))
 
-    @permissions.restricted_by(None)
     def finish(self, weights: Mapping[str, Variable], metadata: ModelMetadata, step: int) -> None:
-        """Leaves a model laid out like the original's releases. The card, written last, says so."""
+        """Leaves a model laid out like the original's releases. Its metadata comes last."""
         tensors = {**weights, "global_step": np.array(step)}
         checkpoints.save(os.path.join(self.path, WEIGHTS_PREFIX), tensors)
-        dataclasses.replace(metadata, global_step=step).write(self.path)
+        self.write_metadata(dataclasses.replace(metadata, global_step=step))
+
+    @permissions.restricted_by(None)
+    def write_metadata(self, metadata: ModelMetadata) -> None:
+        metadata.write(self.path)
 
     def remove_checkpoints(self) -> None:
-        """Leaves the finished model alone. The run can then not be continued."""
-        for step in self.saved_steps():
-            checkpoints.remove(self.prefix(step))
-        if filesystem.exists(state_file := os.path.join(self.path, checkpoints.STATE_FILE)):
-            filesystem.remove(state_file)
+        """Removes the checkpoints, each thrice the model's size. The run can then not go on."""
+        with contextlib.suppress(FileNotFoundError):  # Several workers may be at it.
+            for step in self.saved_steps():
+                checkpoints.remove(self.prefix(step))
+            if filesystem.exists(state_file := os.path.join(self.path, checkpoints.STATE_FILE)):
+                filesystem.remove(state_file)
 
     def holds_model(self) -> bool:
         has_safetensors = filesystem.exists(os.path.join(self.path, "model.safetensors"))

@@ -128,8 +128,10 @@ class FineTuningTask(Job[OptionsT]):
             **{name: getattr(options, name) for name in self.recipe_flags},
         )
         run["groups_duplicates"] = groups_duplicates(options, ModelMetadata())
+        as_in_0_1 = {"data": train.old_fingerprint}
         if self._rtl_start:
             run["rtl_start"] = self._rtl_start.weights.fingerprint()
+            as_in_0_1["rtl_start"] = self._rtl_start.weights.old_fingerprint()
         metadata = ModelMetadata(
             spec.do_lower_case,
             self.head.name,
@@ -146,7 +148,7 @@ class FineTuningTask(Job[OptionsT]):
             validation = Validation(every, data.main_metric, options.keep_best, patience)
         stream = ShuffledExamples(train.examples, options.random_seed)
         schedule = WarmupThenDecay(options.learning_rate, num_steps, num_warmup_steps)
-        return Plan(stream, num_steps, schedule, spec, metadata, start, validation)
+        return Plan(stream, num_steps, schedule, spec, metadata, start, validation, as_in_0_1=as_in_0_1)
 
     def network(self) -> Callable[..., Any]:
         """Returns the network's class."""

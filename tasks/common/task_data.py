@@ -30,6 +30,8 @@ class TrainingSet:
     sources: Sequence[Source] = ()
     class_weights: str | None = None
     is_part: bool = False
+    # As version 0.1 stored it, where that differs.
+    old_fingerprint: str = ""
 
     def part(self, size: int | None) -> Self:
         """Returns at most `size` of the examples, the same ones in every run."""
@@ -42,6 +44,7 @@ class TrainingSet:
             examples=[self.examples[index] for index in indices],
             sources=[self.sources[n] for n in indices] if is_aligned else self.sources,
             fingerprint=f"{size} of {self.fingerprint}",
+            old_fingerprint=f"{size} of {self.old_fingerprint}",
             epoch_size=round(self.epoch_size * size / len(self.examples)),
             is_part=True,
         )

@@ -152,6 +152,9 @@ def test_report_writes_a_runs_page_again(trained, tmp_path, script):
     bertkit.run("report", trained(script), output_file=tmp_path / "again.html")
     assert (tmp_path / "again.html").read_text() == (trained(script) / "report.html").read_text()
     assert "holds neither scores nor curves" in refusal("report", tmp_path)
+    for name in ("eval_results.txt", "bertkit.json"):
+        output_file = trained("run_classifier") / name
+        assert "also an input" in refusal("report", output_file.parent, output_file=output_file)
 
 
 @pytest.fixture

@@ -38,19 +38,19 @@ def test_it_counts_only_the_steps_that_are_left(pretraining_flags, pretrained):
     assert snapshot(pretrained) == before
 
 
-@pytest.mark.parametrize(("num_steps", "num_timed"), [(20, 4), (200, 6), (10**6, 12)])
-def test_a_longer_run_is_timed_for_longer_up_to_a_limit(monkeypatch, num_steps, num_timed):
+@pytest.mark.parametrize(("num_steps", "in_a_call", "num_timed"), [(20, 1, 4), (200, 1, 6), (10**6, 1, 12), (1000, 10, 3)])
+def test_a_longer_run_is_timed_for_longer_in_calls_of_the_real_size(monkeypatch, num_steps, in_a_call, num_timed):
     clock = itertools.count(step=10)
     monkeypatch.setattr(dry_run, "time", SimpleNamespace(monotonic=clock.__next__))
     pipeline = SimpleNamespace(
-        ahead=lambda steps: ([] for _ in steps),
+        ahead=lambda steps, _: ([] for _ in steps),
         num_tokens=lambda _: 100,
         compiles=False,
         layout=SimpleNamespace(grids=[]),
     )
     devices = SimpleNamespace(all_have=lambda _: True)
-    timing = dry_run._time_steps(lambda *_: None, pipeline, devices, range(num_steps))
-    assert timing.seconds_a_token == pytest.approx(0.1)
+    timing = dry_run._time_steps(lambda *_: None, pipeline, devices, range(num_steps), in_a_call)
+    assert timing.seconds_a_token == pytest.approx(0.1 / in_a_call)
     # The clock is also read at the start, and after the first step, which traces.
     assert next(clock) == 10 * (num_timed + 2)
 

@@ -111,6 +111,7 @@ def test_a_finished_run_trains_no_further(task_flags, trained, tmp_path, caplog)
         ({"init_checkpoint": "run_ner"}, "it started from"),
         ({"learning_rate": 1e-5}, "learning_rate was 0.001"),
         ({"train_batch_size": 8}, "train_batch_size was 16"),
+        ({"max_seq_length": 16}, "max_seq_length was 32"),
         ({"num_train_epochs": 1}, "a longer run"),
     ],
 )
@@ -124,6 +125,18 @@ def test_another_run_in_a_used_folder_is_refused_and_changes_nothing(
     flags = task_flags["run_classifier"] | change | paths
     assert difference in refusal("run_classifier", **flags, output_dir=run)
     assert snapshot(run) == before
+
+
+def test_a_private_table_gives_private_predictions_and_a_readable_model(task_flags, toys, tmp_path):
+    private = shutil.copy(toys / "dev.csv", tmp_path / "dev.csv")
+    usual = private.stat().st_mode
+    private.chmod(0o600)
+    flags = task_flags["run_classifier"] | {"eval_file": private, "num_train_epochs": 0.1}
+    bertkit.run("run_classifier", **flags, output_dir=tmp_path / "run")
+    modes = {path.name: path.stat().st_mode for path in (tmp_path / "run").iterdir()}
+    quoting = ["eval_predictions.csv", "predictions.csv", "review.json", "report.html"]
+    assert {modes[name] for name in quoting} == {private.stat().st_mode}
+    assert {modes[name] for name in modes if name.startswith(("bert", "vocab"))} == {usual}
 
 
 def test_a_users_own_vocabulary_in_the_folder_is_not_overwritten(pretraining_flags, tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from training.run_state import RunState
+from training.run_folder import RunState
 
 
 @pytest.mark.parametrize(
