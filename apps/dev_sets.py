@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from core.errors import silently
-from core.flags import parse
 from core.invocation import Flags, Invocation
 from core.lazy_import import import_by_name
 from data.batches.examples import Example
@@ -43,7 +42,9 @@ def read_dev_set(model: TrainedModel, file: str, user_flags: Mapping[str, object
     length = model.max_seq_length if has_task else model.sentence_length
     own: Flags = {"max_seq_length": length, "do_eval": True, "output_dir": "-"}
     own |= command.options_type.flags_to_score(model.metadata, file)
-    options = Invocation(command, user_flags, own).options().inheriting(model.metadata.input_settings)
+    options = (
+        Invocation(command, user_flags, own).options().inheriting(model.metadata.input_settings)
+    )
     task: Task = import_by_name(command.task)(options)
     task.data = task.read(model.spec.tokenizer, model.metadata)
     return task

@@ -2,7 +2,7 @@
 
 import os
 
-from apps.dev_sets import Task, comparison, flags_to_score, measure, read_dev_set
+from apps.dev_sets import Task, comparison, measure, read_dev_set
 from apps.options import ExportOptions
 from core import filesystem
 from core.errors import InputError, log

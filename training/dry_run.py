@@ -9,6 +9,7 @@ import numpy as np
 
 from core import stopwatch
 from core.errors import log
+from core.parallel import in_parts
 from core.progress import duration
 from core.shared_options import TrainingOptions
 from data.batches.examples import Example
@@ -17,7 +18,6 @@ from inference.evaluation import Evaluation, Split
 from modeling.task_model import TaskModel
 from training.input_pipeline import InputPipeline
 from training.loop import max_steps_in_a_call
-from core.parallel import in_parts
 from training.memory import peak_memory
 from training.plan import Plan
 from training.run_folder import RunFolder

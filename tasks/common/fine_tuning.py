@@ -148,7 +148,9 @@ class FineTuningTask(Job[OptionsT]):
             validation = Validation(every, data.main_metric, options.keep_best, patience)
         stream = ShuffledExamples(train.examples, options.random_seed)
         schedule = WarmupThenDecay(options.learning_rate, num_steps, num_warmup_steps)
-        return Plan(stream, num_steps, schedule, spec, metadata, start, validation, as_in_0_1=as_in_0_1)
+        return Plan(
+            stream, num_steps, schedule, spec, metadata, start, validation, as_in_0_1=as_in_0_1
+        )
 
     def network(self) -> Callable[..., Any]:
         """Returns the network's class."""

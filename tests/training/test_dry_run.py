@@ -38,8 +38,13 @@ def test_it_counts_only_the_steps_that_are_left(pretraining_flags, pretrained):
     assert snapshot(pretrained) == before
 
 
-@pytest.mark.parametrize(("num_steps", "in_a_call", "num_timed"), [(20, 1, 4), (200, 1, 6), (10**6, 1, 12), (1000, 10, 3)])
-def test_a_longer_run_is_timed_for_longer_in_calls_of_the_real_size(monkeypatch, num_steps, in_a_call, num_timed):
+@pytest.mark.parametrize(
+    ("num_steps", "in_a_call", "num_timed"),
+    [(20, 1, 4), (200, 1, 6), (10**6, 1, 12), (1000, 10, 3)],
+)
+def test_a_longer_run_is_timed_for_longer_in_calls_of_the_real_size(
+    monkeypatch, num_steps, in_a_call, num_timed
+):
     clock = itertools.count(step=10)
     monkeypatch.setattr(dry_run, "time", SimpleNamespace(monotonic=clock.__next__))
     pipeline = SimpleNamespace(
