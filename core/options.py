@@ -69,6 +69,11 @@ class Options(_Fields):
         fields = dataclasses.fields(cls)
         return {field.name: field.metadata["spec"] for field in fields if field.metadata}
 
+    @classmethod
+    def override(cls, name: str, default: Any) -> Any:
+        """Declares one of these options again in a subclass, with another default."""
+        return dataclasses.field(default=default, metadata={"spec": cls.specs()[name]})
+
     def check(self) -> None:
         """Raises InputError if values that are each allowed do not go together."""
 

@@ -1,5 +1,7 @@
 """The options that commands share."""
 
+from typing import ClassVar
+
 from core.errors import InputError
 from core.options import NO_EFFECT, Options, option, path, required_path
 from core.text import TextFile
@@ -20,7 +22,7 @@ class TextOptions(Options):
     )
 
     def text_file(self, path: str) -> TextFile:
-        """The file, to be read as these flags say."""
+        """Returns the file, to be read as these flags say."""
         return TextFile(path, self.encoding, self.sheet)
 
     def check(self) -> None:
@@ -50,7 +52,7 @@ class ModelOptions(TextOptions):
         True, "Lower-case the text and strip its accents. When not given, as the model needs."
     )
     max_seq_length: int = option(
-        128, "The most word pieces in a sequence, special tokens included.", minimum=5
+        128, "The most tokens in a sequence, special tokens included.", minimum=5
     )
     random_seed: int = option(DEFAULT_SEED, "Decides new weights, the data's order and dropout.")
 
@@ -81,10 +83,14 @@ class ModelOptions(TextOptions):
 class TrainingOptions(ModelOptions):
     """What pre-training and fine-tuning have in common."""
 
+    # The flags of which at least one must be on.
+    actions: ClassVar[tuple[str, ...]] = ("do_train", "do_eval")
+
     output_dir: str = required_path("The folder for checkpoints, the finished model and results.")
     do_train: bool = option(False, "Train, or resume the run in --output_dir.")
+    do_eval: bool = option(False, "Score the model on the dev set.")
     train_batch_size: int = option(32, "Examples in a step, over all devices.", minimum=1)
-    learning_rate: float = option(5e-5, "The rate that the warm-up heads for.", minimum=0)
+    learning_rate: float = option(5e-5, "The peak learning rate.", minimum=0)
     optimizer: str = option(
         "bert_adam",
         "The original's Adam, Adam with bias correction, LAMB for very large batches, or Muon "
@@ -114,9 +120,8 @@ class TrainingOptions(ModelOptions):
         super().check()
         if self.dry_run and not self.do_train:
             raise InputError("--dry_run estimates training, so it needs --do_train.")
-        actions = [name for name in ("do_train", "do_eval", "do_predict") if hasattr(self, name)]
-        if not any(getattr(self, name) for name in actions):
-            raise InputError(f"nothing to do. Pass --{' or --'.join(actions)}.")
+        if not any(getattr(self, name) for name in self.actions):
+            raise InputError(f"nothing to do. Pass --{' or --'.join(self.actions)}.")
         if self.gradient_accumulation_steps > self.train_batch_size:
             raise InputError(
                 f"--gradient_accumulation_steps={self.gradient_accumulation_steps} is more than "
@@ -134,5 +139,5 @@ class LoadOptions(Options):
     vocab_file: str | None = path("The WordPiece vocabulary. By default, the model's own.")
     do_lower_case: bool | None = option(None, "Lower-case the text. By default, as it was trained.")
     max_seq_length: int | None = option(
-        None, "The most word pieces in a sequence. By default, as it was trained.", minimum=5
+        None, "The most tokens in a sequence. By default, as it was trained.", minimum=5
     )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from inference.evaluation import shown
 from reporting.run_record import Curve, RunRecord
 
 # Of the way from the baseline to a perfect score.
@@ -48,10 +49,14 @@ def caveats(run: RunRecord) -> list[str]:
     for name, count in run.scores.items():
         part = "test" if name.startswith("test_") else "dev"
         if "rows_in_training" in name:
-            notes.append(
-                f"{count:,.0f} of the {part} rows are also in the training data. The scores whose "
-                "names hold _unseen are without them."
-            )
+            notes.append(f"{count:,.0f} of the {part} rows are also in the training data.")
+            prefix, _, suffix = name.partition("rows_in_training")
+            unseen = {
+                key.removeprefix(prefix).removesuffix(f"_unseen{suffix}"): score
+                for key, score in run.scores.items()
+                if key.startswith(prefix) and key.endswith(f"_unseen{suffix}")
+            }
+            notes[-1] += f" Without them: {shown(unseen)}." if unseen else ""
         if "rows_calibrated_on" in name:
             notes.append(
                 f"The probabilities were fitted on the {part} rows, which lowers the loss."

@@ -10,7 +10,7 @@ from apps.serve.service import ApiError, ListOf, Service, TruncatingRequest, as_
 from apps.serve.vector_routes import prompted_lengths
 from model_io.trained_model import TrainedModel
 from tasks.classification.labels import stored_label_set
-from tasks.classification.metrics import values_of
+from tasks.classification.metrics import confidence, values_of
 from tasks.classification.predictor import TextClassifier
 from tasks.common.logits import sigmoid
 
@@ -32,6 +32,9 @@ class Prediction(pydantic.BaseModel):
     label: str
     score: float
     applies: bool | None = pydantic.Field(None, description="For a model of several labels a text.")
+    confidence: float | None = pydantic.Field(
+        None, description="For such a model, the probability that all of `applies` are right."
+    )
 
 
 class RerankRequest(TruncatingRequest):
@@ -87,11 +90,11 @@ def add_predict(app: FastAPI, service: Service) -> None:
         applying = label_set.applying(values) if label_set.is_multi_label else None
         results = []
         for row, order in enumerate(np.argsort(-logits, axis=1, kind="stable")):
-            predictions = []
+            predictions, whole = [], confidence(label_set, values[row])
             for index in order[: body.top_k].tolist():
                 prediction = {"label": labels[index], "score": float(scores[row, index])}
                 if applying is not None:
-                    prediction["applies"] = bool(applying[row, index])
+                    prediction |= {"applies": bool(applying[row, index]), "confidence": whole}
                 predictions.append(prediction)
             results.append(predictions)
         return as_json(results if is_batch else results[0])

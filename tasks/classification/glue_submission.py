@@ -6,7 +6,7 @@ import zipfile
 
 from core import filesystem
 from core.errors import InputError, listing, log
-from core.files import check_output_file, split_commas, write_bytes
+from core.files import check_output_file, write_bytes
 from core.text import read_lines
 from tasks.classification.glue_files import GLUE_TASKS, GlueTask, parse_target
 from tasks.classification.options import SubmissionOptions
@@ -32,8 +32,7 @@ _TASKS = {task.predictions_file(suffix): task for task in GLUE_TASKS for suffix 
 
 
 def run(options: SubmissionOptions) -> None:
-    named = split_commas(options.run_dirs) if options.run_dirs else []
-    paths = _find_predictions([*options.arguments, *named])
+    paths = _find_predictions(options.arguments)
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped:
         for name, path in paths.items():
@@ -51,7 +50,7 @@ def run(options: SubmissionOptions) -> None:
         log.warning("the server needs every task, and %s are missing.", listing(missing, 11))
 
 
-def _find_predictions(folders: list[str]) -> dict[str, str]:
+def _find_predictions(folders: tuple[str, ...]) -> dict[str, str]:
     paths: dict[str, str] = {}
     for folder in dict.fromkeys(folders):
         if not filesystem.isdir(folder):

@@ -7,7 +7,7 @@ from core.errors import InputError
 from core.options import TakesArguments, option, path
 from model_io.metadata import ModelMetadata
 from tasks.classification.glue_files import GLUE_TASKS
-from tasks.common.options import CALIBRATE, SKIP_BAD_ROWS, SplitFileOptions, TeacherOptions
+from tasks.common.options import TableOptions, TeacherOptions
 
 _FOR_OWN_DATA = (
     *("train_file", "eval_file", "predict_file", "eval_fraction", "column_names"),
@@ -16,7 +16,7 @@ _FOR_OWN_DATA = (
 )
 
 
-class ClassifierOptions(SplitFileOptions, TeacherOptions):
+class ClassifierOptions(TableOptions, TeacherOptions):
     """Fine-tunes BERT to classify or score texts: your own table, a GLUE task or XNLI.
 
     python run_classifier.py --train_file=reviews.csv --do_train \\
@@ -35,19 +35,11 @@ class ClassifierOptions(SplitFileOptions, TeacherOptions):
     train_file: str | None = path(
         "Your table, a comma list of files or patterns, or a folder with a folder for each label."
     )
-    eval_file: str | None = path("The dev set. Without one, a part of --train_file is held out.")
-    predict_file: str | None = path("The rows to label. They are scored too if they have labels.")
-    eval_fraction: float = option(
-        0.1, "The share to hold out when there is no dev set; 0 for none.", minimum=0, maximum=0.5
-    )
-    text_column: str | None = option(None, "The column of the texts. By default, text or the like.")
-    text_pair_column: str | None = option(None, "The column of the second text of each pair.")
     label_column: str | None = option(
         None,
         "The column of the labels. By default, label or the like. In a comma list of columns, "
         "each holds a 0 or 1 for the label that it is named after, or each holds a label.",
     )
-    column_names: str | None = option(None, "For files without a header: their columns, in order.")
     problem_type: str | None = option(
         None,
         "By default, as the labels show.",
@@ -90,13 +82,11 @@ class ClassifierOptions(SplitFileOptions, TeacherOptions):
         "Start the output layer as logistic regression on the frozen vectors. Without a dev set, "
         "cross-validation calibrates and scores it.",
     )
-    calibrate: bool = option(False, f"{CALIBRATE} With several labels a row, tune thresholds too.")
-    skip_bad_rows: bool = option(False, SKIP_BAD_ROWS)
     xnli_language: str = option("zh", "The language of XNLI to train on and to score.")
 
     @classmethod
     def flags_to_score(cls, metadata: ModelMetadata, file: str) -> dict[str, str]:
-        """A GLUE task's dev set is known by its folder."""
+        """Names a GLUE task's dev set by its folder."""
         is_folder = filesystem.isdir(file)
         for task in GLUE_TASKS:
             is_its_own = is_folder or os.path.basename(file) in (f.name for f in task.dev.values())
@@ -117,12 +107,9 @@ class ClassifierOptions(SplitFileOptions, TeacherOptions):
             raise InputError("--fit_head does not go with --teacher. Pass one of the two.")
         if self.pooling == "mean" and self.do_train and not self.init_checkpoint:
             raise InputError("--pooling=mean needs an --init_checkpoint.")
-        if not self.task_name:
-            super().check()
-            return
-        if mixed := [name for name in _FOR_OWN_DATA if name in self.given]:
+        if self.task_name and (mixed := [name for name in _FOR_OWN_DATA if name in self.given]):
             raise InputError(f"--{mixed[0]} is for your own data. Leave it out, or --task_name.")
-        if not self.data_dir:
+        if self.task_name and not self.data_dir:
             raise InputError("--task_name needs --data_dir, the folder with the task's files.")
         super().check()
 
@@ -139,9 +126,8 @@ class SubmissionOptions(TakesArguments):
     bertkit glue-submission runs/glue/* --output_file=submission.zip
     """
 
-    run_dirs: str | None = path("The runs' output folders, as a comma list instead of arguments.")
     output_file: str = option("submission.zip", "The zip file to write.", is_path=True)
 
     def check(self) -> None:
-        if not (self.arguments or self.run_dirs):
+        if not self.arguments:
             raise InputError("name the output folders of the runs that made the predictions.")

@@ -15,7 +15,7 @@ from inference.arguments import Text, as_texts, side_by_side
 from inference.prediction_adapter import Fields, PredictionAdapter
 from inference.predictor import Predictor
 from tasks.classification.labels import REGRESSION, LabelSet, stored_label_set
-from tasks.classification.metrics import pool_windows, values_of
+from tasks.classification.metrics import confidence, pool_windows, predicted_labels, values_of
 from tasks.common.logits import sigmoid
 
 _SCORES_AT_ONCE = 1_000_000
@@ -35,6 +35,7 @@ class Classification:
         score: That label's probability, or a regression's value.
         scores: Every label's probability. A regression of several values has them here.
         labels: The labels that apply: one, or any number for a multi-label model.
+        confidence: The probability that exactly those labels are right, as in the report.
 
     Example:
         result = model.predict("My parcel is late.")
@@ -45,6 +46,7 @@ class Classification:
     score: float
     scores: dict[str, float]
     labels: tuple[str, ...]
+    confidence: float | None = None
 
 
 class TextClassifier(Predictor):
@@ -132,9 +134,8 @@ class TextClassifier(Predictor):
         if label_set.problem_type == REGRESSION:
             return Classification(None, float(values[0]), scores, ())
         best = self.labels[values.argmax()]
-        applying = itertools.compress(self.labels, label_set.applying(values))
-        labels = tuple(applying) if label_set.is_multi_label else (best,)
-        return Classification(best, scores[best], scores, labels)
+        labels = tuple(self.labels[index] for index in predicted_labels(label_set, values))
+        return Classification(best, scores[best], scores, labels, confidence(label_set, values))
 
 
 class ClassificationAdapter(PredictionAdapter):

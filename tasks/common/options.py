@@ -7,17 +7,14 @@ from core.options import Options, option, path
 from core.shared_options import TrainingOptions
 from model_io.metadata import ModelMetadata
 
-CALIBRATE = "Scale the finished model's probabilities to fit the dev set."
-HOLD_OUT = "The share of the training data to score on, where there is no dev set."
-SKIP_BAD_ROWS = "Skip and count training and dev rows that are malformed, instead of stopping."
-
 
 class FineTuningOptions(TrainingOptions):
+    actions = (*TrainingOptions.actions, "do_predict")
+
     init_checkpoint: str | None = path(
         "The starting weights: a checkpoint, a model folder, a Hugging Face folder or a hub "
         "name. Without --do_train, a comma list of them is an ensemble."
     )
-    do_eval: bool = option(False, "Score the model on the dev set.")
     do_predict: bool = option(False, "Write predictions for the test set.")
     eval_batch_size: int = option(
         8, "A dev batch holds this many times --max_seq_length tokens.", minimum=1
@@ -27,7 +24,7 @@ class FineTuningOptions(TrainingOptions):
     )
     num_train_epochs: float = option(3.0, "Passes over the training set.", minimum=0)
     warmup_proportion: float = option(
-        0.1, "The share of the steps in which the rate rises.", minimum=0, maximum=1
+        0.1, "The share of the steps in which the learning rate warms up.", minimum=0, maximum=1
     )
     eval_every_steps: int | None = option(
         None, "Steps between dev scores in training. By default an epoch; 0 for never.", minimum=0
@@ -45,11 +42,11 @@ class FineTuningOptions(TrainingOptions):
 
     @classmethod
     def flags_to_score(cls, metadata: ModelMetadata, file: str) -> dict[str, str]:
-        """Those that name the file as the dev set of a model with this card."""
+        """Returns the flags that name the file as the dev set of a model with this metadata."""
         return {"eval_file": file}
 
     def head_settings(self, depth: int) -> dict[str, Any]:
-        """What the flags add to the head of a model with so many layers."""
+        """Returns what the flags add to the head of a model with so many layers."""
         return {}
 
     @property
@@ -60,7 +57,6 @@ class FineTuningOptions(TrainingOptions):
     @property
     def needs_dev(self) -> bool:
         watches = self.keep_best or self.early_stopping_patience or self.eval_every_steps
-        watches = watches or getattr(self, "calibrate", False)
         return self.do_eval or (self.do_train and bool(watches))
 
     def check(self) -> None:
@@ -77,8 +73,11 @@ class SplitFileOptions(FineTuningOptions):
 
     data_dir: str | None = path("A folder that holds the files under their usual names.")
     train_file: str | None = path("What to train on: a comma list of files or patterns.")
-    eval_file: str | None = path("The dev set.")
+    eval_file: str | None = path("The dev set. See --eval_fraction for doing without.")
     predict_file: str | None = path("The test set. It is scored too if it holds the answers.")
+    skip_bad_rows: bool = option(
+        False, "Skip and count a table's malformed training and dev rows, instead of stopping."
+    )
 
     def check(self) -> None:
         super().check()
@@ -100,7 +99,9 @@ class SplitFileOptions(FineTuningOptions):
 
 
 class HoldOutOptions(SplitFileOptions):
-    eval_fraction: float = option(0.0, HOLD_OUT, minimum=0, maximum=0.5)
+    eval_fraction: float = option(
+        0.0, "The share to hold out when there is no dev set; 0 for none.", minimum=0, maximum=0.5
+    )
 
     @property
     def may_hold_out(self) -> bool:
@@ -113,6 +114,16 @@ class HoldOutOptions(SplitFileOptions):
     def needed_files(self) -> list[str]:
         names = super().needed_files()
         return [name for name in names if name != "eval_file" or not self.may_hold_out]
+
+
+class TableOptions(SplitFileOptions):
+    """For tasks that learn from a table of texts. If it is large enough, a part is held out."""
+
+    eval_fraction: float = HoldOutOptions.override("eval_fraction", 0.1)
+    text_column: str | None = option(None, "The column of the texts. By default, text or the like.")
+    text_pair_column: str | None = option(None, "The column of the second text of each pair.")
+    label_column: str | None = option(None, "The column of the labels, or of the pairs' scores.")
+    column_names: str | None = option(None, "For files without a header: their columns, in order.")
 
 
 class BiLSTMOptions(Options):
@@ -137,6 +148,13 @@ class BiLSTMOptions(Options):
 
 
 class TeacherOptions(FineTuningOptions):
+    """For tasks whose outputs stand for labels, and so can be calibrated and distilled."""
+
+    calibrate: bool = option(
+        False,
+        "Scale the finished model's probabilities to fit the dev set. With several labels a row, "
+        "tune thresholds too.",
+    )
     teacher: str | None = path("A trained model whose outputs are learned too, as well as labels.")
     unlabelled_file: str | None = path(
         "More texts for the --teacher to label, one a line or in a table: a comma list."
@@ -144,6 +162,10 @@ class TeacherOptions(FineTuningOptions):
     temperature: float = option(
         2.0, "Both models' logits are divided by this before they are compared.", minimum=0.1
     )
+
+    @property
+    def needs_dev(self) -> bool:
+        return super().needs_dev or (self.do_train and self.calibrate)
 
     def check(self) -> None:
         super().check()

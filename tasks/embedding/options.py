@@ -3,9 +3,7 @@
 from core.errors import InputError
 from core.options import NO_EFFECT, option, path, required_path
 from core.shared_options import POOLINGS, ModelOptions, PromptOptions, TrainingOptions
-from tasks.common.options import SKIP_BAD_ROWS, SplitFileOptions
-
-_OPTIMIZER = TrainingOptions.specs()["optimizer"]
+from tasks.common.options import TableOptions
 
 
 class FeatureOptions(ModelOptions):
@@ -51,7 +49,7 @@ class FeatureOptions(ModelOptions):
             raise InputError("--pooling needs an --output_file that ends in .npy.")
 
 
-class EmbedderOptions(SplitFileOptions, PromptOptions):
+class EmbedderOptions(TableOptions, PromptOptions):
     """Trains a model to give similar texts similar vectors, and scores it before and after.
 
     bertkit run_embedder --train_file=questions_and_answers.csv --do_train \\
@@ -61,26 +59,12 @@ class EmbedderOptions(SplitFileOptions, PromptOptions):
     texts with a label, or from a folder in BEIR's layout.
     """
 
-    init_checkpoint: str | None = path(
-        "The starting weights: a checkpoint, a model folder, a Hugging Face folder or a hub name."
-    )
+    init_checkpoint: str | None = ModelOptions.override("init_checkpoint", None)
     data_dir: str | None = path("A folder in BEIR's layout, or with train, dev and test tables.")
-    eval_file: str | None = path("The dev set. Without one, a part of --train_file is held out.")
     do_predict: bool = option(False, "Score the model on the test set.")
-    predict_file: str | None = path("The test set.")
-    eval_fraction: float = option(
-        0.1, "The share to hold out when there is no dev set; 0 for none.", minimum=0, maximum=0.5
-    )
-    text_column: str | None = option(
-        None, "The first text's column. By default, query or the like."
-    )
-    text_pair_column: str | None = option(None, "That of the text that goes with it.")
-    label_column: str | None = option(None, "That of a text's label, or of a pair's score.")
-    column_names: str | None = option(None, "For files without a header: their columns, in order.")
-    skip_bad_rows: bool = option(False, SKIP_BAD_ROWS)
     pooling: str | None = option(None, "By default, the model's own, or mean.", choices=POOLINGS)
     scale: float = option(20.0, "The loss multiplies cosines by this.", minimum=0)
-    optimizer: str = option("adamw", _OPTIMIZER.help, choices=_OPTIMIZER.choices)
+    optimizer: str = TrainingOptions.override("optimizer", "adamw")
 
     def needed_files(self) -> list[str]:
         return [name for name in super().needed_files() if name != "eval_file" or not self.do_train]

@@ -1,7 +1,6 @@
 """The options of run_swag.py."""
 
-from core.options import option
-from tasks.common.options import SKIP_BAD_ROWS, HoldOutOptions
+from tasks.common.options import HoldOutOptions
 
 
 class SwagOptions(HoldOutOptions):
@@ -10,5 +9,3 @@ class SwagOptions(HoldOutOptions):
     python run_swag.py --data_dir=swag --do_train --do_eval --train_batch_size=16 \\
         --init_checkpoint=google-bert/bert-base-uncased --learning_rate=2e-5 --output_dir=runs/swag
     """
-
-    skip_bad_rows: bool = option(False, SKIP_BAD_ROWS)

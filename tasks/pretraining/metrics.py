@@ -13,6 +13,8 @@ from tasks.pretraining.options import ONE_WAY_OBJECTIVES
 class RecordSplit(Split[np.ndarray]):
     """Held-out records. A result has a row for each target: its loss, and 1 if it was right."""
 
+    is_training_data = False
+
     def __init__(self, examples: Sequence[Example], batch_size: int, objective: str) -> None:
         super().__init__("Scoring", examples, "{}")
         self._batch_starts = range(0, len(examples), batch_size)
@@ -34,4 +36,6 @@ class RecordSplit(Split[np.ndarray]):
             scores |= {f"{name}_loss": loss, f"{name}_accuracy": accuracy}
             losses, sizes = np.add.reduceat([sums[:, 0], counts], self._batch_starts, axis=1)
             scores["loss"] += np.mean(losses / sizes.clip(1e-5))
+        if self.is_training_data:
+            scores["rows_in_training"] = len(results)
         return {name: float(value) for name, value in scores.items()}

@@ -58,10 +58,8 @@ class RecordOptions(MaskShareOptions, TextOptions):
         "mlm makes single segments for masked LM alone, for texts too short to pair.",
         choices=_MASKED_OBJECTIVES,
     )
-    do_whole_word_mask: bool = option(False, "Mask all the pieces of a word together.")
-    max_seq_length: int = option(
-        128, "Word pieces in a record, special tokens included.", minimum=5
-    )
+    do_whole_word_mask: bool = option(False, "Mask all the tokens of a word together.")
+    max_seq_length: int = option(128, "Tokens in a record, special tokens included.", minimum=5)
     max_predictions_per_seq: int = option(20, "The most masked tokens in a record.", minimum=1)
     masked_lm_prob: float = option(0.15, "The share of tokens to mask.", minimum=0, maximum=1)
     short_seq_prob: float = option(
@@ -118,11 +116,10 @@ class PretrainingOptions(MaskShareOptions, TrainingOptions):
 
     input_file: str | None = path("The records to train on: a comma list of files or patterns.")
     eval_file: str | None = path("Held-out records to score. By default, --input_file's.")
-    do_eval: bool = option(False, "Score the model.")
     recipe: str = option(
         "paper",
         "quick learns in a fraction of the time. It chooses the initial weights and, where they "
-        "are not given, the optimizer, rate, warm-up and masking.",
+        "are not given, the optimizer, learning rate, warm-up and masking.",
         choices=("paper", "quick"),
     )
     objective: str = option(
@@ -135,8 +132,8 @@ class PretrainingOptions(MaskShareOptions, TrainingOptions):
     max_predictions_per_seq: int = option(
         20, "The records' most masked tokens. When not given, read from them."
     )
-    num_train_steps: int = option(100_000, "The step at which the rate reaches zero.", minimum=1)
-    num_warmup_steps: int = option(10_000, "Steps in which the rate rises.", minimum=0)
+    num_train_steps: int = option(100_000, "Where the learning rate reaches zero.", minimum=1)
+    num_warmup_steps: int = option(10_000, "Steps of learning-rate warm-up.", minimum=0)
     stop_at_step: int | None = option(
         None, "Stop here, to go on with other records under the same schedule.", minimum=1
     )

@@ -98,7 +98,9 @@ def _evaluation(
         return Evaluation([])
     examples = evaluation_examples(options, files, config)
     batch_tokens = options.eval_batch_size * max(map(len, examples))
-    return Evaluation([RecordSplit(examples, options.eval_batch_size, objective)], [], batch_tokens)
+    split = RecordSplit(examples, options.eval_batch_size, objective)
+    split.is_training_data = options.do_train and not options.eval_file
+    return Evaluation([split], [], batch_tokens)
 
 
 def _objective(options: PretrainingOptions, files: Sequence[RecordFile], direction: str) -> str:

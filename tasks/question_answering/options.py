@@ -6,7 +6,7 @@ from typing import Any, Self
 from core.errors import InputError
 from core.options import option, path
 from model_io.metadata import ModelMetadata
-from tasks.common.options import HOLD_OUT, BiLSTMOptions, FineTuningOptions
+from tasks.common.options import BiLSTMOptions, FineTuningOptions
 
 
 class SquadOptions(BiLSTMOptions, FineTuningOptions):
@@ -22,17 +22,20 @@ class SquadOptions(BiLSTMOptions, FineTuningOptions):
     )
     predict_file: str | None = path("Questions to answer. They are scored if they have answers.")
     eval_fraction: float = option(
-        0.0, f"{HOLD_OUT} --predict_file is then the test set.", minimum=0, maximum=0.5
+        0.0,
+        "The share to hold out as a dev set. --predict_file is then the test set.",
+        minimum=0,
+        maximum=0.5,
     )
     do_eval: bool = option(False, "Like --do_predict, but --predict_file must hold answers.")
     do_predict: bool = option(False, "Answer the questions in --predict_file.")
     max_seq_length: int = option(
-        384, "The most word pieces in a window, the question's included.", minimum=5
+        384, "The most tokens in a window, the question's included.", minimum=5
     )
-    doc_stride: int = option(128, "Word pieces from one window's start to the next.", minimum=1)
-    max_query_length: int = option(64, "Questions are cut to this many word pieces.", minimum=1)
+    doc_stride: int = option(128, "Tokens from one window's start to the next.", minimum=1)
+    max_query_length: int = option(64, "Questions are truncated to this many tokens.", minimum=1)
     n_best_size: int = option(20, "Candidates for each answer.", minimum=1)
-    max_answer_length: int = option(30, "The most word pieces in an answer.", minimum=1)
+    max_answer_length: int = option(30, "The most tokens in an answer.", minimum=1)
     version_2_with_negative: bool = option(False, "Some questions have no answer (SQuAD 2.0).")
     null_score_diff_threshold: float = option(
         0.0, "Abstain when the score of no answer beats the best span's by more than this."
@@ -48,7 +51,7 @@ class SquadOptions(BiLSTMOptions, FineTuningOptions):
         return {"predict_file": file}
 
     def inheriting(self, stored: Mapping[str, Any]) -> Self:
-        """A Hugging Face model may store a short length, and none for the question."""
+        """Also fits the question into a short stored length, as a Hugging Face model may have."""
         length = self.explicit("max_seq_length") or stored.get(
             "max_seq_length", self.max_seq_length
         )

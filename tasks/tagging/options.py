@@ -6,66 +6,12 @@ from typing import Any
 from core.comma_lists import split_list
 from core.errors import InputError
 from core.options import option
-from tasks.common.options import (
-    CALIBRATE,
-    SKIP_BAD_ROWS,
-    BiLSTMOptions,
-    HoldOutOptions,
-    TeacherOptions,
-)
+from tasks.common.options import BiLSTMOptions, HoldOutOptions, TeacherOptions
 
 _PAPERS_FEATURE_BILSTM_LAYERS = 2
 
 
-class FeatureHeadOptions(BiLSTMOptions):
-    feature_layers: str | None = option(
-        None,
-        "Freeze the encoder, and tag from these layers under a BiLSTM, by default of two layers. "
-        "A comma list, where 0 is the embeddings, 1 the first layer, -1 the last, and all every "
-        "layer from 1. --init_checkpoint may then be a left-to-right and a right-to-left model.",
-    )
-    feature_mix: str = option(
-        "concat",
-        "How several --feature_layers become one vector.",
-        choices=("concat", "weighted_sum"),
-    )
-
-    def check(self) -> None:
-        super().check()
-        if "feature_mix" in self.given and not self.feature_layers:
-            raise InputError("--feature_mix needs --feature_layers.")
-        entries = split_list(self.feature_layers or "all")
-        if not entries or not all(e == "all" or e.removeprefix("-").isdecimal() for e in entries):
-            raise InputError(f"--feature_layers={self.feature_layers} is not a list such as -1,-2.")
-
-    @property
-    def num_bilstm_layers(self) -> int:
-        if self.feature_layers and "bilstm_layers" not in self.given:
-            return _PAPERS_FEATURE_BILSTM_LAYERS
-        return self.bilstm_layers
-
-    @property
-    def can_join_directions(self) -> bool:
-        return bool(self.feature_layers)
-
-    def head_settings(self, depth: int) -> dict[str, Any]:
-        if not self.feature_layers:
-            return super().head_settings(depth)
-        layers: list[int] = []
-        for entry in split_list(self.feature_layers):
-            layers += range(1, depth + 1) if entry == "all" else [int(entry)]
-        if not all(-depth - 1 <= layer <= depth for layer in layers):
-            raise InputError(
-                f"--feature_layers={self.feature_layers}, but the model has only {depth} layers "
-                "above its embeddings."
-            )
-        return super().head_settings(depth) | {
-            "feature_layers": [layer % (depth + 1) for layer in layers],
-            "feature_mix": self.feature_mix,
-        }
-
-
-class NerOptions(FeatureHeadOptions, HoldOutOptions, TeacherOptions):
+class NerOptions(BiLSTMOptions, HoldOutOptions, TeacherOptions):
     """Fine-tunes BERT to tag words with entities or plain tags, from CoNLL, a table or spans.
 
     python run_ner.py --data_dir=conll2003 --do_train --do_eval --do_predict \\
@@ -105,8 +51,17 @@ class NerOptions(FeatureHeadOptions, HoldOutOptions, TeacherOptions):
         "entities, and skip leaves them out as unannotated.",
         choices=("keep", "skip"),
     )
-    calibrate: bool = option(False, CALIBRATE)
-    skip_bad_rows: bool = option(False, f"{SKIP_BAD_ROWS} Not for CoNLL files.")
+    feature_layers: str | None = option(
+        None,
+        "Freeze the encoder, and tag from these layers under a BiLSTM, by default of two layers. "
+        "A comma list, where 0 is the embeddings, 1 the first layer, -1 the last, and all every "
+        "layer from 1. --init_checkpoint may then be a left-to-right and a right-to-left model.",
+    )
+    feature_mix: str = option(
+        "concat",
+        "How several --feature_layers become one vector.",
+        choices=("concat", "weighted_sum"),
+    )
 
     @property
     def named_columns(self) -> list[str]:
@@ -118,3 +73,34 @@ class NerOptions(FeatureHeadOptions, HoldOutOptions, TeacherOptions):
             value = getattr(self, name) or ""
             if re.fullmatch(r"-\d+|0+|\d{10,}", value):
                 raise InputError(f"--{name} must be a name, or a number from 1, not {value}.")
+        if "feature_mix" in self.given and not self.feature_layers:
+            raise InputError("--feature_mix needs --feature_layers.")
+        entries = split_list(self.feature_layers or "all")
+        if not entries or not all(e == "all" or e.removeprefix("-").isdecimal() for e in entries):
+            raise InputError(f"--feature_layers={self.feature_layers} is not a list such as -1,-2.")
+
+    @property
+    def num_bilstm_layers(self) -> int:
+        if self.feature_layers and "bilstm_layers" not in self.given:
+            return _PAPERS_FEATURE_BILSTM_LAYERS
+        return self.bilstm_layers
+
+    @property
+    def can_join_directions(self) -> bool:
+        return bool(self.feature_layers)
+
+    def head_settings(self, depth: int) -> dict[str, Any]:
+        if not self.feature_layers:
+            return super().head_settings(depth)
+        layers: list[int] = []
+        for entry in split_list(self.feature_layers):
+            layers += range(1, depth + 1) if entry == "all" else [int(entry)]
+        if not all(-depth - 1 <= layer <= depth for layer in layers):
+            raise InputError(
+                f"--feature_layers={self.feature_layers}, but the model has only {depth} layers "
+                "above its embeddings."
+            )
+        return super().head_settings(depth) | {
+            "feature_layers": [layer % (depth + 1) for layer in layers],
+            "feature_mix": self.feature_mix,
+        }

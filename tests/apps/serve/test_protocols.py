@@ -118,7 +118,10 @@ def test_several_labels_apply_by_their_thresholds(serve):
     model = made_up.classifier(head_settings={"multi_label": True}, thresholds=(0.8, 0.4))
     _, labels = call(serve(model) + "/predict", {"inputs": "dog"})
     assert [(each["label"], each["applies"]) for each in labels] == [("no", False), ("yes", True)]
-    assert model.predict("dog").labels == ("yes",)
+    result = model.predict("dog")
+    assert result.labels == ("yes",)
+    expected = (1 - result.scores["no"]) * result.scores["yes"]
+    assert labels[0]["confidence"] == result.confidence == pytest.approx(expected)
 
 
 def test_a_model_of_one_output_gives_one_probability_everywhere(serve):

@@ -131,14 +131,14 @@ def test_a_task_is_learned(pretrained, tmp_path, name):
 def test_a_submission_holds_each_file_as_the_server_takes_it(tmp_path, caplog):
     write(tmp_path / "a/STS-B.tsv", "index\tprediction\n0\t-0.2\n1\t5.3\n2\t2.5\n")
     write(tmp_path / "b/RTE.tsv", "index\tprediction\n0\tnot_entailment\n")
-    flags = {"run_dirs": [tmp_path / "a", tmp_path / "b"], "output_file": tmp_path / "out.zip"}
-    bertkit.run("glue-submission", **flags)
+    runs, flags = (tmp_path / "a", tmp_path / "b"), {"output_file": tmp_path / "out.zip"}
+    bertkit.run("glue-submission", *runs, **flags)
     with zipfile.ZipFile(tmp_path / "out.zip") as archive:
         assert archive.read("STS-B.tsv") == b"index\tprediction\n0\t0.000\n1\t5.000\n2\t2.500\n"
         assert archive.read("RTE.tsv") == b"index\tprediction\n0\tnot_entailment\n"
     assert "CoLA.tsv" in caplog.text and "GLUE's test set 3000" in caplog.text
     write(tmp_path / "a/RTE.tsv", "index\tprediction\n")
-    assert "Name one run" in refusal("glue-submission", **flags)
+    assert "Name one run" in refusal("glue-submission", *runs, **flags)
 
 
 def test_a_submission_names_what_it_cannot_use(tmp_path):

@@ -100,6 +100,10 @@ def test_several_labels_a_text_are_scored_and_written_with_their_separator(run, 
     scores = run.report(task, colour_and_sentiment)
     assert scores["eval_micro_f1"] == scores["test_accuracy"] == 1
     assert predictions(run)[1][2:] == ["colour;negative", "0.7992"]  # 0.9526 * 0.9526 * 0.8808
+    metadata = {"labels": task.labels, "head_settings": task.head_settings}
+    result = fakes.predictor(HEAD, colour_and_sentiment, **metadata).predict("red bad")
+    run.review(task, colour_and_sentiment)
+    assert f"{result.confidence:.4f}" == "0.7992" in run.written("eval_predictions.csv")
 
 
 def test_columns_of_yes_and_no_are_labels(run, table):

@@ -9,6 +9,7 @@ import pytest
 
 import bertkit
 from core.lazy_import import import_by_name
+from inference.evaluation import read_results
 from model_io.metadata import ModelMetadata
 from tasks import task_commands
 from tasks.common.held_out import hold_out, row_keys
@@ -113,7 +114,12 @@ def test_scores_give_the_overlap_and_the_score_without_it(run_of, tmp_path):
         names = ("accuracy", "rows_in_training", "accuracy_unseen")
         assert [scores[f"{part}_{name}"] for name in names] == [0.75, 2, 0.5]
     bertkit.run("report", run.folder)
-    assert "2 of the test rows are also in the training data" in run.written("report.html")
+    note = "2 of the test rows are also in the training data. Without them: accuracy 0.5,"
+    assert note in run.written("report.html")
+
+
+def test_pretraining_says_when_it_scores_its_training_records(one_way):
+    assert read_results(one_way("ltr") / "eval_results.txt")["rows_in_training"] == 16
 
 
 def test_a_later_command_knows_the_rows_that_were_trained_on(trained, toys, tmp_path):
