@@ -29,7 +29,8 @@ def corpus_files(options: SearchOptions) -> list[str]:
     return [path for path in paths if os.path.dirname(path) not in indexes]
 
 
-def read_rows(paths: list[str], options: SearchOptions) -> Iterator[Row]:
+def read_corpus(paths: list[str], options: SearchOptions) -> Iterator[Row]:
+    """Yields each text that is not empty, with its row's other cells or its line's number."""
     explicit = ColumnNames(options.text_column, header=options.column_names)
     for path in paths:
         table = open_inputs(options.text_file(path), _TEXT.usual_names, explicit)
@@ -41,7 +42,10 @@ def read_rows(paths: list[str], options: SearchOptions) -> Iterator[Row]:
         source = {"file": path} if paths[1:] else {}
         others = {n: name for n, name in enumerate(table.distinct_names()) if n not in columns}
         bad_rows = BadRows(path, options.skip_bad_rows)
-        for _, cells in table.rows(bad_rows):
+        for line, cells in table.rows(bad_rows):
+            fields = {name: cells[column] for column, name in others.items()}
+            if not (fields or table.has_header):
+                fields = {"line": str(line)}
             if text := " ".join(filter(None, (cells[column].strip() for column in columns))):
-                yield text, source | {name: cells[column] for column, name in others.items()}
+                yield text, source | fields
         bad_rows.summarize()

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from apps.search.corpus_rows import corpus_files, read_rows
+from apps.search.corpus_rows import corpus_files, read_corpus
 from apps.search.options import SearchOptions
 from apps.search.vector_store import up_to_date_store
 from core.argument_types import as_count, wrong_argument
@@ -35,7 +35,7 @@ class SearchIndex:
             folder,
             _model_fingerprint(model, model.stored.weights.fingerprint()),
             _corpus_fingerprint(paths, options),
-            lambda: read_rows(paths, options),
+            lambda: read_corpus(paths, options),
             lambda texts: self._embedder.embed(texts, role="document"),
             lambda: _model_fingerprint(model, model.stored.weights.old_fingerprint()),
         )

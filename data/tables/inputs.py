@@ -1,7 +1,7 @@
 """Texts without labels, to predict, search or distill on: a table's rows, or a file's lines."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from core.comma_lists import split_list
 from core.text import TextFile
@@ -13,17 +13,21 @@ from data.tables.text_columns import ColumnNames
 
 
 def open_inputs(
-    file: TextFile, expected: Collection[str], explicit: ColumnNames, are_pairs: bool = False
+    file: TextFile,
+    expected: Collection[str],
+    explicit: ColumnNames,
+    line_parts: Sequence[str] = ("text",),
 ) -> Table:
-    """Opens a table. Plain lines are one too, with the columns line, text and maybe text_pair."""
+    """Opens a table. Plain lines are one too, whose columns, `line_parts`, " ||| " separates."""
     if explicit != ColumnNames() or holds_table(file, expected):
         return open_table(file, [*explicit.listed(), *expected], split_list(explicit.header or ""))
 
     def rows() -> Iterator[Row]:
         for line, text in enumerate(file.lines(), 1):
-            yield line, [str(line), *(text.partition(PART_SEPARATOR)[::2] if are_pairs else [text])]
+            cells = text.split(PART_SEPARATOR, len(line_parts) - 1)
+            yield line, cells + [""] * (len(line_parts) - len(cells))
 
-    return Table(file.path, ["line", "text", "text_pair"] if are_pairs else ["line", "text"], rows)
+    return Table(file.path, list(line_parts), rows, has_header=False)
 
 
 def holds_table(file: TextFile, expected: Collection[str]) -> bool:

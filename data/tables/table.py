@@ -271,15 +271,3 @@ def _open_parquet(path: str, parts: Sequence[str]) -> Table:
 
     stored = {index: labels for index, labels in enumerate(columns.values()) if labels}
     return Table(path, list(columns), rows, stored_labels=stored)
-
-
-def is_table(path: str) -> bool:
-    return is_binary_table(path) or bool(_CSV_NAME.search(path))
-
-
-def is_binary_table(path: str) -> bool:
-    return detect_format(TextFile(path, "utf-8")) in BINARY_FORMATS
-
-
-def is_json(path: str, first_line: str) -> bool:
-    return bool(JSON_NAME.search(path) or re.match(r'\s*(\{\s*("|\}|$)|\[\s*(\{|$))', first_line))

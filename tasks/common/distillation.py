@@ -13,8 +13,8 @@ from core.files import expand_globs, fingerprint_of_items
 from core.lazy_import import import_by_name
 from core.shared_options import TextOptions
 from data.batches.examples import PART_SEPARATOR, Example
-from data.tables.table import first_lines, is_json, is_table
-from data.tables.text_columns import ColumnNames, TextTable
+from data.tables.inputs import open_inputs
+from data.tables.text_columns import USUAL_TEXT_NAMES, ColumnNames, TextTable
 from data.tokenization.tokenizer import Tokenizer
 from model_io.model_spec import ModelSpec
 from model_io.stored_model import open_model
@@ -81,16 +81,15 @@ def unlabelled_files(options: TeacherOptions) -> list[str]:
 def read_texts(
     path: str, options: TextOptions, columns: ColumnNames, num_texts: int
 ) -> Iterator[tuple[str, ...]]:
-    """Each line's or row's text, or pair. Any labels are passed over."""
-    file = options.text_file(path)
-    if is_table(path) or any(is_json(path, line) for _, line in first_lines(file)[:1]):
-        source = TextTable.open(file, ColumnNames(header=columns.header), columns)
-        cells = source.table.rows(BadRows(path, None))
-        rows = ((line, [row[n] for n in source.text_columns[:num_texts]]) for line, row in cells)
-    else:
-        lines = enumerate(file.lines(), 1)
-        rows = ((line, text.split(PART_SEPARATOR, num_texts - 1)) for line, text in lines)
-    for line, texts in rows:
+    """Yields each line's or row's text, or pair. Any labels are passed over."""
+    names = [columns.text or "text"]
+    if columns.text_pair or num_texts > 1:
+        names.append(columns.text_pair or "text_pair")
+    expected = [*columns.listed(), *USUAL_TEXT_NAMES]
+    table = open_inputs(options.text_file(path), expected, ColumnNames(), names)
+    source = TextTable.find(table, ColumnNames(), columns)
+    for line, cells in source.table.rows(BadRows(path, None)):
+        texts = (cells[column] for column in source.text_columns[:num_texts])
         if len(filled := tuple(filter(None, map(str.strip, texts)))) == num_texts:
             yield filled
         elif filled:

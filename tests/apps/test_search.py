@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bertkit
-from apps.search.corpus_rows import corpus_files, read_rows
+from apps.search.corpus_rows import corpus_files, read_corpus
 from apps.search.options import SearchOptions
 from apps.search.vector_store import up_to_date_store
 from core.flags import from_keywords
@@ -20,7 +20,7 @@ from tests.tasks import fakes
 
 def rows_of(corpus, **flags):
     options = from_keywords(SearchOptions, {"model": "any", "corpus": corpus, **flags})
-    return list(read_rows(corpus_files(options), options))
+    return list(read_corpus(corpus_files(options), options))
 
 
 @pytest.mark.parametrize(

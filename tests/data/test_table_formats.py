@@ -12,6 +12,7 @@ from pyarrow import parquet
 from core.errors import BadRows, InputError
 from core.text import TextFile
 from data.corpus import read_documents
+from data.tables.inputs import open_inputs
 from data.tables.text_columns import ColumnNames, TextTable
 from tests.support import write
 from tests.table_files import WRITERS, class_label, write_parquet, write_xlsx
@@ -250,3 +251,9 @@ def test_sparks_folder_of_parts_is_one_table(tmp_path):
         write_parquet(tmp_path / f"part-0000{number}-c000.snappy.parquet", [HEADER, row])
     write(tmp_path / "_SUCCESS", "")
     assert read(tmp_path) == [("a", "x"), ("b", "y")]
+
+
+def test_plain_lines_are_a_table_of_their_parts(tmp_path):
+    file = TextFile(write(tmp_path / "t.txt", "a, b ||| c ||| d\n\ne\n"))
+    table = open_inputs(file, ["text"], ColumnNames(), ["first", "second"])
+    assert list(table.rows(BadRows("", False))) == [(1, ["a, b", "c ||| d"]), (3, ["e", ""])]
