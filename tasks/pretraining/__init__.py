@@ -2,8 +2,12 @@
 
 from core.options import Command
 from model_io.task_spec import Task, TaskSpec
-from tasks.pretraining.options import PretrainingOptions, RecordOptions
-from tasks.pretraining.text_options import CorpusOptions, VocabularyOptions
+from tasks.pretraining.options import (
+    CorpusOptions,
+    PretrainingOptions,
+    RecordOptions,
+    VocabularyOptions,
+)
 
 HEAD = TaskSpec(
     name="pretraining",

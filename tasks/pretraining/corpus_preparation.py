@@ -13,7 +13,7 @@ from core.errors import InputError, log
 from core.files import check_output_file, expand_globs, replacing
 from core.progress import Progress
 from data.corpus import Document, read_documents
-from tasks.pretraining.text_options import CorpusOptions
+from tasks.pretraining.options import CorpusOptions
 
 # Among several files, a smaller one is taken for one document and a larger for a collection.
 _MAX_SINGLE_DOCUMENT_SIZE = 2_000_000

@@ -29,7 +29,7 @@ from model_io.metadata import WEIGHTS_PREFIX
 from model_io.model_spec import ModelSpec, Overrides
 from model_io.stored_model import open_model
 from tasks import heads
-from tasks.pretraining.text_options import VocabularyOptions
+from tasks.pretraining.options import VocabularyOptions
 
 _UNUSED = re.compile(r"\[unused\d+\]")
 # The weights with a row for each word.
