@@ -80,7 +80,8 @@ def _blocks(lines: list[str]) -> Iterator[Block]:
     is_above_words = True
     for number, line in enumerate(itertools.chain(lines, [""]), start=1):
         if is_above_words and _SURE_COMMENT.match(line):
-            document += "newdoc" in line[:9]
+            if line.startswith(("# newdoc", "#newdoc")):
+                document += 1
         elif _NOT_A_WORD.fullmatch(line):
             continue
         elif line.strip() and not line.startswith(DOCUMENT_START):
@@ -90,7 +91,8 @@ def _blocks(lines: list[str]) -> Iterator[Block]:
             if block:
                 yield document, block
             block, is_above_words = [], True
-            document += line.startswith(DOCUMENT_START)
+            if line.startswith(DOCUMENT_START):
+                document += 1
 
 
 def _without_comments(path: str, lines: list[str], blocks: list[Block]) -> list[Block]:

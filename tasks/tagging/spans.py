@@ -19,6 +19,8 @@ _CUTS = ("cut a word", "widened to whole words")
 _SHIFTS = ("start and end inside words", "widened to whole words")
 _OVERLAPS = ("overlap one that is at least as long", "left out")
 _BLANKS = ("hold no word", "left out")
+# A few spans are selected carelessly. Where more misfit, the offsets mean something else.
+_MAX_MISFIT_SHARE = 0.2
 # Label Studio quotes a line break as a backslash and an n.
 _SPACING = re.compile(r"\s|\\n")
 # A browser counts in UTF-16, and a text box makes one character of a Windows line break.
@@ -115,8 +117,9 @@ def tag_texts(
     for kind, found in misfits.items():
         cause, fate = kind
         message = f"{path}: {len(found)} of {total} spans {cause}: {listing(found, 5)}."
-        # A few were selected carelessly. If most cut a word, the offsets mean something else.
-        if not allows_misfits and (kind in (_SHIFTS, _OVERLAPS) or 2 * len(found) > total):
+        if not allows_misfits and (
+            kind in (_SHIFTS, _OVERLAPS) or len(found) > _MAX_MISFIT_SHARE * total
+        ):
             raise InputError(
                 f"{message}\nA word learns one tag. Offsets count characters from 0, up to but "
                 f"without the end. Correct them, or pass --skip_bad_rows to have them {fate}."
