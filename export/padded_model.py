@@ -11,8 +11,10 @@ from core.errors import InputError
 from data.batches.examples import FIRST_TOKEN, Example
 from data.tokenization.rules import PLAIN
 from inference.backend import Backend
+from inference.onnx_backend import Arrays, padded, stacked
 from inference.tensorflow_backend import TensorFlowBackend
 from model_io.exported import INPUT_NAMES, SENTENCE_OUTPUT
+from model_io.task_spec import SEQUENCE_OUTPUT
 from model_io.trained_model import TrainedModel
 from modeling.bert_model import padded_rows
 from modeling.fused_ops import tracing
@@ -23,8 +25,6 @@ INPUT_SPECS = [tf.TensorSpec([None, None], tf.int32, name) for name in INPUT_NAM
 
 TOLERANCE = 1e-4
 
-Arrays = dict[str, np.ndarray]
-
 
 def padded_outputs(backend: TensorFlowBackend, *arrays: Tensor) -> dict[str, Tensor]:
     """Returns an export's outputs for the arrays of INPUT_NAMES."""
@@ -34,7 +34,7 @@ def padded_outputs(backend: TensorFlowBackend, *arrays: Tensor) -> dict[str, Ten
     with tracing(gradients=False):
         outputs = backend.network.exported_outputs(rows, every_token)
     if exports_sentence_vector(backend):
-        hidden = tf.reshape(outputs["sequence_output"], (-1, backend.model.spec.config.hidden_size))
+        hidden = tf.reshape(outputs[SEQUENCE_OUTPUT], (-1, backend.model.spec.config.hidden_size))
         batch = {
             **rows,
             "output_positions": every_token,
@@ -83,27 +83,28 @@ class ExportCheck:
     def __init__(self, backend: TensorFlowBackend) -> None:
         self._model = backend.model
         self._reads_every_token = backend.network.reads_every_token
-        self._has_head_outputs = isinstance(backend.network, FineTuningModel)
         self._has_sentence_vector = exports_sentence_vector(backend)
         random = np.random.default_rng(0)
         longest = min(self._model.max_seq_length, 40)
-        self.batches = [self._batch(lengths, random) for lengths in ([longest, 5, 3], [4])]
+        self._examples = [
+            [self._example(length, random) for length in lengths]
+            for lengths in ([longest, 5, 3], [4])
+        ]
+        self.batches = list(map(padded, self._examples))
         self._expected = self.packed_outputs(backend)
 
     def packed_outputs(self, backend: Backend) -> list[list[np.ndarray]]:
         """Returns what is compared for each row of each batch, as the backend computes it."""
-        run = backend.outputs if self._has_head_outputs else backend.vectors
-        batches = list(map(self._examples, self.batches))
+        run = (
+            backend.vectors if SEQUENCE_OUTPUT in self._model.head.output_names else backend.outputs
+        )
         if not self._has_sentence_vector:
-            return [list(run(examples)) for examples in batches]
-        return [[*run(examples), backend.sentence_vectors(examples)] for examples in batches]
+            return [list(run(examples)) for examples in self._examples]
+        return [[*run(examples), backend.sentence_vectors(examples)] for examples in self._examples]
 
     def rows_of(self, outputs: Mapping[str, Tensor], batch: Arrays) -> list[np.ndarray]:
         """Returns a SavedModel's outputs in the form of `packed_outputs`."""
-        if "start_logits" in outputs:
-            values = np.stack([outputs["start_logits"], outputs["end_logits"]], axis=-1)
-        else:
-            values = np.asarray(outputs["logits" if "logits" in outputs else "sequence_output"])
+        values = stacked([outputs[name] for name in self._model.head.output_names])
         if not self._reads_every_token:
             return list(values[:, None])
         rows = [row[mask > 0] for row, mask in zip(values, batch["input_mask"], strict=True)]
@@ -129,18 +130,13 @@ class ExportCheck:
             )
         return difference
 
-    def _examples(self, batch: Arrays) -> list[Example]:
-        examples = []
-        for ids, mask, segments in zip(*(batch[name] for name in INPUT_NAMES), strict=True):
-            output_positions = np.arange(mask.sum()) if self._reads_every_token else FIRST_TOKEN
-            examples.append(Example(ids[mask > 0], segments[mask > 0], output_positions))
-        return examples
-
-    def _batch(self, lengths: list[int], random: np.random.Generator) -> Arrays:
-        positions, ends = np.arange(max(lengths)), np.array(lengths)[:, None]
-        mask = positions < ends
-        ids = random.integers(len(self._model.spec.tokenizer.vocabulary), size=mask.shape)
-        ids[:, 0] = self._model.spec.tokenizer.vocab["[CLS]"]
-        has_segments = self._model.spec.config.type_vocab_size > 1
-        arrays = ids * mask, mask, (positions > ends // 2) * mask * has_segments
-        return {name: a.astype(np.int32) for name, a in zip(INPUT_NAMES, arrays, strict=True)}
+    def _example(self, length: int, random: np.random.Generator) -> Example:
+        spec, positions = self._model.spec, np.arange(length)
+        token_ids = random.integers(len(spec.tokenizer.vocabulary), size=length, dtype=np.int32)
+        token_ids[0] = spec.tokenizer.vocab["[CLS]"]
+        segment_ids = np.zeros(length, np.int32)
+        if spec.config.type_vocab_size > 1:
+            segment_ids[length // 2 + 1 :] = 1
+        return Example(
+            token_ids, segment_ids, positions if self._reads_every_token else FIRST_TOKEN
+        )

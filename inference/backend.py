@@ -1,5 +1,6 @@
 """What computes a model's outputs. Predictors know only this protocol."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
@@ -23,3 +24,23 @@ class Backend(Protocol):
 
     def sentence_vectors(self, examples: Sequence[Example]) -> np.ndarray:
         """Returns a sentence embedding for each example, pooled over its output positions."""
+
+
+def backend_for(model: TrainedModel, xla: str = "off", threads: int | None = None) -> Backend:
+    """Returns ONNX Runtime's backend for an export, and else TensorFlow's.
+
+    Without XLA one graph serves every length, so no call waits for a compiler.
+    TensorFlow takes `threads` only if it has not yet computed anything.
+    """
+    if model.stored.is_export:
+        from inference.onnx_backend import OnnxBackend
+
+        return OnnxBackend(model, threads)
+    import tensorflow as tf
+
+    from inference.tensorflow_backend import TensorFlowBackend
+
+    if threads:
+        with contextlib.suppress(RuntimeError):
+            tf.config.threading.set_intra_op_parallelism_threads(threads)
+    return TensorFlowBackend(model, xla)

@@ -14,6 +14,7 @@ from core.parallel import available_cores, in_parts
 from data.batches.examples import Example
 from inference.backend import Outputs
 from model_io.exported import INPUT_NAMES, MODEL_FILE, SENTENCE_OUTPUT, WORDS_FILE
+from model_io.task_spec import SEQUENCE_OUTPUT
 from model_io.trained_model import TrainedModel
 
 Arrays = Mapping[str, np.ndarray]
@@ -60,51 +61,46 @@ class OnnxBackend:
                 self._max_tokens = 0  # Each sequence runs alone, so that it has its own scale.
 
     def outputs(self, examples: Sequence[Example]) -> Outputs:
-        if "sequence_output" in self._names:
-            vectors = self._run(examples, ["sequence_output"], _at_output_positions)
-            if self._words is None:
-                return vectors
-            return [self._words.run(None, {"vectors": each})[0] for each in vectors]
-        names = ["logits"] if "logits" in self._names else ["start_logits", "end_logits"]
         sequences = [_sequences(example) for example in examples]
-        results = iter(self._run(list(itertools.chain(*sequences)), names, _at_output_positions))
-        return [np.concatenate(list(itertools.islice(results, len(each)))) for each in sequences]
+        names = self.model.head.output_names
+        rows = iter(self._run(list(itertools.chain(*sequences)), names, _at_output_positions))
+        outputs = [np.concatenate(list(itertools.islice(rows, len(each)))) for each in sequences]
+        if self._words is None:
+            return outputs
+        return [self._words.run(None, {"vectors": vectors})[0] for vectors in outputs]
 
     def vectors(self, examples: Sequence[Example]) -> Iterator[np.ndarray]:
-        self._require("sequence_output", "has only its head's outputs")
+        self._require(SEQUENCE_OUTPUT in self._names, "has only its head's outputs")
         for part in in_parts(examples, _WHOLE_EXAMPLES_AT_ONCE):
-            yield from self._run(part, ["sequence_output"], lambda row, each: row[: len(each)])
+            yield from self._run(part, [SEQUENCE_OUTPUT], lambda row, each: row[: len(each)])
 
     def sentence_vectors(self, examples: Sequence[Example]) -> np.ndarray:
-        self._require("sequence_output", "has only its head's outputs")
-        if any(len(each.output_positions) < len(each) for each in examples):
-            raise self._no_vectors("cannot tell where a prompt ends")
-        if self.model.metadata.sentence is None:
+        if self.model.metadata.sentence is None or SEQUENCE_OUTPUT not in self._names:
             return np.array([vectors.mean(axis=0) for vectors in self.vectors(examples)])
-        self._require(SENTENCE_OUTPUT, "cannot tell where a prompt ends")
+        pools_all = all(len(each.output_positions) == len(each) for each in examples)
+        self._require(
+            pools_all and SENTENCE_OUTPUT in self._names, "cannot tell where a prompt ends"
+        )
         return np.array(self._run(examples, [SENTENCE_OUTPUT], lambda row, _: row))
 
-    def _require(self, output: str, cause: str) -> None:
-        if output not in self._names:
-            raise self._no_vectors(cause)
-
-    def _no_vectors(self, cause: str) -> InputError:
-        return InputError(
-            f"the export {self.model.stored.name} {cause}, so it gives no such vectors. "
-            "Use the model that it was made from."
-        )
+    def _require(self, has_vectors: bool, cause: str) -> None:
+        if not has_vectors:
+            raise InputError(
+                f"the export {self.model.stored.name} {cause}, so it gives no such vectors. "
+                "Use the model that it was made from."
+            )
 
     def _run(
         self,
         examples: Sequence[Example],
-        names: list[str],
+        names: Sequence[str],
         pick: Callable[[np.ndarray, Example], np.ndarray],
     ) -> Outputs:
         """Returns what `pick` takes of each example's row in the named outputs."""
         results: dict[int, np.ndarray] = {}
         for indices in batches_by_length(examples, self._max_tokens, self._max_padding):
-            arrays = self._session.run(names, padded([examples[index] for index in indices]))
-            rows = np.stack(arrays, axis=-1) if arrays[1:] else arrays[0]
+            batch = padded([examples[index] for index in indices])
+            rows = stacked(self._session.run(list(names), batch))
             for index, row in zip(indices, rows, strict=True):
                 results[index] = pick(row, examples[index])
         return [results[index] for index in range(len(examples))]
@@ -150,6 +146,11 @@ def padded(examples: Sequence[Example]) -> Arrays:
         mask[row, : len(example)] = 1
         segments[row, : len(example)] = example.segment_ids
     return dict(zip(INPUT_NAMES, (ids, mask, segments), strict=True))
+
+
+def stacked(outputs: Sequence[np.ndarray]) -> np.ndarray:
+    """Returns one array for the outputs of a head's `output_names`."""
+    return np.stack(outputs, axis=-1) if len(outputs) > 1 else np.asarray(outputs[0])
 
 
 def _sequences(example: Example) -> list[Example]:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from core.options import Command
 from model_io.metadata import ModelMetadata
 
+SEQUENCE_OUTPUT = "sequence_output"
+
 
 class TaskSpec(NamedTuple):
     """Describes a task's head. Classes are named as "module:Class", and imported when needed."""
@@ -32,6 +34,8 @@ class TaskSpec(NamedTuple):
     # The command that trains and scores it. That command's module has its `read_task`.
     script: str | None = None
     reads_pairs: Callable[[ModelMetadata], bool] = lambda metadata: False
+    # The outputs of an export that hold its result. Several are stacked along a last axis.
+    output_names: tuple[str, ...] = ("logits",)
     # What an export's user must know to read its outputs, besides the labels.
     export_settings: Callable[[ModelMetadata], dict[str, Any]] = lambda metadata: {}
 
@@ -50,4 +54,5 @@ NO_HEAD = TaskSpec(
     predictor="inference.predictor:Predictor",
     adapter="inference.prediction_adapter:EmbeddingAdapter",
     architecture="BertModel",
+    output_names=(SEQUENCE_OUTPUT,),
 )

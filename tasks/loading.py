@@ -3,8 +3,7 @@
 from core.lazy_import import import_by_name
 from core.process_settings import import_tensorflow
 from core.shared_options import LoadOptions
-from inference.backend import Backend
-from inference.backend_choice import backend_for
+from inference.backend import Backend, backend_for
 from inference.predictor import Predictor
 from model_io.model_spec import Overrides
 from model_io.stored_model import open_model

@@ -11,7 +11,7 @@ from core.files import expand_globs, write_lines
 from core.invocation import Invocation
 from core.shared_options import LoadOptions
 from data.tables.text_columns import ColumnNames
-from inference.backend_choice import backend_for
+from inference.backend import backend_for
 from inference.evaluation import Scores
 from model_io.exported import model_megabytes
 from model_io.model_spec import Overrides

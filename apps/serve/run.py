@@ -12,7 +12,7 @@ import threading
 
 from apps.serve.options import KEY_VARIABLE, ServeOptions
 from core.errors import InputError, cause_of, log
-from inference.backend_choice import backend_for
+from inference.backend import backend_for
 from tasks.loading import load_model
 
 _LIBRARIES = ("fastapi", "uvicorn", "httptools", "prometheus_client")

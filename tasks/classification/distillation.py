@@ -6,7 +6,7 @@ from core.errors import InputError, listing, log
 from data.batches.examples import Example, TextEncoder
 from data.tables.text_columns import ColumnNames
 from data.tokenization.tokenizer import Tokenizer
-from inference.backend_choice import backend_for
+from inference.backend import backend_for
 from model_io.trained_model import TrainedModel
 from tasks.classification.labels import SINGLE_LABEL, stored_label_set
 from tasks.classification.metrics import values_of

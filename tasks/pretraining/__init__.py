@@ -1,7 +1,7 @@
 """From raw text to a pre-trained model, which fills masks."""
 
 from core.options import Command
-from model_io.task_spec import Task, TaskSpec
+from model_io.task_spec import SEQUENCE_OUTPUT, Task, TaskSpec
 from tasks.pretraining.options import (
     CorpusOptions,
     PretrainingOptions,
@@ -16,6 +16,7 @@ HEAD = TaskSpec(
     predictor="tasks.pretraining.predictor:MaskFiller",
     adapter="tasks.pretraining.predictor:FillMaskAdapter",
     architecture="BertForMaskedLM",
+    output_names=(SEQUENCE_OUTPUT,),
     has_word_logits=True,
     needs_both_directions=True,  # A one-way model predicts the next word, and has seen no mask.
 )

@@ -12,6 +12,7 @@ HEAD = TaskSpec(
     adapter="tasks.question_answering.predictor:AnswerAdapter",
     architecture="BertForQuestionAnswering",
     their_layer="qa_outputs",
+    output_names=("start_logits", "end_logits"),
     usual_length=SquadOptions.max_seq_length,
     reads_pairs=lambda metadata: True,
     script="run_squad",

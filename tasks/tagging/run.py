@@ -11,7 +11,7 @@ from core.files import fingerprint_of_items
 from core.parallel import in_parts
 from data.batches.examples import Example
 from data.tokenization.tokenizer import Tokenizer
-from inference.backend_choice import backend_for
+from inference.backend import backend_for
 from inference.evaluation import Keys, Scores
 from model_io.metadata import ModelMetadata
 from model_io.trained_model import TrainedModel
