@@ -73,6 +73,13 @@ def test_a_classifiers_rows_are_written_as_text(tmp_path):
     assert (review["baseline"]["score"], review["baseline"]["rule_score"]) == (0.75, 0.75)
 
 
+def test_rows_have_a_spreadsheets_numbers_after_a_cell_with_a_line_break(tmp_path):
+    file = write_table(tmp_path / "a.csv", [("text", "score"), ("a\n\nb", 1.5), ("c", 5.5)])
+    run = FakeRun(ClassifierOptions, own_data.read_task, tmp_path)
+    review = run.review(run.read(train_file=file, eval_file=file), lambda *_: [2.5])
+    assert [each["row"] for each in review["mistakes"]] == ["3", "2"]
+
+
 def test_a_regression_lists_its_largest_errors(tmp_path):
     file = write_table(tmp_path / "a.csv", [("text", "score"), ("a", 1.5), ("b", 5.5)])
     run = FakeRun(ClassifierOptions, own_data.read_task, tmp_path)
