@@ -7,7 +7,7 @@ from typing import Any
 from apps.experiments import ablation_report
 from apps.experiments.ablation_report import Cell
 from apps.experiments.options import AblationOptions
-from apps.experiments.runs import Outcome, Run
+from apps.experiments.runs import Outcome, Run, check_folders
 from apps.experiments.variants import pretraining_flags, size_settings, variant_named
 from core import filesystem
 from core.comma_lists import split_list
@@ -31,8 +31,7 @@ def run(options: AblationOptions) -> dict[str, float]:
     ablation = _Ablation(options)
     cells = ablation.fine_tuning_runs()
     stages = ablation.pretraining_runs(cells)
-    for each in itertools.chain(stages.values(), *cells.values()):
-        each.stored_outcome()  # Another ablation's folder is refused before any work.
+    check_folders(itertools.chain(stages.values(), *cells.values()))
     ablation.check_kept_models(cells, stages)
     if not all(stage.stored_outcome() for stage in stages.values()):
         ablation.dry_run_tasks()
@@ -99,7 +98,7 @@ class _Ablation:
         return dict(sorted(cells.items(), key=lambda item: item[0].steps))
 
     def pretraining_runs(self, cells: dict[Cell, list[Run]]) -> dict[tuple[str, int], Run]:
-        """Each model's run up to each step that is scored. All have one schedule and one seed."""
+        """Returns each model's run up to each scored step. All have one schedule and one seed."""
         stages = {}
         for cell in cells:
             for model in self.variants[cell.variant].models:
@@ -183,7 +182,7 @@ class _Ablation:
         return runs
 
     def _rates(self, is_frozen: bool) -> dict[str, dict[str, float]]:
-        """The flag for each rate to try, under what it adds to a folder's name."""
+        """Returns the flag for each learning rate, under what it adds to a folder's name."""
         options = self._options
         if is_frozen and ("feature_learning_rate" in options.given or not options.rates()):
             return {"": {"learning_rate": options.feature_learning_rate}}

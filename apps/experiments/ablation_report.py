@@ -29,7 +29,7 @@ def write(
     variants: Mapping[str, Variant],
     folder: str,
 ) -> dict[str, float]:
-    """`tuned` is in the order of the steps. A cell counts at the rate that was chosen for it."""
+    """Writes the tables and plots, and returns the mean scores. `tuned` is ordered by steps."""
     scores = {cell: _at_chosen_rate(outcomes) for cell, outcomes in tuned.items()}
     final = {(cell.variant, cell.task): each for cell, each in scores.items()}
     metrics = {cell.task: each[0].metric for cell, each in tuned.items()}
@@ -58,7 +58,7 @@ def _by_rate(outcomes: Sequence[Outcome]) -> dict[float, list[Outcome]]:
 
 
 def _at_chosen_rate(outcomes: Sequence[Outcome]) -> list[float]:
-    """Each seed's score, at the rate where the first seed did best."""
+    """Returns each seed's score, at the learning rate where the first seed did best."""
     chosen = max(_by_rate(outcomes).values(), key=lambda seeds: seeds[0].percent())
     return [each.percent() for each in chosen]
 
@@ -76,7 +76,7 @@ def _fine_tuning(tuned: Mapping[Cell, Sequence[Outcome]], titles: Mapping[str, s
         for cell, every in tuned.items()
         for rate, outcomes in _by_rate(every).items()
     )
-    header = ["Variant", "Task", "Pre-training steps", "Rate", "Each seed", "Minutes"]
+    header = ["Variant", "Task", "Pre-training steps", "Learning rate", "Each seed", "Minutes"]
     return markdown(header, rows)
 
 
@@ -116,7 +116,7 @@ def _bars(
 def _curves(
     scores: Mapping[Cell, list[float]], titles: Mapping[str, str], tasks: Mapping[str, str]
 ) -> Figure | None:
-    """The variants that were scored at several steps. All those are on one task."""
+    """Plots the variants that were scored at several steps. All those are on one task."""
     by_line: dict[tuple[str, str], dict[int, list[float]]] = {}
     for cell, seeds in scores.items():
         by_line.setdefault((cell.variant, cell.task), {})[cell.steps] = seeds

@@ -51,7 +51,7 @@ TRAINING_SIZES = {
 
 
 def published(row: str, size: tuple[int, ...]) -> str:
-    """The score of a model of this size or, where none is published, of the paper's smallest."""
+    """Returns the score of a model of this size or, failing that, of the paper's smallest."""
     splits = {"dev": _DEV.get(row, {}), "test": _TEST.get(row, {})}
     own = [name for shape, name in SIZES.items() if shape == size]
     for model in (*own, "Base", "Large"):

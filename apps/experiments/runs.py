@@ -1,17 +1,27 @@
 """One run of an experiment: checked early, made in a process of its own, and made only once."""
 
+import contextlib
 import dataclasses
+import functools
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from core import filesystem
+from core.comma_lists import join_list
 from core.errors import InputError, log
-from core.files import differences, make_folder, write_json
+from core.files import (
+    differences,
+    expand_globs,
+    fingerprint_of_file,
+    fingerprint_of_items,
+    make_folder,
+    write_json,
+)
 from core.interrupts import Interrupted, deferred_signals
 from core.invocation import Invocation
 from core.json_text import read_json
@@ -29,7 +39,9 @@ HARMLESS_FLAGS = {
     *("gcp_project", "iterations_per_loop", "save_checkpoints_steps", "predict_batch_size"),
     *("gradient_accumulation_steps", "recompute_activations", "eval_batch_size", "stop_at_step"),
 }
-# A run's flags, and the seconds that all its attempts have taken.
+_DATA_FLAGS = ("train_file", "eval_file", "predict_file", "input_file", "unlabelled_file")
+_SPLITS = ("train", "dev", "val", "test")
+# A run's flags, its data's fingerprint, and the seconds that all its attempts have taken.
 _ATTEMPTS_FILE = "attempts.json"
 _SECONDS_BETWEEN_POLLS = 0.1
 
@@ -78,16 +90,20 @@ class Run:
         return {name: getattr(self.options, name) for name in sorted(self.options.given)}
 
     def stored_outcome(self) -> Outcome | None:
-        """Returns the outcome if the run is finished. Refuses a folder of other flags."""
-        earlier, now = self._earlier_attempts(), self.flags
-        before = earlier["flags"] if earlier else now
+        """Returns the outcome if the run is finished. Refuses a folder of other flags or data."""
+        earlier, now = self._earlier_attempts() or {}, self.flags
+        before = earlier.get("flags", now)
         # Leaving a flag out is not always the same as giving its default.
-        for name in differences(before, now):
-            if name not in HARMLESS_FLAGS:
-                raise InputError(
-                    f"{self.options.output_dir} was run {_with_flag(name, before)}, not "
-                    f"{_with_flag(name, now)}. Choose another --output_dir."
-                )
+        if names := [name for name in differences(before, now) if name not in HARMLESS_FLAGS]:
+            raise InputError(
+                f"{self.options.output_dir} was run {_with_flag(names[0], before)}, not "
+                f"{_with_flag(names[0], now)}. Choose another --output_dir."
+            )
+        if "data" in earlier and earlier["data"] != self._data_fingerprint():
+            raise InputError(
+                f"{self.options.output_dir} was run on data that has changed since. "
+                "Choose another --output_dir."
+            )
         path = self._outcome_file
         return Outcome(**read_json(path)) if filesystem.exists(path) else None
 
@@ -108,7 +124,7 @@ class Run:
         )
         write_json(self._outcome_file, dataclasses.asdict(outcome))
         if self.script != "run_pretraining":
-            RunFolder(folder).remove_checkpoints()  # Each is three times the model's size.
+            RunFolder(folder).remove_checkpoints()
         return outcome
 
     def dry_run(self) -> None:
@@ -119,6 +135,7 @@ class Run:
         """Returns the seconds of this attempt and of those before it."""
         folder, earlier = self.options.output_dir, self._earlier_attempts()
         attempts: dict[str, Any] = (earlier or {"seconds": 0.0}) | {"flags": self.flags}
+        attempts["data"] = self._data_fingerprint()
         log.info("\n%s in %s", self.script, folder)
         make_folder(folder)
         write_json(path := os.path.join(folder, _ATTEMPTS_FILE), attempts)
@@ -129,6 +146,12 @@ class Run:
             attempts["seconds"] += time.monotonic() - started
             write_json(path, attempts)
         return float(attempts["seconds"])
+
+    def _data_fingerprint(self) -> str:
+        patterns = [self.flags[name] for name in _DATA_FLAGS if name in self.flags]
+        if folder := self.flags.get("data_dir"):
+            patterns += [join_list([os.path.join(folder, f"{split}*.*")]) for split in _SPLITS]
+        return fingerprint_of_items(map(_fingerprints, patterns))
 
     def _earlier_attempts(self) -> dict[str, Any] | None:
         """Returns their flags and seconds. If they left no model, a flag can still be corrected."""
@@ -143,6 +166,20 @@ class Run:
     def _outcome_file(self) -> str:
         stop = getattr(self.options, "stop_at_step", None)
         return os.path.join(self.options.output_dir, f"outcome{f'-{stop}' if stop else ''}.json")
+
+
+def check_folders(runs: Iterable[Run]) -> None:
+    """Refuses, before any work, a folder that was begun with other flags or data."""
+    _fingerprints.cache_clear()
+    for each in runs:
+        each.stored_outcome()
+
+
+@functools.cache
+def _fingerprints(patterns: str) -> list[str]:
+    with contextlib.suppress(InputError):  # The run itself says what is missing.
+        return list(map(fingerprint_of_file, expand_globs(patterns, "", enters_folders=True)))
+    return []
 
 
 def _with_flag(name: str, flags: dict[str, Any]) -> str:

@@ -1,31 +1,40 @@
-"""`bertkit sweep`: a grid of fine-tuning runs for each task."""
+"""`bertkit sweep`: a grid of fine-tuning runs for each task, and tables of their scores."""
 
 import itertools
+import math
 import os
+from collections.abc import Iterator, Sequence
 
-from apps.experiments import sweep_report
+import numpy as np
+
 from apps.experiments.options import GRID_FLAGS, SweepOptions
-from apps.experiments.published import TRAINING_SIZES
-from apps.experiments.runs import Run
+from apps.experiments.published import GLUE_AVERAGE, GLUE_COLUMNS, TRAINING_SIZES, published
+from apps.experiments.runs import Outcome, Run, check_folders
 from core import filesystem
 from core.comma_lists import split_list
 from core.errors import InputError
 from core.files import split_commas
+from reporting.text_tables import markdown, mean_and_spread, publish
 from tasks.classification.glue_files import glue_task
+
+# One setting's runs, which differ in their seed.
+Restarts = Sequence[Outcome]
+
+_SETTINGS = [name.title() for name in GRID_FLAGS.values()]
+# Copies of a data set differ by a few malformed rows.
+_MIN_SHARE_OF_A_WHOLE = 0.99
 
 
 def run(options: SweepOptions) -> dict[str, float]:
     """Returns the best setting's mean dev score, in percent, for each row of the table."""
     grids = [_grid(options, name, flags) for name, flags in _tasks(options).items()]
-    for restarts in itertools.chain.from_iterable(grids):
-        for each in restarts:
-            each.stored_outcome()  # Another sweep's folder is refused before any work.
+    check_folders(each for grid in grids for restarts in grid for each in restarts)
     outcomes = [[[each.finish() for each in restarts] for restarts in grid] for grid in grids]
-    return sweep_report.write(outcomes, options.output_dir)
+    return write_report(outcomes, options.output_dir)
 
 
 def _tasks(options: SweepOptions) -> dict[str, dict[str, str]]:
-    """Each task's own flags, by the name of its folder. One without a name needs no folder."""
+    """Returns each task's own flags, by the name of its folder, which may be empty."""
     if not options.task_name:
         return {"": {"data_dir": options.data_dir} if options.data_dir else {}}
     if not options.data_dir:
@@ -46,10 +55,10 @@ def _tasks(options: SweepOptions) -> dict[str, dict[str, str]]:
 
 
 def _grid(options: SweepOptions, task: str, task_flags: dict[str, str]) -> list[list[Run]]:
-    """For each setting, a run for each seed."""
+    """Returns for each setting a run for each seed."""
 
     def values_of(flag: str) -> list[object]:
-        """As the script reads them, so that 2e-5 and 0.00002 are one."""
+        """Parses the list as the script would, so that 2e-5 and 0.00002 are one."""
         each_value = [{flag: value} for value in split_list(getattr(options, flag) or "")] or [{}]
         return list(
             dict.fromkeys(getattr(run_with(each, "-").options, flag) for each in each_value)
@@ -73,3 +82,75 @@ def _grid(options: SweepOptions, task: str, task_flags: dict[str, str]) -> list[
         seeds = values_of("random_seed")
         grid.append([run_with(setting | {"random_seed": s}, f"{folder}_seed{s}") for s in seeds])
     return grid
+
+
+def write_report(tasks: Sequence[Sequence[Restarts]], folder: str) -> dict[str, float]:
+    """Writes each task's best setting beside the published score, and lists every run."""
+    by_row: dict[str, list[float]] = {}
+    rows, details, chosen = [], [], []
+    for grid in tasks:
+        best = max(grid, key=_mean_or_worst)
+        first = best[0]
+        for row, metric in _rows(first):
+            by_row[row] = [each.percent(metric) for each in best]
+            test_metric = metric.replace("eval_", "test_")
+            has_test = test_metric != metric and test_metric in first.scores
+            rows.append(
+                [
+                    row,
+                    metric.removeprefix("eval_"),
+                    mean_and_spread(by_row[row]),
+                    mean_and_spread([e.percent(test_metric) for e in best]) if has_test else "",
+                    published(row, tuple(first.size)),
+                    *_setting(first),
+                    _examples(first),
+                ]
+            )
+        details += [_detail(each) for restarts in grid for each in restarts]
+        chosen.append(max(best, key=lambda each: _mean_or_worst([each])).flags["output_dir"])
+    header = ["Task", "Metric", "Dev", "Test", "Published", *_SETTINGS, "Training examples"]
+    if by_row.keys() >= set(GLUE_COLUMNS):
+        by_row[GLUE_AVERAGE] = list(np.mean([by_row[row] for row in GLUE_COLUMNS], axis=0))
+        average = mean_and_spread(by_row[GLUE_AVERAGE])
+        beside = published(GLUE_AVERAGE, tuple(first.size))
+        parts = "some on a part" if any(_is_part(grid[0][0]) for grid in tasks) else ""
+        rows.append([GLUE_AVERAGE, "without WNLI", average, "", beside, "", "", "", parts])
+    every_run = markdown(["Task", *_SETTINGS, "Seed", "Dev", "Minutes"], details)
+    models = ["", "The best run of each best setting:", "", *(f"- `{each}`" for each in chosen)]
+    publish(folder, markdown(header, rows), every_run + models)
+    return {row: float(np.mean(scores)) for row, scores in by_row.items()}
+
+
+def _mean_or_worst(restarts: Restarts) -> float:
+    """Returns the mean score. NaN, the correlation of a constant prediction, counts as worst."""
+    mean = float(np.mean([each.percent() for each in restarts]))
+    return -math.inf if math.isnan(mean) else mean
+
+
+def _rows(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    """Yields the name and the metric of each row that the task has in the paper's tables."""
+    task, metric = outcome.task, outcome.metric
+    if task == "SQuAD":
+        task += " 2.0" if outcome.settings["version_2_with_negative"] else " 1.1"
+    yield "MNLI-m" if task == "MNLI" else task, metric
+    if f"{metric}_mismatched" in outcome.scores:
+        yield "MNLI-mm", f"{metric}_mismatched"
+
+
+def _setting(outcome: Outcome) -> list[str]:
+    return [f"{outcome.flags[flag]:g}" for flag in GRID_FLAGS]
+
+
+def _is_part(outcome: Outcome) -> bool:
+    min_size = _MIN_SHARE_OF_A_WHOLE * TRAINING_SIZES.get(outcome.task, 0)
+    return bool(outcome.settings["is_part"] or outcome.settings["epoch_size"] < min_size)
+
+
+def _examples(outcome: Outcome) -> str:
+    count = f"{outcome.settings['epoch_size']:,}"
+    return f"{count} (a part)" if _is_part(outcome) else count
+
+
+def _detail(outcome: Outcome) -> list[str]:
+    figures = (f"{figure:.1f}" for figure in (outcome.percent(), outcome.seconds / 60))
+    return [outcome.task, *_setting(outcome), str(outcome.flags["random_seed"]), *figures]

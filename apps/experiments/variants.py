@@ -66,7 +66,7 @@ def pretraining_flags(model: str) -> dict[str, object]:
 
 
 def size_settings(model: str) -> dict[str, int]:
-    """What the model changes in the config."""
+    """Returns what the model changes in the config."""
     match = _NUMBERED.fullmatch(model)
     if not (match and match[1] == "size"):
         return {}

@@ -1,4 +1,4 @@
-"""The chain itself: text, vocabulary, records, a size that suits, training against the clock."""
+"""`bertkit pretrain`: text, vocabulary, records, a size that suits, training against the clock."""
 
 import functools
 import itertools
@@ -216,13 +216,11 @@ class _Pretraining:
         flags: Flags = {"train_batch_size": choice.batch_size}
         # The whole run's length decides, or an accelerator's short dry run would go uncompiled.
         tokens = budget.MAX_EPOCHS * num_records * self._length
-        if self._devices.kind != "CPU" and self._devices.compiles(
-            tokens, choice.config.hidden_size
-        ):
+        config = choice.config
+        if self._devices.kind != "CPU" and self._devices.compiles(tokens, config.hidden_size):
             flags["xla"] = "on"
         if self._start_config:
             return flags | {"init_checkpoint": self._options.init_checkpoint}
-        config = choice.config
         path = self.path(f"L-{config.num_hidden_layers}_H-{config.hidden_size}.json")
         write_json(path, config.to_dict())
         return flags | {"bert_config_file": path, "vocab_file": self._vocab_file}

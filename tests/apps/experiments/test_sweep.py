@@ -3,7 +3,7 @@ import signal
 import pytest
 
 import bertkit
-from apps.experiments import sweep, sweep_report
+from apps.experiments import sweep
 from apps.experiments.options import SweepOptions
 from apps.experiments.published import TRAINING_SIZES
 from apps.experiments.runs import Outcome
@@ -39,6 +39,15 @@ def test_it_picks_on_dev_and_continues_where_it_stopped(launched, tmp_path, caps
     assert "length=16, not with --max_seq_length=20" in message and len(launched) == 6
 
 
+@pytest.mark.parametrize(("flag", "name"), [("data_dir", ""), ("train_file", "train.txt")])
+def test_finished_runs_do_not_stand_for_data_that_was_edited(launched, tmp_path, flag, name):
+    write(tmp_path / "train.txt", "Anna B-PER")
+    flags = {flag: tmp_path / name, "init_checkpoint": "model", "output_dir": tmp_path / "runs"}
+    assert bertkit.run("sweep", "run_ner", **flags) == bertkit.run("sweep", "run_ner", **flags)
+    write(tmp_path / "train.txt", "Anna B-LOC")
+    assert "data that has changed" in refusal("sweep", "run_ner", **flags) and len(launched) == 1
+
+
 def test_the_glue_average_is_the_papers(tmp_path, capsys):
     base = {"MNLI": 84.6, "QQP": 71.2, "QNLI": 90.5, "SST-2": 93.5, "CoLA": 52.1, "STS-B": 85.8}
     base |= {"MRPC": 88.9, "RTE": 66.4, "WNLI": 0.0}
@@ -51,7 +60,7 @@ def test_the_glue_average_is_the_papers(tmp_path, capsys):
         return Outcome(flags, scores, 1, task, [12, 768], settings | {"is_part": False})
 
     grids = [[[outcome(task, float("nan"))], [outcome(task, base[task])]] for task in base]
-    assert sweep_report.write(grids, str(tmp_path))["GLUE average"] == pytest.approx(79.6)
+    assert sweep.write_report(grids, str(tmp_path))["GLUE average"] == pytest.approx(79.6)
     table = capsys.readouterr().out
     assert cells(table, "GLUE average")[2:4] == ["79.6", "79.6 test (Base)"]
     assert cells(table, "GLUE average")[-1] == "some on a part"
