@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from core.argument_types import as_items, as_path, as_switch
+from core.arguments import as_items, as_path, as_switch
 from core.errors import InputError as InputError
 from core.errors import log
 from core.lazy_import import import_by_name

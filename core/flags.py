@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from absl import flags
 from absl import logging as absl_logging  # noqa: F401  It defines --verbosity and the like.
 
-from core.argument_types import wrong_argument
+from core.arguments import wrong_argument
 from core.comma_lists import join_list
 from core.errors import InputError
 from core.options import Options, PassesFlagsOn, TakesArguments

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from core.argument_types import as_count, wrong_argument
+from core.arguments import Text, as_count, as_strings, as_texts, wrong_argument
 from core.errors import InputError
 from core.parallel import in_parts
 from core.shared_options import POOLINGS
 from data.batches.examples import FIRST_TOKEN, Example, TextEncoder, build_inputs
 from data.tokenization.tokenizer import Tokenizer
-from inference.arguments import Text, as_strings, as_texts
 from inference.backend import Backend, Outputs
 from inference.sentences import SentenceEncoder, require_support, similarities
 from model_io.trained_model import TrainedModel

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 from keras import ops
 
-from core.argument_types import wrong_argument
+from core.arguments import wrong_argument
 from core.errors import InputError
 from modeling.config import BertConfig
 from modeling.encoder import Encoder

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
-from core.argument_types import as_path, wrong_argument
+from core.arguments import as_path, wrong_argument
 from core.errors import InputError
 from core.json_text import read_json
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from core.argument_types import as_number
+from core.arguments import as_number
 from modeling.types import Tensor, Variable
 
 CLIP_NORM = 1.0

@@ -23,6 +23,7 @@ from tasks.common.options import FineTuningOptions
 from tasks.common.split_files import find_split
 from tasks.common.task_data import TaskData, TrainingSet
 from tasks.question_answering.squad import read_questions
+from training.run_folder import RunFolder
 
 _TEXTS_SAMPLED = 300
 _HELD_OUT = 0.1
@@ -63,7 +64,15 @@ def run(options: TrainOptions) -> Scores:
         head = _head_on_vectors(survey, start, call)
         fits_head = getattr(call.with_defaults(head).options(), "fit_head", False)
         call.defaults |= usual_settings(call, start, fits_head=fits_head) | head
-    return call.run()
+    return train(call)
+
+
+def train(call: Invocation) -> Scores:
+    """Runs the script, and keeps its model without the optimizer's state."""
+    scores, options = call.run(), call.options()
+    if not options.dry_run:
+        RunFolder(options.output_dir).remove_checkpoints()
+    return scores
 
 
 def begin(

@@ -5,7 +5,7 @@ import dataclasses
 from apps.search.corpus_rows import corpus_files, read_corpus
 from apps.search.options import SearchOptions
 from apps.search.vector_store import up_to_date_store
-from core.argument_types import as_count, wrong_argument
+from core.arguments import as_count, wrong_argument
 from core.errors import InputError
 from core.files import fingerprint_of_file, fingerprint_of_items
 from core.shared_options import LoadOptions

@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from core.argument_types import as_items, as_path, as_switch, wrong_argument
+from core.arguments import as_items, as_path, as_switch, wrong_argument
 from core.errors import log
 from data.tokenization.rules import NormalizerConfig
 from data.tokenization.vocabulary import UNK, Vocabulary

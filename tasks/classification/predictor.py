@@ -8,10 +8,10 @@ from typing import overload
 
 import numpy as np
 
+from core.arguments import Text, as_texts, side_by_side
 from core.errors import InputError
 from core.parallel import in_parts
 from data.batches.examples import TextEncoder
-from inference.arguments import Text, as_texts, side_by_side
 from inference.prediction_adapter import Fields, PredictionAdapter
 from inference.predictor import Predictor
 from tasks.classification.labels import REGRESSION, LabelSet, stored_label_set

@@ -56,13 +56,14 @@ class StudentTask(FineTuningTask[OptionsT]):
                 f"Learning from the teacher on {len(train.examples):,} labelled examples and "
                 f"{len(added):,} unlabelled ones."
             )
-            weights = self.teacher.stored.weights.fingerprint()
-            ids = (example.token_ids.tolist() for example in added)
-            content = [train.fingerprint, weights, self.options.temperature, *ids]
-            examples = [*train.examples, *added]
-            train = TrainingSet(
-                examples, fingerprint_of_items(content), len(examples), train.sources
+            weights = self.teacher.stored.weights
+            content = [self.options.temperature, *(each.token_ids.tolist() for each in added)]
+            new, old = (
+                fingerprint_of_items([train.fingerprint, of_weights, *content])
+                for of_weights in (weights.fingerprint(), weights.old_fingerprint())
             )
+            examples = [*train.examples, *added]
+            train = TrainingSet(examples, new, len(examples), train.sources, old_fingerprint=old)
             self.data = dataclasses.replace(self.data, train=train)
         return super().data_to_train_on(spec)
 

@@ -6,13 +6,13 @@ from typing import overload
 
 import numpy as np
 
+from core.arguments import as_list, as_strings
 from core.errors import InputError
 from core.parallel import in_parts
 from data.batches.examples import TextEncoder
 from data.tables.cells import parse_list
 from data.tables.table import ColumnRole, Table
 from data.tables.text_columns import ColumnNames
-from inference.arguments import as_list, as_strings
 from inference.prediction_adapter import Fields, PredictionAdapter, RowReader, cells_in
 from inference.predictor import Predictor
 from tasks.common.logits import probabilities

@@ -6,13 +6,12 @@ from typing import overload
 
 import numpy as np
 
-from core.argument_types import as_count
+from core.arguments import as_count, as_strings
 from core.errors import InputError
 from core.parallel import in_parts
 from core.shared_options import DEFAULT_TOP_K
 from data.batches.examples import Example, build_inputs
 from data.tokenization.vocabulary import MASK
-from inference.arguments import as_strings
 from inference.prediction_adapter import Fields, PredictionAdapter
 from inference.predictor import Predictor
 from tasks.common.logits import probabilities

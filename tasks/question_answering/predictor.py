@@ -4,11 +4,10 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
 
-from core.argument_types import as_number
+from core.arguments import as_number, side_by_side
 from core.parallel import in_parts
 from data.tables.table import ColumnRole, Table
 from data.tables.text_columns import ColumnNames
-from inference.arguments import side_by_side
 from inference.prediction_adapter import Fields, PredictionAdapter, RowReader, cells_in
 from inference.predictor import Predictor
 from tasks.question_answering.options import SquadOptions

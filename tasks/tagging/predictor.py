@@ -7,11 +7,11 @@ from typing import overload
 
 import numpy as np
 
+from core.arguments import as_list, as_strings
 from core.parallel import in_parts
 from data.tables.cells import parse_words
 from data.tables.table import Table
 from data.tables.text_columns import ColumnNames
-from inference.arguments import as_list, as_strings
 from inference.prediction_adapter import Fields, PredictionAdapter, RowReader, Words
 from inference.predictor import Predictor
 from tasks.tagging.tag_set import Entity, TagSet, find_entities

@@ -8,10 +8,10 @@ import os
 
 import numpy as np
 
+from core.arguments import as_texts
 from core.files import fingerprint_of_file, write_lines
 from core.options import Command, option
 from data.batches.examples import TextEncoder
-from inference.arguments import as_texts
 from inference.evaluation import Split
 from inference.predictor import Predictor
 from model_io.task_spec import Task, TaskSpec

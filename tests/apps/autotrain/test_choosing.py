@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 
 import numpy as np
 import pytest
@@ -226,6 +227,17 @@ def test_an_embedder_keeps_its_best_weights(chosen, toys, pretrained):
     assert chosen(toys / "train.csv", init_checkpoint=pretrained, task="embedder").keep_best
 
 
+def test_a_finished_run_keeps_no_checkpoints_and_a_dry_run_loads_nothing(
+    chosen, toys, pretrained, tmp_path
+):
+    run = shutil.copytree(pretrained, tmp_path / "run")
+    flags = {"init_checkpoint": pretrained, "output_dir": run}
+    assert bertkit.train(toys / "train.csv", **flags, dry_run=True) is None
+    assert list(run.glob("model.ckpt*"))
+    assert bertkit.train(toys / "train.csv", **flags).config.hidden_size == 32
+    assert not list(run.glob("model.ckpt*"))
+
+
 def test_a_flag_of_another_script_is_named(toys, tmp_path):
     message = refusal("train", toys / "train.csv", output_dir=tmp_path, doc_stride=3)
     assert "--doc_stride is not a flag of run_classifier" in message
@@ -236,6 +248,7 @@ def test_the_printed_command_makes_the_same_model(toys, pretrained, tmp_path, ca
     flags = {"init_checkpoint": pretrained, "learning_rate": 1e-3, "num_train_epochs": 8}
     model = bertkit.train(toys / "train.csv", output_dir=tmp_path / "first", **flags)
     assert model.predict("a good cat").label == "positive"
+    assert not list(tmp_path.glob("first/model.ckpt*"))
     [line] = [message for message in caplog.messages if message.startswith("\n$ bertkit")]
     assert bertkit.main(shlex.split(line.replace("/first", "/second"))[2:]) == 0
     assert largest_difference(*(read_weights(tmp_path / name) for name in ("first", "second"))) == 0
