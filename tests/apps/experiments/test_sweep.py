@@ -43,6 +43,7 @@ def test_it_picks_on_dev_and_continues_where_it_stopped(launched, tmp_path, caps
 def test_finished_runs_do_not_stand_for_data_that_was_edited(launched, tmp_path, flag, name):
     write(tmp_path / "train.txt", "Anna B-PER")
     flags = {flag: tmp_path / name, "init_checkpoint": "model", "output_dir": tmp_path / "runs"}
+    flags["eval_file"] = "dev.txt"
     assert bertkit.run("sweep", "run_ner", **flags) == bertkit.run("sweep", "run_ner", **flags)
     write(tmp_path / "train.txt", "Anna B-LOC")
     assert "data that has changed" in refusal("sweep", "run_ner", **flags) and len(launched) == 1
