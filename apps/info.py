@@ -14,6 +14,7 @@ from model_io.checkpoints import WORD_EMBEDDINGS
 from model_io.model_spec import Overrides, resolve
 from model_io.stored_model import open_model, tokenizer_for
 from modeling.config import SHAPE_SETTINGS
+from reporting.text_tables import format_table
 from tasks import heads
 
 Facts = Iterator[tuple[str, object]]
@@ -23,10 +24,8 @@ def run(options: InfoOptions) -> None:
     for name in filter(None, (options.model, *options.arguments)):
         is_file = filesystem.isfile(name) and not checkpoints.as_prefix(name)
         facts = list(_records(name, options.vocab_file) if is_file else _model(name))
-        print(escaped(name))
-        for fact, value in facts:
-            if value is not None:
-                print(escaped(f"  {fact:<25}{value}"))
+        rows = (("", fact, value) for fact, value in facts if value is not None)
+        print(escaped(name), *format_table(rows), sep="\n")
 
 
 def _model(name: str) -> Facts:

@@ -81,7 +81,7 @@ def _batches(
     explicit = ColumnNames(
         options.text_column, options.text_pair_column, header=options.column_names
     )
-    stored = model.setting("columns", {})
+    stored = model.settings.get("columns", {})
     learned = ColumnNames(stored.get("text"), stored.get("text_pair"))
     reader = InputReader(adapter, model.reads_pairs and not options.embed, explicit, learned)
     if options.arguments:

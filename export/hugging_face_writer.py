@@ -53,7 +53,7 @@ def export(backend: TensorFlowBackend, folder: str, check: ExportCheck) -> float
 
 def _sample_inputs(model: TrainedModel) -> list[list[int]]:
     """Returns the ids of an awkward text and of one that is too long, as a predictor cuts it."""
-    long_text = model.setting("long_text", "head")
+    long_text = model.settings.get("long_text", "head")
     encode = TextEncoder(model.spec.tokenizer, model.max_seq_length, long_text)
     texts = (" Straße, naïve 中文!", " it" + " is" * model.max_seq_length + " a long text.")
     return [example.token_ids.tolist() for text in texts for example in encode([text])]

@@ -29,13 +29,13 @@ def write_readme(model: TrainedModel, folder: str) -> None:
 
 def differences_in_transformers(model: TrainedModel) -> Iterator[str]:
     """Says how transformers reads input otherwise than the model was trained to."""
-    if (long_text := model.setting("long_text", "head")) != "head":
+    if (long_text := model.settings.get("long_text", "head")) != "head":
         yield (
             f"The model was trained with --long_text={long_text}, which bertkit follows here too. "
             f"transformers reads only a text's first {model.max_seq_length} tokens, so it gives "
             "other results for longer texts."
         )
-    if model.setting("document_context", False):
+    if model.settings.get("document_context", False):
         yield (
             "The model was trained with --document_context. transformers reads only the text that "
             "it is given, so give it the surrounding sentences too."

@@ -78,7 +78,7 @@ def _text_signatures(backend: TensorFlowBackend, module: Any) -> dict[str, Any]:
             f"saved_model_text holds a WordPiece tokenizer, and {model.stored.name} has another "
             "kind. Choose --format=saved_model, and tokenize with its tokenizer.json."
         )
-    long_text = model.setting("long_text", "head")
+    long_text = model.settings.get("long_text", "head")
     if long_text == "windows" or (
         isinstance(backend.network, FineTuningModel) and backend.network.reads_every_token
     ):
@@ -106,7 +106,7 @@ def _text_signatures(backend: TensorFlowBackend, module: Any) -> dict[str, Any]:
 
 
 def _check_tokenizer(model: TrainedModel, signatures: Any) -> None:
-    long_text = model.setting("long_text", "head").replace("windows", "head")
+    long_text = model.settings.get("long_text", "head").replace("windows", "head")
     encode = TextEncoder(model.spec.tokenizer, model.sentence_length, long_text)
     cases = {"text": [_SAMPLE_TEXTS], "pair": [_SAMPLE_TEXTS, _SAMPLE_TEXTS[::-1]]}
     for name in cases.keys() & signatures.keys():

@@ -17,7 +17,7 @@ from core.json_text import read_json
 from model_io.checkpoints import POSITIONS, SEGMENTS, WORD_EMBEDDINGS
 from model_io.families import DECODER, DECODER_BIAS, MASKED_LM_BIAS, POOLER, family_of
 from model_io.hugging_face_tokenizer import TokenizerFiles
-from model_io.metadata import ModelMetadata
+from model_io.metadata import HeadSettings, InputSettings, ModelMetadata
 from model_io.sentence_transformers import SentenceFiles
 from model_io.task_spec import TaskSpec
 
@@ -81,7 +81,7 @@ class HuggingFaceFolder:
         if (sentence := files.settings()) and not sentence.unsupported:
             self.weights.add_dense_layers(files.dense_folders())
         stored = theirs.get(INPUT_SETTINGS_KEY)
-        input_settings = dict(stored) if isinstance(stored, dict) else {}
+        input_settings = InputSettings(**stored) if isinstance(stored, dict) else InputSettings()
         if length := self._tokenizer.max_length(shapes.get(POSITIONS, [0])[0]):
             input_settings["max_seq_length"] = length
         [num_outputs] = shapes.get("output_bias", [0])
@@ -102,7 +102,7 @@ class HuggingFaceFolder:
         )
 
 
-def _head_settings(problem_type: object, num_outputs: int) -> dict[str, Any]:
+def _head_settings(problem_type: object, num_outputs: int) -> HeadSettings:
     """Reads outputs as their pipeline does: one is a probability, and several are classes."""
     if problem_type == "regression":
         return {"several_values": True} if num_outputs > 1 else {}

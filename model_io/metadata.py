@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from core import filesystem
 from core.errors import InputError
@@ -38,6 +38,52 @@ _STORED_TYPES: dict[str, Any] = {
 }
 
 
+class ClassifierSettings(TypedDict, total=False):
+    long_text: str
+    label_separator: str | None
+    missing_labels: str
+    # The fields of a ColumnNames.
+    columns: dict[str, Any]
+    eval_fraction: float
+    # The fingerprint of the rows that were held out.
+    held_out: str
+
+
+class TaggerSettings(TypedDict, total=False):
+    document_context: bool
+    tag_scheme: str | None
+    tag_names: str
+
+
+class AnswererSettings(TypedDict, total=False):
+    doc_stride: int
+    max_query_length: int
+    version_2_with_negative: bool
+    n_best_size: int
+    max_answer_length: int
+    null_score_diff_threshold: float
+
+
+class InputSettings(ClassifierSettings, TaggerSettings, AnswererSettings, total=False):
+    """What shaped a model's input, mostly under the flags' names. It has those of its task."""
+
+    max_seq_length: int
+
+
+class HeadSettings(TypedDict, total=False):
+    """The arguments of a model's network, which also say how its outputs are read."""
+
+    multi_label: bool
+    several_values: bool
+    target_mean: float
+    target_deviation: float
+    bilstm_layers: int
+    bilstm_size: int | None
+    feature_layers: list[int]
+    feature_mix: str
+    has_rtl_encoder: bool
+
+
 @dataclasses.dataclass(frozen=True)
 class ModelMetadata:
     """A model's settings. None stands for "not known", as with the original's checkpoints."""
@@ -47,10 +93,8 @@ class ModelMetadata:
     task: str | None = None
     # In the order of the head's outputs. A regression has none.
     labels: tuple[str, ...] | None = None
-    # The flags that shaped its input, such as max_seq_length.
-    input_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
-    # How the head's outputs are read, such as multi_label.
-    head_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    input_settings: InputSettings = dataclasses.field(default_factory=InputSettings)
+    head_settings: HeadSettings = dataclasses.field(default_factory=HeadSettings)
     # The step of bert_model.ckpt. None while the run is unfinished.
     global_step: int | None = None
     # What the run started from and learned from, to tell it from another run.

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, Self
 
 from core.errors import InputError
-from model_io.metadata import ModelMetadata
+from model_io.metadata import InputSettings, ModelMetadata
 from model_io.model_spec import ModelSpec
 from model_io.stored_model import StoredModel
 from model_io.task_spec import NO_HEAD, TaskSpec
@@ -57,6 +57,10 @@ class TrainedModel:
         sentence = self.sentence.with_prompts(query, document)
         metadata = dataclasses.replace(self.metadata, sentence=sentence)
         return dataclasses.replace(self, metadata=metadata)
+
+    @property
+    def settings(self) -> InputSettings:
+        return self.metadata.input_settings
 
     def setting(self, name: str, default: Any) -> Any:
         """Returns a setting that shaped its input in training."""

@@ -142,5 +142,5 @@ def _check_pairs(model: TrainedModel, inputs: list[list[str]], is_batch: bool) -
 
 def _require_whole(service: Service, inputs: list[list[str]]) -> None:
     """Refuses an input that the classifier would truncate."""
-    if service.model.setting("long_text", "head") != "windows":
+    if service.model.settings.get("long_text", "head") != "windows":
         require_fit(service.count_tokens(inputs), service.model.max_seq_length)

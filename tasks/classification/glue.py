@@ -57,10 +57,10 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, _: ModelMetadata
             (row.texts for row in found), tokenizer, options.max_seq_length, path
         )
         rows = []
-        for number, (row, example) in enumerate(zip(found, examples, strict=True), 1):
+        for row, example in zip(found, examples, strict=True):
             example.targets = target = (row.target or 0,) if has_labels else ()
-            rows.append(LabelledRow(number, [example], 0, (), target, tuple(row.texts), number))
-        return path, rows, fingerprint_of_items(found)
+            rows.append(LabelledRow(row.line, [example], 0, (), target, row.texts, row.line))
+        return path, rows, fingerprint_of_items((row.texts, row.target) for row in found)
 
     dev, test, train = [], [], None
     for suffix, file in _present(glue.dev, options).items() if options.needs_dev else ():

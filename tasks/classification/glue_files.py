@@ -48,6 +48,7 @@ class GlueTask:
 class Row(NamedTuple):
     texts: tuple[str, ...]
     target: float | None
+    line: int = 0
 
 
 def _usual(
@@ -136,7 +137,7 @@ def read_rows(
         if layout.by_language and fields[0].strip() != language:
             continue
         try:
-            rows.append(_parse(fields, width, layout, labels))
+            rows.append(_parse(fields, width, layout, labels)._replace(line=number))
         except InputError as error:
             bad_rows.report(number, str(error))
     bad_rows.summarize()

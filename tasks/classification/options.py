@@ -95,11 +95,6 @@ class ClassifierOptions(TableOptions, TeacherOptions):
                 return {"task_name": task.name, "data_dir": folder}
         return {"eval_file": file}
 
-    @property
-    def stored_reading(self) -> dict[str, str]:
-        """What the model stores, so that later commands read their files the same way."""
-        return {"missing_labels": self.missing_labels} if self.missing_labels else {}
-
     def check(self) -> None:
         if self.teacher and self.class_weights:
             raise InputError("--class_weights does not go with --teacher, whose outputs set them.")

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from data.batches.examples import TextEncoder
 from data.tables.cells import as_cell
 from data.tables.text_columns import ColumnNames, TextTable
 from data.tokenization.tokenizer import Tokenizer
-from model_io.metadata import ModelMetadata
+from model_io.metadata import HeadSettings, ModelMetadata
 from tasks.classification.class_weights import label_counts, label_weights, log_odds, target_weights
 from tasks.classification.label_inference import infer_label_set
 from tasks.classification.labelled_rows import (
@@ -83,7 +82,9 @@ def read_task(
             "columns": dataclasses.asdict(reader.learned or ColumnNames()),
             "held_out": fingerprint_of_rows(held_out, is_old_run),
         },
-        output_settings=options.stored_reading,
+        output_settings={"missing_labels": options.missing_labels}
+        if options.missing_labels
+        else {},
         train=_training_set(train, label_set, options, is_old_run) if options.do_train else None,
         dev=dev,
         test=test,
@@ -272,7 +273,7 @@ def _start_bias(label_set: LabelSet, rows: Rows) -> np.ndarray | None:
     return log_odds(label_counts(label_set, [row.target for row in rows]), len(rows))
 
 
-def _head_settings(label_set: LabelSet, rows: Rows) -> dict[str, Any]:
+def _head_settings(label_set: LabelSet, rows: Rows) -> HeadSettings:
     if label_set.problem_type != REGRESSION:
         return {"multi_label": True} if label_set.problem_type == MULTI_LABEL else {}
     values = [row.target[0] for row in rows]

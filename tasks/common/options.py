@@ -1,11 +1,10 @@
 """The options that the fine-tuning scripts share."""
 
-from typing import Any
 
 from core.errors import InputError
 from core.options import Options, option, path
 from core.shared_options import TrainingOptions
-from model_io.metadata import ModelMetadata
+from model_io.metadata import HeadSettings, ModelMetadata
 
 
 class FineTuningOptions(TrainingOptions):
@@ -45,7 +44,7 @@ class FineTuningOptions(TrainingOptions):
         """Returns the flags that name the file as the dev set of a model with this metadata."""
         return {"eval_file": file}
 
-    def head_settings(self, depth: int) -> dict[str, Any]:
+    def head_settings(self, depth: int) -> HeadSettings:
         """Returns what the flags add to the head of a model with so many layers."""
         return {}
 
@@ -141,7 +140,7 @@ class BiLSTMOptions(Options):
     def num_bilstm_layers(self) -> int:
         return self.bilstm_layers
 
-    def head_settings(self, depth: int) -> dict[str, Any]:
+    def head_settings(self, depth: int) -> HeadSettings:
         if not self.num_bilstm_layers:
             return {}
         return {"bilstm_layers": self.num_bilstm_layers, "bilstm_size": self.bilstm_size}

@@ -9,6 +9,7 @@ import numpy as np
 from data.batches.examples import Example
 from data.batches.order import shuffled
 from inference.evaluation import Keys, Split
+from model_io.metadata import HeadSettings, InputSettings
 
 
 class Source(NamedTuple):
@@ -58,15 +59,14 @@ class TaskData:
     # The score that --keep_best and early stopping follow.
     main_metric: str
     # Stored with the model, so that predictions later see their input the same way.
-    input_settings: dict[str, Any]
+    input_settings: InputSettings
     train: TrainingSet | None
     dev: Sequence[Split[Any]]
     test: Sequence[Split[Any]]
     # See Evaluation.
     softmax_axis: int | None = -1
-    # Arguments of the head's network that are stored with the model.
-    head_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    head_settings: HeadSettings = dataclasses.field(default_factory=HeadSettings)
     # Stored beside the input settings. Training does not depend on them, so a run may change them.
-    output_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    output_settings: InputSettings = dataclasses.field(default_factory=InputSettings)
     # Of a new output layer, in place of zeros.
     start_bias: np.ndarray | None = None

@@ -62,7 +62,8 @@ class MultipleChoiceTask(FineTuningTask[SwagOptions]):
             for example, row in zip(examples, rows, strict=True):
                 example.targets = (row.label or 0,)
                 sources.append(Source([row.context], _keys(row, example)))
-            train = TrainingSet(examples, fingerprint_of_items(rows), len(examples), sources)
+            fingerprint = fingerprint_of_items((r.context, r.choices, r.label) for r in rows)
+            train = TrainingSet(examples, fingerprint, len(examples), sources)
         if options.needs_dev:
             name = "the held-out rows" if held_out else find_file(options, "eval_file")
             rows = held_out or read_rows(name, needs_labels=True)
@@ -108,15 +109,17 @@ class ChoiceSplit(Split[Choice]):
         return {"accuracy": accuracy, "loss": mean_cross_entropy(logits, labels)}
 
     def analyze(self, results: Sequence[Choice]) -> ErrorAnalysis:
-        def describe(number: int, result: Choice) -> ExampleResult:
+        def describe(result: Choice) -> ExampleResult:
             row, truth, chosen = result.row, result.row.label or 0, int(result.logits.argmax())
             confidence = float(probabilities(result.logits).max())
             choices = row.choices[truth], row.choices[chosen]
-            return ExampleResult(str(number), [row.context], *choices, truth == chosen, confidence)
+            return ExampleResult(
+                str(row.number), [row.context], *choices, truth == chosen, confidence
+            )
 
         chance = statistics.fmean(1 / len(row.choices) for row in self._rows)
         baseline = Baseline("accuracy", self.score(results)["accuracy"], "a random choice", chance)
-        return ErrorAnalysis(map(describe, range(1, len(results) + 1), results), baseline)
+        return ErrorAnalysis(map(describe, results), baseline)
 
     def write(self, results: Sequence[Choice], folder: str) -> None:
         if self.pattern != "test_{}":

@@ -24,6 +24,8 @@ class ChoiceRow(NamedTuple):
     context: str
     choices: tuple[str, ...]
     label: int | None
+    # As a spreadsheet numbers it.
+    number: int
 
 
 class SwagColumns(NamedTuple):
@@ -87,7 +89,7 @@ def read_choices(file: TextFile, needs_labels: bool, skip_bad_rows: bool) -> lis
         if answer is None and needs_labels:
             bad_rows.report(line, f"label {stated!r} is not a number from 0 to {len(texts) - 1}.")
         else:
-            rows.append(ChoiceRow(context, tuple(texts), answer))
+            rows.append(ChoiceRow(context, tuple(texts), answer, table.row_number(line)))
     # With --skip_bad_rows, labels that count from 1 would all point at the next choice.
     if (
         needs_labels

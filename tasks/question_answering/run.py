@@ -18,9 +18,6 @@ from tasks.question_answering.squad import Question, locate_answers, read_questi
 from tasks.question_answering.windows import WindowMaker
 from training.job import run_job
 
-_INPUT_SETTINGS = ("max_seq_length", "doc_stride", "max_query_length", "version_2_with_negative")
-_OUTPUT_SETTINGS = ("n_best_size", "max_answer_length", "null_score_diff_threshold")
-
 # A question, and its answer's place in the context.
 Located = list[tuple[Question, Any]]
 
@@ -55,8 +52,17 @@ class QuestionAnsweringTask(FineTuningTask[SquadOptions]):
             num_outputs=2,
             labels=None,
             main_metric="f1",
-            input_settings={name: getattr(options, name) for name in _INPUT_SETTINGS},
-            output_settings={name: getattr(options, name) for name in _OUTPUT_SETTINGS},
+            input_settings={
+                "max_seq_length": options.max_seq_length,
+                "doc_stride": options.doc_stride,
+                "max_query_length": options.max_query_length,
+                "version_2_with_negative": options.version_2_with_negative,
+            },
+            output_settings={
+                "n_best_size": options.n_best_size,
+                "max_answer_length": options.max_answer_length,
+                "null_score_diff_threshold": options.null_score_diff_threshold,
+            },
             train=train,
             dev=dev,
             test=test,

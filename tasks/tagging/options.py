@@ -1,11 +1,11 @@
 """The options of run_ner.py."""
 
 import re
-from typing import Any
 
 from core.comma_lists import split_list
 from core.errors import InputError
 from core.options import option
+from model_io.metadata import HeadSettings
 from tasks.common.options import BiLSTMOptions, HoldOutOptions, TeacherOptions
 
 _PAPERS_FEATURE_BILSTM_LAYERS = 2
@@ -89,7 +89,7 @@ class NerOptions(BiLSTMOptions, HoldOutOptions, TeacherOptions):
     def can_join_directions(self) -> bool:
         return bool(self.feature_layers)
 
-    def head_settings(self, depth: int) -> dict[str, Any]:
+    def head_settings(self, depth: int) -> HeadSettings:
         if not self.feature_layers:
             return super().head_settings(depth)
         layers: list[int] = []

@@ -27,7 +27,7 @@ OFFICIAL_SIZES = {
 
 def rows_of(path, name, skip=False):
     task = glue_task(name)
-    return read_rows(TextFile(path), task.train, task.labels, "", skip)
+    return [row[:2] for row in read_rows(TextFile(path), task.train, task.labels, "", skip)]
 
 
 @pytest.mark.parametrize("name", OFFICIAL_SIZES)
