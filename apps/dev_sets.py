@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from core.errors import silently
+from core.files import write_lines
 from core.invocation import Flags, Invocation
 from core.lazy_import import import_by_name
 from data.batches.examples import Example
@@ -14,6 +15,7 @@ from inference.backend import Backend, Outputs
 from inference.evaluation import Evaluation, Scores
 from model_io.metadata import ModelMetadata
 from model_io.trained_model import TrainedModel
+from reporting.text_tables import markdown
 from tasks import embedding, task_commands
 from tasks.common.fine_tuning import FineTuningTask
 from tasks.common.options import FineTuningOptions
@@ -64,12 +66,16 @@ def measure(backend: Backend, task: Task) -> Measured:
     return Measured(scores, sum(len(split.examples) for split in dev) / math.fsum(seconds))
 
 
-def comparison(measured: dict[str, Measured], megabytes: Sequence[float]) -> list[list[str]]:
-    """Returns a table's header and rows."""
+def compare_models(
+    path: str, measured: dict[str, Measured], megabytes: Sequence[float], notes: Sequence[str] = ()
+) -> None:
+    """Prints and writes a table of the models' scores, sizes and speeds."""
     [first, *_] = measured.values()
     names = [name for name in first.scores if "loss" not in name]
     rows = [
         [model, *(f"{scores[name]:.4f}" for name in names), f"{size:,.1f}", f"{speed:,.1f}"]
         for (model, (scores, speed)), size in zip(measured.items(), megabytes, strict=True)
     ]
-    return [["Model", *names, "MB", "Sequences/s"], *rows]
+    lines = [*markdown(["Model", *names, "MB", "Sequences/s"], rows), *notes]
+    write_lines(path, lines)
+    print(*lines, sep="\n")

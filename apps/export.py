@@ -2,11 +2,11 @@
 
 import os
 
-from apps.dev_sets import Task, comparison, measure, read_dev_set
+from apps.dev_sets import Task, compare_models, measure, read_dev_set
 from apps.options import ExportOptions
 from core import filesystem
 from core.errors import InputError, log
-from core.files import new_folder, write_lines
+from core.files import new_folder
 from data.tokenization.wordpiece_learning import require_tensorflow_text
 from devices.replicas import whole_float32
 from export import hugging_face_writer, onnx_export, saved_model_export
@@ -15,7 +15,6 @@ from inference.evaluation import Scores
 from inference.tensorflow_backend import TensorFlowBackend
 from model_io.exported import model_megabytes
 from model_io.trained_model import TrainedModel
-from reporting.text_tables import markdown
 from tasks.loading import load_model
 
 
@@ -62,9 +61,9 @@ def _quantize_and_score(
     difference = onnx_export.quantize(model, folder, check)
     after = measure(onnx_export.reopen(model, folder), dev_set)
     sizes = size_before, model_megabytes(folder)
-    header, *rows = comparison({"float32": before, "int8": after}, sizes)
-    write_lines(os.path.join(folder, "quantization.md"), lines := markdown(header, rows))
-    print(*lines, sep="\n")
+    compare_models(
+        os.path.join(folder, "quantization.md"), {"float32": before, "int8": after}, sizes
+    )
     scores_before = {f"{name}_before": value for name, value in before.scores.items()}
     return difference, after.scores | scores_before
 

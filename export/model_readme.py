@@ -11,6 +11,7 @@ from core.files import write_lines
 from model_io.hub import is_hub_name
 from model_io.trained_model import TrainedModel
 from reporting.run_record import RunRecord
+from reporting.text_tables import markdown
 
 # By the end of the class's name in transformers.
 _PIPELINES = {
@@ -69,8 +70,8 @@ def _lines(model: TrainedModel) -> Iterator[str]:
     if metadata.thresholds:
         yield "- A label applies when its probability is above its `thresholds` in config.json."
     if record and record.scores:
-        yield from ("", "| Score | Value |", "|---|---|")
-        yield from (f"| {_as_text(name)} | {value:.4g} |" for name, value in record.scores.items())
+        rows = ((_as_text(name), f"{value:.4g}") for name, value in record.scores.items())
+        yield from ("", *markdown(("Score", "Value"), rows))
     elif record and (review := record.review):
         metric, score = (review["baseline"][name] for name in ("metric", "score"))
         yield f"- Its {_as_text(metric)} is {score:.4g}, on {_as_text(review['method'])}."

@@ -41,7 +41,6 @@ _STORED_TYPES: dict[str, Any] = {
 class ClassifierSettings(TypedDict, total=False):
     long_text: str
     label_separator: str | None
-    missing_labels: str
     # The fields of a ColumnNames.
     columns: dict[str, Any]
     eval_fraction: float
@@ -68,6 +67,7 @@ class InputSettings(ClassifierSettings, TaggerSettings, AnswererSettings, total=
     """What shaped a model's input, mostly under the flags' names. It has those of its task."""
 
     max_seq_length: int
+    missing_labels: str
 
 
 class HeadSettings(TypedDict, total=False):

@@ -87,7 +87,7 @@ def resumed_metadata(folder: RunFolder, plan: Plan, head: TaskSpec) -> ModelMeta
         )
     if is_done:
         # What is no part of the run, such as the longest answer, follows the latest command.
-        free = {name: value for name, value in metadata.input_settings.items() if name not in now}
+        free: Any = {key: each for key, each in metadata.input_settings.items() if key not in now}
         return dataclasses.replace(stored, input_settings=stored.input_settings | free)
     if (
         source

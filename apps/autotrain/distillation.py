@@ -5,9 +5,9 @@ import os
 
 from apps.autotrain.options import DistillOptions
 from apps.autotrain.run import begin, usual_settings
-from apps.dev_sets import comparison, measure, read_task
+from apps.dev_sets import compare_models, measure, read_task
 from core.errors import InputError, log, silently
-from core.files import expand_globs, write_lines
+from core.files import expand_globs
 from core.invocation import Invocation
 from core.shared_options import LoadOptions
 from data.tables.text_columns import ColumnNames
@@ -17,7 +17,6 @@ from model_io.exported import model_megabytes
 from model_io.model_spec import Overrides
 from model_io.stored_model import open_model
 from model_io.trained_model import TrainedModel
-from reporting.text_tables import markdown
 from tasks import heads
 from tasks.common.distillation import read_texts
 from tasks.common.held_out import read_training_keys
@@ -53,7 +52,7 @@ def _count_unlabelled(call: Invocation, options: DistillOptions, teacher: Traine
             if isinstance(script_options, NerOptions):
                 count += len(read_unlabelled(path, script_options).sentences)
             else:
-                learned = ColumnNames(**teacher.setting("columns", {}))
+                learned = ColumnNames(**teacher.settings.get("columns", {}))
                 text, header = map(script_options.explicit, ("text_column", "column_names"))
                 columns = ColumnNames(text or learned.text, header=header or learned.header)
                 count += sum(1 for _ in read_texts(path, script_options, columns, 1))
@@ -64,8 +63,7 @@ def _compare(models: dict[str, TrainedModel], call: Invocation, options: Distill
     """Scores both models on the student's dev set, each with its own tokenizer and length."""
     measured = {}
     for name, model in models.items():
-        stored = model.metadata.input_settings
-        own = {flag: stored[flag] for flag in _WAYS_OF_READING if stored.get(flag) is not None}
+        own = {flag: value for flag, value in model.settings.items() if flag in _WAYS_OF_READING}
         if "task_name" in call.user_flags:
             own = {}
         task = read_task(call, model.spec.tokenizer, max_seq_length=model.max_seq_length, **own)
@@ -73,15 +71,14 @@ def _compare(models: dict[str, TrainedModel], call: Invocation, options: Distill
             log.info("There is no dev set, so the two are not compared. See --eval_file.")
             return {}
         measured[name] = measure(backend_for(model), task)
-    header, *rows = comparison(measured, [_megabytes(model) for model in models.values()])
-    lines = markdown(header, rows)
+    notes = []
     dev, seen = task.data.dev[0], read_training_keys(models["teacher"].stored.folder)
     if count := sum(not seen.isdisjoint(keys) for keys in dev.keys):
-        lines += ["", f"The teacher was trained on {count:,} of these {len(dev.keys):,} rows."]
+        notes = ["", f"The teacher was trained on {count:,} of these {len(dev.keys):,} rows."]
     elif dev.is_held_out and not seen:
-        lines += ["", "The teacher may have learned from these held-out rows. See --eval_file."]
-    write_lines(os.path.join(options.output_dir, _TABLE_FILE), lines)
-    print(*lines, sep="\n")
+        notes = ["", "The teacher may have learned from these held-out rows. See --eval_file."]
+    path = os.path.join(options.output_dir, _TABLE_FILE)
+    compare_models(path, measured, list(map(_megabytes, models.values())), notes)
     return {f"teacher_{name}": value for name, value in measured["teacher"].scores.items()}
 
 

@@ -1,6 +1,5 @@
 """The options that the fine-tuning scripts share."""
 
-
 from core.errors import InputError
 from core.options import Options, option, path
 from core.shared_options import TrainingOptions

@@ -13,7 +13,7 @@ from data.batches.examples import Example
 from data.tokenization.tokenizer import Tokenizer
 from inference.backend import backend_for
 from inference.evaluation import Keys, Scores
-from model_io.metadata import ModelMetadata
+from model_io.metadata import InputSettings, ModelMetadata
 from model_io.trained_model import TrainedModel
 from tasks.common.distillation import StudentTask, set_soft_targets, unlabelled_files
 from tasks.common.held_out import groups_duplicates, hold_out, require_held_out
@@ -30,8 +30,6 @@ from tasks.tagging.words import encode_words, word_windows
 from training.job import run_job
 
 _PREFERRED_NAMES = ("{}.txt", "eng.{}", "{}.conll", "{}.tsv", "{}.conllu")
-# Later commands then read their files the same way.
-_STORED_FLAGS = ("tag_names", "missing_labels")
 
 
 def run(options: NerOptions) -> Scores:
@@ -73,6 +71,11 @@ class TaggingTask(StudentTask[NerOptions]):
             file = read_tagged(path, options, is_to_predict=True)
             test.append(split := split_of(file, "test_{}"))
             split.has_answers = holds_answers(file, tag_set)
+        stored = InputSettings()
+        if options.tag_names:
+            stored["tag_names"] = options.tag_names
+        if options.missing_labels:
+            stored["missing_labels"] = options.missing_labels
         return TaskData(
             name="tagging",
             num_outputs=len(tag_set.labels),
@@ -86,9 +89,7 @@ class TaggingTask(StudentTask[NerOptions]):
             train=train,
             dev=dev,
             test=test,
-            output_settings={
-                name: value for name in _STORED_FLAGS if (value := getattr(options, name))
-            },
+            output_settings=stored,
         )
 
     def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> list[Example]:

@@ -42,8 +42,8 @@ def test_each_ending_gets_a_probability_and_the_best_is_scored(tmp_path):
 
 def test_rows_may_differ_in_their_number_of_endings(tmp_path):
     assert rows_of(write(tmp_path / "file.csv", HEADER + "a,He,x,y,z,2\nb,She,x,y,,0\n")) == [
-        ("a", ("He x", "He y", "He z"), 2),
-        ("b", ("She x", "She y"), 0),
+        ("a", ("He x", "He y", "He z"), 2, 2),
+        ("b", ("She x", "She y"), 0, 3),
     ]
 
 
