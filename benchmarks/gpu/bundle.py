@@ -1,0 +1,81 @@
+"""Writes what replay.py runs: a step's programs and batches, and the CPU's results."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from benchmarks.gpu.capture import Program, Step, flattened
+from benchmarks.gpu.cards import CARDS
+from modeling.config import SHAPE_SETTINGS
+from modeling.fine_tuning import BertForSequenceClassification
+from modeling.pretraining import BertForPreTraining
+
+# transformers' label for a token that is not predicted.
+_IGNORED = -100
+
+
+def write_bundle(
+    path: str, step: Step, programs: dict[str, Program], expected: dict[str, float], card: str
+) -> None:
+    model, num_passes = step.model, len(step.passes["token_ids"])
+    groups = {
+        "check": step.pass_arguments(step.check_batch(whole=True)),
+        "update": step.update_arguments(),
+    }
+    for number in range(num_passes):
+        batch = {name: arrays[number] for name, arrays in step.passes.items()}
+        groups[f"pass_{number}"] = step.pass_arguments(batch) | {"is_first": np.bool_(number == 0)}
+    peer, groups["peer"] = _for_transformers(step)
+    weights = model.named_weights()
+    settings = (*SHAPE_SETTINGS, "hidden_dropout_prob", "attention_probs_dropout_prob")
+    config = {name: getattr(model.config, name) for name in settings}
+    if peer == "BertForSequenceClassification":
+        config["num_labels"] = model.head.bias.shape[0]
+    manifest = {
+        "card": card,
+        "precision": model.compute_dtype,
+        "peak_teraflops": CARDS[card].teraflops[model.compute_dtype],
+        "flops": step.flops(),
+        "num_passes": num_passes,
+        "programs": {name: (each.inputs, each.outputs) for name, each in programs.items()},
+        "variables": {
+            name: (list(each.shape), name in weights) for name, each in step.variables.items()
+        },
+        "expected": expected,
+        "peer": peer,
+        "config": config,
+    }
+    arrays: dict[str, Any] = {"manifest": np.array(json.dumps(manifest))}
+    arrays |= {name: np.frombuffer(programs[name].hlo, np.uint8) for name in ("pass", "update")}
+    for prefix, group in groups.items():
+        arrays |= {f"{prefix}:{name}": array for name, array in flattened(group).items()}
+    with open(path, "wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+def _for_transformers(step: Step) -> tuple[str | None, dict[str, np.ndarray]]:
+    """Returns the class that learns the same task there, and the step's examples as its inputs."""
+    model, examples = step.model, step.examples
+    length = max(map(len, examples))
+
+    def padded(rows: list[np.ndarray]) -> np.ndarray:
+        return np.array([np.pad(row, (0, length - len(row))) for row in rows], np.int64)
+
+    inputs = {
+        "input_ids": padded([each.token_ids for each in examples]),
+        "token_type_ids": padded([each.segment_ids for each in examples]),
+        "attention_mask": padded([np.ones(len(each)) for each in examples]),
+    }
+    first_targets = np.array([each.targets[0] for each in examples], np.int64)
+    if type(model) is BertForSequenceClassification and not (
+        model.is_regression or model.multi_label
+    ):
+        return "BertForSequenceClassification", inputs | {"labels": first_targets}
+    if not isinstance(model, BertForPreTraining) or not model.uses_pooler:
+        return None, {}
+    labels = np.full((len(examples), length), _IGNORED)
+    for row, example in zip(labels, examples, strict=True):
+        masks = 1 + np.flatnonzero(np.asarray(example.weights)[1:])
+        row[example.output_positions[masks]] = np.asarray(example.targets)[masks]
+    return "BertForPreTraining", inputs | {"labels": labels, "next_sentence_label": first_targets}

@@ -1,0 +1,174 @@
+"""Builds the step of a training command as it would be on a GPU, and takes its XLA programs."""
+
+import contextlib
+import dataclasses
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.compiler.xla.service.hlo_pb2 import HloModuleProto
+
+import bertkit
+from benchmarks.gpu.cards import Card
+from benchmarks.gpu.replay import seeded_weight
+from data.batches.examples import Example
+from data.batches.layout import Bucket
+from data.batches.packing import Batch
+from devices import hardware, replicas
+from modeling.fused_ops import tracing
+from training.input_pipeline import InputPipeline
+from training.step import TrainingStep
+
+# The CPU computes so many examples, to check the card against.
+_CHECKED_EXAMPLES = 2
+
+
+class Program(NamedTuple):
+    hlo: bytes
+    # The name of each parameter, and of the variable that each output replaces, if any.
+    inputs: list[str]
+    outputs: list[str | None]
+
+
+class _BuiltError(Exception):
+    """Ends the run once its step exists."""
+
+
+@dataclasses.dataclass
+class Step:
+    step: TrainingStep
+    pipeline: InputPipeline
+
+    def __post_init__(self) -> None:
+        self.model = self.step._model
+        self.examples = self.pipeline._stream.take(range(self.pipeline._batch_size))
+        [[self.passes]] = self.pipeline.ahead([0])
+        self.variables = {name: each.value for name, each in self.model.named_weights().items()}
+        self.variables |= {name: each.value for name, each in self.step.slots().items()}
+        gradient_names = (f"{name}/gradient" for name in self.model.learned_weights())
+        self.variables |= dict(zip(gradient_names, self.step._gradients, strict=True))
+
+    @property
+    def first_pass(self) -> Batch:
+        return {name: arrays[0] for name, arrays in self.passes.items()}
+
+    def programs(self) -> dict[str, Program]:
+        @tf.function(jit_compile=True, autograph=False)
+        def predict(batch: Batch) -> Any:
+            with tracing(gradients=False):
+                return self.model.evaluation_outputs(batch)
+
+        batch = self.first_pass
+        return {
+            "pass": self._program(self.step._compiled_pass, self.pass_arguments(batch)),
+            "update": self._program(self.step._compiled_update, self.update_arguments()),
+            "prediction": self._program(predict, {"batch": batch}),
+        }
+
+    def pass_arguments(self, batch: Batch) -> dict[str, Any]:
+        weights = self.model.by_loss(batch["weights"])
+        return {
+            "batch": batch,
+            "cache": np.zeros(self.model.embedding_cache_shape or (), np.float32),
+            "factors": {name: np.float32(1 / max(1, each.sum())) for name, each in weights.items()},
+            "key": np.uint32(1),
+            "is_first": np.True_,
+        }
+
+    def update_arguments(self) -> dict[str, Any]:
+        return {"scale": np.float32(1), "step": np.int64(0), "rate": np.float32(1e-4)}
+
+    def check_batch(self, whole: bool) -> Batch:
+        """Returns a few examples, a row each. The empty rows of a `whole` batch change nothing."""
+        plan, rows = self.pipeline.layout, [[each] for each in self.examples[:_CHECKED_EXAMPLES]]
+        bucket = Bucket(*self.first_pass["token_ids"].shape)
+        rows = rows[: bucket.rows]
+        if not whole:
+            plan = dataclasses.replace(plan, slots=len(rows))
+            bucket = bucket._replace(rows=len(rows))
+        return plan.filled([rows], bucket)[0]
+
+    def results_on_the_cpu(self, batch: Batch) -> dict[str, float]:
+        """Returns the loss and the gradient's norm, from seeded weights and without XLA."""
+        for name, weight in self.model.named_weights().items():
+            weight.assign(seeded_weight(name, weight.shape))
+        arguments = tf.nest.map_structure(tf.constant, self.pass_arguments(batch))
+        loss = self.step._add_gradients(**arguments)
+        norm = tf.linalg.global_norm(self.step._gradients)
+        return {"loss": float(loss), "gradient_norm": float(norm)}
+
+    def flops(self) -> int:
+        """Counts the model's FLOPs in a step, without padding and recomputation."""
+
+        def of(example: Example) -> int:
+            counted = (
+                example.targets if example.weights is None else np.flatnonzero(example.weights)
+            )
+            return self.model.training_flops(example.lengths or [len(example)], len(counted))
+
+        return sum(map(of, self.examples))
+
+    def _program(self, function: Any, arguments: dict[str, Any]) -> Program:
+        tensors = tf.nest.map_structure(tf.constant, list(arguments.values()))
+        hlo = function.experimental_get_compiler_ir(*tensors)(stage="hlo_serialized")
+        names = {id(variable.handle): name for name, variable in self.variables.items()}
+        captured = function.get_concrete_function(*tensors).captured_inputs
+        inputs = [*flattened(arguments), *(names[id(handle)] for handle in captured)]
+        module = HloModuleProto.FromString(hlo)
+        shape = module.host_program_shape
+        assert len(shape.parameters) == len(inputs)
+        outputs: list[str | None] = [None] * len(shape.result.tuple_shapes)
+        for alias in module.input_output_alias.entries:
+            outputs[alias.output_shape_index[0]] = inputs[alias.parameter_number]
+        return Program(hlo, inputs, outputs)
+
+
+def flattened(arguments: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Returns a function's arrays by name, in the order of its program's parameters."""
+    arrays = {}
+    for name, value in arguments.items():
+        if isinstance(value, dict):
+            arrays |= {f"{name}.{key}": value[key] for key in sorted(value)}
+        else:
+            arrays[name] = value
+    return arrays
+
+
+def build_step(line: Sequence[str], card: Card) -> Step:
+    """Runs a command until it has built its step. Nothing is written."""
+    built: list[Any] = []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        _as_if_on(card),
+        _recording(InputPipeline, built),
+        _recording(TrainingStep, built),
+        mock.patch.object(TrainingStep, "__call__", side_effect=_BuiltError),
+        contextlib.suppress(_BuiltError),
+    ):
+        raise SystemExit(bertkit.main([*line, "--dry_run", "--xla=on", f"--output_dir={folder}"]))
+    pipeline, step = built
+    return Step(step, pipeline)
+
+
+@contextlib.contextmanager
+def _as_if_on(card: Card) -> Iterator[None]:
+    strategy = tf.distribute.get_strategy(), "GPU"
+    with (
+        mock.patch.object(replicas, "choose_strategy", return_value=strategy),
+        mock.patch.object(replicas.Devices, "_description", return_value="a GPU, to compile for"),
+        mock.patch.object(hardware, "smallest_memory", return_value=card.usable_bytes),
+    ):
+        yield
+
+
+def _recording(kind: Any, instances: list[Any]) -> Any:
+    initialize = kind.__init__
+
+    def recording(self: Any, *arguments: Any) -> None:
+        initialize(self, *arguments)
+        instances.append(self)
+
+    return mock.patch.object(kind, "__init__", recording)
