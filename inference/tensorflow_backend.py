@@ -14,7 +14,7 @@ from inference.weights import creating_weights, load_encoder
 from model_io.task_spec import NO_HEAD
 from model_io.trained_model import TrainedModel
 from modeling.sentence_head import SentenceHead
-from modeling.task_models import TaskModel
+from modeling.task_model import TaskModel
 from modeling.types import Variable
 
 # On a CPU, BERT-Base is no faster on 2,000 tokens at once than on 1,000.
@@ -40,7 +40,7 @@ class TensorFlowBackend:
             self.network, devices, lambda batch: sentence_head(encoder(batch)[-1], batch)[:, None]
         )
         if head is not NO_HEAD and head.has_weights:
-            self._outputs = Inference(self.network, devices, self.network.predictions)
+            self._outputs = Inference(self.network, devices, self.network.__call__)
 
     def outputs(self, examples: Sequence[Example]) -> Outputs:
         return self._outputs(examples, self._batch_tokens)

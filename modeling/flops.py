@@ -22,6 +22,3 @@ def attention_cost(config: BertConfig) -> float:
     """Returns the share that attention adds to a token's time, for each position in its row."""
     # It makes two products with each position, and its small matrices run at half speed.
     return 4 / (4 * config.hidden_size + 2 * config.intermediate_size)
-
-
-layer_operations, word_prediction_operations = layer_flops, masked_lm_flops

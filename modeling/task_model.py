@@ -81,9 +81,6 @@ class TaskModel(BertLayer):
         """Returns what the task's metrics are computed from."""
         return self(batch)
 
-    def predictions(self, batch: Batch) -> Tensor:
-        return self(batch)
-
     def exported_outputs(self, rows: Batch, every_token: Tensor) -> dict[str, Tensor]:
         """Returns an export's outputs for padded rows, whose tokens have the indices [R, L]."""
         hidden = self.encoder(rows)[-1]

@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple
 
 from modeling.config import BertConfig
-from modeling.flops import TRAIN_FLOPS_FACTOR, layer_operations, word_prediction_operations
+from modeling.flops import TRAIN_FLOPS_FACTOR, layer_flops, masked_lm_flops
 from tasks.pretraining.quick_recipe import MASKING_RATE
 
 # The paper's number of passes over its corpus. More mostly memorise.
@@ -72,7 +72,7 @@ def _config(layers: int, hidden: int, vocab_size: int) -> BertConfig:
 
 
 def _tokens_read(config: BertConfig, budget: ComputeBudget) -> float:
-    forward = config.num_hidden_layers * layer_operations(config, budget.length)
-    forward += word_prediction_operations(config, round(MASKING_RATE * budget.length))
+    forward = config.num_hidden_layers * layer_flops(config, budget.length)
+    forward += masked_lm_flops(config, round(MASKING_RATE * budget.length))
     affordable = budget.operations / (TRAIN_FLOPS_FACTOR * forward) * budget.length
     return min(affordable, MAX_EPOCHS * budget.text_tokens)

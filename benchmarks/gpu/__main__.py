@@ -1,8 +1,7 @@
 """Compiles a training command's step with XLA's GPU compiler, on a machine that needs no card.
 
-    scripts/setup gpu
-    python -m benchmarks.gpu --card=H100 run_pretraining --flagfile=recipes/pretrain_base_128.flags \\
-      --input_file=records.tfrecord --vocab_file=vocab.txt --precision=bfloat16
+scripts/setup gpu
+python -m benchmarks.gpu --card=T4 run_classifier --flagfile=recipes/mrpc.flags --data_dir=MRPC
 """
 
 import argparse

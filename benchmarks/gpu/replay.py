@@ -10,7 +10,6 @@ import importlib.util
 import json
 import math
 import os
-import re
 import statistics
 import sys
 import time
@@ -42,8 +41,8 @@ def stablehlo(hlo: bytes) -> str:
         text = ir.Module.parse(mlir.hlo_to_stablehlo(hlo)).operation.get_asm(
             print_generic_op_form=True
         )
-    # The conversion leaves copies, which the compiler refuses. A conversion to the same type is none.
-    return re.sub(r'"mhlo\.copy"', '"stablehlo.convert"', text)
+    # The compiler refuses the copies that are left. Converting to the same type serves as well.
+    return text.replace('"mhlo.copy"', '"stablehlo.convert"')
 
 
 class Replay:
