@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import importlib.util
 import logging
-import math
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -59,12 +58,23 @@ def quantize(model: TrainedModel, folder: str, check: ExportCheck) -> float:
     """Turns the export into int8, and returns its largest difference from the model."""
     from export import quantization
 
-    quantization.quantize(os.path.join(folder, MODEL_FILE))
+    quantize_file(os.path.join(folder, MODEL_FILE))
     _write_settings(model, folder, quantization.SCHEME)
     outputs = check.packed_outputs(reopen(model, folder))
     if not check.cosine(outputs) >= _MIN_INT8_COSINE:
         raise InputError("int8 changes this model's outputs too much. Export without --quantize.")
     return check.difference(outputs)
+
+
+def quantize_file(path: str) -> None:
+    import onnx
+
+    from export import quantization
+
+    graph = onnx.load(path)
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(f"{path}.data")
+    _save(graph, quantization.quantize(graph), path)
 
 
 def reopen(model: TrainedModel, folder: str) -> OnnxBackend:
@@ -134,29 +144,32 @@ def _convert(
 def _save(graph: Any, weights: dict[str, Variable], path: str) -> None:
     import onnx
 
-    if 4 * sum(math.prod(weight.shape) for weight in weights.values()) > _MAX_BYTES_INSIDE:
+    if sum(np.asarray(weight).nbytes for weight in weights.values()) > _MAX_BYTES_INSIDE:
         graph.graph.initializer.extend(_stored_beside(weights, f"{path}.data"))
     else:
         graph.graph.initializer.extend(
-            onnx.numpy_helper.from_array(weight.numpy(), name) for name, weight in weights.items()
+            onnx.numpy_helper.from_array(np.asarray(weight), name)
+            for name, weight in weights.items()
         )
     onnx.save(graph, path)
 
 
 def _stored_beside(weights: dict[str, Variable], path: str) -> Iterator[Any]:
     """Writes the weights as ONNX's external data, and yields the tensors that point to it."""
-    from onnx import TensorProto
+    # onnx's own writer makes a file that only its owner can read, and does not align it.
+    from onnx import TensorProto, helper
 
     with open(path, "wb") as file:
         for name, weight in weights.items():
             # Only aligned data can be mapped into memory.
             file.write(bytes(-file.tell() % _ALIGNMENT))
             place = {"location": os.path.basename(path), "offset": file.tell()}
-            place["length"] = file.write(np.ascontiguousarray(weight.numpy(), "<f4").data)
+            array = np.asarray(weight)
+            place["length"] = file.write(array.tobytes())
             yield TensorProto(
                 name=name,
-                dims=weight.shape,
-                data_type=TensorProto.FLOAT,
+                dims=array.shape,
+                data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
                 data_location=TensorProto.EXTERNAL,
                 external_data=[{"key": key, "value": str(value)} for key, value in place.items()],
             )

@@ -5,8 +5,6 @@ depends on the texts beside it, and the outliers of a few tokens, such as [SEP],
 their precision. This is the vector-wise quantization of LLM.int8() (arXiv 2208.07339).
 """
 
-import os
-
 import numpy as np
 import onnx
 
@@ -20,19 +18,18 @@ _MIN_MAGNITUDE = np.float32(1e-12)
 _CONTRIB_DOMAIN = "com.microsoft"
 
 
-def quantize(path: str) -> None:
-    """Rewrites the ONNX file with its kernels and embedding tables in int8."""
-    model = onnx.load(path)
-    _Quantizer(model.graph).rewrite()
+def quantize(model: onnx.ModelProto) -> dict[str, np.ndarray]:
+    """Rewrites the graph for int8 kernels and embeddings, and returns the weights that it lacks."""
+    quantizer = _Quantizer(model.graph)
+    quantizer.rewrite()
     model.opset_import.append(onnx.helper.make_opsetid(_CONTRIB_DOMAIN, 1))
     model.metadata_props.add(key=QUANTIZATION_PROPERTY, value=SCHEME)
-    if has_external_data := os.path.exists(data := f"{path}.data"):
-        os.remove(data)  # Or onnx would append to it.
-    onnx.save(model, path, save_as_external_data=has_external_data, location=os.path.basename(data))
+    return quantizer.weights
 
 
 class _Quantizer:
     def __init__(self, graph: onnx.GraphProto) -> None:
+        self.weights: dict[str, np.ndarray] = {}
         self._graph = graph
         self._nodes: list[onnx.NodeProto] = []
         self._one = self._constant(np.float32(1))
@@ -96,8 +93,8 @@ class _Quantizer:
         return output
 
     def _constant(self, value: np.ndarray | np.generic) -> str:
-        name = f"int8/constant_{len(self._graph.initializer)}"
-        self._graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+        name = f"int8/constant_{len(self.weights)}"
+        self.weights[name] = np.asarray(value)
         return name
 
 

@@ -52,6 +52,7 @@ def test_onnx_weights_past_the_limit_go_beside_the_model(pretrained, tmp_path, m
             "words.onnx",
             "words.onnx.data",
         ]
+        assert len({path.stat().st_mode for path in folder.glob("*onnx*")}) == 1
         [vectors] = onnxruntime.InferenceSession(folder / "model.onnx").run(
             ["sequence_output"], {name: np.int32(rows) for name, rows in arrays.items()}
         )

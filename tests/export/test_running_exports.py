@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import bertkit
 from data.batches.examples import FIRST_TOKEN, Example
-from export.quantization import quantize
+from export.onnx_export import quantize_file
 from inference.evaluation import read_results
 from inference.onnx_backend import batches_by_length, open_session
 from tests.support import ROOT, python, refusal, reviews, write
@@ -183,7 +183,7 @@ def test_an_outlier_costs_only_its_own_token_any_precision(tmp_path):
     path = tmp_path / "model.onnx"
     save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
     float_size = path.stat().st_size
-    quantize(str(path))
+    quantize_file(str(path))
     assert path.stat().st_size < float_size / 3
     session = open_session(str(path))
     [together] = session.run(None, {"ids": np.arange(64)})
@@ -202,7 +202,7 @@ def test_an_int8_result_does_not_depend_on_its_batch(onnx_export, tmp_path, made
 
         quantize_dynamic(path, path, ["MatMul", "Gather"], per_channel=True, reduce_range=True)
     else:
-        quantize(str(path))
+        quantize_file(str(path))
     source = json.loads((folder / "source_weights.json").read_text())
     write(folder / "source_weights.json", json.dumps(source | {"int8": True}))
     model, inputs = bertkit.load(folder), [[text] for text, _ in reviews(64)]
