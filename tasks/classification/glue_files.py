@@ -179,8 +179,9 @@ def _records(
         is_first = not width
         if is_first:
             width = len(line.rstrip().split("\t") if layout.has_header else fields)
-            needed = max(layout.text_columns) + 1 + (layout.label_column == -1)
-            needed = max(needed, (layout.label_column or 0) + 1)
+            needed = max(*layout.text_columns, layout.label_column or 0) + 1
+            if layout.label_column == -1:  # After the texts.
+                needed += 1
             if width < needed:
                 raise InputError(
                     f"{file}, line {number}: this task needs at least {needed} tab-separated "
