@@ -42,13 +42,12 @@ def read_dev_set(model: TrainedModel, file: str, user_flags: Mapping[str, object
     assert issubclass(command.options_type, FineTuningOptions)
     has_task = model.head.script and model.head.has_weights
     length = model.max_seq_length if has_task else model.sentence_length
+    metadata = model.stored.as_regression().metadata_for(model.head)
     own: Flags = {"max_seq_length": length, "do_eval": True, "output_dir": "-"}
-    own |= command.options_type.flags_to_score(model.metadata, file)
-    options = (
-        Invocation(command, user_flags, own).options().inheriting(model.metadata.input_settings)
-    )
+    own |= command.options_type.flags_to_score(metadata, file)
+    options = Invocation(command, user_flags, own).options().inheriting(metadata.input_settings)
     task: Task = import_by_name(command.task)(options)
-    task.data = task.read(model.spec.tokenizer, model.metadata)
+    task.data = task.read(model.spec.tokenizer, metadata)
     return task
 
 

@@ -101,7 +101,7 @@ class StoredModel:
         metadata = dataclasses.replace(self.metadata, labels=None, head_settings={})
         return dataclasses.replace(self, metadata=metadata)
 
-    def card_for(self, head: TaskSpec) -> ModelMetadata:
+    def metadata_for(self, head: TaskSpec) -> ModelMetadata:
         """Returns the metadata to run with. Outputs without names get their numbers as labels."""
         self.check_runnable()
         labels = self.metadata.labels

@@ -25,7 +25,7 @@ class TrainedModel:
         config = stored.spec.config
         if head.needs_both_directions and config.direction != "both":
             head = NO_HEAD
-        metadata = stored.card_for(head)
+        metadata = stored.metadata_for(head)
         if head.has_labels and metadata.labels and len(metadata.labels) != stored.num_outputs(head):
             raise InputError(
                 f"{stored.name} names {len(metadata.labels)} labels, and has "

@@ -35,7 +35,7 @@ class StudentTask(FineTuningTask[OptionsT]):
     def teacher(self) -> TrainedModel | None:
         if not (self.options.teacher and self.options.do_train):
             return None
-        stored = open_model(self.options.teacher, heads())
+        stored = open_model(self.options.teacher, heads()).as_regression()
         if stored.head_among(heads()) != self.head:
             script = self.head.script
             raise InputError(f"--teacher={stored.name} is not a model that {script} trained.")

@@ -87,7 +87,7 @@ class FineTuningTask(Job[OptionsT]):
 
     def reading_metadata(self, spec: ModelSpec) -> ModelMetadata:
         """Returns the metadata for `read`. Its input settings replace the flags' defaults."""
-        return ModelMetadata() if self.options.do_train else self.models[0].card_for(self.head)
+        return ModelMetadata() if self.options.do_train else self.models[0].metadata_for(self.head)
 
     def data_to_train_on(self, spec: ModelSpec) -> TaskData:
         """Returns the data with the head, and the part of the training set, that flags ask for."""

@@ -217,6 +217,21 @@ def test_a_single_unnamed_output_is_still_scored_as_a_regression(tmp_path, confi
     assert model.as_regression().metadata.head_settings == {}
 
 
+@pytest.mark.slow
+def test_a_cross_encoder_is_scored_on_values_and_teaches_them(tmp_path):
+    model = write_their_folder(tmp_path / "model", bias=[2.0])
+    rows = "".join(f"a cat,{'the dog ' * n},{n + 0.5}\n" for n in range(1, 9))
+    file = write(tmp_path / "pairs.csv", f"sentence1,sentence2,score\n{rows}")
+    flags = {"init_checkpoint": model, "eval_file": file, "do_eval": True}
+    scores = bertkit.run("run_classifier", **flags, output_dir=tmp_path / "scored")
+    assert scores["eval_mae"] == pytest.approx(3.125)  # The mean distance of the scores from 2.
+    export = {"format": "onnx", "quantize": "int8", "output_dir": tmp_path / "int8"}
+    bertkit.run("export", model=model, eval_file=file, **export)
+    flags |= {"train_file": file, "do_train": True, "train_batch_size": 4, "teacher": model}
+    bertkit.run("run_classifier", **flags, num_train_epochs=1, output_dir=tmp_path / "student")
+    assert bertkit.load(tmp_path / "student").labels == ()
+
+
 def test_an_export_keeps_long_text_and_says_what_transformers_will_do(trained, tmp_path, caplog):
     run = shutil.copytree(trained("run_classifier"), tmp_path / "run")
     stored = json.loads((run / "bertkit.json").read_text())
