@@ -21,7 +21,7 @@ _GENERAL = (
     Command("pretrain", PretrainOptions, "apps.pretrain.run:run"),
     Command("predict", PredictOptions, "apps.predict:run", model_flags=("model",)),
     Command("serve", ServeOptions, "apps.serve.run:run", model_flags=("model",)),
-    Command("search", SearchOptions, "apps.search.run:run", model_flags=("model", "reranker")),
+    Command("search", SearchOptions, "apps.search.index:run", model_flags=("model", "reranker")),
     Command("export", ExportOptions, "apps.export:run"),
     Command("info", InfoOptions, "apps.info:run"),
     Command("sweep", SweepOptions, "apps.experiments.sweep:run", **_EXPERIMENT),

@@ -4,7 +4,7 @@ import math
 import os
 
 from apps.autotrain.options import DistillOptions
-from apps.autotrain.run import begin, usual_settings
+from apps.autotrain.run import begin, train, usual_settings
 from apps.dev_sets import compare_models, measure, read_task
 from core.errors import InputError, log, silently
 from core.files import expand_globs
@@ -37,7 +37,7 @@ def run(options: DistillOptions) -> Scores:
     call.defaults["unlabelled_file"] = options.unlabelled_file
     student = open_model(options.init_checkpoint, heads(), Overrides.of(call.options()))
     call.defaults |= usual_settings(call, student, _count_unlabelled(call, options, teacher))
-    scores = call.run()
+    scores = train(call)
     if call.options().dry_run:
         return scores
     models = {"teacher": teacher, "student": load_model(LoadOptions(model=options.output_dir))}

@@ -4,26 +4,31 @@ import functools
 import itertools
 import math
 import os
+from collections.abc import Iterator
 
 from apps.experiments.runs import HARMLESS_FLAGS
 from apps.pretrain import budget
 from apps.pretrain.chain import Chain, Finished, Speed, train_for
 from apps.pretrain.options import CHAINED, PretrainOptions
-from apps.pretrain.samples import show_filled_masks
 from core import filesystem
 from core.comma_lists import join_list
 from core.errors import InputError, listing, log
 from core.files import expand_globs, fingerprint_of_file, fingerprint_of_items, write_json
 from core.invocation import Flags, Invocation
 from core.progress import duration
+from core.shared_options import LoadOptions
 from core.text import read_lines
 from data.records.record_files import RecordIndex
+from data.tokenization.tokenizer import Tokenizer
+from data.tokenization.vocabulary import MASK
 from devices.replicas import Devices
 from devices.strategies import uses_several_workers
 from inference.evaluation import Scores
 from model_io.model_spec import Overrides, resolve
 from model_io.stored_model import open_model, tokenizer_for
 from tasks import task_commands
+from tasks.loading import load_backend, predictor_for
+from tasks.pretraining.predictor import MaskFiller
 from training.run_folder import RunFolder
 
 _LENGTH = 128
@@ -37,6 +42,14 @@ _DRY_RUN_STEPS = 300
 _FREE_FLAGS = HARMLESS_FLAGS | {"num_workers", "beam_pipeline_options"}
 # The later commands read what prepare-corpus wrote.
 _FOR_THE_RAW_TEXT = {"encoding", "sheet", "text_column"}
+# For the samples that are shown at the end.
+_SENTENCES = 4
+_GUESSES = 4
+_MAX_SENTENCE_LENGTH = 90
+_MIN_TOKENS = 7
+# So that the sentences are not all from one document.
+_LINES_APART = 25
+_MAX_LINES = 2000
 
 
 def run(options: PretrainOptions) -> Scores:
@@ -273,3 +286,29 @@ def _has_long_documents(corpus: str) -> bool:
     lines = list(itertools.islice(read_lines(corpus, "utf-8"), _SAMPLED_LINES))
     num_documents = sum(not line.strip() for line in lines)
     return len(lines) - num_documents >= _SENTENCES_A_DOCUMENT_FOR_PAIRS * num_documents
+
+
+def show_filled_masks(model: str, held_out_file: str) -> None:
+    """Logs a few held-out sentences with a word masked, and the model's guesses."""
+    backend = load_backend(LoadOptions.of(model=model))
+    filler = predictor_for(backend.model, backend)
+    if not isinstance(filler, MaskFiller) or filler.config.direction != "both":
+        return
+    candidates = list(_with_a_word_masked(held_out_file, filler.tokenizer))
+    spacing = max(1, min(_LINES_APART, len(candidates) // _SENTENCES))
+    for text, word in candidates[::spacing][:_SENTENCES]:
+        guesses = ", ".join(guess.token for guess in filler.fill_mask(text, _GUESSES))
+        log.info("\n%s\n  It was: %s. The model says: %s", text, word, guesses)
+
+
+def _with_a_word_masked(path: str, tokenizer: Tokenizer) -> Iterator[tuple[str, str]]:
+    """Yields short sentences, each without its longest token, which is seldom a mere "the"."""
+    for line in itertools.islice(read_lines(path, "utf-8"), _MAX_LINES):
+        sentence = line.strip()
+        if len(sentence) > _MAX_SENTENCE_LENGTH or MASK in sentence:
+            continue
+        tokens = tokenizer.encode_with_offsets(sentence)
+        if len(tokens) >= _MIN_TOKENS:
+            word = max(tokens, key=lambda token: token.end - token.start)
+            hidden = sentence[: word.start] + MASK + sentence[word.end :]
+            yield hidden, sentence[word.start : word.end]

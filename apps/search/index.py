@@ -1,18 +1,25 @@
 """Exact search over a corpus's vectors, and reranking what it finds."""
 
 import dataclasses
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
 
 from apps.search.corpus_rows import corpus_files, read_corpus
 from apps.search.options import SearchOptions
 from apps.search.vector_store import up_to_date_store
 from core.arguments import as_count, wrong_argument
-from core.errors import InputError
+from core.errors import InputError, escaped
 from core.files import fingerprint_of_file, fingerprint_of_items
+from core.json_text import json_line
 from core.shared_options import LoadOptions
+from core.text import print_as_utf8, read_stdin
 from inference.predictor import Hit, Predictor
 from inference.sentences import nearest, require_support
 from model_io.trained_model import TrainedModel
 from tasks.loading import load_backend, predictor_for
+
+_SHOWN_CHARACTERS = 300
 
 
 class SearchIndex:
@@ -95,3 +102,28 @@ def _corpus_fingerprint(paths: list[str], options: SearchOptions) -> str:
     ]
     names = paths if paths[1:] else []
     return fingerprint_of_items([reading, names, *map(fingerprint_of_file, paths)])
+
+
+def run(options: SearchOptions) -> None:
+    """`bertkit search`: prints the best rows for each query."""
+    index = SearchIndex(options)
+    is_for_reading = sys.stdout.isatty() and not options.json
+    for query in options.arguments or _piped_queries(options):
+        hits = index.search(query)
+        if is_for_reading:
+            print_as_utf8("".join(f"{escaped(line)}\n" for line in _readable(query, hits)))
+        else:
+            print_as_utf8(json_line({"query": query, "hits": list(map(vars, hits))}) + "\n")
+
+
+def _piped_queries(options: SearchOptions) -> Iterator[str]:
+    lines = read_stdin(options.text_file("standard input"), "a query")
+    return filter(None, map(str.strip, itertools.chain.from_iterable(lines)))
+
+
+def _readable(query: str, hits: Iterable[Hit]) -> Iterator[str]:
+    yield query
+    for hit in hits:
+        yield f"  {hit.score:6.3f}  {' '.join(hit.text.split())[:_SHOWN_CHARACTERS]}"
+        if fields := [f"{name}: {value[:60]}" for name, value in hit.fields.items() if value]:
+            yield f"          {', '.join(fields)}"
