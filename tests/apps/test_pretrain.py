@@ -263,6 +263,6 @@ def test_raw_text_becomes_a_model_that_other_text_adapts(tmp_path, documents, ca
     assert len(bertkit.load(first).tokenizer.vocab) == 500
 
     bertkit.run("pretrain", documents, **small, init_checkpoint=first, output_dir=second)
-    assert json.loads((second / "bertkit.json").read_text())["run"]["start"]["name"] == str(first)
+    assert json.loads((second / "bertkit.json").read_text())["run"]["start"]["name"] == "first"
     assert (second / "vocab.txt").read_text() == (first / "vocab.txt").read_text()
     assert read_weights(second)["global_step"] == 8
