@@ -14,6 +14,8 @@ from core.shared_options import ModelOptions
 from devices.hardware import HARDWARE, MIN_SIZE_FOR_BLOCKWISE_JIT
 from devices.strategies import choose_strategy
 from modeling.config import BertConfig
+from modeling.fused_ops import tracing
+from modeling.gpu_ops import GPU_OPS
 
 _TINY_HIDDEN_SIZE = 128
 
@@ -85,6 +87,19 @@ class Devices:
         """Whether a compiled step leaves its matrix products to oneDNN."""
         size = config.num_hidden_layers * config.hidden_size
         return self.kind == "CPU" and self.num_replicas == 1 and size >= MIN_SIZE_FOR_BLOCKWISE_JIT
+
+    def graph_of(
+        self, function: Any, config: BertConfig, compiles: bool, gradients: bool = True
+    ) -> Any:
+        """Returns a function that runs a model as a graph, in the form that suits the devices."""
+        blockwise = compiles and self.uses_blockwise_jit(config)
+        replacements = GPU_OPS if compiles and self.kind == "GPU" else {}
+
+        def traced(*arguments: Any) -> Any:
+            with tracing(gradients=gradients, blockwise_jit=blockwise, replacements=replacements):
+                return function(*arguments)
+
+        return tf.function(traced, jit_compile=compiles and not blockwise, autograph=False)
 
     def run(self, function: Callable[..., Any], shares: Sequence[Any], *shared: Any) -> list[Any]:
         """Runs `function(share, *shared)` on each local replica, within a graph."""

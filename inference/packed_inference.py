@@ -19,7 +19,6 @@ from devices.hardware import HARDWARE
 from devices.replicas import Devices
 from inference.backend import Outputs
 from modeling.flops import attention_cost
-from modeling.fused_ops import tracing
 from modeling.task_model import TaskModel
 from modeling.types import Tensor
 
@@ -122,13 +121,8 @@ class Inference:
 
     def _graph(self, compiles: bool) -> Callable[..., Any]:
         devices = self._devices
-        model = self._forward  # A reference to self would make a cycle, and keep the weights.
-        blockwise = compiles and devices.uses_blockwise_jit(self._config)
-
-        @tf.function(jit_compile=compiles and not blockwise, autograph=False)
-        def forward(batch: Batch) -> Tensor:
-            with tracing(gradients=False, blockwise_jit=blockwise):
-                return model(batch)
+        # The closures hold no reference to self, which would make a cycle and keep the weights.
+        forward = devices.graph_of(self._forward, self._config, compiles, gradients=False)
 
         def on_replica(batch: Batch) -> Tensor:
             outputs = forward(batch)

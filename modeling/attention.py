@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import tensorflow as tf
 from keras import ops
 
 from modeling.config import BertConfig
@@ -11,7 +12,7 @@ from modeling.layers import BertLayer, scoped
 from modeling.types import Tensor, Variable
 
 # The original's value. It fits float16, where -1e9 would turn into NaN.
-_MASKED_SCORE = -10000.0
+MASKED_SCORE = -10000.0
 
 
 def attention_mask(sequence_ids: Tensor) -> Tensor:
@@ -55,17 +56,24 @@ def scaled_dot_product_attention(
     key: Tensor,
 ) -> Tensor:
     """Computes softmax(QKᵀ / √D) V in each head. The inputs and the result are [T, H]."""
-    hidden_size = queries.shape[-1]
-    head_size = hidden_size // num_heads
-    row_length = ops.shape(visible)[-1]
-
-    def split_heads(projected: Tensor) -> Tensor:  # [T, H] to [R, A, L, D]
-        rows = ops.reshape(projected, (-1, row_length, num_heads, head_size))
-        return ops.transpose(rows, (0, 2, 1, 3))
-
-    queries, keys, values = split_heads(queries), split_heads(keys), split_heads(values)
-    scores = ops.einsum("raqd,rakd->raqk", queries * head_size**-0.5, keys)  # [R, A, L, L]
-    scores = ops.cast(scores, "float32") + ops.where(visible, 0.0, _MASKED_SCORE)
+    queries, keys, values = (
+        split_heads(each, visible, num_heads) for each in (queries, keys, values)
+    )
+    scores = tf.matmul(queries * queries.shape[-1] ** -0.5, keys, transpose_b=True)  # [R, A, L, L]
+    scores = ops.cast(scores, "float32") + ops.where(visible, 0.0, MASKED_SCORE)
     probabilities = dropout(ops.softmax(scores), rate, key)
-    context = ops.matmul(ops.cast(probabilities, values.dtype), values)  # [R, A, L, D]
-    return ops.reshape(ops.transpose(context, (0, 2, 1, 3)), (-1, hidden_size))
+    return merge_heads(ops.cast(probabilities, values.dtype) @ values)
+
+
+def split_heads(projected: Tensor, visible: Tensor, num_heads: int) -> Tensor:
+    """Rearranges [T, H] as [R, A, L, D]."""
+    row_length, head_size = ops.shape(visible)[-1], projected.shape[-1] // num_heads
+    return ops.transpose(
+        ops.reshape(projected, (row_length, -1, num_heads, head_size)), (1, 2, 0, 3)
+    )
+
+
+def merge_heads(context: Tensor) -> Tensor:
+    """Rearranges [R, A, L, D] as [T, H]."""
+    hidden_size = context.shape[1] * context.shape[3]
+    return ops.reshape(ops.transpose(context, (2, 0, 1, 3)), (-1, hidden_size))

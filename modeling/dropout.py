@@ -5,11 +5,15 @@ Here the caller derives the key from the seed, the step and the replica, so a re
 an unbroken one and a recomputed layer sees the mask it saw the first time.
 """
 
+import functools
+
 import tensorflow as tf
 
 from modeling.types import Tensor
 
 _GOLDEN_RATIO = 0x9E3779B9
+# Odd, and below 2**31, so that it is an int32 too.
+_MULTIPLIER = 0x2C1B3C6D
 
 
 def _scramble(bits: Tensor) -> Tensor:
@@ -32,13 +36,32 @@ def dropout(values: Tensor, rate: float, key: Tensor | None) -> Tensor:
     """Zeroes a share `rate` of `values` and scales the rest to keep their mean."""
     if key is None or rate == 0:
         return values
-    # Hashing each element's index fuses into the surrounding loop. Philox, TensorFlow's
-    # generator, needs ten rounds and a pass over memory of its own.
-    count = tf.size(values, _counting_type())
-    index = tf.cast(tf.reshape(tf.range(count), tf.shape(values)), tf.uint32)
-    bits = _scramble(tf.bitwise.bitwise_xor(index * tf.constant(_GOLDEN_RATIO, tf.uint32), key))
-    keep = bits >= tf.constant(int(rate * 2**32), tf.uint32)
+    keep = is_kept(*mask_keys(values, key), rate)
     return values * (tf.cast(keep, values.dtype) * (1 / (1 - rate)))
+
+
+def mask_keys(values: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns random bits for each row of `values`, which may have any rank, and each column."""
+    *row_sizes, num_columns = tf.unstack(tf.shape(values, _counting_type()), values.shape.rank)
+
+    def extended(keys: Tensor, size: Tensor) -> Tensor:
+        indices = tf.cast(tf.range(size), tf.uint32)
+        return (keys[..., None] + indices) * tf.constant(_GOLDEN_RATIO, tf.uint32)
+
+    rows = functools.reduce(extended, row_sizes, key)
+    return _scramble(rows), _scramble(extended(tf.bitwise.invert(key), num_columns))
+
+
+def is_kept(rows: Tensor, columns: Tensor, rate: float) -> Tensor:
+    """Draws a mask from `mask_keys`, which may be uint32 or the same bits as int32.
+
+    An element costs two operations, which fuse into the surrounding loop. Philox, TensorFlow's
+    generator, needs ten rounds and a pass over memory of its own.
+    """
+    bits = tf.bitwise.bitwise_xor(rows[..., None], columns) * _MULTIPLIER
+    if bits.dtype == tf.int32:
+        return tf.bitwise.bitwise_xor(bits, -(2**31)) >= int(rate * 2**32) - 2**31
+    return bits >= int(rate * 2**32)
 
 
 def _counting_type() -> tf.DType:

@@ -105,23 +105,35 @@ class Encoder(BertLayer):
         """Returns the embeddings, then every layer's output, each [T, H].
 
         `rows` holds `token_ids`, `segment_ids`, `position_ids` and `sequence_ids`, each [R, L].
-        Given `positions`, a vector of indices into T, the last layer yields those tokens alone.
+        Given `positions`, a vector of indices into T, it returns only the last layer's, for those.
         Dropout is on when there is a `key`.
         """
         visible, position_ids = mask_and_positions(rows, self.config.direction)
-        ids = map(ops.ravel, (rows["token_ids"], rows["segment_ids"], position_ids))
-        outputs = [self.embeddings(*ids, key=subkey(key, 0))]
+        # The layers take the tokens column by column. A GPU then splits the heads without a copy.
+        ids = (rows["token_ids"], rows["segment_ids"], position_ids)
+        outputs = [
+            self.embeddings(*(ops.ravel(tf.transpose(each)) for each in ids), key=subkey(key, 0))
+        ]
+        num_rows, length = tf.unstack(tf.shape(position_ids))
+        last_positions = (
+            None if positions is None else positions % length * num_rows + positions // length
+        )
         for number, layer in enumerate(self.stack, start=1):
             forward = functools.partial(
                 layer.__call__,
                 visible=visible,
-                positions=positions if number == len(self.stack) else None,
+                positions=last_positions if number == len(self.stack) else None,
                 key=subkey(key, number),
             )
             if self.recompute_activations:
                 forward = tf.recompute_grad(forward)
             outputs.append(forward(outputs[-1]))
-        return outputs
+
+        def row_by_row(hidden: Tensor) -> Tensor:
+            columns = tf.reshape(hidden, (length, num_rows, self.config.hidden_size))
+            return tf.reshape(tf.transpose(columns, (1, 0, 2)), (-1, self.config.hidden_size))
+
+        return list(map(row_by_row, outputs)) if positions is None else outputs[-1:]
 
     def pool(self, rows: Batch, hidden: Tensor) -> Tensor:
         """Returns the vector [R, H] of each row's one sequence, from the last layer's [T, H]."""

@@ -57,13 +57,11 @@ class AddAndNorm(LayerNorm):
 
     def call(self, x: Tensor, sublayer: Tensor, key: Tensor = None) -> Tensor:  # type: ignore[override]
         epsilon, rate = self.config.layer_norm_eps, self.config.hidden_dropout_prob
-        return _add_and_norm(
-            x, sublayer, self.gamma, self.beta, epsilon=epsilon, rate=rate, key=key
-        )
+        return add_and_norm(x, sublayer, self.gamma, self.beta, epsilon=epsilon, rate=rate, key=key)
 
 
 @jit_block
-def _add_and_norm(
+def add_and_norm(
     x: Tensor,
     sublayer: Tensor,
     gamma: Tensor,

@@ -10,7 +10,6 @@ from core.shared_options import TrainingOptions
 from data.batches.packing import Batch
 from devices.replicas import Devices
 from modeling.dropout import subkey
-from modeling.fused_ops import tracing
 from modeling.task_model import TaskModel
 from modeling.types import Tensor, Variable
 from training.input_pipeline import PerReplicaBatches, stacked
@@ -71,17 +70,16 @@ class TrainingStep:
             # Summed in place, so that a step of many small passes holds one gradient, not two.
             self._gradients = [_zeros_on_each_replica(each) for each in self._weights.values()]
 
-        self._blockwise = compiles and devices.uses_blockwise_jit(model.config)
-        whole = compiles and not self._blockwise
+        blockwise = compiles and devices.uses_blockwise_jit(model.config)
         self._add, self._update_one = _add, self._clip_and_update
-        if self._blockwise:
+        if blockwise:
             self._add = _compiled_for_each_shape(self._add)
             self._update_one = _compiled_for_each_shape(self._update_one)
 
         # Only what runs on one replica is compiled: XLA cannot span the sum over them.
-        self._compiled_pass = tf.function(self._add_gradients, jit_compile=whole, autograph=False)
-        self._compiled_rows = tf.function(self._cache_rows, jit_compile=whole, autograph=False)
-        self._compiled_update = tf.function(self._update, jit_compile=whole, autograph=False)
+        self._compiled_pass = devices.graph_of(self._add_gradients, model.config, compiles)
+        self._compiled_rows = devices.graph_of(model.embedding_cache_rows, model.config, compiles)
+        self._compiled_update = devices.graph_of(self._update, model.config, compiles)
         self._graph: Any = None
 
     def __call__(
@@ -123,7 +121,7 @@ class TrainingStep:
     ) -> Tensor:
         """Adds a micro-batch's gradient to the step's. Returns its share of the step's loss."""
         weights = self._model.by_loss(batch["weights"])
-        with tracing(blockwise_jit=self._blockwise), tf.GradientTape() as tape:
+        with tf.GradientTape() as tape:
             losses = self._model.named_losses({**batch, "embedding_cache": cache}, key)
             loss = sum(
                 tf.reduce_sum(losses[name] * weights[name]) * factors[name] for name in losses
@@ -132,10 +130,6 @@ class TrainingStep:
         for total, gradient in zip(self._gradients, gradients, strict=True):
             self._add(total, gradient, is_first)
         return loss
-
-    def _cache_rows(self, batch: Batch, key: Tensor) -> Tensor:
-        with tracing(blockwise_jit=self._blockwise):
-            return self._model.embedding_cache_rows(batch, key)
 
     def _embedding_cache(self, stack: Batch, key: Tensor, num_filled: Tensor) -> Tensor:
         """Returns the vectors of all micro-batches, from forward passes with the same dropout."""

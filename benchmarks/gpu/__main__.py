@@ -55,7 +55,7 @@ def main(line: Sequence[str] | None = None) -> int:
     programs, precision = step.programs(), step.model.compute_dtype
     if arguments.bundle:
         in_float32 = build_step([*arguments.command, "--precision=float32"], card)
-        expected = in_float32.results_on_the_cpu(step.check_batch(whole=False))
+        expected = in_float32.results_on_the_cpu(step.check_batch)
         write_bundle(arguments.bundle, step, programs, expected, arguments.card)
     if not names:
         return 0

@@ -19,8 +19,13 @@ def write_bundle(
     path: str, step: Step, programs: dict[str, Program], expected: dict[str, float], card: str
 ) -> None:
     model, num_passes = step.model, len(step.passes["token_ids"])
+    programs = {
+        "check": step.check_program(),
+        "pass": programs["pass"],
+        "update": programs["update"],
+    }
     groups = {
-        "check": step.pass_arguments(step.check_batch(whole=True)),
+        "check": step.pass_arguments(step.check_batch),
         "update": step.update_arguments(),
     }
     for number in range(num_passes):
@@ -47,7 +52,7 @@ def write_bundle(
         "config": config,
     }
     arrays: dict[str, Any] = {"manifest": np.array(json.dumps(manifest))}
-    arrays |= {name: np.frombuffer(programs[name].hlo, np.uint8) for name in ("pass", "update")}
+    arrays |= {name: np.frombuffer(each.hlo, np.uint8) for name, each in programs.items()}
     for prefix, group in groups.items():
         arrays |= {f"{prefix}:{name}": array for name, array in flattened(group).items()}
     with open(path, "wb") as file:

@@ -18,11 +18,9 @@ from data.batches.examples import Example
 from data.batches.layout import Bucket
 from data.batches.packing import Batch
 from devices import hardware, replicas
-from modeling.fused_ops import tracing
 from training.input_pipeline import InputPipeline
 from training.step import TrainingStep
 
-# The CPU computes so many examples, to check the card against.
 _CHECKED_EXAMPLES = 2
 
 
@@ -56,11 +54,8 @@ class Step:
         return {name: arrays[0] for name, arrays in self.passes.items()}
 
     def programs(self) -> dict[str, Program]:
-        @tf.function(jit_compile=True, autograph=False)
-        def predict(batch: Batch) -> Any:
-            with tracing(gradients=False):
-                return self.model.evaluation_outputs(batch)
-
+        devices, config = self.step._devices, self.model.config
+        predict = devices.graph_of(self.model.evaluation_outputs, config, True, gradients=False)
         batch = self.first_pass
         return {
             "pass": self._program(self.step._compiled_pass, self.pass_arguments(batch)),
@@ -81,15 +76,15 @@ class Step:
     def update_arguments(self) -> dict[str, Any]:
         return {"scale": np.float32(1), "step": np.int64(0), "rate": np.float32(1e-4)}
 
-    def check_batch(self, whole: bool) -> Batch:
-        """Returns a few examples, a row each. The empty rows of a `whole` batch change nothing."""
-        plan, rows = self.pipeline.layout, [[each] for each in self.examples[:_CHECKED_EXAMPLES]]
-        bucket = Bucket(*self.first_pass["token_ids"].shape)
-        rows = rows[: bucket.rows]
-        if not whole:
-            plan = dataclasses.replace(plan, slots=len(rows))
-            bucket = bucket._replace(rows=len(rows))
-        return plan.filled([rows], bucket)[0]
+    @property
+    def check_batch(self) -> Batch:
+        """A few examples, a row each: as much as a CPU computes in seconds."""
+        rows = [[each] for each in self.examples[:_CHECKED_EXAMPLES]]
+        plan = dataclasses.replace(self.pipeline.layout, slots=len(rows))
+        return plan.filled([rows], Bucket(len(rows), self.first_pass["token_ids"].shape[1]))[0]
+
+    def check_program(self) -> Program:
+        return self._program(self.step._compiled_pass, self.pass_arguments(self.check_batch))
 
     def results_on_the_cpu(self, batch: Batch) -> dict[str, float]:
         """Returns the loss and the gradient's norm, from seeded weights and without XLA."""
@@ -128,7 +123,7 @@ class Step:
 
 def flattened(arguments: dict[str, Any]) -> dict[str, np.ndarray]:
     """Returns a function's arrays by name, in the order of its program's parameters."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, value in arguments.items():
         if isinstance(value, dict):
             arrays |= {f"{name}.{key}": value[key] for key in sorted(value)}

@@ -15,6 +15,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -56,12 +57,14 @@ class Replay:
         self.bundle, self.manifest = bundle, json.loads(str(bundle["manifest"]))
         self.device = device = jax.devices()[0]
         self._put = lambda arrays: jax.device_put(arrays, device)
-        self.executables = {
-            name: device.client.compile_and_load(
-                stablehlo(bundle[name].tobytes()), [device], xla_client.CompileOptions()
-            )
-            for name in ("pass", "update")
-        }
+
+        def compiled(name: str) -> Any:
+            module = stablehlo(bundle[name].tobytes())
+            return device.client.compile_and_load(module, [device], xla_client.CompileOptions())
+
+        with ThreadPoolExecutor() as threads:
+            names = self.manifest["programs"]
+            self.executables = dict(zip(names, threads.map(compiled, names), strict=True))
         self.variables = {
             name: self._put(
                 seeded_weight(name, shape) if is_weight else np.zeros(shape, np.float32)
@@ -72,7 +75,8 @@ class Replay:
         self._update = self._arguments("update")
 
     def check(self) -> dict[str, float]:
-        loss = self._run("pass", self._arguments("check"))
+        """Runs the pass as compiled for a few rows, and the update."""
+        loss = self._run("check", self._arguments("check"))
         return {"loss": float(loss), "gradient_norm": float(self._run("update", self._update))}
 
     def steps(self, count: int) -> None:

@@ -1,0 +1,53 @@
+"""The forms for a GPU, compiled here for the CPU, against the plain ones."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from bertkit import BertConfig
+from modeling.dropout import subkey
+from modeling.encoder import Encoder
+from modeling.fused_ops import tracing
+from modeling.gpu_ops import GPU_OPS
+from tests.support import CONFIG
+
+
+@pytest.mark.parametrize(
+    ("precision", "key", "share"),
+    [
+        ("float32", 5, 1e-4),
+        pytest.param("float32", None, 1e-4, marks=pytest.mark.slow),
+        pytest.param("mixed_bfloat16", 5, 0.03, marks=pytest.mark.slow),
+    ],
+)
+def test_they_give_the_plain_outputs_and_gradients(precision, key, share):
+    rates = {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.3}
+    config, rng = BertConfig(**CONFIG | rates), np.random.default_rng(0)
+    plain, ours = Encoder(config), Encoder(config, dtype=precision)
+    for pair in zip(plain.weights, ours.weights, strict=True):
+        values = rng.normal(pair[0].name == "gamma", 0.2, pair[0].shape)
+        for weight in pair:
+            weight.assign(values)
+    ids = tf.reshape(tf.range(16), (2, 8))
+    rows = {"token_ids": ids, "position_ids": ids % 8, "segment_ids": ids % 2}
+    rows["sequence_ids"] = 1 + ids // 5
+    direction = rng.normal(size=(16, config.hidden_size)).astype(np.float32)
+
+    def results(encoder):
+        # A softmax ignores the keys' bias, so its gradient is rounding error.
+        weights = [
+            w
+            for name, w in encoder.named_weights().items()
+            if "layer_0" in name and "key/bias" not in name
+        ]
+        with tf.GradientTape() as tape:
+            hidden = tf.cast(encoder(rows, key=subkey(key, 0))[-1], tf.float32)
+        return [hidden, *tape.gradient(hidden, weights, tf.constant(direction))]
+
+    with tracing(replacements=GPU_OPS):
+        compiled = tf.function(results, jit_compile=True, autograph=False).get_concrete_function(
+            ours
+        )
+    assert "XlaOptimizationBarrier" in {each.type for each in compiled.graph.get_operations()}
+    for found, expected in zip(compiled(), results(plain), strict=True):
+        assert tf.norm(found - expected) < share * tf.norm(expected)
