@@ -72,8 +72,7 @@ def count_classes(
 
 
 class ErrorAnalysis(NamedTuple):
-    # It may be a generator, and is read once.
-    results: Iterable[ExampleResult]
+    results: Sequence[ExampleResult]
     baseline: Baseline
     classes: Mapping[str, ClassCounts] = types.MappingProxyType({})
     # By the true class and the predicted one.

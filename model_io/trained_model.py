@@ -1,7 +1,7 @@
 """All that a predictor or an export knows of its model, short of computing with it."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 from core.errors import InputError
 from model_io.metadata import InputSettings, ModelMetadata
@@ -61,7 +61,3 @@ class TrainedModel:
     @property
     def settings(self) -> InputSettings:
         return self.metadata.input_settings
-
-    def setting(self, name: str, default: Any) -> Any:
-        """Returns a setting that shaped its input in training."""
-        return self.metadata.input_settings.get(name, default)

@@ -15,9 +15,8 @@ from core.files import write_json, write_lines
 from data.tables.spreadsheet import write_csv
 from inference.error_analysis import ClassCounts, ErrorAnalysis
 from reporting.charts import Chart, chart
-from reporting.diagnosis import caveats, diagnose
-from reporting.review import ErrorSummary
-from reporting.run_record import REVIEW_FILE, RunRecord
+from reporting.review import spreadsheet, summarize
+from reporting.run_record import REVIEW_FILE, RunRecord, caveats, diagnose
 
 PAGE_FILE = "report.html"
 _ROWS_FILE = "eval_predictions.csv"
@@ -34,9 +33,8 @@ def write_analysis(folder: str, analysis: ErrorAnalysis | None, inputs: Collecti
         return
     if os.path.realpath(rows_file) in map(os.path.realpath, inputs):
         rows_file = os.path.join(folder, f"new_{_ROWS_FILE}")
-    summary = ErrorSummary(analysis)
-    write_csv(rows_file, summary.spreadsheet())
-    write_json(review_file, summary.review(), indent=None)
+    write_csv(rows_file, spreadsheet(analysis.results))
+    write_json(review_file, summarize(analysis), indent=None)
 
 
 def write_run_page(folder: str, warns: bool) -> None:

@@ -17,88 +17,67 @@ _MAX_CLASSES = 200
 _MAX_TEXT_LENGTH = 600
 _MAX_LABEL_LENGTH = 120
 _BEFORE_A_MARK = 150
-# Confidence is counted in fine steps, which are joined for the calibration curve.
-_STEPS, _CALIBRATION_BINS = 10_000, 10
-_COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
+_CALIBRATION_BINS = 10
+_UNANSWERED_SHARES = (0.0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
-class ErrorSummary:
-    """Summarizes an analysis. Read `spreadsheet` before `review`: it counts as it goes."""
+def spreadsheet(results: Sequence[ExampleResult]) -> Iterator[Sequence[str]]:
+    """Yields a header, and a row for each result."""
+    is_number = results[0].is_right is None
+    texts = ["text", "text_pair"][: len(results[0].texts)]
+    ends = ["error"] if is_number else ["confidence", "is_right"]
+    yield ["row", *texts, "truth", "prediction", *ends]
+    for each in results:
+        figure = "" if _figure(each) is None else f"{_figure(each):.4f}"
+        is_right = [] if is_number else ["yes" if each.is_right else "no"]
+        yield [each.row, *each.texts, each.truth, each.prediction, figure, *is_right]
 
-    def __init__(self, analysis: ErrorAnalysis) -> None:
-        self._analysis = analysis
-        self._num_rows, self._has_entities = 0, False
-        self._counts, self._rights, self._sums = ([0.0] * _STEPS for _ in range(3))
-        self._worst: list[tuple[float, int, ExampleResult]] = []
 
-    def spreadsheet(self) -> Iterator[Sequence[str]]:
-        for result in self._analysis.results:
-            is_number = result.is_right is None
-            if not self._num_rows:
-                texts = ["text", "text_pair"][: len(result.texts)]
-                ends = ["error"] if is_number else ["confidence", "is_right"]
-                yield ["row", *texts, "truth", "prediction", *ends]
-            self._count(result)
-            cells = [result.row, *result.texts, result.truth, result.prediction]
-            is_right = [] if is_number else ["yes" if result.is_right else "no"]
-            figure = _figure(result)
-            yield [*cells, "" if figure is None else f"{figure:.4f}", *is_right]
+def summarize(analysis: ErrorAnalysis) -> Review:
+    """Returns the content of review.json."""
+    results = analysis.results
+    classes = {name: each for name, each in analysis.classes.items() if any(each)}
+    worst = heapq.nlargest(_MAX_CLASSES, classes.items(), key=lambda each: _errors(each[1]))
+    unpredicted = [each.support for each in classes.values() if not each.predicted]
+    confusions = (each for each in analysis.confusions.items() if each[0][0] != each[0][1])
+    commonest = heapq.nlargest(_MAX_CONFUSIONS, confusions, key=lambda each: each[1])
+    wrong = (each for each in results if not each.is_right)
+    mistakes = heapq.nlargest(_MAX_MISTAKES, wrong, key=lambda each: each.weight)
+    return {
+        "method": analysis.method,
+        "num_rows": len(results),
+        "has_entities": results[0].entities is not None,
+        "is_calibration_set": analysis.is_calibration_set,
+        "baseline": analysis.baseline._asdict(),
+        "num_classes": len(classes),
+        "classes": [[_short(name), *counts] for name, counts in worst],
+        "num_unpredicted": len(unpredicted),
+        "unpredicted_share": sum(unpredicted) / max(1, ClassCounts.total(classes.values()).support),
+        "confusions": [[*map(_short, pair), count] for pair, count in commonest],
+        "mistakes": list(map(_mistake, mistakes)),
+        **_calibration(results),
+    }
 
-    def review(self) -> Review:
-        analysis = self._analysis
-        occurring = {name: each for name, each in analysis.classes.items() if any(each)}
-        worst = heapq.nlargest(_MAX_CLASSES, occurring.items(), key=lambda each: _errors(each[1]))
-        wrong = (each for each in analysis.confusions.items() if each[0][0] != each[0][1])
-        confusions = heapq.nlargest(_MAX_CONFUSIONS, wrong, key=lambda each: each[1])
-        return {
-            "method": analysis.method,
-            "num_rows": self._num_rows,
-            "has_entities": self._has_entities,
-            "is_calibration_set": analysis.is_calibration_set,
-            "baseline": analysis.baseline._asdict(),
-            "num_classes": len(occurring),
-            "classes": [[_short(name), *counts] for name, counts in worst],
-            "num_unpredicted": sum(not each.predicted for each in occurring.values()),
-            "unpredicted_share": sum(
-                each.support for each in occurring.values() if not each.predicted
-            )
-            / max(1, sum(each.support for each in occurring.values())),
-            "confusions": [[*map(_short, pair), count] for pair, count in confusions],
-            "mistakes": [_mistake(result) for *_, result in sorted(self._worst, reverse=True)],
-            **self._confidence(),
-        }
 
-    def _count(self, result: ExampleResult) -> None:
-        self._num_rows += 1
-        weight = result.weight if np.isfinite(result.weight) else 0.0
-        if not result.is_right:
-            keep = heapq.heappush if len(self._worst) < _MAX_MISTAKES else heapq.heappushpop
-            keep(self._worst, (weight, -self._num_rows, result))
-        if result.is_right is None:
-            return
-        self._has_entities = result.entities is not None
-        answers = [(weight, result.is_right)] if result.entities is None else result.entities
-        for confidence, is_right in answers:
-            step = min(int(confidence * _STEPS), _STEPS - 1)
-            self._counts[step] += 1
-            self._rights[step] += is_right
-            self._sums[step] += confidence
-
-    def _confidence(self) -> Review:
-        steps = np.array([self._counts, self._rights, self._sums])
-        if not (total := steps[0].sum()):
-            return {}
-        bins = steps.reshape(3, _CALIBRATION_BINS, -1).sum(axis=2).T
-        answered, right = np.cumsum(steps[:2, ::-1], axis=1)
-        ends = dict.fromkeys(np.searchsorted(answered, np.multiply(_COVERAGES, total)).tolist())
-        return {
-            "calibration": [[sums / n, rights / n, int(n)] for n, rights, sums in bins if n],
-            "calibration_error": float(np.abs(bins[:, 1] - bins[:, 2]).sum() / total),
-            "coverage": [
-                [answered[end] / total, right[end] / answered[end], (_STEPS - 1 - end) / _STEPS]
-                for end in ends
-            ],
-        }
+def _calibration(results: Sequence[ExampleResult]) -> Review:
+    """Compares the confidences with the share that is right, in bins and above thresholds."""
+    answers = [(each.weight, each.is_right) for each in results if each.entities is None]
+    answers += (entity for each in results for entity in each.entities or ())
+    if not answers or results[0].is_right is None:
+        return {}
+    confidences, rights = np.nan_to_num(np.array(answers, float)).T
+    bins = np.minimum(confidences * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
+    groups = [bins == each for each in np.unique(bins)]
+    curve = [[confidences[each].mean(), rights[each].mean(), int(each.sum())] for each in groups]
+    # Rounded down to the digits that the page shows, so that a threshold works as it is printed.
+    floors = np.floor(confidences * 10_000) / 10_000
+    places = np.multiply(_UNANSWERED_SHARES, len(answers)).astype(int)
+    thresholds = np.unique(np.sort(floors)[places]).tolist()
+    return {
+        "calibration": curve,
+        "calibration_error": sum(abs(said - right) * n for said, right, n in curve) / len(answers),
+        "coverage": [[np.mean(floors >= t), rights[floors >= t].mean(), t] for t in thresholds],
+    }
 
 
 def _figure(result: ExampleResult) -> float | None:

@@ -1,4 +1,4 @@
-"""What a run's folder tells of the run."""
+"""What a run's folder tells of the run: its figures, their caveats, and what went wrong."""
 
 import contextlib
 import dataclasses
@@ -6,11 +6,13 @@ import json
 import os
 from typing import Any, Self
 
+import numpy as np
+
 from core import filesystem
 from core.errors import InputError
 from core.files import read_chunks
 from core.json_text import read_json
-from inference.evaluation import RESULTS_FILE, TEST_SCORES_FILE, Scores, read_results
+from inference.evaluation import RESULTS_FILE, TEST_SCORES_FILE, Scores, read_results, shown
 from model_io.hub import public_name
 from model_io.metadata import ModelMetadata
 from reporting.review import Review
@@ -19,6 +21,21 @@ METRICS_FILE = "metrics.jsonl"
 REVIEW_FILE = "review.json"
 
 Curve = list[tuple[float, float]]
+
+# Of the way from the baseline to a perfect score.
+_MIN_PROGRESS = 0.1
+# Of the rows. Rare classes go unpredicted in any run.
+_MAX_UNPREDICTED = 0.05
+_MIN_LOSSES = 10
+# From the run's fourth fifth to its last.
+_FAST_FALL = 0.08
+# Of the first loss. Below it, a further fall is mostly memorising.
+_STILL_HIGH = 0.35
+
+_TRAIN_MORE = (
+    "Raise --num_train_epochs or --learning_rate, with --optimizer=adamw, or let `bertkit train` "
+    "choose them."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,3 +86,63 @@ def _curves(path: str) -> dict[str, Curve]:
             for name, value in figures.items():
                 curves.setdefault(name, {})[step] = float(value)
     return {name: sorted(curve.items()) for name, curve in curves.items() if curve}
+
+
+def diagnose(run: RunRecord) -> list[str]:
+    """Returns warnings that the model has not learned, each with what to change."""
+    warnings = []
+    if review := run.review:
+        known = review["baseline"]
+        gain, room = (known[name] - known["rule_score"] for name in ("score", "perfect"))
+        if room and not gain / room >= _MIN_PROGRESS:
+            warnings.append(
+                f"the model has learned little: its {known['metric']} is {known['score']:.3g}, "
+                f"and {known['rule']} gets {known['rule_score']:.3g}. {_TRAIN_MORE} If the loss "
+                "did not fall at all, lower the learning rate instead, and check the labels."
+            )
+        if review["unpredicted_share"] > _MAX_UNPREDICTED:
+            warnings.append(
+                f"{review['num_unpredicted']:,} of {review['num_classes']:,} classes are never "
+                f"predicted. {_TRAIN_MORE} Rare classes need more examples."
+            )
+    is_fine_tuning = bool(run.metadata.run and run.metadata.run["data"])
+    if is_fine_tuning and _falls_fast(run.curves.get("loss", [])):
+        warnings.append(f"the loss was still falling fast when training ended. {_TRAIN_MORE}")
+    return warnings
+
+
+def caveats(run: RunRecord) -> list[str]:
+    """Says which of the run's scores come from rows that it was trained or fitted on."""
+    notes = []
+    for name, count in run.scores.items():
+        part = "test" if name.startswith("test_") else "dev"
+        if "rows_in_training" in name:
+            notes.append(f"{count:,.0f} of the {part} rows are also in the training data.")
+            prefix, _, suffix = name.partition("rows_in_training")
+            unseen = {
+                key.removeprefix(prefix).removesuffix(f"_unseen{suffix}"): score
+                for key, score in run.scores.items()
+                if key.startswith(prefix) and key.endswith(f"_unseen{suffix}")
+            }
+            notes[-1] += f" Without them: {shown(unseen)}." if unseen else ""
+        if "rows_calibrated_on" in name:
+            notes.append(
+                f"The probabilities were fitted on the {part} rows, which lowers the loss."
+            )
+            if run.metadata.thresholds:
+                notes[-1] += " For F1 and accuracy, the thresholds were cross-validated."
+        if name.endswith("best_f1"):
+            notes.append(
+                f"The best_ scores use the threshold that is best for the {part} rows themselves. "
+                "The cross-validated ones do not."
+            )
+    if run.scores and run.settings.get("keep_best"):
+        notes.append("The run kept the checkpoint that scored best on its dev set.")
+    return notes
+
+
+def _falls_fast(curve: Curve) -> bool:
+    if len(curve) < _MIN_LOSSES:
+        return False
+    *_, before, last = (part.mean() for part in np.array_split(np.array(curve)[:, 1], 5))
+    return bool(last > _STILL_HIGH * curve[0][1] and last < (1 - _FAST_FALL) * before)

@@ -23,12 +23,10 @@ BELOW_TASKS = (
 # The only files of `tasks/` that may import TensorFlow.
 TRAINING_FILES = (
     "tasks/*/run.py",
-    "tasks/classification/distillation.py",
     "tasks/common/fine_tuning.py",
     "tasks/common/distillation.py",
     "tasks/tagging/distillation.py",
-    "tasks/common/choosing_models.py",
-    "tasks/common/output_layer.py",
+    "tasks/common/start_models.py",
     "tasks/common/elmo.py",
     "tasks/embedding/features.py",
     "tasks/pretraining/quick_recipe.py",

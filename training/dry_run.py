@@ -16,6 +16,7 @@ from data.batches.examples import Example
 from devices.replicas import Devices
 from inference.evaluation import Evaluation, Split
 from modeling.task_model import TaskModel
+from reporting.text_tables import format_table
 from training.input_pipeline import InputPipeline
 from training.loop import max_steps_in_a_call
 from training.memory import peak_memory
@@ -150,4 +151,4 @@ def _report(figures: dict[str, float], parts: dict[str, float]) -> list[str]:
     }
     if "price" in figures:
         lines["price"] = f"{figures['price']:,.2f}"
-    return [f"{name:<12}{value}" for name, value in lines.items()]
+    return format_table(lines.items())

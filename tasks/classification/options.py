@@ -7,7 +7,7 @@ from core.errors import InputError
 from core.options import TakesArguments, option, path
 from model_io.metadata import ModelMetadata
 from tasks.classification.glue_files import GLUE_TASKS
-from tasks.common.options import TableOptions, TeacherOptions
+from tasks.common.options import LabelOptions, TableOptions
 
 _FOR_OWN_DATA = (
     *("train_file", "eval_file", "predict_file", "eval_fraction", "column_names"),
@@ -16,7 +16,7 @@ _FOR_OWN_DATA = (
 )
 
 
-class ClassifierOptions(TableOptions, TeacherOptions):
+class ClassifierOptions(TableOptions, LabelOptions):
     """Fine-tunes BERT to classify or score texts: your own table, a GLUE task or XNLI.
 
     python run_classifier.py --train_file=reviews.csv --do_train \\

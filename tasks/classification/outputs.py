@@ -132,7 +132,7 @@ class RowSplit(Split[Prediction]):
         return logits, _targets(rows)[:, 0].astype(int)
 
     def analyze(self, results: Sequence[Prediction]) -> ErrorAnalysis:
-        labels, described = self.label_set.labels, map(self._describe, results)
+        labels, described = self.label_set.labels, list(map(self._describe, results))
         if not labels:
             truths, predictions = _numbers(results)
             error = metrics.regression_scores(truths, predictions)["rmse"]

@@ -103,7 +103,7 @@ class TextClassifier(Predictor):
 
     def logits(self, inputs: Sequence[Sequence[str]], source: str = "predict") -> np.ndarray:
         """Returns logits [inputs, outputs]. For use inside bertkit; `source` is for the log."""
-        long_text = self._model.setting("long_text", "head")
+        long_text = self._model.settings.get("long_text", "head")
         encode = TextEncoder(self.tokenizer, self.max_seq_length, long_text)
         parts = []
         for part in in_parts(inputs):

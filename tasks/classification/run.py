@@ -1,9 +1,13 @@
 """run_classifier.py: a task of GLUE by its name, or else the user's own table."""
 
+import numpy as np
+
 from core import filesystem
-from core.errors import InputError
-from data.batches.examples import Example
+from core.errors import InputError, listing, log
+from data.batches.examples import Example, TextEncoder
+from data.tables.text_columns import ColumnNames
 from data.tokenization.tokenizer import Tokenizer
+from inference.backend import backend_for
 from inference.error_analysis import ErrorAnalysis
 from inference.evaluation import Scores
 from inference.packed_inference import Inference
@@ -12,11 +16,13 @@ from model_io.metadata import ModelMetadata
 from model_io.stored_model import StoredModel
 from model_io.trained_model import TrainedModel
 from tasks.classification import HEAD, glue, linear_probe, own_data
-from tasks.classification.distillation import add_teachers_targets
 from tasks.classification.glue_files import glue_task
 from tasks.classification.labels import SINGLE_LABEL, stored_label_set
+from tasks.classification.metrics import values_of
 from tasks.classification.options import ClassifierOptions
-from tasks.common.distillation import StudentTask
+from tasks.classification.predictor import TextClassifier
+from tasks.common.distillation import StudentTask, read_texts, set_soft_targets, unlabelled_files
+from tasks.common.start_models import output_order
 from tasks.common.task_data import TaskData
 from training.job import run_job
 
@@ -52,7 +58,38 @@ class ClassificationTask(StudentTask[ClassifierOptions]):
         return data
 
     def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> list[Example]:
-        return add_teachers_targets(teacher, self.data, self.options, tokenizer)
+        task, options = self.data, self.options
+        assert task.train is not None
+        order = output_order(teacher.stored, teacher.head, task)
+        if task.labels and set(teacher.metadata.labels or ()) != set(task.labels):
+            log.info("The teacher's outputs are read as %s.", listing(task.labels))
+        num_texts = len(task.train.sources[0].texts)
+        if teacher.reads_pairs and num_texts < 2:
+            raise InputError("the teacher reads pairs of texts. Pass --text_pair_column.")
+        columns = ColumnNames(**task.input_settings.get("columns", {}))
+        files = (
+            read_texts(path, options, columns, num_texts) for path in unlabelled_files(options)
+        )
+        known = dict.fromkeys(tuple(source.texts) for source in task.train.sources)
+        new = [texts for file in files for texts in file if texts not in known]
+
+        inputs = list(known | dict.fromkeys(new))
+        log.info(f"The teacher reads {len(inputs):,} texts.")
+        classifier = TextClassifier(teacher, backend_for(teacher, "auto"))
+        logits = classifier.logits(inputs, "The teacher")[:, order]
+        by_texts = dict(zip(inputs, logits, strict=True))
+
+        encode = TextEncoder(tokenizer, options.max_seq_length, options.long_text)
+        added = [(texts, encode(texts)) for texts in new]
+        encode.summarize("The unlabelled texts")
+        problem_type = stored_label_set(teacher.metadata).problem_type
+        for source, example in zip(task.train.sources, task.train.examples, strict=True):
+            share = 1.0 if example.weights is None else example.weights[0]
+            _set_targets(example, by_texts[tuple(source.texts)], problem_type, share)
+        for texts, windows in added:
+            for example in windows:
+                _set_targets(example, by_texts[texts], problem_type, 1 / len(windows))
+        return [example for _, windows in added for example in windows]
 
     def student_network(self, teacher: TrainedModel) -> str | None:
         is_single = stored_label_set(teacher.metadata).problem_type == SINGLE_LABEL
@@ -62,3 +99,13 @@ class ClassificationTask(StudentTask[ClassifierOptions]):
         if not self.options.fit_head:
             return None
         return linear_probe.start_head(self.data, inference, self.evaluation.dev_batch_tokens)
+
+
+def _set_targets(example: Example, logits: np.ndarray, problem_type: str, share: float) -> None:
+    """Sets soft targets. A value, or a label's own probability, is averaged with the truth."""
+    if problem_type == SINGLE_LABEL:
+        set_soft_targets(example, logits[None], share)
+        return
+    values = values_of(problem_type, logits)
+    example.targets = (values + np.asarray(example.targets)) / 2 if len(example.targets) else values
+    example.weights = np.full(len(values), share, np.float32)

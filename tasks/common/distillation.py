@@ -21,11 +21,11 @@ from model_io.stored_model import open_model
 from model_io.trained_model import TrainedModel
 from tasks import heads
 from tasks.common.fine_tuning import FineTuningTask
-from tasks.common.options import TeacherOptions
+from tasks.common.options import LabelOptions
 from tasks.common.task_data import TaskData, TrainingSet
 
 NO_LABEL = -1
-OptionsT = TypeVar("OptionsT", bound=TeacherOptions)
+OptionsT = TypeVar("OptionsT", bound=LabelOptions)
 
 
 class StudentTask(FineTuningTask[OptionsT]):
@@ -73,7 +73,7 @@ class StudentTask(FineTuningTask[OptionsT]):
         return super().network()
 
 
-def unlabelled_files(options: TeacherOptions) -> list[str]:
+def unlabelled_files(options: LabelOptions) -> list[str]:
     return (
         expand_globs(options.unlabelled_file, "unlabelled_file") if options.unlabelled_file else []
     )

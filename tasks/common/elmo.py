@@ -11,7 +11,7 @@ from modeling.task_model import FineTuningModel
 def starting_models(
     models: Sequence[StoredModel], can_join: bool
 ) -> tuple[StoredModel | None, StoredModel | None]:
-    """The model that training starts from, and the right-to-left one that is joined to it."""
+    """Returns the model to start from, and the right-to-left one that is joined to it."""
     if len(models) > 1:
         return _in_reading_order(models)
     if not models:
@@ -25,7 +25,7 @@ def starting_models(
 
 
 def load_rtl_encoder(network: FineTuningModel, stored: StoredModel) -> None:
-    """From a right-to-left model, or from a tagger that holds one."""
+    """Loads the second encoder from a right-to-left model, or from a tagger that holds one."""
     assert network.ablation and network.ablation.features
     scope = f"{network.scope}features/rtl_encoder" if _holds_both(stored) else "bert"
     stored.load(scoped({scope: network.ablation.features.rtl_encoder}))

@@ -24,11 +24,15 @@ from model_io.trained_model import TrainedModel
 from modeling.config import BertConfig
 from modeling.task_model import TaskModel
 from tasks.common.calibration import fit_each_label, fit_temperature
-from tasks.common.choosing_models import choose_models
 from tasks.common.elmo import load_rtl_encoder, starting_models
 from tasks.common.held_out import groups_duplicates, read_training_keys, write_training_keys
 from tasks.common.options import FineTuningOptions
-from tasks.common.output_layer import load_output_layer, output_order, reuse_output_layer
+from tasks.common.start_models import (
+    choose_models,
+    load_output_layer,
+    output_order,
+    reuse_output_layer,
+)
 from tasks.common.task_data import TaskData
 from training.job import Job
 from training.optimizer import WarmupThenDecay

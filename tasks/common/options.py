@@ -145,7 +145,7 @@ class BiLSTMOptions(Options):
         return {"bilstm_layers": self.num_bilstm_layers, "bilstm_size": self.bilstm_size}
 
 
-class TeacherOptions(FineTuningOptions):
+class LabelOptions(FineTuningOptions):
     """For tasks whose outputs stand for labels, and so can be calibrated and distilled."""
 
     calibrate: bool = option(

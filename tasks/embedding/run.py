@@ -21,10 +21,10 @@ from model_io.stored_model import StoredModel
 from modeling.config import BertConfig
 from modeling.embedder import Embedder
 from modeling.sentence_settings import SentenceSettings
-from tasks.common.choosing_models import choose_models
 from tasks.common.fine_tuning import FineTuningTask
 from tasks.common.held_out import groups_duplicates, hold_out, require_held_out, row_keys
 from tasks.common.split_files import find_files, optional_files
+from tasks.common.start_models import choose_models
 from tasks.common.task_data import Source, TaskData, TrainingSet
 from tasks.embedding import HEAD, beir, metrics
 from tasks.embedding.options import EmbedderOptions

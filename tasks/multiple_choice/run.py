@@ -119,7 +119,7 @@ class ChoiceSplit(Split[Choice]):
 
         chance = statistics.fmean(1 / len(row.choices) for row in self._rows)
         baseline = Baseline("accuracy", self.score(results)["accuracy"], "a random choice", chance)
-        return ErrorAnalysis(map(describe, results), baseline)
+        return ErrorAnalysis(list(map(describe, results)), baseline)
 
     def write(self, results: Sequence[Choice], folder: str) -> None:
         if self.pattern != "test_{}":

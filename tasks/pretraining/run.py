@@ -18,7 +18,7 @@ from model_io.model_spec import ModelSpec, Overrides, resolve
 from model_io.stored_model import StoredModel
 from modeling.config import BertConfig
 from modeling.pretraining import BertForPreTraining
-from tasks.common.choosing_models import choose_models
+from tasks.common.start_models import choose_models
 from tasks.pretraining import HEAD, quick_recipe
 from tasks.pretraining.metrics import RecordSplit
 from tasks.pretraining.options import ONE_WAY_OBJECTIVES, PretrainingOptions

@@ -101,7 +101,7 @@ class QuestionSplit(Split[Answered]):
             by_rule = metrics.score_version_1(answers, contexts)
         baseline = Baseline("F1", self.score(results)["f1"], rule, by_rule["f1"], perfect=100.0)
         split = metrics.splitter_for(answers)
-        described = (_describe(each, split) for each in results if each.question.id in answers)
+        described = [_describe(each, split) for each in results if each.question.id in answers]
         return ErrorAnalysis(described, baseline, method="dev questions")
 
     def write(self, results: Sequence[Answered], folder: str) -> None:

@@ -105,7 +105,7 @@ class QuestionAnswerer(Predictor):
                 yield _chosen_first(ranking, threshold or 0.0)[:top_k]
 
     def _setting(self, name: str) -> Any:
-        return self._model.setting(name, getattr(SquadOptions, name))
+        return self._model.settings.get(name, getattr(SquadOptions, name))
 
 
 def _chosen_first(ranking: Ranking, threshold: float) -> list[Answer]:

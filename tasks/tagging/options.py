@@ -6,12 +6,12 @@ from core.comma_lists import split_list
 from core.errors import InputError
 from core.options import option
 from model_io.metadata import HeadSettings
-from tasks.common.options import BiLSTMOptions, HoldOutOptions, TeacherOptions
+from tasks.common.options import BiLSTMOptions, HoldOutOptions, LabelOptions
 
 _PAPERS_FEATURE_BILSTM_LAYERS = 2
 
 
-class NerOptions(BiLSTMOptions, HoldOutOptions, TeacherOptions):
+class NerOptions(BiLSTMOptions, HoldOutOptions, LabelOptions):
     """Fine-tunes BERT to tag words with entities or plain tags, from CoNLL, a table or spans.
 
     python run_ner.py --data_dir=conll2003 --do_train --do_eval --do_predict \\

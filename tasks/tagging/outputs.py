@@ -138,7 +138,7 @@ class TagSplit(Split[TaggedSentence]):
             ClassCounts.total(by_rule.values()).f1,
         )
         confusions = collections.Counter(pair for each in results for pair in _confusions(each))
-        described = map(self._describe, results)
+        described = list(map(self._describe, results))
         return ErrorAnalysis(described, baseline, classes, confusions, "dev sentences")
 
     def write(self, results: Sequence[TaggedSentence], folder: str) -> None:

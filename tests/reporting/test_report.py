@@ -11,9 +11,8 @@ import pytest
 import bertkit
 from inference.error_analysis import Baseline, ClassCounts, ErrorAnalysis, ExampleResult
 from model_io.metadata import ModelMetadata
-from reporting.diagnosis import diagnose
 from reporting.page import write_analysis
-from reporting.run_record import RunRecord
+from reporting.run_record import RunRecord, diagnose
 from tasks.classification import own_data
 from tasks.classification.options import ClassifierOptions
 from tasks.question_answering import run as answering
@@ -29,7 +28,7 @@ GOOD = Baseline("accuracy", 0.9, "always the commonest label", 0.5)
 
 def recorded(folder, results, baseline=GOOD, losses=(), **more):
     folder.mkdir(exist_ok=True)
-    write_analysis(str(folder), ErrorAnalysis(results, baseline, **more), [])
+    write_analysis(str(folder), ErrorAnalysis(list(results), baseline, **more), [])
     write(folder / "eval_results.txt", f"eval_accuracy = {baseline.score}\n")
     steps = (json.dumps({"step": n, "loss": loss}) + "\n" for n, loss in enumerate(losses))
     write(folder / "metrics.jsonl", "".join(steps) + '{"step": 9')

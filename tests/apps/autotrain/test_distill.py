@@ -9,7 +9,7 @@ import bertkit
 from apps.autotrain.distillation import _megabytes
 from core.shared_options import LoadOptions
 from modeling.distillation import distillation_loss
-from tasks.classification import HEAD, distillation
+from tasks.classification import HEAD
 from tasks.classification.options import ClassifierOptions
 from tasks.classification.run import ClassificationTask
 from tasks.loading import load_model
@@ -36,9 +36,10 @@ def test_each_row_has_its_own_teachers_outputs(tmp_path, monkeypatch, settings, 
         return [pieces.count("cat"), pieces.count("dog")]
 
     teacher = fakes.predictor(HEAD, rule, labels=("no", "yes"), head_settings=settings)._model
-    teacher.stored.weights.fingerprint = lambda: "made up"
+    weights = teacher.stored.weights
+    weights.fingerprint = weights.old_fingerprint = lambda: "made up"
     monkeypatch.setattr(ClassificationTask, "teacher", teacher)
-    monkeypatch.setattr(distillation, "backend_for", lambda *_: fakes.FakeBackend(rule))
+    monkeypatch.setattr("tasks.classification.run.backend_for", lambda *_: fakes.FakeBackend(rule))
     rows = [("text", "label"), *zip(("cat", "dog"), cells, strict=True)]
     options = ClassifierOptions.of(
         train_file=str(write_table(tmp_path / "train.csv", rows)),

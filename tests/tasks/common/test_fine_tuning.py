@@ -12,7 +12,7 @@ from inference.evaluation import Evaluation, read_results
 from model_io import checkpoints
 from model_io.metadata import ModelMetadata
 from tasks.classification import HEAD
-from tasks.common.output_layer import output_order
+from tasks.common.start_models import output_order
 from tasks.pretraining.metrics import RecordSplit
 from tests.support import TOKENS, read_weights, refusal, write
 from tests.tasks import fakes

@@ -43,7 +43,12 @@ def test_masked_lm_alone_needs_no_pairs(make, pretraining_flags, tmp_path):
     flags = pretraining_flags | {"input_file": records, "output_dir": tmp_path / "run"}
     assert "--objective=mlm" in refusal("run_pretraining", **flags, objective="mlm_nsp")
     scores = bertkit.run("run_pretraining", **flags, do_eval=True, max_eval_steps=2)
-    assert scores.keys() == {"global_step", "loss", "masked_lm_loss", "masked_lm_accuracy"}
+    assert scores.keys() - {"rows_in_training"} == {
+        "global_step",
+        "loss",
+        "masked_lm_loss",
+        "masked_lm_accuracy",
+    }
 
 
 def test_records_that_do_not_fit_the_flags_or_the_model_are_refused(pretraining_flags, tmp_path):
