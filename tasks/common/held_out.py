@@ -12,7 +12,7 @@ import numpy as np
 
 from core import filesystem
 from core.errors import InputError, log
-from core.files import read_chunks, write_bytes
+from core.files import write_bytes
 from data.batches.order import shuffled
 from inference.evaluation import Keys
 from model_io.metadata import ModelMetadata
@@ -47,9 +47,12 @@ def write_training_keys(folder: str, keys: Set[int]) -> None:
 
 
 def read_training_keys(folder: str) -> set[int]:
-    if not filesystem.isfile(path := os.path.join(folder, _KEYS_FILE)):
+    """Returns the stored keys, or none: the file may be absent, or more private than the model."""
+    try:
+        with filesystem.opened(os.path.join(folder, _KEYS_FILE), "rb") as file:
+            stored = file.read()
+    except OSError:
         return set()
-    stored = b"".join(read_chunks(path))
     return set(np.frombuffer(stored, "<u8", len(stored) // 8).tolist())
 
 
