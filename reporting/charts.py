@@ -56,7 +56,7 @@ def _thinned(points: np.ndarray) -> np.ndarray:
 
 
 def _ticks(values: np.ndarray) -> np.ndarray:
-    """A few round numbers that span the values."""
+    """Returns a few round numbers that span the values."""
     low, high = values.min(), values.max()
     rough = max((high - low) / 5, abs(high) / 500) or 0.1
     unit = 10 ** math.floor(math.log10(rough))

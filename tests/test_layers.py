@@ -25,7 +25,6 @@ TRAINING_FILES = (
     "tasks/*/run.py",
     "tasks/common/fine_tuning.py",
     "tasks/common/distillation.py",
-    "tasks/tagging/distillation.py",
     "tasks/common/start_models.py",
     "tasks/common/elmo.py",
     "tasks/embedding/features.py",

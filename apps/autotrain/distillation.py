@@ -21,8 +21,8 @@ from tasks import heads
 from tasks.common.distillation import read_texts
 from tasks.common.held_out import read_training_keys
 from tasks.loading import load_model
-from tasks.tagging.distillation import read_unlabelled
 from tasks.tagging.options import NerOptions
+from tasks.tagging.run import read_unlabelled
 
 _TABLE_FILE = "distillation.md"
 _WAYS_OF_READING = ("long_text", "document_context")

@@ -17,12 +17,12 @@ def label_counts(label_set: LabelSet, targets: Sequence[Target]) -> np.ndarray:
 
 
 def log_odds(counts: np.ndarray, num_rows: int) -> np.ndarray:
-    """That each label applies to a row. Finite even where it never does, or always."""
+    """Returns each label's log-odds, which are finite even if it never or always applies."""
     return np.asarray(np.log((counts + 0.5) / (num_rows - counts + 0.5)))
 
 
 def label_weights(choice: str, label_set: LabelSet, targets: Sequence[Target]) -> np.ndarray:
-    """A weight for each label. With several labels a row, it is that of a yes."""
+    """Returns a weight for each label. With several labels a row, it is that of a yes."""
     if label_set.problem_type == REGRESSION:
         raise InputError("--class_weights needs classes, and this is a regression.")
     if choice != "balanced":
@@ -34,7 +34,7 @@ def label_weights(choice: str, label_set: LabelSet, targets: Sequence[Target]) -
 
 
 def target_weights(target: Target, by_label: np.ndarray | None, share: float) -> Sequence[float]:
-    """A weight for each number of a target, whose example is this `share` of its row."""
+    """Returns a weight for each number of a target, whose example is this `share` of its row."""
     if by_label is None:
         return SparseVector(len(target), rest=share)
     classes = classes_of(target)

@@ -16,25 +16,25 @@ _MAX_NAME_LENGTH = 28
 _MAX_LABELS_DRAWN = 100
 _MAX_CONFUSED_DRAWN = 24
 
-# The count of each pair of a true and a guessed label, by their indices.
+# The count of each pair of a true and a predicted label, by their indices.
 Confusion = Mapping[tuple[int, int], int]
 
 
 def confusion_to_draw(labels: Sequence[str], confusion: Confusion) -> tuple[list[str], np.ndarray]:
-    """Names and counts. Of more labels than can be read, the most confused, then all others."""
+    """Returns names and counts. Of very many labels, all but the most confused are joined."""
     if len(labels) <= _MAX_LABELS_DRAWN:
         shown, others = list(range(len(labels))), []
     else:
         mistakes: collections.Counter[int] = collections.Counter()
-        for (target, guess), count in confusion.items():
-            mistakes.update(dict.fromkeys((target, guess), 0 if target == guess else count))
+        for (target, found), count in confusion.items():
+            mistakes.update(dict.fromkeys((target, found), 0 if target == found else count))
         shown = sorted(index for index, _ in mistakes.most_common(_MAX_CONFUSED_DRAWN))
         others = [f"({len(labels) - len(shown):,} others)"]
     names = _drawable(labels, shown) + others
     places = {index: place for place, index in enumerate(shown)}
     counts = np.zeros((len(names), len(names)), int)
-    for (target, guess), count in confusion.items():
-        counts[places.get(target, -1), places.get(guess, -1)] += count
+    for (target, found), count in confusion.items():
+        counts[places.get(target, -1), places.get(found, -1)] += count
     return names, counts
 
 
@@ -63,7 +63,7 @@ def draw_confusion(path: str, labels: Sequence[str], confusion: Confusion) -> No
 
 
 def _drawable(labels: Sequence[str], shown: Sequence[int]) -> list[str]:
-    """A label in a script that the font lacks is shown by its place in the report."""
+    """Returns the labels' names, or their places in the report where the font lacks a glyph."""
     glyphs = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
     names = ((index + 1, labels[index][:_MAX_NAME_LENGTH]) for index in shown)
     return [

@@ -7,7 +7,7 @@ from scipy import special
 
 
 def mean_cross_entropy(logits: Sequence[np.ndarray], targets: Sequence[int]) -> float:
-    """For a vector of logits each, which may differ in length."""
+    """Averages the cross-entropy over vectors of logits, which may differ in length."""
     pairs = zip(logits, targets, strict=True)
     return float(np.mean([np.logaddexp.reduce(row) - row[target] for row, target in pairs]))
 

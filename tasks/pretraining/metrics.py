@@ -1,4 +1,4 @@
-"""The scores of pre-training, from each target's loss and whether it was guessed."""
+"""The scores of pre-training, from each target's loss and whether it was predicted."""
 
 from collections.abc import Iterator, Sequence
 

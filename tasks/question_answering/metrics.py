@@ -41,18 +41,18 @@ def splitter_for(answers: Answers) -> Callable[[str], list[str]]:
     return _characters_and_words if is_unspaced else normalized_words
 
 
-def _overlap_f1(guess: list[str], gold: list[str]) -> float:
-    shared = (collections.Counter(guess) & collections.Counter(gold)).total()
-    return 2 * shared / (len(guess) + len(gold)) if shared else 0.0
+def _overlap_f1(words: list[str], gold: list[str]) -> float:
+    shared = (collections.Counter(words) & collections.Counter(gold)).total()
+    return 2 * shared / (len(words) + len(gold)) if shared else 0.0
 
 
 def score_version_1(answers: Answers, predictions: Predictions) -> dict[str, float]:
     split = splitter_for(answers)
     exact, f1 = [], []
     for question, texts in answers.items():
-        guess, golds = split(predictions[question]), [split(text) for text in texts]
-        exact.append(guess in golds)
-        f1.append(max(_overlap_f1(guess, gold) for gold in golds))
+        words, golds = split(predictions[question]), [split(text) for text in texts]
+        exact.append(words in golds)
+        f1.append(max(_overlap_f1(words, gold) for gold in golds))
     return {"exact_match": 100 * statistics.fmean(exact), "f1": 100 * statistics.fmean(f1)}
 
 
@@ -95,9 +95,9 @@ def _by_question(answers: Answers, predictions: Predictions) -> dict[str, dict[s
     split = splitter_for(answers)
     exact, f1 = {}, {}
     for question, texts in answers.items():
-        guess, golds = split(predictions[question]), list(filter(None, map(split, texts))) or [[]]
-        exact[question] = float(guess in golds)
-        f1[question] = max(_overlap_f1(guess, g) if g else not guess for g in golds)
+        words, golds = split(predictions[question]), list(filter(None, map(split, texts))) or [[]]
+        exact[question] = float(words in golds)
+        f1[question] = max(_overlap_f1(words, g) if g else not words for g in golds)
     return {"exact": exact, "f1": f1}
 
 

@@ -10,23 +10,24 @@ from core.errors import log
 from core.files import fingerprint_of_items
 from core.parallel import in_parts
 from data.batches.examples import Example
+from data.tables.table import first_lines
+from data.tables.text_columns import ColumnNames
 from data.tokenization.tokenizer import Tokenizer
 from inference.backend import backend_for
 from inference.evaluation import Keys, Scores
 from model_io.metadata import InputSettings, ModelMetadata
 from model_io.trained_model import TrainedModel
-from tasks.common.distillation import StudentTask, set_soft_targets, unlabelled_files
+from tasks.common.distillation import StudentTask, read_texts, set_soft_targets, unlabelled_files
 from tasks.common.held_out import groups_duplicates, hold_out, require_held_out
 from tasks.common.split_files import find_file, find_files, optional_files
 from tasks.common.task_data import Source, TaskData, TrainingSet
 from tasks.tagging import HEAD
-from tasks.tagging.distillation import read_unlabelled
 from tasks.tagging.options import NerOptions
 from tasks.tagging.outputs import TagSplit, commonest_tags, keys_of
-from tasks.tagging.reading import read_tagged
+from tasks.tagging.reading import is_tag_table, read_tagged
 from tasks.tagging.sentences import Sentence, TaggedFile
 from tasks.tagging.tag_set import TagSet, check_tags_are_known, holds_answers, learn_tags
-from tasks.tagging.words import encode_words, word_windows
+from tasks.tagging.words import encode_words, find_words, word_windows
 from training.job import run_job
 
 _PREFERRED_NAMES = ("{}.txt", "eng.{}", "{}.conll", "{}.tsv", "{}.conllu")
@@ -93,7 +94,7 @@ class TaggingTask(StudentTask[NerOptions]):
         )
 
     def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> list[Example]:
-        """Both models read the same words in order, each in the windows of its own tokenizer."""
+        """Matches the two models' outputs by word, since each reads its own windows."""
         assert self.data.train is not None
         options = self.options
         unlabelled = [read_unlabelled(path, options) for path in unlabelled_files(options)]
@@ -145,7 +146,7 @@ def _hold_out(
         texts.setdefault(unit_of(place), []).extend(place[1].words)
 
     def keys(place: tuple[int, Sentence]) -> Keys:
-        """A unit's keys come with its first sentence."""
+        """Returns a unit's keys at its first sentence, and none at the others."""
         unit = unit_of(place)
         if words := texts.pop(unit, None):
             return keys_of(words if options.document_context else place[1].words, tokenizer)
@@ -187,3 +188,19 @@ def _training_set(
     fingerprint = fingerprint_of_items((each.words, each.tags) for each in sentences)
     sources = [Source([" ".join(each.words)], keys_of(each.words, tokenizer)) for each in sentences]
     return TrainingSet(examples, fingerprint, len(examples), sources)
+
+
+def read_unlabelled(path: str, options: NerOptions) -> TaggedFile:
+    """Reads a raw text a line, or any layout that is read for prediction."""
+    file = options.text_file(path)
+    if is_tag_table(file, options) or _has_a_word_a_line([line for _, line in first_lines(file)]):
+        return read_tagged(path, options, is_to_predict=True)
+    texts = (text for [text] in read_texts(path, options, ColumnNames(), 1))
+    words = ([text[start:end] for start, end in find_words(text)] for text in texts)
+    return TaggedFile(path, [Sentence(each, None, [], n) for n, each in enumerate(words) if each])
+
+
+def _has_a_word_a_line(lines: Sequence[str]) -> bool:
+    """Tells CoNLL from raw texts: sentences differ in length, and its lines do not."""
+    widths = [len(line.split()) for line in lines if not line.startswith(("#", "-DOCSTART-"))]
+    return len(widths) > 3 and len(set(widths)) == 1
