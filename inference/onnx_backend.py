@@ -55,7 +55,7 @@ class OnnxBackend:
         self._words = self._open(WORDS_FILE) if model.head.has_word_logits else None
         self._max_tokens, self._max_padding = _MAX_BATCH_TOKENS, _MAX_PADDING
         if model.stored.is_quantized:
-            # Padding changes a softmax's last bit, which can round an activation the other way.
+            # Padding may reorder a kernel's sums, and a last bit can change an int8 value.
             self._max_padding = 0
             if QUANTIZATION_PROPERTY not in self._session.get_modelmeta().custom_metadata_map:
                 self._max_tokens = 0  # Each sequence runs alone, so that it has its own scale.
