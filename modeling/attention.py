@@ -59,10 +59,15 @@ def scaled_dot_product_attention(
     queries, keys, values = (
         split_heads(each, visible, num_heads) for each in (queries, keys, values)
     )
-    scores = tf.matmul(queries * queries.shape[-1] ** -0.5, keys, transpose_b=True)  # [R, A, L, L]
-    scores = ops.cast(scores, "float32") + ops.where(visible, 0.0, MASKED_SCORE)
-    probabilities = dropout(ops.softmax(scores), rate, key)
+    probabilities = dropout(attention_probabilities(queries, keys, visible=visible), rate, key)
     return merge_heads(ops.cast(probabilities, values.dtype) @ values)
+
+
+@jit_block
+def attention_probabilities(queries: Tensor, keys: Tensor, *, visible: Tensor) -> Tensor:
+    """Computes softmax(QKᵀ / √D), [R, A, L, L], from queries and keys [R, A, L, D]."""
+    scores = tf.matmul(queries * queries.shape[-1] ** -0.5, keys, transpose_b=True)
+    return ops.softmax(ops.cast(scores, "float32") + ops.where(visible, 0.0, MASKED_SCORE))
 
 
 def split_heads(projected: Tensor, visible: Tensor, num_heads: int) -> Tensor:

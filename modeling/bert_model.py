@@ -1,6 +1,7 @@
 """BERT as an ordinary Keras model on padded ids."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, Self
 
 import keras
@@ -9,14 +10,17 @@ from keras import ops
 
 from core.arguments import wrong_argument
 from core.errors import InputError
+from modeling.attention import attention_probabilities
 from modeling.config import BertConfig
 from modeling.encoder import Encoder
+from modeling.fused_ops import recording
 from modeling.layers import scoped
 from modeling.types import Tensor, Variable
 
 # Each input's name in the original, and in transformers.
 _INPUT_NAMES = {
     "input_ids": "input_ids",
+    "inputs_embeds": "inputs_embeds",
     "input_mask": "input_mask",
     "attention_mask": "input_mask",
     "segment_ids": "segment_ids",
@@ -28,10 +32,11 @@ def _under_our_names(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     if not isinstance(inputs, Mapping):
         raise wrong_argument("inputs", 'a dict such as {"input_ids": ids}', inputs)
     renamed = {_INPUT_NAMES.get(name): array for name, array in inputs.items()}
-    if None in renamed or "input_ids" not in renamed or len(renamed) < len(inputs):
+    has_tokens_once = ("input_ids" in renamed) != ("inputs_embeds" in renamed)
+    if None in renamed or not has_tokens_once or len(renamed) < len(inputs):
         raise InputError(
-            f"BertModel got {', '.join(map(str, inputs))}. It takes input_ids, and optionally "
-            "input_mask (or attention_mask) and segment_ids (or token_type_ids)."
+            f"BertModel got {', '.join(map(str, inputs))}. It takes input_ids or inputs_embeds, "
+            "and optionally input_mask (or attention_mask) and segment_ids (or token_type_ids)."
         )
     return {_INPUT_NAMES[name]: array for name, array in inputs.items()}
 
@@ -48,6 +53,14 @@ def padded_rows(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     }
 
 
+def _embedded_rows(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Returns rows whose table of words is `inputs_embeds`, with an id for each of its vectors."""
+    vectors = inputs["inputs_embeds"]
+    num_rows, length, size = ops.shape(vectors)
+    ids = tf.reshape(tf.range(num_rows * length), (num_rows, length))
+    return padded_rows({**inputs, "input_ids": ids}) | {"words": tf.reshape(vectors, (-1, size))}
+
+
 @keras.saving.register_keras_serializable(package="bertkit", name="BertModel")
 class BertModel(keras.Model):
     """The encoder, for use inside your own Keras models.
@@ -57,6 +70,11 @@ class BertModel(keras.Model):
     It returns a dict of `pooled_output` [batch, hidden], `sequence_output` and `embedding_output`
     [batch, length, hidden], and `all_encoder_layers`, a list with each layer's output. Those with
     a length carry the mask, so later Keras layers skip the padding.
+
+    `inputs_embeds`, vectors like the rows of `embedding_table`, can take the place of `input_ids`.
+    With `return_attention_scores=True` it returns that dict and a list with each layer's attention
+    probabilities, [batch, heads, query, key]. Its `layers` are named "embeddings", "layer_0" and
+    so on, and "pooler": `get_layer("layer_0").trainable = False` freezes one.
 
     Args:
         config: Its sizes. The weights are new; `load_encoder` gives stored ones.
@@ -80,27 +98,39 @@ class BertModel(keras.Model):
     def embedding_table(self) -> Variable:
         return self.encoder.embeddings.words
 
-    def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> dict[str, Any]:
+    @property
+    def layers(self) -> list[keras.Layer]:
+        return self.encoder._flatten_layers(include_self=False, recursive=False)
+
+    def call(
+        self,
+        inputs: Mapping[str, Tensor],
+        training: bool = False,
+        return_attention_scores: bool = False,
+    ) -> Any:
         inputs = _under_our_names(inputs)
-        num_rows, length = ops.shape(inputs["input_ids"])
+        rows = padded_rows(inputs) if "input_ids" in inputs else _embedded_rows(inputs)
+        num_rows, length = ops.shape(rows["token_ids"])
         if isinstance(length, int) and length > self.config.max_position_embeddings:
             raise ValueError(
-                f"input_ids has length {length}, but the model has only "
+                f"the input has length {length}, but the model has only "
                 f"{self.config.max_position_embeddings} positions"
             )
         key = None
         if training:
             key = keras.random.randint((), 0, 2**31 - 1, seed=self.seed_generator)
-        rows = padded_rows(inputs)
-        outputs = self.encoder(rows, key=key)
+        watched = recording(attention_probabilities) if return_attention_scores else nullcontext()
+        with watched as attention:
+            outputs = self.encoder(rows, key=key)
         shape = (num_rows, length, self.config.hidden_size)
         embedded, *layers = (ops.reshape(hidden, shape) for hidden in outputs)
-        return {
+        vectors = {
             "pooled_output": self.encoder.pool(rows, outputs[-1]),
             "sequence_output": layers[-1],
             "embedding_output": embedded,
             "all_encoder_layers": layers,
         }
+        return (vectors, attention) if return_attention_scores else vectors
 
     def compute_mask(self, inputs: Mapping[str, Tensor], mask: Any = None) -> dict[str, Any] | None:
         input_mask = _under_our_names(inputs).get("input_mask")
@@ -124,8 +154,14 @@ class BertModel(keras.Model):
             "name": self.name,
             "trainable": self.trainable,
             "dtype": self.dtype_policy.name,
+            "frozen": [layer.name for layer in self.layers if not layer.trainable],
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**{**config, "config": BertConfig.from_dict(config["config"])})
+        arguments = {**config, "config": BertConfig.from_dict(config["config"])}
+        frozen = arguments.pop("frozen", ())
+        model = cls(**arguments)
+        for name in frozen:
+            model.get_layer(name).trainable = False
+        return model

@@ -25,12 +25,18 @@ class Embeddings(BertLayer):
             self.segments.trainable = False
 
     def call(
-        self, token_ids: Tensor, segment_ids: Tensor, position_ids: Tensor, key: Tensor = None
+        self,
+        token_ids: Tensor,
+        segment_ids: Tensor,
+        position_ids: Tensor,
+        key: Tensor = None,
+        words: Tensor = None,
     ) -> Tensor:
+        words = self.words if words is None else ops.cast(words, self.words.dtype)
         if not self.config.reads_segments:
             segment_ids = ops.zeros_like(segment_ids)
         summed = (
-            tf.gather(self.words, token_ids)
+            tf.gather(words, token_ids)
             + tf.gather(self.segments, segment_ids)
             + tf.gather(self.positions, position_ids)
         )  # [T, H]

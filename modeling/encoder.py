@@ -105,15 +105,15 @@ class Encoder(BertLayer):
         """Returns the embeddings, then every layer's output, each [T, H].
 
         `rows` holds `token_ids`, `segment_ids`, `position_ids` and `sequence_ids`, each [R, L].
+        It may hold `words`, a table in which to look up the tokens in place of the model's own.
         Given `positions`, a vector of indices into T, it returns only the last layer's, for those.
         Dropout is on when there is a `key`.
         """
         visible, position_ids = mask_and_positions(rows, self.config.direction)
         # The layers take the tokens column by column. A GPU then splits the heads without a copy.
         ids = (rows["token_ids"], rows["segment_ids"], position_ids)
-        outputs = [
-            self.embeddings(*(ops.ravel(tf.transpose(each)) for each in ids), key=subkey(key, 0))
-        ]
+        by_column = (ops.ravel(tf.transpose(each)) for each in ids)
+        outputs = [self.embeddings(*by_column, key=subkey(key, 0), words=rows.get("words"))]
         num_rows, length = tf.unstack(tf.shape(position_ids))
         last_positions = (
             None if positions is None else positions % length * num_rows + positions // length

@@ -8,6 +8,7 @@ once for all layers, so that the products can go to oneDNN, whose kernels are fa
 import contextlib
 import contextvars
 import functools
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -44,6 +45,19 @@ def tracing(**mode: Any) -> Iterator[None]:
         yield
     finally:
         _mode.reset(before)
+
+
+@contextlib.contextmanager
+def recording(block: Op) -> Iterator[list[Tensor]]:
+    """Yields a list, which gets the result of each call of a `jit_block`."""
+    results = []
+
+    def record(*arguments: Tensor, **settings: Any) -> Tensor:
+        results.append(inspect.unwrap(block)(*arguments, **settings))
+        return results[-1]
+
+    with tracing(replacements={block: record}):
+        yield results
 
 
 class Biased(NamedTuple):

@@ -97,18 +97,56 @@ def test_a_pooling_layer_skips_the_padding(is_functional):
     np.testing.assert_allclose(found[1], np.mean(alone[0], axis=0), atol=1e-5)
 
 
+@pytest.mark.parametrize("is_functional", [False, True])
+def test_attention_probabilities_follow_the_formula(is_functional):
+    encoder = BertModel(dataclasses.replace(TOY, initializer_range=0.4))
+    if is_functional:
+        inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in INPUTS}
+        model = keras.Model(inputs, encoder(inputs, return_attention_scores=True))
+        outputs, attention = model.predict_on_batch(INPUTS)
+    else:
+        outputs, attention = encoder(INPUTS, return_attention_scores=True)
+    assert np.shape(attention) == (2, 2, 2, 6, 6)
+    layer = encoder.get_layer("layer_1").attention
+    x = np.array(outputs["all_encoder_layers"][0][1, :3])
+    q, k = (x @ dense.kernel.numpy()[:, 16:] for dense in (layer.query, layer.key))
+    expected = np.pad(special.softmax(q @ k.T / 4, axis=1), [(0, 0), (0, 3)])
+    np.testing.assert_allclose(attention[1][1, 1, :3], expected, atol=1e-5)
+
+
+def test_the_gradient_of_inputs_embeds_is_that_of_the_tokens_rows():
+    model = BertModel(dataclasses.replace(TOY, initializer_range=0.4))
+    others = {name: INPUTS[name] for name in ("input_mask", "segment_ids")}
+    vectors = tf.gather(model.embedding_table, INPUTS["input_ids"])
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(vectors)
+        found = model({"inputs_embeds": vectors, **others})["pooled_output"]
+        expected = model(INPUTS)["pooled_output"]
+    np.testing.assert_array_equal(found, expected)
+    by_word = tf.convert_to_tensor(tape.gradient(expected, model.embedding_table))
+    np.testing.assert_allclose(tape.gradient(found, vectors)[1, 1], by_word[17], atol=1e-5)
+    with pytest.raises(InputError, match="input_ids or inputs_embeds"):
+        model(INPUTS | {"inputs_embeds": vectors})
+
+
 def test_it_trains_with_fit_and_survives_saving(tmp_path):
     keras.utils.set_random_seed(0)
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in INPUTS}
     encoder = BertModel(dataclasses.replace(TOY, hidden_dropout_prob=0.1))
     model = keras.Model(inputs, keras.layers.Dense(2)(encoder(inputs)["pooled_output"]))
+    assert [each.name for each in encoder.layers] == ["embeddings", "layer_0", "layer_1", "pooler"]
+    encoder.get_layer("layer_0").trainable = False
+    before = {name: weight.numpy() for name, weight in encoder.named_weights().items()}
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(create_optimizer(3e-3, 20, 2), loss)
     history = model.fit(INPUTS, np.array([0, 1]), epochs=20, verbose=0).history["loss"]
     assert history[-1] < history[0] / 4
+    for name, weight in encoder.named_weights().items():
+        assert np.array_equal(weight, before[name]) == ("/layer_0/" in name), name
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     np.testing.assert_array_equal(loaded(INPUTS), model(INPUTS))
+    assert len(loaded.trainable_weights) == len(model.trainable_weights)
 
 
 @pytest.mark.parametrize(
