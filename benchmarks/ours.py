@@ -41,8 +41,7 @@ from modeling.sentence_settings import SentenceSettings
 from modeling.task_model import TaskModel
 from tasks.common.options import FineTuningOptions
 from tasks.embedding.options import EmbedderOptions
-from tasks.embedding.stream import TextSetStream
-from tasks.embedding.text_sets import MATCHES, SCORED, TextSet, TextSets
+from tasks.embedding.text_sets import MATCHES, SCORED, TextSet, TextSets, TextSetStream
 from training.input_pipeline import InputPipeline, stacked
 from training.optimizer import WarmupThenDecay
 from training.step import TrainingStep

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import math
 import os
 from typing import Any, Self
 
@@ -52,23 +53,26 @@ class RunRecord:
         def present(*names: str) -> list[str]:
             return list(filter(filesystem.isfile, (os.path.join(folder, name) for name in names)))
 
-        scores: Scores = {}
+        metadata, scores = ModelMetadata.read(folder) or ModelMetadata(), Scores()
         for path in present(TEST_SCORES_FILE, RESULTS_FILE):
             try:
-                scores = read_results(path) | scores
+                found = read_results(path)
             except ValueError as error:
                 raise InputError(f"{path} has a line that is not `name = number`.") from error
-        scores = {name: scores[name] for name in scores if name not in ("loss", "global_step")}
-        curves = {
-            key: each for path in present(METRICS_FILE) for key, each in _curves(path).items()
-        }
+            # A run that was continued without this split still holds the earlier model's scores.
+            if found.pop("global_step", math.inf) >= (metadata.global_step or 0):
+                scores = found | scores
+        scores.pop("loss", None)
+        curves = next(map(_curves, present(METRICS_FILE)), {})
         review = next(map(read_json, present(REVIEW_FILE)), None)
-        return cls(folder, ModelMetadata.read(folder) or ModelMetadata(), scores, curves, review)
+        return cls(folder, metadata, scores, curves, review)
 
     @property
     def settings(self) -> dict[str, Any]:
         run = self.metadata.run or {}
-        start = public_name(run["start"]["name"]) if run.get("start") else run and "random weights"
+        start = "random weights" if run else None
+        if run.get("start"):
+            start = public_name(run["start"]["name"])
         settings = {"task": self.metadata.task, "start": start, **run.get("settings", {})}
         return {
             name: value

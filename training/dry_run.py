@@ -1,11 +1,13 @@
 """--dry_run: timing a run's first steps, to say what all of it will take."""
 
-import dataclasses
 import statistics
+import sys
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from core import stopwatch
 from core.errors import log
@@ -18,8 +20,7 @@ from inference.evaluation import Evaluation, Split
 from modeling.task_model import TaskModel
 from reporting.text_tables import format_table
 from training.input_pipeline import InputPipeline
-from training.loop import max_steps_in_a_call
-from training.memory import peak_memory
+from training.loop import max_steps_per_call
 from training.plan import Plan
 from training.run_folder import RunFolder
 from training.step import TrainingStep
@@ -31,16 +32,15 @@ _MIN_SECONDS = 10.0
 _TIMED_SHARE = 0.03
 _MAX_SECONDS = 120.0
 # A TPU's longer calls gain no more speed, and would make the timing long.
-_MAX_STEPS_IN_A_CALL = 100
+_MAX_STEPS_PER_CALL = 100
 
 
-@dataclasses.dataclass(frozen=True)
-class _Timing:
+class _Timing(NamedTuple):
     # For tracing, and for compiling every shape.
     start_seconds: float
     # The part of that which the first call took. Scoring has such a start of its own.
     first_seconds: float
-    seconds_a_token: float
+    seconds_per_token: float
 
 
 def estimate(
@@ -60,8 +60,10 @@ def estimate(
     pipeline = InputPipeline(plan.stream, model.config, options, devices, plan.num_steps)
     step = TrainingStep(model, devices, options, plan.schedule, pipeline.compiles)
     preparing = stopwatch.seconds()
-    in_a_call = min(max_steps_in_a_call(model, devices, options), _MAX_STEPS_IN_A_CALL, len(steps))
-    timing = _time_steps(step, pipeline, devices, steps, in_a_call)
+    steps_per_call = min(
+        max_steps_per_call(model, devices, options), _MAX_STEPS_PER_CALL, len(steps)
+    )
+    timing = _time_steps(step, pipeline, devices, steps, steps_per_call)
 
     num_examples = len(steps) * options.train_batch_size * plan.stream.examples_a_row
     sample = plan.stream.take(range(min(num_examples, _SAMPLED_EXAMPLES)))
@@ -70,18 +72,18 @@ def estimate(
     scorings = 1 + (sum(map(plan.validation.is_due, steps[1:])) if plan.validation else 0)
     scored_tokens = scorings * _tokens(evaluation.dev) + _tokens(evaluation.test_only)
     forward_share = model.config.num_hidden_layers / model.layer_passes
-    scoring = scored_tokens * timing.seconds_a_token + timing.first_seconds
+    scoring = scored_tokens * timing.seconds_per_token + timing.first_seconds
     parts = {
         "starting": preparing + timing.start_seconds,
-        "training": tokens * timing.seconds_a_token,
+        "training": tokens * timing.seconds_per_token,
         "scoring": scoring * forward_share if scored_tokens else 0.0,
     }
     figures = {
         "steps": len(steps),
         "tokens": tokens,
-        "tokens_per_second": 1 / timing.seconds_a_token,
+        "tokens_per_second": 1 / timing.seconds_per_token,
         "operations": operations,
-        "memory": peak_memory(devices.kind),
+        "memory": _peak_memory(devices.kind),
         "seconds": sum(parts.values()),
     }
     if options.price_per_hour is not None:
@@ -96,7 +98,7 @@ def _tokens(splits: Sequence[Split]) -> int:
 
 
 def _time_steps(
-    step: TrainingStep, pipeline: InputPipeline, devices: Devices, steps: range, in_a_call: int
+    step: TrainingStep, pipeline: InputPipeline, devices: Devices, steps: range, steps_per_call: int
 ) -> _Timing:
     # The first call with each shape also compiles, so it is timed apart. Each has tokens, seconds.
     firsts: list[tuple[int, float]] = []
@@ -105,7 +107,7 @@ def _time_steps(
     # A run of few steps goes round again, until enough have been timed.
     numbers = (n for _ in range(_MIN_STEPS + 1) for n in steps)
     started = time.monotonic()
-    for call in in_parts(pipeline.ahead(numbers, in_a_call), in_a_call):
+    for call in in_parts(pipeline.ahead(numbers, steps_per_call), steps_per_call):
         step(call, steps.start)
         now = time.monotonic()
         tokens, seconds, started = sum(map(pipeline.num_tokens, call)), now - started, now
@@ -121,10 +123,10 @@ def _time_steps(
         is_enough = _is_enough(step_seconds, len(steps))
         if devices.all_have(is_enough) and is_enough:
             break
-    seconds_a_token = sum(step_seconds) / num_tokens
-    extras = [max(0.0, seconds - tokens * seconds_a_token) for tokens, seconds in firsts]
+    seconds_per_token = sum(step_seconds) / num_tokens
+    extras = [max(0.0, seconds - tokens * seconds_per_token) for tokens, seconds in firsts]
     num_unseen = max(0, len(pipeline.layout.grids) - len(seen))
-    return _Timing(sum(extras) + num_unseen * min(extras), extras[0], seconds_a_token)
+    return _Timing(sum(extras) + num_unseen * min(extras), extras[0], seconds_per_token)
 
 
 def _is_enough(step_seconds: Sequence[float], num_steps: int) -> bool:
@@ -137,6 +139,21 @@ def _is_enough(step_seconds: Sequence[float], num_steps: int) -> bool:
 def _flops(model: TaskModel, example: Example) -> int:
     weights = np.ones(len(example.targets)) if example.weights is None else example.weights
     return model.training_flops(example.lengths or [len(example)], int(np.count_nonzero(weights)))
+
+
+def _peak_memory(kind: str) -> int:
+    """Returns the most bytes used so far on one device of this kind, or 0 if that is not known."""
+    if kind != "CPU":
+        try:
+            return int(tf.config.experimental.get_memory_info(f"{kind}:0")["peak"])
+        except (ValueError, tf.errors.OpError):
+            return 0
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def _report(figures: dict[str, float], parts: dict[str, float]) -> list[str]:

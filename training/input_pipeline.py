@@ -52,9 +52,9 @@ class InputPipeline:
         # Always the first steps, so that a resumed run and every worker settle on one layout.
         num_sampled = min(num_steps, math.ceil(_SAMPLED_EXAMPLES / self._batch_size))
         sample = list(map(self._lengths_by_group, range(num_sampled)))
-        tokens_a_step = sum(sum(map(sum, step)) for step in sample) / num_sampled
-        self.compiles = devices.compiles(tokens_a_step * num_steps, config.hidden_size)
-        most_shapes = _MAX_SHAPES if self.compiles else None
+        tokens_per_step = sum(sum(map(sum, step)) for step in sample) / num_sampled
+        self.compiles = devices.compiles(tokens_per_step * num_steps, config.hidden_size)
+        max_shapes = _MAX_SHAPES if self.compiles else None
         extent = stream.extent
         if devices.needs_static_shapes:  # A step with unusually many words would need another.
             extent = dataclasses.replace(extent, has_masked_lm=False)
@@ -64,10 +64,10 @@ class InputPipeline:
             math.ceil(self._batch_size / self._num_groups),
             num_steps,
             _costs(config, options, devices, extent.tokens),
-            1 if devices.needs_static_shapes or devices.has_workers else most_shapes,
+            1 if devices.needs_static_shapes or devices.has_workers else max_shapes,
         )
 
-    def ahead(self, steps: Iterable[int], in_a_call: int = 1) -> Iterator[PerReplicaBatches]:
+    def ahead(self, steps: Iterable[int], steps_per_call: int = 1) -> Iterator[PerReplicaBatches]:
         """Yields each step's input, packed while earlier steps run."""
         devices = self._devices
         # A CPU's cores are better spent on learning. Elsewhere one is left to drive the devices.
@@ -75,7 +75,7 @@ class InputPipeline:
         num_workers = min(spare_cores, len(devices.own_replicas))
         jobs = ((self._fetch(step, self._own_groups),) for step in steps)
         packed = parallel_map(self._packed, jobs, num_workers)
-        return in_background(packed, max(_STEPS_AHEAD, in_a_call))
+        return in_background(packed, max(_STEPS_AHEAD, steps_per_call))
 
     def num_tokens(self, shares: PerReplicaBatches) -> int:
         """Counts a step's real tokens. Other workers' shares are taken to be as large."""
@@ -96,9 +96,9 @@ class InputPipeline:
         if not self._devices.needs_static_shapes:
             return batches
         # Room for a step with a row to each example. The empty micro-batches are never run.
-        most = math.ceil(self.layout.group_size / self.layout.grids[0].rows) * len(groups)
+        limit = math.ceil(self.layout.group_size / self.layout.grids[0].rows) * len(groups)
         empty = {name: np.zeros_like(array) for name, array in batches[0].items()}
-        return batches + [empty] * (most - len(batches))
+        return batches + [empty] * (limit - len(batches))
 
     def _fetch(self, step: int, numbers: Sequence[int]) -> Any:
         """Fetches these groups of a step together, since each call to decode has a fixed cost."""
@@ -117,19 +117,19 @@ def stacked(batches: Sequence[Batch]) -> Batch:
 
 
 def _costs(config: BertConfig, options: TrainingOptions, devices: Devices, length: int) -> Costs:
-    most_tokens = math.inf
+    max_tokens = math.inf
     if devices.kind == "CPU":
-        most_tokens = hardware.most_tokens_on_a_cpu(config, options.precision)
+        max_tokens = hardware.most_tokens_on_a_cpu(config, options.precision)
     elif devices.kind == "GPU":
         memory, recomputes = hardware.smallest_memory("GPU"), options.recompute_activations
-        most_tokens = hardware.most_tokens_on_a_card(config, length, recomputes, memory)
+        max_tokens = hardware.most_tokens_on_a_card(config, length, recomputes, memory)
     # Compiling takes as long for a narrow layer as for a wide one, whose tokens cost more.
     narrowness = (hardware.BASE_HIDDEN_SIZE / config.hidden_size) ** 2
     return Costs(
         attention_cost(config),
         devices.hardware.pass_cost,
         devices.hardware.shape_cost * narrowness,
-        most_tokens,
+        max_tokens,
         devices.num_replicas,
         devices.hardware.tile,
     )

@@ -134,7 +134,7 @@ def _train(job: Job[Any], plan: Plan, folder: RunFolder, devices: Devices) -> Sc
     if evaluation.dev and not (plan.validation and plan.validation.keep_best):
         trainer.metrics.write_results(scores)  # With --keep_best, that step is logged already.
     if devices.is_chief:
-        if analysis:
+        if not evaluation.dev:  # This also removes the analysis of the model before.
             write_analysis(folder.path, analysis, _input_files(options))
         write_run_page(folder.path, warns=True)
     return scores

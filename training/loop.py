@@ -14,23 +14,22 @@ from inference.evaluation import Scores, shown
 from model_io.checkpoints import Checkpoint, load_weights
 from modeling.task_model import TaskModel
 from training.input_pipeline import InputPipeline, PerReplicaBatches
-from training.meter import Meter
-from training.metrics_log import MetricsLog
+from training.metrics_log import Meter, MetricsLog
 from training.plan import Plan
 from training.run_folder import RunFolder, RunState
 from training.step import StepResult, TrainingStep
 
 # A GPU is waited for once in so many steps.
-_STEPS_IN_A_GPU_CALL = 10
+_STEPS_PER_GPU_CALL = 10
 
 
-def max_steps_in_a_call(model: TaskModel, devices: Devices, options: TrainingOptions) -> int:
+def max_steps_per_call(model: TaskModel, devices: Devices, options: TrainingOptions) -> int:
     """Returns how many steps the devices are handed before they are waited for."""
     if devices.needs_static_shapes:
         return options.iterations_per_loop
     # In float16 each step's loss scale depends on the step before.
     is_queued = devices.kind == "GPU" and model.compute_dtype != "float16"
-    return _STEPS_IN_A_GPU_CALL if is_queued else 1
+    return _STEPS_PER_GPU_CALL if is_queued else 1
 
 
 class Trainer:
@@ -88,10 +87,10 @@ class Trainer:
         meter = Meter(self.metrics, self._plan.num_steps)
         progress = Progress("Training", self._plan.num_steps, "steps", state.step)
         must_stop = False
-        most = max_steps_in_a_call(self._model, self._devices, self._options)
-        packed = self._pipeline.ahead(range(state.step, self._plan.num_steps), most)
+        max_size = max_steps_per_call(self._model, self._devices, self._options)
+        packed = self._pipeline.ahead(range(state.step, self._plan.num_steps), max_size)
         with progress, deferred_signals() as signals, self._folder.saving():
-            for size in self._call_sizes(most):
+            for size in self._call_sizes(max_size):
                 if self._has_run_out_of_patience():
                     log.info("Stopping early: no better score since step %d.", state.best_step)
                     break
@@ -115,7 +114,7 @@ class Trainer:
             raise Interrupted(signals, self._folder.prefix(state.step))
         meter.summarize(state.step)
 
-    def _call_sizes(self, most: int) -> Iterator[int]:
+    def _call_sizes(self, max_size: int) -> Iterator[int]:
         """Yields the steps in each call to the devices, which ends where a save or score is due.
 
         Calls start short and double, so that the devices do not wait for the first to be packed.
@@ -124,7 +123,7 @@ class Trainer:
         first = start = self._state.step
         for end in range(first + 1, self._plan.num_steps + 1):
             is_due = end % options.save_checkpoints_steps == 0 or end == self._plan.num_steps
-            is_full = end - start >= min(most, start - first)
+            is_full = end - start >= min(max_size, start - first)
             if is_due or is_full or (validation and validation.is_due(end)):
                 yield end - start
                 start = end
@@ -173,8 +172,8 @@ class Trainer:
             return
         if self._devices.is_chief:
             variables = self._model.named_weights() | self._step.slots()
-            # On a CPU, writing meanwhile would cost a second copy of everything, and a core.
-            meanwhile = self._devices.kind != "CPU"
-            self._folder.save(variables, self._state, self._keep_best, meanwhile)
+            # On a CPU, a background write would cost a second copy of everything, and a core.
+            in_background = self._devices.kind != "CPU"
+            self._folder.save(variables, self._state, self._keep_best, in_background)
         self._devices.wait_for_all()
         self._saved_step = self._state.step

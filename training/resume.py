@@ -180,5 +180,5 @@ def _conflicts(folder: RunFolder, stored: ModelMetadata, plan: Plan) -> Iterator
 
 
 def is_in(folder: RunFolder, source: StoredModel) -> bool:
-    """Whether the source is the folder's own model, or one of its checkpoints."""
+    """Tells whether the source is the folder's own model, or one of its checkpoints."""
     return os.path.realpath(source.folder) == os.path.realpath(folder.path)

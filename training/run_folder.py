@@ -124,11 +124,15 @@ class RunFolder:
             self._wait_for_writing()
 
     def save(
-        self, variables: Mapping[str, Variable], state: RunState, spare_best: bool, meanwhile: bool
+        self,
+        variables: Mapping[str, Variable],
+        state: RunState,
+        spare_best: bool,
+        in_background: bool,
     ) -> None:
-        """Writes a checkpoint. With `meanwhile`, a thread writes a copy of the values."""
+        """Writes a checkpoint. With `in_background`, a thread writes a copy of the values."""
         self._wait_for_writing()
-        if not meanwhile:
+        if not in_background:
             self._write(variables, state, spare_best)
             return
         thread = ThreadPoolExecutor(1)

@@ -1,5 +1,7 @@
 """One training step: passes over micro-batches, one sum over replicas, clipping, the update."""
 
+import ctypes
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +16,6 @@ from modeling.task_model import TaskModel
 from modeling.types import Tensor, Variable
 from training.input_pipeline import PerReplicaBatches, stacked
 from training.later_optimizers import OPTIMIZERS
-from training.memory import release_freed_memory
 from training.optimizer import CLIP_NORM, WarmupThenDecay, WeightState
 
 
@@ -45,6 +46,12 @@ def _add(total: Variable, gradient: Tensor, is_first: Tensor) -> None:
 
 def _compiled_for_each_shape(function: Callable[..., None]) -> Any:
     return tf.function(function, jit_compile=True, autograph=False)
+
+
+def _release_freed_memory() -> None:
+    """Returns to the system the hundreds of megabytes that compiling frees, which glibc keeps."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 class TrainingStep:
@@ -95,7 +102,7 @@ class TrainingStep:
         is_new = not shapes <= self._shapes_seen
         if is_new:
             self._shapes_seen |= shapes
-            release_freed_memory()
+            _release_freed_memory()
         # A TPU loops over its steps by itself.
         calls = [steps] if self._devices.needs_static_shapes else [[each] for each in steps]
         scalars = np.float32(loss_scale), np.float32(signal)
@@ -105,7 +112,7 @@ class TrainingStep:
         ]
         results = [StepResult(*row) for each in pending for row in each.numpy().tolist()]
         if is_new:
-            release_freed_memory()
+            _release_freed_memory()
         return results
 
     def slots(self) -> dict[str, Variable]:

@@ -1,14 +1,16 @@
 """`bertkit ablate`: pre-training each variant on one budget, and fine-tuning it with each seed."""
 
+import dataclasses
 import itertools
 import os
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from apps.experiments import ablation_report
 from apps.experiments.ablation_report import Cell
-from apps.experiments.options import AblationOptions
+from apps.experiments.options import FINE_TUNING_SCRIPTS, AblationOptions
 from apps.experiments.runs import Outcome, Run, check_folders
-from apps.experiments.variants import pretraining_flags, size_settings, variant_named
 from core import filesystem
 from core.comma_lists import split_list
 from core.errors import InputError, log
@@ -24,6 +26,47 @@ from training.run_folder import RunFolder
 
 _ON_THE_CURVE = ("mlm_nsp", "ltr")
 _MODEL_FILES = (METADATA_FILE, CONFIG_FILE, VOCAB_FILE, WEIGHTS_PREFIX)
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """A row of the paper's ablation tables."""
+
+    title: str
+    # The pre-trained models that it starts from, each named like the variant that tunes it plainly.
+    models: tuple[str, ...]
+    # Added to the task's own flags, in the scripts that take them.
+    flags: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    scripts: tuple[str, ...] = FINE_TUNING_SCRIPTS
+
+
+def _features(title: str, layers: str, mix: str, models: tuple[str, ...] = ("mlm_nsp",)) -> Variant:
+    return Variant(title, models, {"feature_layers": layers, "feature_mix": mix}, ("run_ner",))
+
+
+_LAST_FOUR = "-1,-2,-3,-4"
+_NAMED = {
+    "mlm_nsp": Variant("Masked + next sentence", ("mlm_nsp",)),
+    "mlm": Variant("Masked only", ("mlm",)),
+    "ltr": Variant("Left-to-right", ("ltr",)),
+    "rtl": Variant("Right-to-left", ("rtl",)),
+    "ltr_bilstm": Variant(
+        "Left-to-right + BiLSTM", ("ltr",), {"bilstm_layers": 1}, ("run_ner", "run_squad")
+    ),
+    "elmo": _features("ELMo's way", "0,all", "weighted_sum", ("ltr", "rtl")),
+    "none": Variant("No pre-training", ()),
+    "none_bilstm": Variant(
+        "No pre-training + BiLSTM", (), {"bilstm_layers": 1}, ("run_ner", "run_squad")
+    ),
+    "features_embeddings": _features("Features: embeddings", "0", "concat"),
+    "features_last": _features("Features: last layer", "-1", "concat"),
+    "features_second_to_last": _features("Features: second-to-last layer", "-2", "concat"),
+    "features_sum_last_four": _features("Features: sum of last four", _LAST_FOUR, "weighted_sum"),
+    "features_concat_last_four": _features("Features: last four", _LAST_FOUR, "concat"),
+    "features_sum_all": _features("Features: sum of all layers", "all", "weighted_sum"),
+}
+_NUMBERED = re.compile(r"(mask|size)_(\d+)_(\d+)_(\d+)")
+_NUMBERED_TITLES = {"mask": "Mask/keep/random {}/{}/{}", "size": "{} layers, hidden {}, {} heads"}
 
 
 def run(options: AblationOptions) -> dict[str, float]:
@@ -43,7 +86,8 @@ def run(options: AblationOptions) -> dict[str, float]:
             pretrained[model, cell.steps] = stages[model, cell.steps].finish()
             ablation.keep(model, cell.steps)
         tuned[cell] = _fine_tune(runs)
-    return ablation_report.write(tuned, pretrained, ablation.variants, options.output_dir)
+    titles = {name: variant.title for name, variant in ablation.variants.items()}
+    return ablation_report.write(tuned, pretrained, titles, options.output_dir)
 
 
 def _fine_tune(runs: list[Run]) -> list[Outcome]:
@@ -201,3 +245,35 @@ def _resized(config: BertConfig, model: str) -> BertConfig:
         return BertConfig.from_dict(config.to_dict() | size_settings(model))
     except ValueError as error:
         raise InputError(f"--variants: in {model}, {error}.") from error
+
+
+def variant_named(name: str) -> Variant:
+    if match := _NUMBERED.fullmatch(name):
+        return Variant(_NUMBERED_TITLES[match[1]].format(*match.groups()[1:]), (name,))
+    if name not in _NAMED:
+        raise InputError(
+            f"--variants: {name!r} is not like mask_80_0_20 or size_6_768_12, nor one of "
+            f"{', '.join(_NAMED)}."
+        )
+    return _NAMED[name]
+
+
+def pretraining_flags(model: str) -> dict[str, object]:
+    match = _NUMBERED.fullmatch(model)
+    if match and match[1] == "mask":
+        return {"objective": "mlm_nsp", "mask_shares": ",".join(match.groups()[1:])}
+    return {"objective": "mlm_nsp" if match else model}
+
+
+def size_settings(model: str) -> dict[str, int]:
+    """Returns what the model changes in the config."""
+    match = _NUMBERED.fullmatch(model)
+    if not (match and match[1] == "size"):
+        return {}
+    layers, hidden, heads = map(int, match.groups()[1:])
+    return {
+        "num_hidden_layers": layers,
+        "hidden_size": hidden,
+        "num_attention_heads": heads,
+        "intermediate_size": 4 * hidden,
+    }

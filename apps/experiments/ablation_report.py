@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from apps.experiments.runs import Outcome
-from apps.experiments.variants import Variant
 from core.errors import escaped
 from core.files import write_bytes
 from reporting.text_tables import markdown, mean_and_spread, publish
@@ -26,7 +25,7 @@ class Cell(NamedTuple):
 def write(
     tuned: Mapping[Cell, Sequence[Outcome]],
     pretrained: Mapping[tuple[str, int], Outcome],
-    variants: Mapping[str, Variant],
+    titles: Mapping[str, str],
     folder: str,
 ) -> dict[str, float]:
     """Writes the tables and plots, and returns the mean scores. `tuned` is ordered by steps."""
@@ -36,7 +35,6 @@ def write(
     tasks = {
         task: escaped(f"{task}, {metric.removeprefix('eval_')}") for task, metric in metrics.items()
     }
-    titles = {name: variant.title for name, variant in variants.items()}
 
     rows = (
         [title, *(mean_and_spread(final[name, t]) if (name, t) in final else "" for t in tasks)]

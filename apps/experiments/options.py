@@ -106,7 +106,7 @@ class AblationOptions(PassesFlagsOn):
     )
 
     def task_files(self) -> list[tuple[str, str]]:
-        """Each task's script and flag file."""
+        """Returns each task's script and flag file."""
         tasks = []
         for entry in split_list(self.tasks) or [self.tasks]:
             name, _, file = entry.partition(":")
@@ -119,7 +119,7 @@ class AblationOptions(PassesFlagsOn):
         return tasks
 
     def rates(self) -> list[float]:
-        """Those of --fine_tuning_rates, each once."""
+        """Parses --fine_tuning_rates, and returns each rate once."""
         given = self.fine_tuning_rates
         try:
             rates = list(dict.fromkeys(map(float, split_list(given or ""))))

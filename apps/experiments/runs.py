@@ -24,7 +24,7 @@ from core.files import (
 )
 from core.interrupts import Interrupted, deferred_signals
 from core.invocation import Invocation
-from core.json_text import read_json
+from core.json_text import read_json, read_optional_json
 from core.lazy_import import IMPORT_ROOT
 from core.process_settings import users_environment
 from core.shared_options import TrainingOptions
@@ -40,7 +40,11 @@ HARMLESS_FLAGS = {
     *("gradient_accumulation_steps", "recompute_activations", "eval_batch_size", "stop_at_step"),
 }
 _DATA_FLAGS = ("train_file", "eval_file", "predict_file", "input_file", "unlabelled_file")
-_SPLITS = ("train", "dev", "val", "test")
+# What the scripts read in --data_dir, which may also hold the runs themselves.
+_DATA_NAMES = (
+    *("train*.*", "dev*.*", "val*.*", "test*.*", "train", "dev", "test", "eng.*"),
+    *("xnli.*", "multinli", "corpus.jsonl", "queries.jsonl", "qrels"),
+)
 # A run's flags, its data's fingerprint, and the seconds that all its attempts have taken.
 _ATTEMPTS_FILE = "attempts.json"
 _SECONDS_BETWEEN_POLLS = 0.1
@@ -65,7 +69,7 @@ class Outcome:
         return "best_f1" if "best_f1" in self.scores else str(self.settings["main_metric"])
 
     def percent(self, metric: str | None = None) -> float:
-        """A score, by default the task's main one. SQuAD's alone are not fractions."""
+        """Returns a score in percent, by default the main one. SQuAD's alone are not fractions."""
         unit = 1 if self.task == "SQuAD" else 100
         return unit * self.scores[metric or self.metric]
 
@@ -91,7 +95,7 @@ class Run:
 
     def stored_outcome(self) -> Outcome | None:
         """Returns the outcome if the run is finished. Refuses a folder of other flags or data."""
-        earlier, now = self._earlier_attempts() or {}, self.flags
+        earlier, now = self._earlier_attempts(), self.flags
         before = earlier.get("flags", now)
         # Leaving a flag out is not always the same as giving its default.
         if names := [name for name in differences(before, now) if name not in HARMLESS_FLAGS]:
@@ -133,9 +137,8 @@ class Run:
 
     def _attempt(self) -> float:
         """Returns the seconds of this attempt and of those before it."""
-        folder, earlier = self.options.output_dir, self._earlier_attempts()
-        attempts: dict[str, Any] = (earlier or {"seconds": 0.0}) | {"flags": self.flags}
-        attempts["data"] = self._data_fingerprint()
+        folder, attempts = self.options.output_dir, self._earlier_attempts() or {"seconds": 0.0}
+        attempts |= {"flags": self.flags, "data": self._data_fingerprint()}
         log.info("\n%s in %s", self.script, folder)
         make_folder(folder)
         write_json(path := os.path.join(folder, _ATTEMPTS_FILE), attempts)
@@ -150,22 +153,20 @@ class Run:
     def _data_fingerprint(self) -> str:
         patterns = [self.flags[name] for name in _DATA_FLAGS if name in self.flags]
         if folder := self.flags.get("data_dir"):
-            patterns += [join_list([os.path.join(folder, f"{split}*.*")]) for split in _SPLITS]
+            patterns += [join_list([os.path.join(folder, name)]) for name in _DATA_NAMES]
         return fingerprint_of_items(map(_fingerprints, patterns))
 
-    def _earlier_attempts(self) -> dict[str, Any] | None:
+    def _earlier_attempts(self) -> dict[str, Any]:
         """Returns their flags and seconds. If they left no model, a flag can still be corrected."""
         folder = self.options.output_dir
-        path = os.path.join(folder, _ATTEMPTS_FILE)
-        counts = filesystem.exists(path) and (
-            filesystem.exists(self._outcome_file) or RunFolder(folder).holds_model()
-        )
-        return dict(read_json(path)) if counts else None
+        has_result = filesystem.exists(self._outcome_file) or RunFolder(folder).holds_model()
+        return read_optional_json(folder, _ATTEMPTS_FILE) if has_result else {}
 
     @property
     def _outcome_file(self) -> str:
         stop = getattr(self.options, "stop_at_step", None)
-        return os.path.join(self.options.output_dir, f"outcome{f'-{stop}' if stop else ''}.json")
+        name = f"outcome-{stop}.json" if stop else "outcome.json"
+        return os.path.join(self.options.output_dir, name)
 
 
 def check_folders(runs: Iterable[Run]) -> None:
@@ -187,7 +188,7 @@ def _with_flag(name: str, flags: dict[str, Any]) -> str:
 
 
 def launch(call: Invocation) -> None:
-    """Runs it in a new process, since TensorFlow keeps all that it has compiled until it ends."""
+    """Runs the command in a new process, since TensorFlow never frees what it has compiled."""
     start = f"import sys; sys.path[:0] = {[IMPORT_ROOT]}; import bertkit; sys.exit(bertkit.main())"
     # -P keeps a user's own data.py from hiding ours.
     line = [sys.executable, "-P", "-c", start, call.command.name, *call.argv()]

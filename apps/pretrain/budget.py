@@ -18,18 +18,18 @@ _SIZES = (
 )
 _HEAD_SIZE = 64
 # A model is worth its size if it reads this many tokens for each weight of its layers.
-_TOKENS_A_WEIGHT = 5
+_TOKENS_PER_WEIGHT = 5
 _MIN_BATCH_TOKENS = 2048
 _MAX_BATCH_SIZE = 2048
 # A longer run takes larger batches instead, which accelerators need to be busy.
 _MAX_STEPS = 30_000
-_BYTES_OF_TEXT_FOR_AN_ENTRY = 5000
+_BYTES_PER_VOCABULARY_ENTRY = 5000
 
 
 class ComputeBudget(NamedTuple):
     """The FLOPs and the text that there are to train with."""
 
-    operations: float
+    flops: float
     text_tokens: int
     length: int
 
@@ -41,23 +41,23 @@ class Choice(NamedTuple):
 
 def vocabulary_size(text_bytes: int) -> int:
     """Returns 8,000 to 30,000. In a small model, the output layer is much of the work."""
-    thousands = text_bytes // _BYTES_OF_TEXT_FOR_AN_ENTRY // 1000
+    thousands = text_bytes // _BYTES_PER_VOCABULARY_ENTRY // 1000
     return 1000 * min(max(thousands, 8), 30)
 
 
 def choose(budget: ComputeBudget, vocab_size: int) -> Choice:
-    """Returns the largest model that so many operations, and so much text, can train well."""
+    """Returns the largest model that so many FLOPs, and so much text, can train well."""
     chosen, *larger = (_config(layers, hidden, vocab_size) for layers, hidden in _SIZES)
     for config in larger:
         num_weights = 12 * config.num_hidden_layers * config.hidden_size**2
-        if _tokens_read(config, budget) >= _TOKENS_A_WEIGHT * num_weights:
+        if _tokens_read(config, budget) >= _TOKENS_PER_WEIGHT * num_weights:
             chosen = config
     return with_batch_size(chosen, budget)
 
 
 def with_batch_size(config: BertConfig, budget: ComputeBudget) -> Choice:
-    tokens_a_step = max(_tokens_read(config, budget) / _MAX_STEPS, _MIN_BATCH_TOKENS)
-    examples = max(1, tokens_a_step / budget.length)
+    tokens_per_step = max(_tokens_read(config, budget) / _MAX_STEPS, _MIN_BATCH_TOKENS)
+    examples = max(1, tokens_per_step / budget.length)
     return Choice(config, min(2 ** math.ceil(math.log2(examples)), _MAX_BATCH_SIZE))
 
 
@@ -74,5 +74,5 @@ def _config(layers: int, hidden: int, vocab_size: int) -> BertConfig:
 def _tokens_read(config: BertConfig, budget: ComputeBudget) -> float:
     forward = config.num_hidden_layers * layer_flops(config, budget.length)
     forward += masked_lm_flops(config, round(MASKING_RATE * budget.length))
-    affordable = budget.operations / (TRAIN_FLOPS_FACTOR * forward) * budget.length
+    affordable = budget.flops / (TRAIN_FLOPS_FACTOR * forward) * budget.length
     return min(affordable, MAX_EPOCHS * budget.text_tokens)

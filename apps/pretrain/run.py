@@ -33,7 +33,7 @@ from training.run_folder import RunFolder
 
 _LENGTH = 128
 _RECORDS_MASKED_SHARE = 0.15
-_SENTENCES_A_DOCUMENT_FOR_PAIRS = 4
+_MIN_SENTENCES_PER_DOCUMENT = 4
 _SAMPLED_LINES = 100_000
 _MAX_DRY_RUNS = 3
 # Few enough for a dry run to take only ten seconds over its steps.
@@ -117,7 +117,7 @@ class _Pretraining:
         return os.path.join(self._options.output_dir, "data", *names)
 
     def prepare(self) -> int:
-        """Returns the number of records to train on."""
+        """Makes the corpus, vocabulary and records. Returns the number of training records."""
         training_only = _flags_of(CHAINED[-1]).difference(*map(_flags_of, CHAINED[:-1]))
         for_training = {f"--{name}" for name in ("hours", *training_only)}
         if self.chain.changed - for_training or not self._has_data():
@@ -208,12 +208,12 @@ class _Pretraining:
             stepping = timed["tokens"] / timed["tokens_per_second"]
             speeds[choice] = Speed(timed["seconds"] - stepping, stepping / timed["steps"])
             if len(speeds) < _MAX_DRY_RUNS:
-                operations = timed["operations"] / stepping * self._seconds_left()
-                choice = self._choice(operations, num_records)
+                flops = timed["operations"] / stepping * self._seconds_left()
+                choice = self._choice(flops, num_records)
         return choice, speeds[choice]
 
-    def _choice(self, operations: float, num_records: int) -> budget.Choice:
-        available = budget.ComputeBudget(operations, num_records * self._length, self._length)
+    def _choice(self, flops: float, num_records: int) -> budget.Choice:
+        available = budget.ComputeBudget(flops, num_records * self._length, self._length)
         if self._start_config:
             return budget.with_batch_size(self._start_config, available)
         if named := self._overrides.bert_config_file:
@@ -282,10 +282,10 @@ def _flags_of(command: str) -> set[str]:
 
 
 def _has_long_documents(corpus: str) -> bool:
-    """Whether most sentences have a next one."""
+    """Tells whether most sentences have a next one."""
     lines = list(itertools.islice(read_lines(corpus, "utf-8"), _SAMPLED_LINES))
     num_documents = sum(not line.strip() for line in lines)
-    return len(lines) - num_documents >= _SENTENCES_A_DOCUMENT_FOR_PAIRS * num_documents
+    return len(lines) - num_documents >= _MIN_SENTENCES_PER_DOCUMENT * num_documents
 
 
 def show_filled_masks(model: str, held_out_file: str) -> None:

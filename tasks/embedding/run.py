@@ -28,8 +28,15 @@ from tasks.common.start_models import choose_models
 from tasks.common.task_data import Source, TaskData, TrainingSet
 from tasks.embedding import HEAD, beir, metrics
 from tasks.embedding.options import EmbedderOptions
-from tasks.embedding.stream import TextSetStream
-from tasks.embedding.text_sets import LABELLED, MATCHES, SCORED, TextSet, TextSets, read_text_sets
+from tasks.embedding.text_sets import (
+    LABELLED,
+    MATCHES,
+    SCORED,
+    TextSet,
+    TextSets,
+    TextSetStream,
+    read_text_sets,
+)
 from training.job import run_job
 from training.plan import Plan
 

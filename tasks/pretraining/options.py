@@ -141,7 +141,7 @@ class RecordOptions(MaskShareOptions, TextOptions):
     )
 
     def beam_flags(self) -> list[str]:
-        """As on Beam's own command line, from which they may also be pasted."""
+        """Returns the pipeline options as Beam's flags, in which form they may be pasted too."""
         flags = []
         for item in split_list(self.beam_pipeline_options or ""):
             for setting in re.split(r"\s+(?=--)", item):

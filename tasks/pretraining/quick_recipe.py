@@ -1,18 +1,23 @@
-"""`--recipe=quick`: its settings and its network. docs/pretraining.md gives the reasons."""
+"""`--recipe=quick`: its settings and initial weights. docs/pretraining.md gives the reasons.
+
+With these weights, attention already looks at a token's neighbours. The first features of each
+vector hold sinusoids ("waves") over the positions. A head whose key copies them, and whose query
+turns them by one position, matches each token with the one beside it.
+"""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from core.errors import log
+from core.errors import InputError, log
 from data.records.record_files import RecordFile
 from model_io.metadata import ModelMetadata
 from modeling.config import BertConfig
 from modeling.pretraining import BertForPreTraining
 from tasks.pretraining.options import PretrainingOptions
-from tasks.pretraining.quick_weights import initial_weights
 from tasks.pretraining.record_reading import sample_text
 from training.run_folder import RunFolder
 
@@ -27,9 +32,37 @@ _SHORT_RUN = 1000
 # The rate that adapts a trained BERT-Tiny. For BERT-Base it comes to 5e-5.
 _ADAPTING_RATE = 3e-4
 
+Weights = dict[str, np.ndarray]
+
+_MAX_WAVES = 16
+# In radians a position. Fast waves tell neighbours apart, and slow ones rule out far positions.
+_FASTEST, _SLOWEST = 2.4, 0.02
+# The waves' share of an embedding's square norm.
+_WAVE_SHARE = 2 / 3
+# A neighbour head's attention score for its neighbour. For a far position it is near 0.
+_NEIGHBOUR_SCORE = 27
+
+# The usual size, so that the usual fine-tuning rates suit the model.
+_EMBEDDING_STDDEV = 0.02
+_SEGMENT_STDDEV = 0.004
+# Of a word embedding's variance, the share that is counted and not drawn.
+_COUNTED_SHARE = 0.9
+# The size of a dense layer's outputs, beside that of its inputs.
+_DENSE_GAIN = 0.68
+# How much of their random values a neighbour head's query and key keep.
+_NEIGHBOUR_NOISE = 0.3
+
+# The commonest tokens get a vector, from how often they stand beside the very commonest.
+_MAX_DESCRIBED = 16_384
+_MAX_CONTEXTS = 768
+# As in word2vec, this power of the contexts' counts keeps the rare ones from dominating.
+_CONTEXT_SMOOTHING = 0.75
+# Each component is as large as this power of its singular value. 0 would make all equal.
+_COMPONENT_WEIGHT = 0.3
+
 
 def starts_from_nothing(options: PretrainingOptions) -> bool:
-    """A run that resumes goes on as it began, whatever --init_checkpoint names now."""
+    """Tells whether the run has no start model. One that resumes goes on as it began."""
     metadata = ModelMetadata.read(options.output_dir)
     if metadata and metadata.run and RunFolder(options.output_dir).saved_steps():
         return metadata.run["start"] is None
@@ -39,7 +72,7 @@ def starts_from_nothing(options: PretrainingOptions) -> bool:
 def filled_in(
     options: PretrainingOptions, config: BertConfig, from_nothing: bool
 ) -> PretrainingOptions:
-    """The options, with the recipe's values for the flags that were not typed."""
+    """Returns the options, with the recipe's values for the flags that were not given."""
     steps = options.num_train_steps
     width = config.hidden_size / _TINY_HIDDEN_SIZE
     optimizer = options.explicit("optimizer") or ("muon" if from_nothing else "adamw")
@@ -62,7 +95,7 @@ def filled_in(
 
 
 def new_network(config: BertConfig, **kwargs: Any) -> BertForPreTraining:
-    """It learns without dropout, though the stored config keeps that for fine-tuning."""
+    """Builds a network without dropout. The stored config keeps that for fine-tuning."""
     config = dataclasses.replace(config, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
     network = BertForPreTraining(config, **kwargs)
     # Training would erase the waves before the heads have made use of them.
@@ -81,3 +114,145 @@ def initialize(
     text = sample_text(files, network.config)
     for name, value in initial_weights(network.config, shapes, text, rng).items():
         weights[name].assign(value.astype(np.float32))
+
+
+def initial_weights(
+    config: BertConfig,
+    shapes: Mapping[str, tuple[int, ...]],
+    text: np.ndarray,
+    rng: np.random.Generator,
+) -> Weights:
+    """Returns weights by their checkpoint names. Those left out start as in the paper."""
+    hidden = config.hidden_size
+    frequencies = _frequencies(config)
+    stddev = _DENSE_GAIN / hidden**0.5
+    kernels = (name for name in shapes if name.endswith("/kernel"))
+    weights = {name: rng.normal(0, stddev, shapes[name]) for name in kernels}
+    for layer in range(config.num_hidden_layers):
+        _set_up_layer(weights, config, layer, frequencies)
+    weights |= _embeddings(config, frequencies, text, rng)
+    weights["cls/predictions/output_bias"] = log_frequencies(text, config.vocab_size)
+    # The logits are products with the small embeddings. This gain gives them a size near 1.
+    gain = 1.1 / (_EMBEDDING_STDDEV * hidden**0.5)
+    weights["cls/predictions/transform/LayerNorm/gamma"] = np.full(hidden, gain)
+    return weights
+
+
+def _frequencies(config: BertConfig) -> np.ndarray:
+    """Returns the sinusoids' frequencies. Each has two features, within a head and H / 4."""
+    head_size = config.hidden_size // config.num_attention_heads
+    count = min(_MAX_WAVES, head_size // 2, config.hidden_size // 8)
+    if not count:
+        raise InputError(
+            "--recipe=quick needs a hidden_size of at least 8, and 2 features for each head."
+        )
+    return np.geomspace(_FASTEST, _SLOWEST, count)
+
+
+def _embeddings(
+    config: BertConfig, frequencies: np.ndarray, text: np.ndarray, rng: np.random.Generator
+) -> Weights:
+    """Returns the tables. Positions have the first features, and words and segments the rest."""
+    wave_size = 2 * len(frequencies)
+    word_size = config.hidden_size - wave_size
+    counted = word_vectors(text, config.vocab_size, word_size)
+    drawn = rng.normal(size=counted.shape)
+    words = _EMBEDDING_STDDEV * (
+        _COUNTED_SHARE**0.5 * counted + (1 - _COUNTED_SHARE) ** 0.5 * drawn
+    )
+    segments = rng.normal(0, _SEGMENT_STDDEV, (config.type_vocab_size, word_size))
+
+    angles = np.outer(np.arange(config.max_position_embeddings), frequencies)
+    square_norm = word_size * _EMBEDDING_STDDEV**2 * _WAVE_SHARE / (1 - _WAVE_SHARE)
+    waves = np.hstack([np.cos(angles), np.sin(angles)]) * (square_norm / len(frequencies)) ** 0.5
+    return {
+        "bert/embeddings/position_embeddings": np.pad(waves, ((0, 0), (0, word_size))),
+        "bert/embeddings/word_embeddings": np.pad(words, ((0, 0), (wave_size, 0))),
+        "bert/embeddings/token_type_embeddings": np.pad(segments, ((0, 0), (wave_size, 0))),
+    }
+
+
+def _set_up_layer(
+    weights: Weights, config: BertConfig, layer: int, frequencies: np.ndarray
+) -> None:
+    def kernel(name: str) -> np.ndarray:
+        return weights[f"bert/encoder/layer_{layer}/{name}/kernel"]
+
+    # The waves must reach the last layer, so a layer adds little, and nothing to their features.
+    wave_size = 2 * len(frequencies)
+    for output in (kernel("attention/output/dense"), kernel("output/dense")):
+        output /= (2 * config.num_hidden_layers) ** 0.5
+        output[:, :wave_size] = 0
+    kernel("attention/self/value")[:wave_size] = 0
+
+    head_size = config.hidden_size // config.num_attention_heads
+    gain = (_NEIGHBOUR_SCORE * head_size**0.5 / (_WAVE_SHARE * config.hidden_size)) ** 0.5
+    for head, offset in enumerate(_offsets(config, layer)):
+        for name, turn in (("query", offset), ("key", 0)):
+            own = kernel(f"attention/self/{name}")[:, head * head_size : (head + 1) * head_size]
+            own *= _NEIGHBOUR_NOISE
+            own[:wave_size, :wave_size] += gain * _rotation(turn * frequencies)
+
+
+def _offsets(config: BertConfig, layer: int) -> list[int]:
+    """Returns the relative positions that the layer's first heads attend to. Others are free."""
+    # Right to left, positions are counted from the right, so the text that is seen lies below.
+    offsets = [-1, 1, -2, 2] if config.direction == "both" else [-1, -2, -3, -4]
+    if layer:
+        # In turns, so that a model with one head looks both ways too.
+        offsets = offsets[1::-1] if layer % 2 else offsets[:2]
+    return offsets[: config.num_attention_heads]
+
+
+def _rotation(angles: np.ndarray) -> np.ndarray:
+    """Returns the matrix that advances each wave of a row [cosines, sines] by its angle."""
+    cosines, sines = np.diag(np.cos(angles)), np.diag(np.sin(angles))
+    return np.block([[cosines, sines], [-sines, cosines]])
+
+
+def log_frequencies(text: np.ndarray, vocab_size: int) -> np.ndarray:
+    """Returns each token's log-frequency, centred and with add-one smoothing."""
+    logs = np.log1p(np.bincount(text, minlength=vocab_size))
+    return np.asarray(logs - logs.mean())
+
+
+def word_vectors(text: np.ndarray, vocab_size: int, size: int) -> np.ndarray:
+    """Returns vectors [vocab_size, size], alike for tokens with like neighbours, or 0 if unseen.
+
+    They are the principal components of the tokens' mutual information with their left and
+    right neighbours (Levy and Goldberg, 2014), with a root mean square of 1.
+    """
+    counts = np.bincount(text, minlength=vocab_size)
+    by_count = np.argsort(-counts, kind="stable")
+    described = by_count[: min(np.count_nonzero(counts), _MAX_DESCRIBED)]
+    ranks = np.argsort(by_count)[text]
+    shape = len(described), min(len(described), _MAX_CONTEXTS)
+    left, right = _pairs(ranks[1:], ranks[:-1], shape), _pairs(ranks[:-1], ranks[1:], shape)
+    together = np.hstack([left, right])
+
+    context_weights = (together.sum(axis=0) + 1) ** _CONTEXT_SMOOTHING
+    by_chance = np.outer(together.sum(axis=1) + 1, context_weights / context_weights.sum())
+    information = np.log1p(together / by_chance)
+    information /= np.linalg.norm(information, axis=1, keepdims=True) + 1e-9
+
+    components = _principal_components(information, size)
+    vectors = np.zeros((vocab_size, size))
+    vectors[described, : components.shape[1]] = components / (components.std() + 1e-9)
+    return vectors
+
+
+def _pairs(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Counts how often each row occurs with each column, of those that the shape has room for."""
+    fits = (rows < shape[0]) & (columns < shape[1])
+    cells = np.ravel_multi_index((rows[fits], columns[fits]), shape)
+    return np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
+
+
+def _principal_components(rows: np.ndarray, count: int) -> np.ndarray:
+    rows = rows - rows.mean(axis=0)
+    variances, axes = np.linalg.eigh(rows.T @ rows)
+    variances, axes = variances[::-1][:count], axes[:, ::-1][:, :count]
+    # An axis's sign is up to the library, and all workers must start from the same weights.
+    axes = axes * np.sign(np.linspace(1, 2, len(axes)) @ axes)
+    singular_values = np.sqrt(variances.clip(1e-9))
+    return np.asarray(rows @ axes * singular_values ** (_COMPONENT_WEIGHT - 1))

@@ -27,12 +27,11 @@ def open_records(
     paths = expand_globs(getattr(options, flag), flag)
     files = []
     with Progress("Indexing records", len(paths), "files") as progress:
-        for done, path in enumerate(paths, start=1):
+        for path in progress.counting(paths):
             if file := index.open(path):
                 _check_lengths(file, options, config)
                 check_ids(file.examples(0), path, config)
                 files.append(file)
-            progress.update(done)
     if not files:
         raise InputError(f"--{flag}: {getattr(options, flag)} holds no records.")
     return files
@@ -53,7 +52,7 @@ def _check_lengths(file: RecordFile, options: PretrainingOptions, config: BertCo
 
 
 def check_ids(records: Records, path: str, config: BertConfig) -> None:
-    """Under XLA, an id past its table would silently read the last row."""
+    """Refuses ids past their embedding table, whose last row XLA would silently read."""
     for name, ids, size in (
         ("token", records.token_ids, "vocab_size"),
         ("token", records.targets, "vocab_size"),
@@ -77,7 +76,7 @@ def _blocks_of(
 
 
 def sample_text(files: Sequence[RecordFile], config: BertConfig) -> np.ndarray:
-    """The token ids of blocks from all over the records, end to end and without masks."""
+    """Returns the token ids of blocks from all over the records, end to end and without masks."""
     total = sum(file.num_records * file.format.max_seq_length for file in files)
     blocks = _blocks_of(files, config, every_nth_block=math.ceil(total / _SAMPLED_TOKENS))
     rows = (pair for block in blocks for pair in zip(block.words(), block.lengths, strict=True))

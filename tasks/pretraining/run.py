@@ -3,15 +3,18 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from core.errors import InputError, log
 from core.files import fingerprint_of_items
+from data.batches.examples import Example
 from data.records.masking import Masker
 from data.records.record_files import RecordFile, RecordIndex
 from data.records.record_stream import ShuffledRecords
-from inference.evaluation import Evaluation, Scores
+from inference.evaluation import Evaluation, Scores, Split
 from inference.weights import load_encoder
 from model_io.metadata import ModelMetadata
 from model_io.model_spec import ModelSpec, Overrides, resolve
@@ -20,7 +23,6 @@ from modeling.config import BertConfig
 from modeling.pretraining import BertForPreTraining
 from tasks.common.start_models import choose_models
 from tasks.pretraining import HEAD, quick_recipe
-from tasks.pretraining.metrics import RecordSplit
 from tasks.pretraining.options import ONE_WAY_OBJECTIVES, PretrainingOptions
 from tasks.pretraining.record_reading import check_ids, evaluation_examples, open_records
 from training.job import Job, run_job
@@ -47,9 +49,7 @@ class PretrainingJob(Job[PretrainingOptions]):
         self._index = RecordIndex(os.path.join(options.output_dir, _INDEX_FILE))
         files = self._files = open_records(options, "input_file", self._index, spec.config)
         held_out = open_records(options, "eval_file", self._index, spec.config)
-        objective = self._objective = _objective(
-            options, [*files, *held_out], spec.config.direction
-        )
+        objective = self._objective = _objective(options, files + held_out, spec.config.direction)
         config = dataclasses.replace(spec.config, direction=_direction_of(objective))
         self.evaluation = _evaluation(options, held_out or files, config, objective)
         is_quick = options.do_train and options.recipe == "quick"
@@ -98,8 +98,8 @@ def _evaluation(
         return Evaluation([])
     examples = evaluation_examples(options, files, config)
     batch_tokens = options.eval_batch_size * max(map(len, examples))
-    split = RecordSplit(examples, options.eval_batch_size, objective)
-    split.is_training_data = options.do_train and not options.eval_file
+    is_seen = options.do_train and not options.eval_file
+    split = RecordSplit(examples, options.eval_batch_size, objective, is_seen)
     return Evaluation([split], [], batch_tokens)
 
 
@@ -166,10 +166,40 @@ def _plan(
     interval = options.eval_every_steps
     if interval is None:
         interval = options.save_checkpoints_steps
-    validation = None
-    if options.eval_file and interval:
-        validation = Validation(interval)
+    validation = Validation(interval) if options.eval_file and interval else None
     schedule = WarmupThenDecay(
         options.learning_rate, options.num_train_steps, options.num_warmup_steps
     )
     return Plan(stream, last_step, schedule, spec, metadata, start, validation, has_phases=True)
+
+
+class RecordSplit(Split[np.ndarray]):
+    """Held-out records. A result has a row for each target: its loss, and 1 if it was right."""
+
+    def __init__(
+        self, examples: Sequence[Example], batch_size: int, objective: str, is_seen: bool = False
+    ) -> None:
+        super().__init__("Scoring", examples, "{}")
+        self._is_seen = is_seen
+        self._batch_starts = range(0, len(examples), batch_size)
+        self._terms = {"lm" if objective in ONE_WAY_OBJECTIVES else "masked_lm": slice(1, None)}
+        if objective == "mlm_nsp":
+            self._terms["next_sentence"] = slice(1)
+
+    def results(self, outputs: Iterator[np.ndarray], metadata: ModelMetadata) -> list[np.ndarray]:
+        return list(outputs)
+
+    def score(self, results: Sequence[np.ndarray]) -> Scores:
+        """Averages over targets. Only `loss` is a mean over batches, as the original's is."""
+        scores = {"loss": 0.0}
+        for name, places in self._terms.items():
+            weights = [np.asarray(example.weights, float)[places] for example in self.examples]
+            sums = np.array([w @ each[places] for w, each in zip(weights, results, strict=True)])
+            counts = np.array([each.sum() for each in weights])
+            loss, accuracy = sums.sum(axis=0) / max(counts.sum(), 1e-5)
+            scores |= {f"{name}_loss": loss, f"{name}_accuracy": accuracy}
+            losses, sizes = np.add.reduceat([sums[:, 0], counts], self._batch_starts, axis=1)
+            scores["loss"] += np.mean(losses / sizes.clip(1e-5))
+        if self._is_seen:
+            scores["rows_in_training"] = len(results)
+        return {name: float(value) for name, value in scores.items()}

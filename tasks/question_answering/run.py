@@ -1,25 +1,34 @@
 """run_squad.py: finding an answer's span, as for SQuAD in sections 4.2 and 4.3 of the paper."""
 
+import collections
 import functools
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
-from core.files import expand_globs, fingerprint_of_items
+import numpy as np
+
+from core.errors import InputError, listing, log
+from core.files import expand_globs, fingerprint_of_items, write_json
+from data.batches.examples import Example
 from data.tokenization.tokenizer import Tokenizer
-from inference.evaluation import Keys, Scores
+from data.tokenization.words import Span
+from inference.error_analysis import Baseline, ErrorAnalysis, ExampleResult
+from inference.evaluation import Keys, Scores, Split
 from model_io.metadata import ModelMetadata
 from tasks.common.fine_tuning import FineTuningTask
 from tasks.common.held_out import groups_duplicates, hold_out, require_held_out, row_keys
 from tasks.common.task_data import Source, TaskData, TrainingSet
-from tasks.question_answering import HEAD
+from tasks.question_answering import HEAD, metrics
 from tasks.question_answering.options import SquadOptions
-from tasks.question_answering.outputs import QuestionSplit, keys_of
 from tasks.question_answering.squad import Question, locate_answers, read_questions
-from tasks.question_answering.windows import WindowMaker
+from tasks.question_answering.windows import Ranking, WindowMaker, rank_answers
 from training.job import run_job
 
 # A question, and its answer's place in the context.
-Located = list[tuple[Question, Any]]
+Located = list[tuple[Question, Span | None]]
 
 
 def run(options: SquadOptions) -> Scores:
@@ -90,10 +99,143 @@ def _training_set(make_windows: WindowMaker, located: Located) -> TrainingSet:
     examples, sources = [], []
     for question, answer in located:
         windows = make_windows(question.text, question.context)
-        windows.aim_at(answer)
+        windows.set_targets(answer)
         examples += windows.examples
-        sources.append(
-            Source([question.text, question.context], keys_of(question, windows.examples))
-        )
+        keys = keys_of(question, windows.examples)
+        sources.append(Source([question.text, question.context], keys))
     content = ((question.text, question.context, answer) for question, answer in located)
     return TrainingSet(examples, fingerprint_of_items(content), len(located), sources)
+
+
+class Answered(NamedTuple):
+    question: Question
+    ranking: Ranking
+    # Its place among the ranking's candidates.
+    chosen: int
+
+
+def keys_of(question: Question, examples: Sequence[Example]) -> Keys:
+    return row_keys([question.text, question.context], (each.token_ids for each in examples))
+
+
+class QuestionSplit(Split[Answered]):
+    def __init__(
+        self,
+        path: str,
+        make_windows: WindowMaker,
+        options: SquadOptions,
+        held_out: list[Question] | None = None,
+    ) -> None:
+        """With `held_out` questions, the path is only a name."""
+        self._options, self.is_held_out = options, bool(held_out)
+        allows_none = options.version_2_with_negative
+        questions = held_out or read_questions(options.text_file(path), allows_none)
+        self._questions = questions
+        self._windows = [make_windows(each.text, each.context) for each in questions]
+        examples = [windows.examples for windows in self._windows]
+        is_test = options.holds_out and not held_out
+        keys = list(map(keys_of, questions, examples))
+        pattern = "test_{}" if is_test else "{}"
+        super().__init__(path, list(itertools.chain(*examples)), pattern, keys)
+
+        counts = collections.Counter(question.id for question in questions)
+        if repeated := [identifier for identifier, count in counts.items() if count > 1]:
+            raise InputError(
+                f"{path}: each question needs its own id, and {listing(repeated, 3)} recurs."
+            )
+        num_answered = sum(question.answers is not None for question in questions)
+        self.has_answers = num_answered > 0
+        if options.needs_dev and not (self.has_answers or is_test):
+            raise InputError(f"{path} holds no answers to score against. Use --do_predict alone.")
+        if 0 < num_answered < len(questions):
+            log.info("%s: only the %d questions with answers are scored.", path, num_answered)
+
+    def results(self, outputs: Iterator[np.ndarray], metadata: ModelMetadata) -> list[Answered]:
+        options, results = self._options, []
+        for question, windows in zip(self._questions, self._windows, strict=True):
+            ranking = rank_answers(
+                question.context,
+                windows,
+                list(itertools.islice(outputs, len(windows.examples))),
+                options.n_best_size,
+                options.max_answer_length,
+                options.version_2_with_negative,
+            )
+            chosen = ranking.choice(options.null_score_diff_threshold)
+            results.append(Answered(question, ranking, chosen))
+        return results
+
+    def score(self, results: Sequence[Answered]) -> Scores:
+        if not (answers := _answers(results)):
+            return {}
+        if not self._options.version_2_with_negative:
+            return metrics.score_version_1(answers, _predictions(results))
+        scored = answers, _predictions(results), _null_odds(results)
+        return metrics.score_version_2(*scored) | metrics.cross_validated_best(*scored)
+
+    def analyze(self, results: Sequence[Answered]) -> ErrorAnalysis:
+        answers = _answers(results)
+        if self._options.version_2_with_negative:
+            rule, silence = "never answering", dict.fromkeys(answers, "")
+            by_rule = metrics.score_version_2(answers, silence, _null_odds(results))
+        else:
+            rule = "the whole context"
+            contexts = {each.id: each.context for each in self._questions}
+            by_rule = metrics.score_version_1(answers, contexts)
+        baseline = Baseline("F1", self.score(results)["f1"], rule, by_rule["f1"], perfect=100.0)
+        split = metrics.splitter_for(answers)
+        described = [_describe(each, split) for each in results if each.question.id in answers]
+        return ErrorAnalysis(described, baseline, method="dev questions")
+
+    def write(self, results: Sequence[Answered], folder: str) -> None:
+        if self.is_held_out:
+            return
+        files: dict[str, object] = {
+            "predictions.json": _predictions(results),
+            "nbest_predictions.json": {each.question.id: _n_best(each.ranking) for each in results},
+        }
+        if self._options.version_2_with_negative:
+            files["null_odds.json"] = _null_odds(results)
+        for name, content in files.items():
+            write_json(os.path.join(folder, name), content, indent=4)
+        log.info("Wrote %s in %s.", listing(files), folder)
+
+
+def _answers(results: Sequence[Answered]) -> metrics.Answers:
+    return {each.id: each.answers for each, _, _ in results if each.answers is not None}
+
+
+def _predictions(results: Sequence[Answered]) -> dict[str, str]:
+    return {question.id: ranking.candidates[chosen].text for question, ranking, chosen in results}
+
+
+def _null_odds(results: Sequence[Answered]) -> dict[str, float]:
+    return {
+        question.id: each.null_odds for question, each, _ in results if each.null_odds is not None
+    }
+
+
+def _describe(result: Answered, split: Callable[[str], list[str]]) -> ExampleResult:
+    question, ranking, chosen = result
+    truths, answer = question.answers or ("",), ranking.candidates[chosen]
+    start = question.context.find(truths[0], max(question.answer_start or 0, 0))
+    start = question.context.find(truths[0]) if start < 0 else start
+    spans = (start, start + len(truths[0])), (answer.start, answer.end)
+    true_marks, marks = ([(first, end, "")] if 0 <= first < end else [] for first, end in spans)
+    texts, is_right = [question.text, question.context], split(answer.text) in map(split, truths)
+    confidence = ranking.probabilities()[chosen]
+    return ExampleResult(
+        question.id, texts, truths[0], answer.text, is_right, confidence, true_marks, marks
+    )
+
+
+def _n_best(ranking: Ranking) -> list[dict[str, object]]:
+    return [
+        {
+            "text": candidate.text,
+            "probability": probability,
+            "start_logit": candidate.start_logit,
+            "end_logit": candidate.end_logit,
+        }
+        for candidate, probability in zip(ranking.candidates, ranking.probabilities(), strict=True)
+    ]

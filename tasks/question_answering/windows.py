@@ -27,7 +27,7 @@ class Windows:
     # For each token of the context, its first character and the one after its last.
     characters: np.ndarray
 
-    def aim_at(self, answer: tuple[int, int] | None) -> None:
+    def set_targets(self, answer: tuple[int, int] | None) -> None:
         """Sets the targets. A window without the whole answer points at [CLS]."""
         first, last = -1, -1
         if answer:

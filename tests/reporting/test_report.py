@@ -54,6 +54,13 @@ def test_calibration_and_coverage_are_counted(tmp_path):
     assert [each["weight"] for each in review["mistakes"]] == [0.95] + [0.65] * 6
 
 
+def test_the_scores_of_a_model_that_has_trained_on_are_not_shown(tmp_path):
+    write(tmp_path / "test_scores.txt", "global_step = 10\ntest_accuracy = 0.5\n")
+    write(tmp_path / "eval_results.txt", "eval_accuracy = 0.75\nglobal_step = 20\n")
+    ModelMetadata(global_step=20).write(str(tmp_path))
+    assert RunRecord.read(str(tmp_path)).scores == {"eval_accuracy": 0.75}
+
+
 def test_a_classifiers_rows_are_written_as_text(tmp_path):
     rows = [("text", "label"), ("=good", "yes"), ("good", "no"), ("bad", "no"), ("bad cat", "no")]
     file, run = (

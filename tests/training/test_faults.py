@@ -35,7 +35,7 @@ filesystem.rename = deadly
 # Steps slow enough for a signal to arrive before the run ends, on any machine.
 SLOW_STEPS = """
 import time
-from training.meter import Meter
+from training.metrics_log import Meter
 add = Meter.add
 Meter.add = lambda *arguments: (time.sleep(0.2), add(*arguments))
 """

@@ -5,8 +5,8 @@ import pytest
 import bertkit
 from apps.experiments import sweep
 from apps.experiments.options import SweepOptions
-from apps.experiments.published import TRAINING_SIZES
 from apps.experiments.runs import Outcome
+from apps.experiments.sweep import TRAINING_SIZES
 from core.flags import parse
 from inference.evaluation import read_results
 from tests.support import ROOT, finish, refusal, start, write
@@ -39,13 +39,15 @@ def test_it_picks_on_dev_and_continues_where_it_stopped(launched, tmp_path, caps
     assert "length=16, not with --max_seq_length=20" in message and len(launched) == 6
 
 
-@pytest.mark.parametrize(("flag", "name"), [("data_dir", ""), ("train_file", "train.txt")])
+@pytest.mark.parametrize("flag", ["data_dir", "train_file"])
+@pytest.mark.parametrize("name", ["train.txt", "eng.train"])
 def test_finished_runs_do_not_stand_for_data_that_was_edited(launched, tmp_path, flag, name):
-    write(tmp_path / "train.txt", "Anna B-PER")
-    flags = {flag: tmp_path / name, "init_checkpoint": "model", "output_dir": tmp_path / "runs"}
+    write(tmp_path / name, "Anna B-PER")
+    source = tmp_path if flag == "data_dir" else tmp_path / name
+    flags = {flag: source, "init_checkpoint": "model", "output_dir": tmp_path / "runs"}
     flags["eval_file"] = "dev.txt"
     assert bertkit.run("sweep", "run_ner", **flags) == bertkit.run("sweep", "run_ner", **flags)
-    write(tmp_path / "train.txt", "Anna B-LOC")
+    write(tmp_path / name, "Anna B-LOC")
     assert "data that has changed" in refusal("sweep", "run_ner", **flags) and len(launched) == 1
 
 

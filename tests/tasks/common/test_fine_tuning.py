@@ -13,7 +13,7 @@ from model_io import checkpoints
 from model_io.metadata import ModelMetadata
 from tasks.classification import HEAD
 from tasks.common.start_models import output_order
-from tasks.pretraining.metrics import RecordSplit
+from tasks.pretraining.run import RecordSplit
 from tests.support import TOKENS, read_weights, refusal, write
 from tests.tasks import fakes
 

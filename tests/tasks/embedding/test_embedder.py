@@ -13,8 +13,15 @@ from modeling.embedder import cosent_loss, multiple_negatives_ranking_loss
 from modeling.sentence_settings import SentenceSettings
 from tasks.embedding import metrics
 from tasks.embedding.options import EmbedderOptions
-from tasks.embedding.stream import TextSetStream
-from tasks.embedding.text_sets import LABELLED, MATCHES, SCORED, TextSet, TextSets, read_text_sets
+from tasks.embedding.text_sets import (
+    LABELLED,
+    MATCHES,
+    SCORED,
+    TextSet,
+    TextSets,
+    TextSetStream,
+    read_text_sets,
+)
 from tests.support import (
     NOUNS,
     largest_difference,

@@ -8,7 +8,7 @@ import bertkit
 from data.batches.examples import Example
 from tasks.pretraining import HEAD
 from tasks.pretraining import run as pretraining
-from tasks.pretraining.metrics import RecordSplit
+from tasks.pretraining.run import RecordSplit
 from tests.support import NOUNS, TOKENS, read_features, refusal, write_config
 from tests.tasks import fakes
 

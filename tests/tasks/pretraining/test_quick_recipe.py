@@ -11,8 +11,7 @@ from data.records.record_format import RecordFormat
 from data.records.shards import write_records
 from modeling.config import BertConfig
 from tasks.pretraining import run as pretraining
-from tasks.pretraining.quick_weights import initial_weights
-from tasks.pretraining.word_statistics import log_frequencies, word_vectors
+from tasks.pretraining.quick_recipe import initial_weights, log_frequencies, word_vectors
 from tests.support import TOKENS, largest_difference, read_weights, refusal, write_config
 
 LAYER = "bert/encoder/layer_{}/"

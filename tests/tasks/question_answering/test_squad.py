@@ -53,5 +53,5 @@ def test_no_token_of_a_context_is_skipped(tokenizer, num_words, length, stride):
 
 def test_a_window_without_the_whole_answer_points_at_cls(tokenizer):
     windows = WindowMaker(tokenizer, 8, 2, 4)("who", "a a a new york a")
-    windows.aim_at((6, 14))
+    windows.set_targets((6, 14))
     assert [example.targets for example in windows.examples] == [(0, 0), (4, 5)]
