@@ -39,11 +39,11 @@ def test_it_counts_only_the_steps_that_are_left(pretraining_flags, pretrained):
 
 
 @pytest.mark.parametrize(
-    ("num_steps", "in_a_call", "num_timed"),
+    ("num_steps", "steps_per_call", "num_timed"),
     [(20, 1, 4), (200, 1, 6), (10**6, 1, 12), (1000, 10, 3)],
 )
 def test_a_longer_run_is_timed_for_longer_in_calls_of_the_real_size(
-    monkeypatch, num_steps, in_a_call, num_timed
+    monkeypatch, num_steps, steps_per_call, num_timed
 ):
     clock = itertools.count(step=10)
     monkeypatch.setattr(dry_run, "time", SimpleNamespace(monotonic=clock.__next__))
@@ -54,8 +54,10 @@ def test_a_longer_run_is_timed_for_longer_in_calls_of_the_real_size(
         layout=SimpleNamespace(grids=[]),
     )
     devices = SimpleNamespace(all_have=lambda _: True)
-    timing = dry_run._time_steps(lambda *_: None, pipeline, devices, range(num_steps), in_a_call)
-    assert timing.seconds_a_token == pytest.approx(0.1 / in_a_call)
+    timing = dry_run._time_steps(
+        lambda *_: None, pipeline, devices, range(num_steps), steps_per_call
+    )
+    assert timing.seconds_per_token == pytest.approx(0.1 / steps_per_call)
     # The clock is also read at the start, and after the first step, which traces.
     assert next(clock) == 10 * (num_timed + 2)
 
