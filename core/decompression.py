@@ -1,6 +1,7 @@
 """How far a compressed file may expand: gzip, a workbook or Parquet. Text takes 3 to 30 times."""
 
 import gzip
+import itertools
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -24,39 +25,31 @@ def check_expansion(path: str, packed_bytes: int, unpacked_bytes: int) -> None:
         )
 
 
-class GzipReader:
-    """Unpacks a stream. It judges by the bytes read so far, since a pipe has no size."""
-
-    def __init__(self, path: str, stream: Any) -> None:
-        self._path = path
-        self._packed = _CountedStream(stream)
-
-    def chunks(self, as_they_arrive: bool = False) -> Iterator[bytes]:
-        file = gzip.GzipFile(fileobj=self._packed, mode="rb")  # type: ignore[call-overload]
-        read = file.read1 if as_they_arrive else file.read
-        size = 0
-        try:
-            while chunk := read(CHUNK_BYTES):
-                size += len(chunk)
-                check_expansion(self._path, self._packed.bytes_read, size)
-                yield chunk
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(
-                f"{self._path} is a gzip file, damaged or cut short: {error}."
-            ) from error
-
-    def precheck_size(self, is_held_whole: bool) -> None:
-        """Unpacks without keeping anything, to refuse the file before it costs time or memory."""
-        size = 0
-        for chunk in self.chunks():
+def unpack(path: str, stream: Any, as_they_arrive: bool = False) -> Iterator[bytes]:
+    """Yields a gzip's chunks. It judges by the bytes read so far, since a pipe has no size."""
+    packed = _CountedStream(stream)
+    file = gzip.GzipFile(fileobj=packed, mode="rb")  # type: ignore[call-overload]
+    read = file.read1 if as_they_arrive else file.read
+    size = 0
+    try:
+        while chunk := read(CHUNK_BYTES):
             size += len(chunk)
-            if is_held_whole and size > MAX_WHOLE_BYTES:
-                raise InputError(
-                    f"{self._path} expands to more than {MAX_WHOLE_BYTES >> 20} MB, the limit for "
-                    "a gzip that is read whole. Unpack it, or save it as JSON Lines."
-                )
-            if not is_held_whole and self._packed.bytes_read > PRECHECK_PACKED_BYTES:
-                return
+            check_expansion(path, packed.bytes_read, size)
+            yield chunk
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{path} is a gzip file, damaged or cut short: {error}.") from error
+
+
+def precheck_size(path: str, file: Any, is_held_whole: bool) -> None:
+    """Unpacks a gzip without keeping anything, to refuse it before it costs time or memory."""
+    for size in itertools.accumulate(map(len, unpack(path, file))):
+        if is_held_whole and size > MAX_WHOLE_BYTES:
+            raise InputError(
+                f"{path} expands to more than {MAX_WHOLE_BYTES >> 20} MB, the limit for "
+                "a gzip that is read whole. Unpack it, or save it as JSON Lines."
+            )
+        if not is_held_whole and file.tell() > PRECHECK_PACKED_BYTES:
+            return
 
 
 class _CountedStream:

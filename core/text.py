@@ -1,7 +1,6 @@
 """Text files however they were saved, and the standard streams. Every reader starts here."""
 
 import codecs
-import contextlib
 import functools
 import io
 import itertools
@@ -12,17 +11,20 @@ from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 from core import filesystem
-from core.decompression import GzipReader
+from core.decompression import precheck_size, unpack
 from core.errors import InputError, log
 from core.files import CHUNK_BYTES, require_file
 
 MAX_LINE_LENGTH = 50_000_000
 
-_CHUNKS_FOR_DETECTION = 8
+# Latin-1 would read a later curly quote as a control character, so its superset is wanted.
+_CHARDET_OPTIONS: Any = {"compat_names": False, "prefer_superset": True, "no_match_encoding": None}
 # In trials chardet gave its wrong answers 0.08 or less, and most right ones 0.11 or more.
 _MIN_CONFIDENCE = 0.1
 # chardet weighs the letters of so many bytes, and only checks that the rest decode.
 _BYTES_WEIGHED = 16 << 10
+# More dropped bytes than both of these are no strays, but letters in another encoding.
+_MAX_STRAY_BYTES, _MAX_STRAY_SHARE = 1000, 0.01
 _GZIP_MAGIC = b"\x1f\x8b"
 # PDF, zip (and so .xlsx and .docx), .xls, Parquet, bzip2, xz and zstd.
 _OTHER_ARCHIVES = re.compile(
@@ -75,29 +77,26 @@ class TextFile:
     def piped_lines(self, pipe: io.BufferedReader) -> Iterator[list[str]]:
         """Yields the lines of a pipe of this name, in groups, each as soon as it has arrived."""
         if self._is_gzip(pipe.peek()):
-            chunks = GzipReader(self.path, pipe).chunks(as_they_arrive=True)
+            chunks = unpack(self.path, pipe, as_they_arrive=True)
         else:
             chunks = iter(lambda: pipe.read1(CHUNK_BYTES), b"")
         first = next(chunks, b"")
-        encoding = self._explicit_encoding or self._detect(first)
+        encoding = self._explicit_encoding or self._detect(iter([first]))
         return _line_groups(self._decode(itertools.chain([first], chunks), encoding), self.path)
 
     def _chunks(self) -> Iterator[bytes]:
-        with self._opened() as (file, packed):
-            yield from packed.chunks() if packed else iter(lambda: file.read(CHUNK_BYTES), b"")
-
-    def _precheck_size(self, is_held_whole: bool) -> None:
-        with self._opened() as (_, packed):
-            if packed:
-                packed.precheck_size(is_held_whole)
-        self._is_prechecked = True
-
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[tuple[Any, GzipReader | None]]:
         with filesystem.opened(require_file(self.path), "rb") as file:
             is_gzip = self._is_gzip(file.read(16))
             file.seek(0)
-            yield file, GzipReader(self.path, file) if is_gzip else None
+            plain = iter(lambda: file.read(CHUNK_BYTES), b"")
+            yield from unpack(self.path, file) if is_gzip else plain
+
+    def _precheck_size(self, is_held_whole: bool) -> None:
+        with filesystem.opened(require_file(self.path), "rb") as file:
+            if self._is_gzip(file.read(16)):
+                file.seek(0)
+                precheck_size(self.path, file, is_held_whole)
+        self._is_prechecked = True
 
     def _is_gzip(self, start: bytes) -> bool:
         if _OTHER_ARCHIVES.match(start):
@@ -109,20 +108,21 @@ class TextFile:
 
     @functools.cached_property
     def _encoding(self) -> str:
-        chunks = itertools.islice(self._chunks(), _CHUNKS_FOR_DETECTION)
-        return self._explicit_encoding or self._detect(b"".join(chunks))
+        return self._explicit_encoding or self._detect(self._chunks())
 
-    def _detect(self, content: bytes) -> str:
+    def _detect(self, chunks: Iterator[bytes]) -> str:
         """Returns chardet's answer. Where that is in doubt, the file must be UTF-8."""
         import chardet  # Too slow for --help.
 
-        found = chardet.detect(content, max_bytes=len(content) + 1, compat_names=False)
+        first = next(chunks, b"")
+        found = chardet.detect(first, max_bytes=len(first) + 1, **_CHARDET_OPTIONS)
         encoding = found["encoding"]
-        if encoding is None and b"\0" in content:
+        if encoding is None and b"\0" in first:
             raise InputError(f"{self} is not a text file. Save it as UTF-8 text.")
         if encoding and encoding.startswith(("utf-8", "utf-16", "utf-32")):
             return encoding
-        if not encoding or found["confidence"] < _MIN_CONFIDENCE or _may_be_utf8(content):
+        is_unsure = found["confidence"] < _MIN_CONFIDENCE or first[:_BYTES_WEIGHED].isascii()
+        if not encoding or is_unsure or any(map(_has_utf8_line, itertools.chain([first], chunks))):
             return "utf-8"
         log.info("%s is not UTF-8; reading it as %s. See --encoding.", self, encoding)
         return encoding
@@ -130,16 +130,18 @@ class TextFile:
     def _decode(
         self, chunks: Iterable[bytes], encoding: str, drop_bad_bytes: bool = False
     ) -> Iterator[str]:
-        line, first_bad_line, num_dropped = 1, 0, 0
+        line, first_bad_line, num_dropped, size = 1, 0, 0, 0
         try:
             for text in _with_line_feeds(codecs.iterdecode(chunks, encoding, "surrogateescape")):
+                size += len(text)
                 if bad := _UNDECODED.search(text):
                     first_bad_line = first_bad_line or line + text.count("\n", 0, bad.start())
-                    if not drop_bad_bytes:
-                        yield text[: bad.start()]
-                        raise self._undecodable(first_bad_line, encoding)
                     text, count = _UNDECODED.subn("", text)
                     num_dropped += count
+                    limit = max(_MAX_STRAY_BYTES, _MAX_STRAY_SHARE * size) if drop_bad_bytes else 0
+                    if num_dropped > limit:
+                        yield text[: bad.start()]
+                        raise self._undecodable(first_bad_line, encoding)
                 line += text.count("\n")
                 yield text
         except UnicodeError as error:  # UTF-16 and UTF-32 have no bytes to escape.
@@ -179,14 +181,13 @@ def print_as_utf8(text: str) -> None:
     sys.stdout.flush()
 
 
-def _may_be_utf8(content: bytes) -> bool:
-    """Tells whether a file starts in ASCII, or has a line with letters in UTF-8.
+def _has_utf8_line(chunk: bytes) -> bool:
+    """Tells whether some line is UTF-8 and not ASCII, which another encoding would garble.
 
     chardet's confidence is in the language: English UTF-8 with one bad byte passes for cp1252.
     """
-    lines = (line for line in io.BytesIO(content) if not line.isascii())
-    texts = (codecs.utf_8_decode(line, "surrogateescape", False)[0] for line in lines)
-    return content[:_BYTES_WEIGHED].isascii() or not all(map(_UNDECODED.search, texts))
+    lines = (line for line in io.BytesIO(chunk) if not line.isascii())
+    return not all(_UNDECODED.search(line.decode(errors="surrogateescape")) for line in lines)
 
 
 def _with_line_feeds(texts: Iterator[str]) -> Iterator[str]:

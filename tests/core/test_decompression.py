@@ -21,6 +21,7 @@ def piped(path):
 def test_a_small_gzip_of_gigabytes_is_refused_in_little_memory(tmp_path, read):
     megabyte = gzip.compress((b" " * 1023 + b"\n") * 1024)
     path = write(tmp_path / "file", gzip.compress(b'{"data":\n') + megabyte * 4096)
+    TextFile(write(tmp_path / "short", "text")).text()  # chardet loads its models once.
     with tracing_memory() as most_bytes:
         with pytest.raises(InputError, match="expands to more than 100 times"):
             read(path)

@@ -140,6 +140,21 @@ def test_two_encodings_in_one_file_stop_at_the_second(read):
         read(line.encode() * 3 + line.encode("cp1251") * 300)
 
 
+def test_utf_8_is_not_garbled_however_late_it_follows_another_encoding(read):
+    line = f"{RUSSIAN}\n"
+    with pytest.raises(InputError, match=r"(?s)not valid UTF-8.*--encoding"):
+        read(line.encode("cp1251") * 120_000 + line.encode())
+
+
+def test_a_corpus_may_lose_stray_bytes_but_not_its_letters(tmp_path):
+    english = f"{ENGLISH}\n".encode()
+    russian = f"{RUSSIAN}\n".encode("cp1251")
+    with pytest.raises(InputError, match=r"(?s)line 301.*--encoding"):
+        list(TextFile(write(tmp_path / "f", english * 300 + russian * 300)).lines(True))
+    strays = TextFile(write(tmp_path / "f", english * 300 + (b"\xe9" + english * 2) * 1500))
+    assert list(strays.lines(drop_bad_bytes=True)) == [ENGLISH] * 3300
+
+
 def test_an_english_start_does_not_settle_the_encoding_of_the_rest(read):
     content = (f"{ENGLISH}\n" * 300 + f"{RUSSIAN}\n" * 300).encode("cp1251")
     with pytest.raises(InputError, match=r"(?s)line 301.*--encoding"):
