@@ -1,7 +1,10 @@
 """A model's config, vocabulary and casing, from what it stores and the user's flags."""
 
+import contextlib
 import dataclasses
+import encodings.aliases
 import functools
+import io
 import itertools
 import os
 import re
@@ -13,6 +16,7 @@ from core.errors import InputError, log
 from core.files import fingerprint_of_items, read_chunks, write_bytes, write_lines
 from core.json_text import read_json
 from core.options import Options
+from core.text import TextFile
 from data.batches.examples import Example
 from data.tokenization.hf_tokenizer import TOKENIZER_FILE, HuggingFaceVocabulary, tokenizer_of
 from data.tokenization.rules import PLAIN
@@ -271,9 +275,7 @@ def _check_unedited(
         )
     if (family := noted.get("family", "bert")) != config.family:
         raise InputError(f"{name} was trained as {family}. Set its config's family to that again.")
-    if vocabulary is None or not noted.keys() >= {"entries", "unused", "vocabulary"}:
-        return
-    if _fingerprint(vocabulary.tokens[: noted["entries"]], noted["unused"]) != noted["vocabulary"]:
+    if vocabulary is not None and not _is_noted(vocabulary.tokens, noted):
         change = f"it has {len(vocabulary):,} entries, not {noted['entries']:,}"
         if len(vocabulary) == noted["entries"]:
             change = "entries were changed or moved"
@@ -281,6 +283,34 @@ def _check_unedited(
             f"{vocabulary.name} is not the vocabulary that {name} was trained with: {change}.\n"
             "Put that one back. To add words to a model, use `bertkit build-vocab`."
         )
+
+
+def _is_noted(tokens: Sequence[str], noted: Mapping[str, Any]) -> bool:
+    if not noted.keys() >= {"entries", "unused", "vocabulary"}:
+        return True
+    return _fingerprint(tokens[: noted["entries"]], noted["unused"]) == noted["vocabulary"]
+
+
+def read_stored_vocabulary(path: str) -> Vocabulary:
+    """Reads a folder's vocab.txt, which version 0.1 copied there in any encoding.
+
+    Only the reading that the model was trained with has the fingerprint in its bertkit.json.
+    """
+    try:
+        return Vocabulary.from_file(path)
+    except InputError:
+        name = f"the vocabulary in {path}"  # Not a path, so that the next model gets it in UTF-8.
+        metadata = ModelMetadata.read(os.path.dirname(path)) or ModelMetadata()
+        if "vocabulary" not in (noted := metadata.made_with or {}):
+            return Vocabulary(map(str.strip, TextFile(path).lines()), name)
+        content = b"".join(read_chunks(path))
+        for encoding in dict.fromkeys(["utf_8", "cp1252", *encodings.aliases.aliases.values()]):
+            with contextlib.suppress(LookupError, UnicodeError):
+                text = content.decode(encoding, "ignore").removeprefix("\ufeff")
+                tokens = [line.strip() for line in io.StringIO(text, newline=None)]
+                if _is_noted(tokens, noted):
+                    return Vocabulary(tokens, name)
+        raise
 
 
 def _unused_ranges(tokens: Sequence[str]) -> list[list[int]]:

@@ -25,7 +25,13 @@ from model_io.metadata import (
     WEIGHTS_PREFIX,
     ModelMetadata,
 )
-from model_io.model_spec import ModelSpec, Overrides, resolve, resolve_casing
+from model_io.model_spec import (
+    ModelSpec,
+    Overrides,
+    read_stored_vocabulary,
+    resolve,
+    resolve_casing,
+)
 from model_io.sentence_transformers import MODULES_FILE
 from model_io.task_spec import NO_HEAD, TaskSpec
 from modeling.types import Variable
@@ -201,7 +207,7 @@ def stored_beside(folder: str) -> tuple[dict[str, Any] | None, Vocabulary | None
     settings.pop(NEEDS_METADATA, None)
     vocabulary: Vocabulary | None = None
     if filesystem.exists(path := os.path.join(folder, VOCAB_FILE)):
-        vocabulary = Vocabulary.from_file(path)
+        vocabulary = read_stored_vocabulary(path)
     elif filesystem.exists(os.path.join(folder, METADATA_FILE)):
         path = os.path.join(folder, TOKENIZER_FILE)
         if filesystem.exists(path):

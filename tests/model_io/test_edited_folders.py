@@ -1,9 +1,11 @@
+import dataclasses
 import json
 import shutil
 
 import pytest
 
 import bertkit
+from data.tokenization.vocabulary import Vocabulary
 from model_io.stored_model import open_model
 from tests.support import TOKENS, write
 
@@ -37,6 +39,28 @@ def test_an_edited_vocabulary_is_refused(folder, tokens, change):
 def test_unused_slots_may_be_filled_and_the_file_saved_otherwise(folder):
     write(folder / "vocab.txt", "\ufeff" + "\r\n".join(["[PAD]", "wolf", *TOKENS[2:], "", ""]))
     assert bertkit.load_tokenizer(folder).encode("wolf") == [1]
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding", "stray", "is_noted"),
+    [
+        ("café", "utf-16", b"", True),
+        ("café", "utf-16", b"", False),
+        ("café", "cp1252", b"", True),
+        ("ещё", "cp1251", b"", True),
+        ("café", "utf-8", b"\xe9", True),
+    ],
+)
+def test_a_vocabulary_that_0_1_copied_in_another_encoding_keeps_its_ids(
+    folder, tmp_path, word, encoding, stray, is_noted
+):
+    model, tokens = open_model(str(folder)), [*filter(str.isascii, TOKENS[:-1]), word]
+    spec = dataclasses.replace(model.spec, vocabulary=Vocabulary(tokens))
+    metadata = spec.noted_in(model.metadata)
+    (metadata if is_noted else dataclasses.replace(metadata, made_with=None)).write(str(folder))
+    write(folder / "vocab.txt", "\r\n".join([*tokens, ""]).encode(encoding) + stray)
+    open_model(str(folder)).spec.write(str(tmp_path))
+    assert (tmp_path / "vocab.txt").read_text("utf-8").split("\n") == [*tokens, ""]
 
 
 def test_a_vocabulary_named_in_place_of_a_lost_one_is_checked(folder, tmp_path):
