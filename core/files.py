@@ -10,6 +10,8 @@ import pathlib
 import re
 import secrets
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -18,6 +20,7 @@ from core.comma_lists import split_off_quoted
 from core.errors import InputError, cause_of, log
 
 CHUNK_BYTES = 1 << 20
+_HEARTBEAT_SECONDS = 10
 
 _COMMA_AND_REST_OF_NAME = re.compile(r"[,\n][^,\n*/]*/?")
 # The leading dot keeps it out of patterns such as `train-*`.
@@ -161,6 +164,8 @@ def check_output_file(path: str, inputs: Iterable[str], flag: str = "output_file
     """Fails now, not after the work, if `path` cannot or must not be written."""
     if filesystem.isdir(path) or not os.path.basename(path):
         raise InputError(f"--{flag}: {path} is a folder. Name a file.")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"--{flag}: {path} is a device or a pipe. Name a file.")
     if os.path.realpath(path) in map(os.path.realpath, inputs):
         raise InputError(f"--{flag}: {path} is also an input, and would be overwritten.")
     make_folder(os.path.dirname(path) or ".")
@@ -193,43 +198,80 @@ def replacing(path: str) -> Iterator[str]:
 def remove_temporaries(folder: str, is_wanted: Callable[[str], bool]) -> None:
     """Removes what other writers, usually killed ones, left of the files with the wanted names."""
     with contextlib.suppress(OSError):
-        for match in filter(
-            None, map(_TEMPORARY_NAME.fullmatch, filesystem.listdir(folder or "."))
-        ):
-            if is_wanted(match[1]):
-                filesystem.remove(os.path.join(folder, match[0]))
+        for name in filesystem.listdir(folder or "."):
+            if (match := _TEMPORARY_NAME.fullmatch(name)) and is_wanted(match[1]):
+                filesystem.remove(os.path.join(folder, name))
 
 
 @contextlib.contextmanager
 def locked(path: str, waits: bool = False) -> Iterator[None]:
-    """Keeps other writers of the path out, or with `waits` takes turns. A bucket has no locks.
+    """Keeps other writers of the path out. With `waits`, those of a local path take turns.
 
     The lock is a hidden file in the folder or, if there is no such folder, beside the path.
     """
-    if filesystem.is_remote(path):
+    name = _hidden(path, "lock")
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(_lease(name) if filesystem.is_remote(path) else _lock(name, waits))
+        except TimeoutError as error:
+            message = f"{path} is in use by another run. Wait for it, or write to another place."
+            raise InputError(message) from error
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {cause_of(error)}") from error
         yield
-        return
+
+
+@contextlib.contextmanager
+def _lock(name: str, waits: bool) -> Iterator[None]:
     import filelock  # Too slow for --help.
 
-    lock = filelock.FileLock(_hidden(path, "lock"))
+    lock = filelock.FileLock(name)
     try:
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout as error:
-            if not waits:
-                raise InputError(
-                    f"{path} is in use by another run. Wait for it, or write to another place."
-                ) from error
-            log.info("Waiting for another run, which is writing %s.", path)
-            lock.acquire()
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {cause_of(error)}") from error
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        if not waits:
+            raise
+        log.info("Waiting for another run, which is writing %s.", os.path.dirname(name))
+        lock.acquire()
     try:
         yield
     finally:
         with contextlib.suppress(OSError):  # On Windows, the library removes it.
-            os.remove(lock.lock_file)
+            os.remove(name)
         lock.release()
+
+
+@contextlib.contextmanager
+def _lease(name: str) -> Iterator[None]:
+    """Stands in for a lock in a bucket: a file of each writer's own, which grows while it lives."""
+    own, done = f"{name}.{secrets.token_hex(4)}", threading.Event()
+
+    def beat() -> None:
+        while not done.wait(_HEARTBEAT_SECONDS):
+            with contextlib.suppress(OSError), filesystem.opened(own, "ab") as file:
+                file.write(b".")
+
+    def others() -> dict[str, int]:
+        paths = filesystem.glob(f"{glob.escape(name)}.*")
+        return {path: filesystem.size(path) for path in paths if path != own}
+
+    with filesystem.opened(own, "wb") as file:  # First, so that one of two at once sees the other.
+        file.write(b".")
+    heartbeat = threading.Thread(target=beat, daemon=True)
+    heartbeat.start()
+    try:
+        if before := others():
+            time.sleep(3 * _HEARTBEAT_SECONDS)
+            for path, size in others().items():
+                if size != before.get(path):
+                    raise TimeoutError
+                filesystem.remove(path)  # Its writer was killed.
+        yield
+    finally:
+        done.set()
+        heartbeat.join()
+        with contextlib.suppress(OSError):
+            filesystem.remove(own)
 
 
 def _hidden(path: str, suffix: str) -> str:
@@ -248,16 +290,21 @@ def new_folder(path: str) -> Iterator[str]:
     with locked(path), permissions.restricted_by(None):
         # A folder that is there may be a mount point or a link, so it is filled and not replaced.
         is_there = filesystem.exists(path)
-        if is_there and set(filesystem.listdir(path)) - {"..partial", "..lock"}:
+        names = filesystem.listdir(path) if is_there else []
+        if not all(name.startswith(("..partial", "..lock")) for name in names):
             raise InputError(f"--output_dir: {path} is not empty. Name a new folder.")
         if filesystem.exists(partial):
             filesystem.rmtree(partial)
         make_folder(partial)
         try:
-            with _plain_local_folder(partial) as local:
-                yield local
-            if is_there or filesystem.is_remote(path):
-                _move_entries(partial, path)
+            if filesystem.is_plain(partial) and not filesystem.is_remote(partial):
+                yield partial
+            else:  # Not every library can write there, and read it back.
+                with tempfile.TemporaryDirectory() as local:
+                    yield local
+                    _transfer(local, partial, filesystem.copy)
+            if is_there or filesystem.is_remote(path):  # A bucket has no folders to rename.
+                _transfer(partial, path, filesystem.rename)
             else:
                 filesystem.rename(partial, path.rstrip("/"))
         except OSError as error:
@@ -267,37 +314,16 @@ def new_folder(path: str) -> Iterator[str]:
                 filesystem.rmtree(partial)
 
 
-def _move_entries(source: str, target: str) -> None:
-    """Moves folders first, so that a server that finds saved_model.pb finds its variables too."""
+def _transfer(source: str, target: str, move: Callable[[str, str], object]) -> None:
+    """Moves or copies folders first, so that a server that finds a graph finds its variables."""
     filesystem.makedirs(target)
     entries = [os.path.join(source, name) for name in filesystem.listdir(source)]
     for entry in sorted(entries, key=filesystem.isfile):
-        # A bucket has no folders to rename.
-        is_walked = filesystem.is_remote(entry) and filesystem.isdir(entry)
-        move = _move_entries if is_walked else filesystem.rename
-        move(entry, os.path.join(target, os.path.basename(entry)))
-
-
-@contextlib.contextmanager
-def _plain_local_folder(folder: str) -> Iterator[str]:
-    """Yields a place that any library can write to and read back. What it gets goes to `folder`."""
-    if filesystem.is_plain(folder) and not filesystem.is_remote(folder):
-        yield folder
-        return
-    with tempfile.TemporaryDirectory() as temporary:
-        local = os.path.join(temporary, "folder")
-        is_linked = filesystem.link(folder, local)
-        os.makedirs(local, exist_ok=True)
-        yield local
-        if not is_linked:
-            _copy_folder(local, folder)
-
-
-def _copy_folder(source: str, target: str) -> None:
-    for folder, _, names in os.walk(source):
-        filesystem.makedirs(target + folder.removeprefix(source))
-        for file in (os.path.join(folder, name) for name in names):
-            filesystem.copy(file, target + file.removeprefix(source))
+        place = os.path.join(target, os.path.basename(entry))
+        if filesystem.isdir(entry):
+            _transfer(entry, place, move)
+        else:
+            move(entry, place)
 
 
 def write_bytes(path: str, chunks: Iterable[bytes]) -> None:

@@ -129,6 +129,8 @@ def test_a_named_pipe_and_a_folder_below_a_file_are_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(InputError, match="is a pipe"):
         files.require_file(str(tmp_path / "pipe"))
+    with pytest.raises(InputError, match="is a device or a pipe"):
+        files.check_output_file(str(tmp_path / "pipe"), [])
     with pytest.raises(InputError, match="cannot create the folder"):
         files.make_folder(put(f"{tmp_path}/file") + "/below")
 
@@ -161,6 +163,15 @@ def test_a_second_writer_of_a_new_folder_is_refused_and_spoils_nothing(tmp_path,
         with pytest.raises(InputError, match="in use by another run"), files.new_folder(path):
             pass
     assert os.listdir(path) == ["file"]
+
+
+def test_a_second_writer_is_refused_and_a_killed_one_is_not_waited_for(folder, monkeypatch):
+    monkeypatch.setattr(files, "_HEARTBEAT_SECONDS", 0.25)
+    put(f"{folder}/..lock.0123abcd" if filesystem.is_remote(folder) else f"{folder}/..lock")
+    refused = pytest.raises(InputError, match="in use by another run")
+    with files.locked(folder), refused, files.locked(folder):
+        pass
+    assert filesystem.listdir(folder) == []
 
 
 def test_writers_that_wait_take_turns(tmp_path):
