@@ -4,7 +4,6 @@ The names in `__all__` are the public API; the modules behind them may change. I
 module changes no global state, and TensorFlow is imported only when a name needs it.
 """
 
-import contextlib
 import os
 import sys
 from collections.abc import Sequence
@@ -12,13 +11,15 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from core.arguments import as_items, as_path, as_switch
 from core.errors import InputError as InputError
-from core.errors import log
 from core.lazy_import import import_by_name
 
 if TYPE_CHECKING:
+    from apps.estimators import SklearnClassifier as SklearnClassifier
+    from apps.estimators import SklearnEmbedder as SklearnEmbedder
     from apps.search.index import SearchIndex as SearchIndex
     from data.tokenization.tokenizer import Token as Token
     from data.tokenization.tokenizer import Tokenizer as Tokenizer
+    from export.keras_preprocessor import BertPreprocessor as BertPreprocessor
     from inference.predictor import Hit as Hit
     from inference.predictor import Predictor as Predictor
     from modeling.bert_model import BertModel as BertModel
@@ -37,8 +38,10 @@ if TYPE_CHECKING:
 
 # The same names, which are imported when first used.
 _LATE_NAMES = {
+    "apps.estimators": ("SklearnClassifier", "SklearnEmbedder"),
     "apps.search.index": ("SearchIndex",),
     "data.tokenization.tokenizer": ("Token", "Tokenizer"),
+    "export.keras_preprocessor": ("BertPreprocessor",),
     "modeling.bert_model": ("BertModel",),
     "modeling.config": ("BertConfig",),
     "inference.predictor": ("Hit", "Predictor"),
@@ -57,15 +60,23 @@ __all__ = [
     "InputError",
     "load",
     "load_encoder",
+    "load_preprocessor",
     "load_tokenizer",
     "main",
     "open_index",
     "run",
+    "save_encoder",
     "train",
 ]
 __all__ += _MODULE_OF
 
 _Path = str | os.PathLike[str]
+# A path, a list of dicts, a pandas DataFrame or a Hugging Face dataset.
+_Table = Any
+
+_TABLE_FLAGS = ("train_file", "eval_file", "predict_file", "unlabelled_file", "data_dir", "corpus")
+# The commands whose arguments and --input_file may be tables.
+_TABLE_COMMANDS = ("train", "distill", "pretrain", "prepare-corpus", "build-vocab")
 
 
 def load(
@@ -92,12 +103,8 @@ def load(
     Example:
         >>> bertkit.load("runs/reviews").predict("Arrived broken.").label
     """
-    from core.flags import from_keywords
-    from core.process_settings import configure_process
-    from core.shared_options import LoadOptions
-    from tasks.loading import load_backend, predictor_for
+    from tasks.loading import load_predictor
 
-    configure_process()
     keywords = {
         "model": model,
         "max_seq_length": max_seq_length,
@@ -105,8 +112,7 @@ def load(
         "vocab_file": vocab_file,
         "do_lower_case": do_lower_case,
     }
-    backend = load_backend(from_keywords(LoadOptions, keywords))
-    return predictor_for(backend.model, backend)
+    return load_predictor(keywords)
 
 
 def load_encoder(model: _Path, *, bert_config_file: _Path | None = None) -> "BertModel":
@@ -129,6 +135,39 @@ def load_encoder(model: _Path, *, bert_config_file: _Path | None = None) -> "Ber
     return load_bert_model(as_path(model, "model"), config_file)
 
 
+def save_encoder(encoder: "BertModel", tokenizer: "Tokenizer", output_dir: _Path) -> None:
+    """Writes a model folder, which every command and `load` take. It has no task's head.
+
+    Args:
+        encoder: The `BertModel`, as your own training has left it.
+        tokenizer: Its tokenizer, from `load_tokenizer` or a preprocessor's `tokenizer`.
+        output_dir: A new or empty folder.
+
+    Example:
+        >>> bertkit.save_encoder(encoder, preprocessor.tokenizer, "runs/encoder")
+    """
+    from inference.weights import save_bert_model
+
+    save_bert_model(encoder, tokenizer, as_path(output_dir, "output_dir"))
+
+
+def load_preprocessor(model: _Path, sequence_length: int = 128) -> "BertPreprocessor":
+    """Returns a Keras layer from strings, or pairs of them, to the inputs of a model's encoder.
+
+    Args:
+        model: A vocab.txt, or anything that `load` takes.
+        sequence_length: Every sequence is truncated or padded to this many tokens.
+
+    Example:
+        >>> preprocessor = bertkit.load_preprocessor("google-bert/bert-base-uncased")
+        >>> encoder(preprocessor(["Arrived broken.", "Works well."]))["pooled_output"]
+    """
+    _register_with_keras()
+    from export.keras_preprocessor import BertPreprocessor
+
+    return BertPreprocessor(load_tokenizer(model), sequence_length)
+
+
 def load_tokenizer(model: _Path, *, do_lower_case: bool | None = None) -> "Tokenizer":
     """Returns a model's tokenizer.
 
@@ -145,12 +184,13 @@ def load_tokenizer(model: _Path, *, do_lower_case: bool | None = None) -> "Token
     return tokenizer_for(as_path(model, "model"), casing)
 
 
-def open_index(model: _Path, corpus: _Path, **flags: object) -> "SearchIndex":
+def open_index(model: _Path, corpus: _Table, **flags: object) -> "SearchIndex":
     """Returns a corpus that is ready to search. Only texts without a stored vector are embedded.
 
     Args:
         model: The embedder, as anything that `load` takes.
-        corpus: A table or a text file, or a folder, pattern or comma list of them.
+        corpus: A table or a text file, or a folder, pattern or comma list of them. A DataFrame, a
+            dataset or a list of dicts is a table too, whose vectors only an `index_dir` keeps.
         **flags: Those of `bertkit search`, such as `index_dir` and `reranker`.
 
     Example:
@@ -159,14 +199,16 @@ def open_index(model: _Path, corpus: _Path, **flags: object) -> "SearchIndex":
     """
     from apps.search.index import SearchIndex
     from apps.search.options import SearchOptions
+    from cli.console import showing_unless_logged
     from core import permissions
     from core.flags import from_keywords
     from core.process_settings import configure_process
+    from data.tables.in_memory import temporary_files
 
     configure_process()
-    options = from_keywords(SearchOptions, {"model": model, "corpus": corpus, **flags})
-    with permissions.restricted_by(set()):
-        return SearchIndex(options)
+    with temporary_files() as saved, permissions.restricted_by(set()), showing_unless_logged():
+        flags |= {"model": model, "corpus": saved("corpus", corpus)}
+        return SearchIndex(from_keywords(SearchOptions, flags))
 
 
 def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float]:
@@ -178,48 +220,58 @@ def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float
     Args:
         command: Its name, as `bertkit --help` lists it.
         *arguments: What its command line has besides flags, such as a file or texts.
-        **flags: Its flags. A list stands for a comma list, and None leaves one out.
+        **flags: Its flags. A list stands for a comma list, and None leaves one out. A table may
+            be a DataFrame, a Hugging Face dataset or a list of dicts, here and in `arguments`.
 
     Example:
         >>> bertkit.run("run_classifier", train_file="reviews.csv", do_train=True,
         ...     init_checkpoint="google-bert/bert-base-uncased", output_dir="runs/reviews")
     """
     from cli.commands import find_command
-    from cli.console import showing_messages
+    from cli.console import showing_unless_logged
     from cli.dispatch import needs_tensorflow
     from core import stopwatch
     from core.flags import from_keywords
     from core.invocation import execute
     from core.process_settings import configure_process, import_tensorflow, leaving_the_tpu_alone
+    from data.tables.in_memory import temporary_files
 
     configure_process()
     stopwatch.start()
     chosen = find_command(str(command))
-    options = from_keywords(chosen.options_type, flags, arguments)
-    if needs_tensorflow(chosen, options):
-        with leaving_the_tpu_alone(chosen.starts_runs):
-            import_tensorflow()
-    with contextlib.nullcontext() if log.hasHandlers() else showing_messages():
-        return execute(chosen, options)
+    with temporary_files() as saved:
+        tables = {*_TABLE_FLAGS}
+        if chosen.name in (*_TABLE_COMMANDS, "predict"):
+            tables.add("input_file")
+        flags |= {name: saved(name, flags[name]) for name in tables & flags.keys()}
+        if chosen.name in _TABLE_COMMANDS:
+            arguments = tuple(saved(f"table{n}", each) for n, each in enumerate(arguments, 1))
+        options = from_keywords(chosen.options_type, flags, arguments)
+        if needs_tensorflow(chosen, options):
+            with leaving_the_tpu_alone(chosen.starts_runs):
+                import_tensorflow()
+        with showing_unless_logged():
+            return execute(chosen, options)
 
 
 @overload
 def train(
-    file: _Path, /, *, output_dir: _Path, dry_run: Literal[False] = False, **flags: object
+    file: _Table, /, *, output_dir: _Path, dry_run: Literal[False] = False, **flags: object
 ) -> "Predictor": ...
 @overload
 def train(
-    file: _Path, /, *, output_dir: _Path, dry_run: Literal[True], **flags: object
+    file: _Table, /, *, output_dir: _Path, dry_run: Literal[True], **flags: object
 ) -> None: ...
 def train(
-    file: _Path, /, *, output_dir: _Path, dry_run: bool = False, **flags: object
+    file: _Table, /, *, output_dir: _Path, dry_run: bool = False, **flags: object
 ) -> "Predictor | None":
     """Trains a model as `bertkit train` does, and returns its predictor.
 
     For the scores instead, call run("train", file, output_dir=...).
 
     Args:
-        file: The labelled rows, or a folder with the splits' files.
+        file: The labelled rows: a file, a DataFrame, a Hugging Face dataset or a list of dicts.
+            Or the splits, in a folder or a DatasetDict.
         output_dir: The folder for the model and its report.
         dry_run: Only print what the training would take, and return None.
         **flags: Those of `bertkit train`, and of the script that it runs.
@@ -249,11 +301,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _register_with_keras() -> None:
-    """Registers the encoder and the optimizer, since a saved Keras model may name both."""
+    """Registers the classes that a saved Keras model may name."""
     from core.process_settings import import_tensorflow
 
     import_tensorflow()
     import_by_name("modeling.bert_model")
+    import_by_name("export.keras_preprocessor")
     import_by_name("training.optimizer")
 
 
@@ -262,7 +315,7 @@ if not TYPE_CHECKING:  # Or a type checker would accept any misspelled name.
     def __getattr__(name: str) -> Any:
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'bertkit' has no attribute {name!r}")
-        if name in ("BertModel", "create_optimizer"):
+        if name in ("BertModel", "BertPreprocessor", "create_optimizer"):
             _register_with_keras()
         return import_by_name(f"{_MODULE_OF[name]}:{name}")
 

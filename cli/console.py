@@ -36,6 +36,11 @@ def showing_messages() -> Iterator[None]:
         log.propagate = propagates
 
 
+def showing_unless_logged() -> contextlib.AbstractContextManager[None]:
+    """Shows our messages to a program that has not set up logging."""
+    return contextlib.nullcontext() if log.hasHandlers() else showing_messages()
+
+
 def import_tensorflow_quietly() -> None:
     """Sets up a process that bertkit has to itself, and imports TensorFlow."""
     os.environ["KERAS_BACKEND"] = "tensorflow"

@@ -1,4 +1,4 @@
-"""Showing progress: a bar on a terminal, and a plain line now and then elsewhere."""
+"""Showing progress: a bar on a terminal or in a notebook, and elsewhere a line now and then."""
 
 import logging
 import sys
@@ -31,7 +31,7 @@ class Progress:
             total=total,
             initial=done,
             unit=f" {unit}",
-            disable=not (self._activity and sys.stderr.isatty()),
+            disable=not (self._activity and _shows_bars()),
             delay=_SECONDS_BEFORE_BAR,
             dynamic_ncols=True,
             leave=False,
@@ -64,6 +64,11 @@ class Progress:
             left = (self._total - done) * (now - since) / (done - done_then)
             parts = [f"{done:,}/{self._total:,} {self._unit}", detail, f"{duration(left)} left"]
             log.info("%s: %s", self._activity, ", ".join(filter(None, parts)))
+
+
+def _shows_bars() -> bool:
+    """Tells a terminal or a notebook, both of which redraw a line after a carriage return."""
+    return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel.")
 
 
 def duration(seconds: float) -> str:

@@ -1,12 +1,18 @@
-"""Making a network's weights, and loading a stored encoder into it."""
+"""Making a network's weights, loading a stored encoder into it, and saving one."""
 
 import contextlib
+import os
 import random
 from collections.abc import Iterator
 
-from core.errors import log
+from core.arguments import wrong_argument
+from core.errors import InputError, log
+from core.files import new_folder
+from data.tokenization.tokenizer import Tokenizer
 from devices.replicas import Devices
-from model_io.model_spec import Overrides
+from model_io import checkpoints
+from model_io.metadata import WEIGHTS_PREFIX, ModelMetadata
+from model_io.model_spec import ModelSpec, Overrides
 from model_io.stored_model import StoredModel, open_model
 from modeling.bert_model import BertModel
 from modeling.layers import scoped
@@ -45,3 +51,20 @@ def load_bert_model(name: str, bert_config_file: str | None) -> BertModel:
         weights = {key: weight for key, weight in weights.items() if "/pooler/" not in key}
     stored.load(weights)
     return model
+
+
+def save_bert_model(model: BertModel, tokenizer: Tokenizer, output_dir: str) -> None:
+    if not isinstance(model, BertModel):
+        raise wrong_argument("encoder", "a BertModel", model)
+    if not isinstance(tokenizer, Tokenizer):
+        raise wrong_argument("tokenizer", "a Tokenizer", tokenizer)
+    if len(tokenizer.vocabulary) > model.config.vocab_size:
+        raise InputError(
+            f"the tokenizer has {len(tokenizer.vocabulary):,} tokens, and the encoder only "
+            f"{model.config.vocab_size:,}. Pass the tokenizer that it was trained with."
+        )
+    spec = ModelSpec(model.config, tokenizer.vocabulary, tokenizer.do_lower_case)
+    metadata = ModelMetadata(do_lower_case=tokenizer.do_lower_case, global_step=0)
+    with new_folder(os.path.expanduser(output_dir)) as folder:
+        checkpoints.save(os.path.join(folder, WEIGHTS_PREFIX), model.named_weights())
+        spec.write(folder, spec.noted_in(metadata))

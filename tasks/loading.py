@@ -1,7 +1,10 @@
 """From a model's name to the predictor that suits it."""
 
+from collections.abc import Mapping
+
+from core.flags import from_keywords
 from core.lazy_import import import_by_name
-from core.process_settings import import_tensorflow
+from core.process_settings import configure_process, import_tensorflow
 from core.shared_options import LoadOptions
 from inference.backend import Backend, backend_for
 from inference.predictor import Predictor
@@ -21,6 +24,13 @@ def load_backend(options: LoadOptions, xla: str = "off") -> Backend:
     if not model.stored.is_export:
         import_tensorflow()
     return backend_for(model, xla)
+
+
+def load_predictor(keywords: Mapping[str, object]) -> Predictor:
+    """Returns the predictor for the keywords of `bertkit.load`."""
+    configure_process()
+    backend = load_backend(from_keywords(LoadOptions, keywords))
+    return predictor_for(backend.model, backend)
 
 
 def predictor_for(model: TrainedModel, backend: Backend) -> Predictor:

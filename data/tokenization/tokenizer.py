@@ -3,16 +3,26 @@
 import itertools
 import operator
 import os
+import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from core.arguments import as_items, as_path, as_switch, wrong_argument
+from core.arguments import (
+    Text,
+    as_count,
+    as_items,
+    as_path,
+    as_switch,
+    as_texts,
+    side_by_side,
+    wrong_argument,
+)
 from core.errors import log
 from data.tokenization.rules import NormalizerConfig
-from data.tokenization.vocabulary import UNK, Vocabulary
+from data.tokenization.vocabulary import CLS, PAD, SEP, UNK, Vocabulary
 from data.tokenization.words import Span, character_sources, split_words, without_surrogates
 
 _CACHE_ENTRIES = 300_000
@@ -123,6 +133,74 @@ class Tokenizer:
     def inv_vocab(self) -> list[str]:
         """The token of each id."""
         return self.vocabulary.tokens
+
+    @property
+    def padding_id(self) -> int:
+        """The id that fills a row after its last token."""
+        return self.vocab.get(PAD, 0)
+
+    def __call__(
+        self,
+        texts: str | Iterable[Text],
+        text_pairs: str | Iterable[str] | None = None,
+        *,
+        max_length: int | None = None,
+        padding: str = "longest",
+    ) -> dict[str, np.ndarray]:
+        """Returns a batch for `BertModel`: `input_ids`, `input_mask` and `segment_ids`.
+
+        Each is [texts, length], in int32. Special tokens and truncation are as in the scripts.
+
+        Args:
+            texts: A string, or a list of strings or of (first, second) pairs.
+            text_pairs: The second text of each pair.
+            max_length: The most tokens in a row, special ones included. By default, no limit.
+            padding: Pads to the "longest" row, or to "max_length".
+
+        Example:
+            encoder(tokenizer(["A cat.", "A very good dog."], max_length=128))
+        """
+        from data.batches import examples  # It imports this module.
+
+        rows: Sequence[Sequence[str]]
+        if text_pairs is None:
+            rows = as_texts(texts)
+        else:
+            rows = side_by_side(texts, text_pairs, ("texts", "text_pairs"))  # type: ignore[arg-type]
+        if padding != "longest" and (padding != "max_length" or max_length is None):
+            raise wrong_argument("padding", '"longest", or "max_length" with a max_length', padding)
+        limit = sys.maxsize if max_length is None else as_count(max_length, "max_length")
+        if limit <= (fewest := examples.num_special_tokens(self, is_pair=True)):
+            raise wrong_argument("the length", f"more than the {fewest} special tokens", limit)
+        encode = examples.TextEncoder(self, limit)
+        encoded = [encode(row)[0] for row in rows]
+        length = limit if padding == "max_length" else max(map(len, encoded), default=0)
+        ids = np.full((len(encoded), length), self.padding_id, np.int32)
+        mask, segments = np.zeros_like(ids), np.zeros_like(ids)
+        for row, example in enumerate(encoded):
+            ids[row, : len(example)] = example.token_ids
+            mask[row, : len(example)] = 1
+            segments[row, : len(example)] = example.segment_ids
+        return {"input_ids": ids, "input_mask": mask, "segment_ids": segments}
+
+    def decode(self, ids: Iterable[int], skip_special_tokens: bool = True) -> str:
+        """Returns the text that the ids spell. What tokenizing dropped, such as case, stays lost.
+
+        Args:
+            ids: One sequence's token ids.
+            skip_special_tokens: Whether to leave out [CLS], [SEP] and padding.
+
+        Example:
+            tokenizer.decode(tokenizer("Tokenizing works")["input_ids"][0])
+        """
+        from tokenizers import decoders
+
+        tokens = self.convert_ids_to_tokens(ids)
+        if skip_special_tokens:
+            special = {self.vocab.get(name) for name in (CLS, SEP, PAD)}
+            tokens = [token for token in tokens if self.vocab[token] not in special]
+        own = getattr(self.vocabulary, "library", None)
+        return ((own and own.decoder) or decoders.WordPiece()).decode(tokens)
 
     def encode(self, text: str) -> list[int]:
         """Returns the text's token ids, without [CLS] or [SEP]."""

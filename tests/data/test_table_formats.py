@@ -14,7 +14,7 @@ from core.text import TextFile
 from data.corpus import read_documents
 from data.tables.inputs import open_inputs
 from data.tables.text_columns import ColumnNames, TextTable
-from tests.support import write
+from tests.support import python, write
 from tests.table_files import WRITERS, class_label, write_parquet, write_xlsx
 
 HEADER = ("text", "label")
@@ -244,6 +244,19 @@ def test_parquet_may_have_nanoseconds_and_pandas_index(tmp_path):
     assert read(tmp_path / "one") == [("a", "1970-01-01 00:00:01.000000001")]
     path = write_parquet(tmp_path / "two", [("note", "label", "__index_level_0__"), ("a", "b", 7)])
     assert read(path) == [("a", "b")]
+
+
+def test_parquet_is_read_without_pandas(tmp_path):
+    times = pyarrow.array([1_000_000_001], pyarrow.timestamp("ns"))
+    parquet.write_table(pyarrow.table({"text": ["a"], "label": times}), tmp_path / "t")
+    program = """
+import sys
+sys.modules["pandas"] = None
+from core.text import TextFile
+from data.tables.table import open_table
+print(*open_table(TextFile(sys.argv[1]), ["text"]).read())
+"""
+    assert python(program, tmp_path / "t") == "(1, ['a', '1970-01-01 00:00:01.000000001'])\n"
 
 
 def test_sparks_folder_of_parts_is_one_table(tmp_path):

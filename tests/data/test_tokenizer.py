@@ -59,3 +59,21 @@ def test_only_a_newline_ends_a_vocabulary_entry(tmp_path):
 def test_a_file_that_is_no_vocabulary_is_named(tmp_path):
     with pytest.raises(InputError, match=r"words\.txt lacks \[UNK\]"):
         Tokenizer(write(tmp_path / "words.txt", "a\nb\n"))
+
+
+def test_a_batch_has_special_tokens_padding_and_the_originals_truncation(tokenizer):
+    batch = tokenizer([("the cat is red", "a good dog"), "fox"], max_length=8)
+    assert [" ".join(tokenizer.convert_ids_to_tokens(row)) for row in batch["input_ids"]] == [
+        "[CLS] the cat is [SEP] a good [SEP]",
+        "[CLS] fox [SEP]" + " [PAD]" * 5,
+    ]
+    assert batch["input_mask"].tolist() == [[1] * 8, [1] * 3 + [0] * 5]
+    assert batch["segment_ids"].tolist() == [[0] * 5 + [1] * 3, [0] * 8]
+    assert tokenizer("fox", max_length=8)["input_ids"].shape == (1, 3)
+    assert tokenizer("fox", "cat", max_length=8, padding="max_length")["input_ids"].shape == (1, 8)
+
+
+def test_decoding_joins_the_pieces_of_a_word(tokenizer):
+    [ids, _] = tokenizer(["The cats, ж!", "a " * 8])["input_ids"]
+    assert tokenizer.decode(ids) == "the cats, [UNK]!"
+    assert tokenizer.decode(ids, False) == "[CLS] the cats, [UNK]! [SEP] [PAD] [PAD]"

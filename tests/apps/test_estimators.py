@@ -1,0 +1,64 @@
+import gc
+import os
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+
+import bertkit
+from tests.support import reviews
+
+TEXTS, LABELS = zip(*reviews(160), strict=True)
+
+
+@pytest.fixture
+def classifier(pretrained):
+    flags = {"eval_every_steps": 0}
+    return bertkit.SklearnClassifier(
+        pretrained, learning_rate=3e-3, num_train_epochs=8, flags=flags
+    )
+
+
+def test_a_classifier_learns_any_classes_and_its_pickle_outlives_it(classifier):
+    # A table's reader would take the first for two labels, and the second for none.
+    labels = [{"positive": "a|b", "negative": "NA"}[label] for label in LABELS]
+    fitted = clone(classifier).fit(pd.Series(TEXTS, index=range(160, 0, -1)), labels)
+    assert list(fitted.predict(["the cat is good", "a bad dog"])) == ["a|b", "NA"]
+    expected, folder = fitted.predict_proba(TEXTS), fitted.model_dir_
+    stored = pickle.dumps(fitted)
+    with pytest.raises(NotFittedError):
+        clone(fitted).predict(TEXTS)
+    del fitted
+    gc.collect()
+    assert not os.path.exists(folder)
+    loaded = pickle.loads(stored)
+    np.testing.assert_array_equal(loaded.predict_proba(pd.DataFrame({"any": TEXTS})), expected)
+
+
+def test_an_embedder_works_in_a_pipeline_and_follows_its_parameters(trained, pretrained):
+    pipeline = make_pipeline(
+        bertkit.SklearnEmbedder(trained("run_classifier")), LogisticRegression()
+    )
+    assert cross_val_score(pipeline, TEXTS, LABELS, cv=2).min() > 0.9
+    pipeline.fit(TEXTS, LABELS).set_params(sklearnembedder__model=pretrained)
+    expected = bertkit.load(pretrained).embed(TEXTS)
+    for embedder in (pipeline[0], pickle.loads(pickle.dumps(pipeline))[0]):
+        np.testing.assert_array_equal(embedder.transform(TEXTS), expected)
+
+
+@pytest.mark.slow
+def test_a_grid_search_on_pairs_finds_the_rate_that_learns(classifier):
+    pairs = np.array([("the cat", text) for text in TEXTS])
+    grid = {"sklearnclassifier__learning_rate": [1e-7, 3e-3]}
+    search = GridSearchCV(
+        make_pipeline(classifier), grid, cv=2, scoring="neg_log_loss", refit=False
+    )
+    search.fit(pairs, [label == "positive" for label in LABELS])
+    assert search.best_params_ == {"sklearnclassifier__learning_rate": 3e-3}
+    assert search.best_score_ > -0.3
