@@ -106,8 +106,8 @@ class Inference:
         batch_tokens, longest = all_tokens // replicas, max(map(len, examples))
         # Shapes often differ only in their room for examples, and then share one packing.
         plan = functools.cache(functools.partial(_plan_batches, examples, replicas=replicas))
-        for shape in known if compiles else ():
-            if shape.row_length >= longest:
+        for shape in known:
+            if compiles and shape.row_length >= longest:
                 batches, needed = plan(shape.row_length, shape.rows)
                 if np.less_equal(dataclasses.astuple(needed), dataclasses.astuple(shape)).all():
                     return batches, shape
@@ -173,11 +173,11 @@ def _best_row_length(examples: Sequence[Example], batch_tokens: int, attention: 
 
 
 def _plan_batches(
-    examples: Sequence[Example], row_length: int, most_rows: int, replicas: int
+    examples: Sequence[Example], row_length: int, max_rows: int, replicas: int
 ) -> tuple[Batches, BatchShape]:
     """Returns as many batches for each replica, and the smallest shape that holds them."""
     extent, rows = MaxSizes.of(examples), pack(map(len, examples), row_length)
-    num_batches = replicas * math.ceil(len(rows) / replicas / max(1, most_rows))
+    num_batches = replicas * math.ceil(len(rows) / replicas / max(1, max_rows))
     # Dealt like cards, so that every batch has about as many examples.
     batches = [rows[start::num_batches] for start in range(num_batches)]
     slots = max(sum(map(len, batch)) for batch in batches)

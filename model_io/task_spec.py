@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from core.options import Command
 from model_io.metadata import ModelMetadata
 
 SEQUENCE_OUTPUT = "sequence_output"
@@ -31,20 +30,13 @@ class TaskSpec(NamedTuple):
     needs_both_directions: bool = False
     # Whether its outputs are logits over the vocabulary, which an ONNX export has in a second file.
     has_word_logits: bool = False
-    # The command that trains and scores it. That command's module has its `read_task`.
+    # The command that trains and scores it.
     script: str | None = None
     reads_pairs: Callable[[ModelMetadata], bool] = lambda metadata: False
     # The outputs of an export that hold its result. Several are stacked along a last axis.
     output_names: tuple[str, ...] = ("logits",)
     # What an export's user must know to read its outputs, besides the labels.
     export_settings: Callable[[ModelMetadata], dict[str, Any]] = lambda metadata: {}
-
-
-class Task(NamedTuple):
-    """A row of the table in tasks/__init__.py."""
-
-    commands: tuple[Command, ...]
-    head: TaskSpec | None = None
 
 
 NO_HEAD = TaskSpec(

@@ -63,8 +63,9 @@ def write_run_page(folder: str, warns: bool) -> None:
     record = RunRecord.read(folder)
     if record.scores or record.curves:
         write_page([record], os.path.join(folder, PAGE_FILE))
-    for warning in diagnose(record) if warns else ():
-        log.warning("%s", warning)
+    if warns:
+        for warning in diagnose(record):
+            log.warning("%s", warning)
 
 
 def write_page(runs: Sequence[RunRecord], path: str) -> None:

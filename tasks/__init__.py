@@ -11,20 +11,13 @@ from tasks import (
     tagging,
 )
 
-# Where a model's weights fit several heads, the first counts.
-TASKS = (
-    classification.TASK,
-    question_answering.TASK,
-    tagging.TASK,
-    multiple_choice.TASK,
-    pretraining.TASK,
-    embedding.TASK,
-)
+# Each has a HEAD and COMMANDS. Where a model's weights fit several heads, the first counts.
+TASKS = (classification, question_answering, tagging, multiple_choice, pretraining, embedding)
 
 
 def heads() -> list[TaskSpec]:
-    return [task.head for task in TASKS if task.head]
+    return [task.HEAD for task in TASKS]
 
 
 def task_commands() -> dict[str, Command]:
-    return {command.name: command for task in TASKS for command in task.commands}
+    return {command.name: command for task in TASKS for command in task.COMMANDS}

@@ -54,14 +54,14 @@ class Job(abc.ABC, Generic[OptionsT]):
         """Gives the network the weights that training starts from."""
 
     def before_training(self, inference: Inference) -> ErrorAnalysis | None:
-        """May run or change the network. What it returns is reported if there is no dev set."""
+        """Runs or changes the untrained network. Returns an analysis if there is no dev set."""
         return None
 
     def write_files(self) -> None:
         """Writes the job's own files into the run's folder, before the first step."""
 
     def after_training(self, inference: Inference, metadata: ModelMetadata) -> ModelMetadata:
-        """May change the network before it is stored. Returns the metadata to store with it."""
+        """Changes the network before it is stored, and returns the metadata to store with it."""
         return metadata
 
     @abc.abstractmethod

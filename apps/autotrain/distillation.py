@@ -7,7 +7,6 @@ from apps.autotrain.options import DistillOptions
 from apps.autotrain.run import begin, train, usual_settings
 from apps.dev_sets import compare_models, measure, read_task
 from core.errors import InputError, log, silently
-from core.files import expand_globs
 from core.invocation import Invocation
 from core.shared_options import LoadOptions
 from data.tables.text_columns import ColumnNames
@@ -18,7 +17,7 @@ from model_io.model_spec import Overrides
 from model_io.stored_model import open_model
 from model_io.trained_model import TrainedModel
 from tasks import heads
-from tasks.common.distillation import read_texts
+from tasks.common.distillation import read_texts, unlabelled_files
 from tasks.common.held_out import read_training_keys
 from tasks.loading import load_model
 from tasks.tagging.options import NerOptions
@@ -33,10 +32,10 @@ def run(options: DistillOptions) -> Scores:
     if teacher.head.script not in ("run_classifier", "run_ner"):
         raise InputError(f"--teacher={options.teacher} is neither a classifier nor a tagger.")
     call, _ = begin(options, teacher.head.script)
-    call.defaults |= {name: getattr(options, name) for name in ("init_checkpoint", "teacher")}
-    call.defaults["unlabelled_file"] = options.unlabelled_file
+    for name in ("init_checkpoint", "teacher", "unlabelled_file"):
+        call.defaults[name] = getattr(options, name)
     student = open_model(options.init_checkpoint, heads(), Overrides.of(call.options()))
-    call.defaults |= usual_settings(call, student, _count_unlabelled(call, options, teacher))
+    call.defaults |= usual_settings(call, student, _count_unlabelled(call, teacher))
     scores = train(call)
     if call.options().dry_run:
         return scores
@@ -44,10 +43,9 @@ def run(options: DistillOptions) -> Scores:
     return scores | _compare(models, call, options)
 
 
-def _count_unlabelled(call: Invocation, options: DistillOptions, teacher: TrainedModel) -> int:
+def _count_unlabelled(call: Invocation, teacher: TrainedModel) -> int:
     script_options, count = call.options(), 0
-    named = options.unlabelled_file
-    for path in expand_globs(named, "unlabelled_file") if named else ():
+    for path in unlabelled_files(script_options):
         with silently():
             if isinstance(script_options, NerOptions):
                 count += len(read_unlabelled(path, script_options).sentences)

@@ -31,7 +31,7 @@ _FOREIGN = frozenset(
 )
 _MIN_ENGLISH_SHARE = 0.05
 _MAX_FOREIGN_SHARE = 0.08
-_MAX_TOKENS_A_WORD = 1.6
+_MAX_TOKENS_PER_WORD = 1.6
 _MAX_FOREIGN_LETTERS = 0.2
 
 
@@ -60,7 +60,7 @@ def looks_english(texts: Sequence[str], english: Tokenizer) -> bool:
         return False
     has_small_words = sum(word in _ENGLISH for word in words) >= _MIN_ENGLISH_SHARE * len(words)
     num_tokens = len(english.encode(" ".join(words)))
-    return has_small_words or num_tokens <= _MAX_TOKENS_A_WORD * len(words)
+    return has_small_words or num_tokens <= _MAX_TOKENS_PER_WORD * len(words)
 
 
 def learning_rate(config: BertConfig) -> float:

@@ -111,10 +111,9 @@ def _by_columns(
     if has_labels:
         return DetectedTask("labels", "texts and a column of labels or numbers")
     first, second = table.find(text_sets.FIRSTS), table.find(text_sets.SECONDS)
-    is_usual_pair = (
-        table.find(("sentence1", "text1", "text_a")) is not None and len(table.columns) == 2
-    )
-    if (None not in (first, second) and first != second) or is_usual_pair:
+    has_roles = None not in (first, second) and first != second
+    is_numbered = table.find(("sentence1", "text1", "text_a")) is not None
+    if has_roles or (is_numbered and len(table.columns) == 2):
         columns = zip(*rows, strict=True)
         # A query may well have several matches.
         if any(_could_be_labels(cells) for n, cells in enumerate(columns) if n != first):

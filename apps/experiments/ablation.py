@@ -135,8 +135,10 @@ class _Ablation:
                     "Add one to --tasks, or choose other --variants."
                 )
             for number, (task, (script, _)) in enumerate(tasks.items()):
+                if script not in variant.scripts:
+                    continue
                 points = curve if number == 0 and name in _ON_THE_CURVE else [last]
-                for steps in points if script in variant.scripts else ():
+                for steps in points:
                     cell = Cell(name, task, steps if variant.models else 0)
                     cells[cell] = self._restarts(cell)
         return dict(sorted(cells.items(), key=lambda item: item[0].steps))

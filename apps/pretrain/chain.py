@@ -30,8 +30,9 @@ class Finished(NamedTuple):
 
 
 class Chain:
+    """Runs a job's commands. `changed` names what an earlier start of the `job` had otherwise."""
+
     def __init__(self, folder: str, job: dict[str, str], as_in_0_1: dict[str, str]) -> None:
-        """`job` holds what was asked, and `changed` names what an earlier start had otherwise."""
         self.seconds = 0.0
         self._count = 0
         self._folder = folder
@@ -99,9 +100,9 @@ class Speed(NamedTuple):
 def train_for(
     seconds: float, speed: Speed, max_steps: int, train: Callable[[int, int | None], Finished]
 ) -> tuple[Finished, int]:
-    """Ends a run on time: its speed drifts, so the steps that are left are counted again.
+    """Trains for so many seconds. The speed drifts, so the steps left are counted again.
 
-    `train(total, stop)` goes on up to a stop, or to the end. Returns its last, and the steps.
+    `train(total, stop)` goes on up to a stop, or to the end. Returns its result and the steps.
     """
     is_long = seconds > _MIN_STARTS_IN_A_LONG_RUN * speed.start_seconds
     shares = _RECOUNTS if is_long else ()

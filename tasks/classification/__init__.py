@@ -2,7 +2,7 @@
 
 from core.options import Command
 from model_io.metadata import ModelMetadata
-from model_io.task_spec import Task, TaskSpec
+from model_io.task_spec import TaskSpec
 from tasks.classification import glue_files
 from tasks.classification.labels import stored_label_set
 from tasks.classification.options import ClassifierOptions, SubmissionOptions
@@ -26,7 +26,7 @@ HEAD = TaskSpec(
     reads_pairs=_reads_pairs,
     export_settings=lambda metadata: {"problem_type": stored_label_set(metadata).problem_type},
 )
-_COMMANDS = (
+COMMANDS = [
     Command(
         "run_classifier",
         ClassifierOptions,
@@ -39,5 +39,4 @@ _COMMANDS = (
         "tasks.classification.glue_submission:run",
         needs_tensorflow=False,
     ),
-)
-TASK = Task(_COMMANDS, HEAD)
+]

@@ -47,30 +47,37 @@ class GlueSplit(RowSplit):
 
 def read_task(options: ClassifierOptions, tokenizer: Tokenizer, _: ModelMetadata) -> TaskData:
     glue = glue_task(options.task_name or "")
+    folder, language = options.data_dir or "", options.xnli_language
 
-    def read(file: GlueFile, has_labels: bool) -> tuple[str, list[LabelledRow], str]:
-        """Returns the file's path, rows and fingerprint."""
-        path = file.path_in(options.data_dir or "", options.xnli_language)
+    def read(file: GlueFile) -> list[LabelledRow]:
+        path = file.path_in(folder, language)
         source = TextFile(path, options.encoding)
-        found = read_rows(source, file, glue.labels, options.xnli_language, options.skip_bad_rows)
-        examples = encode_texts(
-            (row.texts for row in found), tokenizer, options.max_seq_length, path
-        )
+        found = read_rows(source, file, glue.labels, language, options.skip_bad_rows)
+        texts = (row.texts for row in found)
+        examples = encode_texts(texts, tokenizer, options.max_seq_length, path)
         rows = []
         for row, example in zip(found, examples, strict=True):
-            example.targets = target = (row.target or 0,) if has_labels else ()
+            example.targets = target = () if row.target is None else (row.target,)
             rows.append(LabelledRow(row.line, [example], 0, (), target, row.texts, row.line))
-        return path, rows, fingerprint_of_items((row.texts, row.target) for row in found)
+        return rows
 
-    dev, test, train = [], [], None
-    for suffix, file in _present(glue.dev, options).items() if options.needs_dev else ():
-        path, rows, _fingerprint = read(file, has_labels=True)
-        dev.append(GlueSplit(path, rows, glue, suffix))
-    for suffix, file in _present(glue.test, options).items() if options.do_predict else ():
-        path, rows, _fingerprint = read(file, has_labels=False)
-        test.append(GlueSplit(path, rows, glue, suffix))
+    def splits(files: Mapping[str, GlueFile]) -> list[GlueSplit]:
+        found = []
+        for suffix, file in files.items():
+            path = file.path_in(folder, language)
+            # The original reads MNLI's matched files alone.
+            if suffix and not filesystem.exists(path):
+                log.info("There is no %s, so it is left out.", path)
+            else:
+                found.append(GlueSplit(path, read(file), glue, suffix))
+        return found
+
+    dev = splits(glue.dev) if options.needs_dev else []
+    test = splits(glue.test) if options.do_predict else []
+    train = None
     if options.do_train and glue.train:
-        path, rows, fingerprint = read(glue.train, has_labels=True)
+        rows = read(glue.train)
+        fingerprint = fingerprint_of_items((row.texts, row.target[0]) for row in rows)
         sources = [Source(row.texts, keys_of(row), row.number) for row in rows]
         train = TrainingSet([row.examples[0] for row in rows], fingerprint, len(rows), sources)
     return TaskData(
@@ -84,15 +91,3 @@ def read_task(options: ClassifierOptions, tokenizer: Tokenizer, _: ModelMetadata
         test=test,
         softmax_axis=-1 if glue.labels else None,
     )
-
-
-def _present(files: Mapping[str, GlueFile], options: ClassifierOptions) -> dict[str, GlueFile]:
-    """Returns the files that exist. The original reads MNLI's matched files alone."""
-    present = {}
-    for suffix, file in files.items():
-        path = file.path_in(options.data_dir or "", options.xnli_language)
-        if suffix and not filesystem.exists(path):
-            log.info("There is no %s, so it is left out.", path)
-        else:
-            present[suffix] = file
-    return present

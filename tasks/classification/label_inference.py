@@ -55,8 +55,9 @@ def infer_label_set(
     blanks = _blanks(places, keeps_minus_one) - set(labels)
     cells = {cell: place for cell, place in places.items() if tidy(cell) not in blanks}
     lists = {cell: items for cell in cells if (items := label_list(cell)) is not None}
-    for cell, place in cells.items() if not labels else ():
-        if is_nested(lists.get(cell)) or (_OBJECT.match(cell) and cell not in lists):
+    for cell, place in cells.items():
+        is_object = _OBJECT.match(cell) and cell not in lists
+        if not labels and (is_object or is_nested(lists.get(cell))):
             raise InputError(
                 f"{place}: {cell!r:.60} is neither a label nor a list of labels.\n"
                 "Correct it, or see --label_column. Texts with character spans are for run_ner."
@@ -86,7 +87,9 @@ def infer_label_set(
     found: dict[str, str] = {}
     for cell, place in cells.items():
         parts = split_labels(cell, separator if problem_type == MULTI_LABEL else None)
-        for label in parts if problem_type == MULTI_LABEL or len(parts) == 1 else [tidy(cell)]:
+        if problem_type != MULTI_LABEL and len(parts) != 1:
+            parts = [tidy(cell)]
+        for label in parts:
             found.setdefault(label, place)
     if not (labels or is_declared_single):
         _refuse_odd_labels(found)

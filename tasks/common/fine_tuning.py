@@ -106,8 +106,8 @@ class FineTuningTask(Job[OptionsT]):
     def make_plan(self, spec: ModelSpec, start: StoredModel | None) -> Plan:
         data, train, options = self.data, self.data.train, self.options
         assert train is not None
-        steps_an_epoch = train.epoch_size / options.train_batch_size
-        num_steps = int(steps_an_epoch * options.num_train_epochs)
+        steps_per_epoch = train.epoch_size / options.train_batch_size
+        num_steps = int(steps_per_epoch * options.num_train_epochs)
         if num_steps < 1:
             raise InputError(
                 f"{train.epoch_size} examples for --num_train_epochs={options.num_train_epochs} "
@@ -145,7 +145,7 @@ class FineTuningTask(Job[OptionsT]):
             data.head_settings,
             run=run,
         )
-        every = steps_an_epoch if options.eval_every_steps is None else options.eval_every_steps
+        every = steps_per_epoch if options.eval_every_steps is None else options.eval_every_steps
         validation = None
         if data.dev and every:
             patience = options.early_stopping_patience

@@ -57,7 +57,7 @@ def read_training_keys(folder: str) -> set[int]:
 
 
 def groups_duplicates(options: FineTuningOptions, metadata: ModelMetadata) -> bool:
-    """Whether duplicates stay on one side. A run begun before they did keeps its own split."""
+    """Tells whether duplicates stay on one side. A run that 0.1 began keeps its own split."""
     stored = ModelMetadata.read(options.output_dir) if options.do_train else metadata
     return not (stored and stored.run) or bool(stored.run.get("groups_duplicates"))
 

@@ -1,5 +1,6 @@
 """`bertkit run_embedder`: training and scoring a model's sentence vector."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -193,10 +194,10 @@ class VectorSplit(Split[tuple[Any, Any]]):
             examples = [encode([text], "query") for text in texts.queries]
             examples += [encode([text], "document") for text in documents]
             # A query has been seen if it was trained on with one of its answers.
-            keys = [
-                sum((keys_of([query, documents[n]]) for n in gains if n >= 0), keys_of([query])[:1])
-                for query, gains in zip(texts.queries, texts.gains, strict=True)
-            ]
+            keys = []
+            for query, gains in zip(texts.queries, texts.gains, strict=True):
+                pairs = (keys_of([query, documents[n]]) for n in gains if n >= 0)
+                keys.append((keys_of([query])[0], *itertools.chain(*pairs)))
         else:
             self.kind = texts.kind
             examples = [encode([text], None) for row in texts.rows for text in row.texts]
@@ -210,9 +211,8 @@ class VectorSplit(Split[tuple[Any, Any]]):
     ) -> list[tuple[Any, Any]]:
         texts, vectors = self._texts, np.concatenate(list(outputs))
         if isinstance(texts, beir.Collection):
-            return list(
-                zip(metrics.search(texts, self._similarity, vectors), texts.gains, strict=True)
-            )
+            rankings = metrics.search(texts, self._similarity, vectors)
+            return list(zip(rankings, texts.gains, strict=True))
         if texts.kind == SCORED:
             cosines = metrics.pair_cosines(vectors)
             return [(cosine, row.score) for cosine, row in zip(cosines, texts.rows, strict=True)]
@@ -225,9 +225,8 @@ class VectorSplit(Split[tuple[Any, Any]]):
             return metrics.ranking_scores(found, truths)
         if self.kind == SCORED:
             return metrics.correlation_scores(found, truths)
-        return {
-            "neighbour_accuracy": sum(label == truth for label, truth in results) / len(results)
-        }
+        num_right = sum(label == truth for label, truth in results)
+        return {"neighbour_accuracy": num_right / len(results)}
 
 
 def _hold_out(

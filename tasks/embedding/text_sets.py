@@ -1,7 +1,6 @@
 """What an embedder learns from: reading it from a table, and making a stream of examples of it."""
 
 import collections
-import dataclasses
 import functools
 import random
 import re
@@ -48,8 +47,7 @@ class TextSet(NamedTuple):
     label: str = ""
 
 
-@dataclasses.dataclass(frozen=True)
-class TextSets:
+class TextSets(NamedTuple):
     kind: str
     rows: list[TextSet]
 
@@ -67,8 +65,9 @@ def _read(path: str, options: EmbedderOptions) -> TextSets:
     expected = [*filter(None, explicit), *FIRSTS, *SECONDS, *_SCORES, "negative", *USUAL_NAMES]
     table = open_table(options.text_file(path), expected, split_list(options.column_names or ""))
     texts, label = _columns(table, options)
-    kind = MATCHES if label is None else SCORED if texts[1:] else LABELLED
-    columns = texts if label is None else [*texts, label]
+    kind, columns = MATCHES, texts
+    if label is not None:
+        kind, columns = SCORED if texts[1:] else LABELLED, [*texts, label]
     log.info("%s: %s, in %s.", path, kind, table.describe(columns))
 
     bad_rows = BadRows(path, options.skip_bad_rows)
@@ -163,7 +162,7 @@ class TextSetStream(ExampleStream):
         names = (name for row in sets.rows for name in ([row.label] if row.label else row.texts))
         self._group_ids = {name: index for index, name in enumerate(dict.fromkeys(["", *names]))}
         self._by_label = collections.defaultdict(list)
-        for row in sets.rows if sets.kind == LABELLED else ():
+        for row in sets.rows:
             self._by_label[row.label].append(row.texts[0])
         # Only the scores' order counts, and float32 holds ranks exactly.
         self._ranks = {score: n for n, score in enumerate(sorted({row.score for row in sets.rows}))}
@@ -182,9 +181,10 @@ class TextSetStream(ExampleStream):
             text = self._partner(row.texts[0], self._by_label[row.label], number)
         else:
             text = row.texts[column] if column < len(row.texts) else ""
-        group_id = (
-            self._ranks[row.score] if self._kind == SCORED else self._group_ids[row.label or text]
-        )
+        if self._kind == SCORED:
+            group_id = self._ranks[row.score]
+        else:
+            group_id = self._group_ids[row.label or text]
         known = self.encoded[text, role_of(self._kind, column) if text else None]
         targets = (position % self._step_size + 1, group_id)
         return Example(

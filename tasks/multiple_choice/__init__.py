@@ -1,7 +1,7 @@
 """Choosing how a text goes on: SWAG."""
 
 from core.options import Command
-from model_io.task_spec import Task, TaskSpec
+from model_io.task_spec import TaskSpec
 from tasks.multiple_choice.options import SwagOptions
 
 HEAD = TaskSpec(
@@ -15,10 +15,11 @@ HEAD = TaskSpec(
     reads_pairs=lambda metadata: True,
     script="run_swag",
 )
-_COMMAND = Command(
-    "run_swag",
-    SwagOptions,
-    "tasks.multiple_choice.run:run",
-    "tasks.multiple_choice.run:MultipleChoiceTask",
-)
-TASK = Task((_COMMAND,), HEAD)
+COMMANDS = [
+    Command(
+        "run_swag",
+        SwagOptions,
+        "tasks.multiple_choice.run:run",
+        "tasks.multiple_choice.run:MultipleChoiceTask",
+    )
+]

@@ -43,9 +43,8 @@ class MultipleChoiceTask(FineTuningTask[SwagOptions]):
             return encode_choices(questions, tokenizer, options.max_seq_length, name)
 
         def context_keys(row: ChoiceRow) -> Keys:
-            return row_keys(
-                [row.context], [tokenizer.encode(row.context)[: options.max_seq_length]]
-            )
+            token_ids = tokenizer.encode(row.context)[: options.max_seq_length]
+            return row_keys([row.context], [token_ids])
 
         dev, test, train = [], [], None
         held_out: list[ChoiceRow] = []
@@ -113,9 +112,8 @@ class ChoiceSplit(Split[Choice]):
             row, truth, chosen = result.row, result.row.label or 0, int(result.logits.argmax())
             confidence = float(probabilities(result.logits).max())
             choices = row.choices[truth], row.choices[chosen]
-            return ExampleResult(
-                str(row.number), [row.context], *choices, truth == chosen, confidence
-            )
+            is_right = truth == chosen
+            return ExampleResult(str(row.number), [row.context], *choices, is_right, confidence)
 
         chance = statistics.fmean(1 / len(row.choices) for row in self._rows)
         baseline = Baseline("accuracy", self.score(results)["accuracy"], "a random choice", chance)

@@ -59,9 +59,8 @@ class SwagColumns(NamedTuple):
 def holds_choices(table: Table) -> bool:
     """Tells whether a table has choices, in this layout or in one that the reader will refuse."""
     keys = set(map(column_key, table.columns))
-    return (
-        bool(keys & {"choices", "endings"}) or len(list(filter(_CHOICE_COLUMN.fullmatch, keys))) > 1
-    )
+    numbered = list(filter(_CHOICE_COLUMN.fullmatch, keys))
+    return len(numbered) > 1 or bool(keys & {"choices", "endings"})
 
 
 def read_choices(file: TextFile, needs_labels: bool, skip_bad_rows: bool) -> list[ChoiceRow]:
@@ -91,12 +90,8 @@ def read_choices(file: TextFile, needs_labels: bool, skip_bad_rows: bool) -> lis
         else:
             rows.append(ChoiceRow(context, tuple(texts), answer, table.row_number(line)))
     # With --skip_bad_rows, labels that count from 1 would all point at the next choice.
-    if (
-        needs_labels
-        and str(len(numbers)) in stated_labels
-        and "0" not in stated_labels
-        and not names
-    ):
+    count_from_one = str(len(numbers)) in stated_labels and "0" not in stated_labels
+    if needs_labels and count_from_one and not names:
         raise InputError(f"{file}: the labels seem to count from 1.\n{_LAYOUT}")
     bad_rows.summarize()
     if not any(row.context for row in rows):

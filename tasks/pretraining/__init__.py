@@ -1,7 +1,7 @@
 """From raw text to a pre-trained model, which fills masks."""
 
 from core.options import Command
-from model_io.task_spec import SEQUENCE_OUTPUT, Task, TaskSpec
+from model_io.task_spec import SEQUENCE_OUTPUT, TaskSpec
 from tasks.pretraining.options import (
     CorpusOptions,
     PretrainingOptions,
@@ -20,7 +20,7 @@ HEAD = TaskSpec(
     has_word_logits=True,
     needs_both_directions=True,  # A one-way model predicts the next word, and has seen no mask.
 )
-_COMMANDS = (
+COMMANDS = [
     Command(
         "prepare-corpus",
         CorpusOptions,
@@ -30,5 +30,4 @@ _COMMANDS = (
     Command("build-vocab", VocabularyOptions, "tasks.pretraining.vocabulary_building:run"),
     Command("create_pretraining_data", RecordOptions, "tasks.pretraining.record_making:run"),
     Command("run_pretraining", PretrainingOptions, "tasks.pretraining.run:run"),
-)
-TASK = Task(_COMMANDS, HEAD)
+]

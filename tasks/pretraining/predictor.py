@@ -97,8 +97,9 @@ class MaskFiller(Predictor):
             masks.append(len(token_ids))
             token_ids += [self.tokenizer.vocab[MASK], *following]
         room = self.max_seq_length - 2
+        groups = [masks] if len(token_ids) <= room else [[mask] for mask in masks]
         examples = []
-        for group in [masks] if len(token_ids) <= room else [[mask] for mask in masks]:
+        for group in groups:
             start = max(0, min(group[0] - room // 2, len(token_ids) - room))
             window = build_inputs(self.tokenizer, token_ids[start : start + room])
             examples.append(Example(*window, np.array(group) - start + 1))

@@ -1,7 +1,7 @@
 """Finding a question's answer in its context: SQuAD 1.1 and 2.0."""
 
 from core.options import Command
-from model_io.task_spec import Task, TaskSpec
+from model_io.task_spec import TaskSpec
 from tasks.question_answering.options import SquadOptions
 
 HEAD = TaskSpec(
@@ -17,10 +17,11 @@ HEAD = TaskSpec(
     reads_pairs=lambda metadata: True,
     script="run_squad",
 )
-_COMMAND = Command(
-    "run_squad",
-    SquadOptions,
-    "tasks.question_answering.run:run",
-    "tasks.question_answering.run:QuestionAnsweringTask",
-)
-TASK = Task((_COMMAND,), HEAD)
+COMMANDS = [
+    Command(
+        "run_squad",
+        SquadOptions,
+        "tasks.question_answering.run:run",
+        "tasks.question_answering.run:QuestionAnsweringTask",
+    )
+]

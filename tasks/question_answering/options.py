@@ -51,7 +51,7 @@ class SquadOptions(BiLSTMOptions, FineTuningOptions):
         return {"predict_file": file}
 
     def inheriting(self, stored: Mapping[str, Any]) -> Self:
-        """Also fits the question into a short stored length, as a Hugging Face model may have."""
+        """Takes the stored settings, and shortens the question to fit a short stored length."""
         length = self.explicit("max_seq_length") or stored.get(
             "max_seq_length", self.max_seq_length
         )

@@ -119,6 +119,8 @@ def keys_of(question: Question, examples: Sequence[Example]) -> Keys:
 
 
 class QuestionSplit(Split[Answered]):
+    """A file's questions or, with the path as a mere name, those `held_out` from training."""
+
     def __init__(
         self,
         path: str,
@@ -126,7 +128,6 @@ class QuestionSplit(Split[Answered]):
         options: SquadOptions,
         held_out: list[Question] | None = None,
     ) -> None:
-        """With `held_out` questions, the path is only a name."""
         self._options, self.is_held_out = options, bool(held_out)
         allows_none = options.version_2_with_negative
         questions = held_out or read_questions(options.text_file(path), allows_none)

@@ -1,7 +1,7 @@
 """Tagging each word: named entities, or plain tags such as parts of speech."""
 
 from core.options import Command
-from model_io.task_spec import Task, TaskSpec
+from model_io.task_spec import TaskSpec
 from tasks.tagging.options import NerOptions
 
 HEAD = TaskSpec(
@@ -15,5 +15,6 @@ HEAD = TaskSpec(
     has_labels=True,
     script="run_ner",
 )
-_COMMAND = Command("run_ner", NerOptions, "tasks.tagging.run:run", "tasks.tagging.run:TaggingTask")
-TASK = Task((_COMMAND,), HEAD)
+COMMANDS = [
+    Command("run_ner", NerOptions, "tasks.tagging.run:run", "tasks.tagging.run:TaggingTask")
+]

@@ -52,7 +52,7 @@ every_fine_tuned_head = pytest.mark.parametrize(
 def test_no_two_tasks_share_a_name_or_a_scope():
     assert len({head.name for head in heads()}) == len(heads())
     assert len({head.scope for head in heads()}) == len(heads())
-    assert len(task_commands()) == sum(len(task.commands) for task in TASKS)
+    assert len(task_commands()) == sum(len(task.COMMANDS) for task in TASKS)
 
 
 @pytest.mark.parametrize("command", task_commands().values(), ids=task_commands())

@@ -14,7 +14,7 @@ from tests.tasks import toy_task
 
 @pytest.fixture
 def table_row(monkeypatch):
-    monkeypatch.setattr(tasks, "TASKS", (*tasks.TASKS, toy_task.TASK))
+    monkeypatch.setattr(tasks, "TASKS", (*tasks.TASKS, toy_task))
 
 
 def marked(count, seed):

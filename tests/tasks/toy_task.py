@@ -14,7 +14,7 @@ from core.options import Command, option
 from data.batches.examples import TextEncoder
 from inference.evaluation import Split
 from inference.predictor import Predictor
-from model_io.task_spec import Task, TaskSpec
+from model_io.task_spec import TaskSpec
 from tasks.common.fine_tuning import FineTuningTask
 from tasks.common.options import SplitFileOptions
 from tasks.common.task_data import TaskData, TrainingSet
@@ -99,4 +99,4 @@ class PraiseFinder(Predictor):
         return [Judgement(bool(yes > no), float(yes - no)) for [[no, yes]] in outputs]
 
 
-TASK = Task((Command("run_praise", PraiseOptions, "tests.tasks.toy_task:run"),), HEAD)
+COMMANDS = [Command("run_praise", PraiseOptions, "tests.tasks.toy_task:run")]
