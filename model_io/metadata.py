@@ -52,6 +52,9 @@ class TaggerSettings(TypedDict, total=False):
     document_context: bool
     tag_scheme: str | None
     tag_names: str
+    tag_units: str | None
+    # Whether an entity may run across a blank line, or down a list.
+    multiline_entities: bool
 
 
 class AnswererSettings(TypedDict, total=False):

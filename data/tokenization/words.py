@@ -18,6 +18,8 @@ CJK_RANGES = (
 )
 
 _ASCII_WORD = re.compile(r"[A-Za-z0-9]+|[^A-Za-z0-9 ]")
+# Soft hyphens, zero-width spaces and direction marks. The two joiners are spelling, as in Persian.
+_INVISIBLE = re.compile("[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 
 Span = tuple[int, int]
 
@@ -86,6 +88,11 @@ def character_sources(
         if is_dropped_accent and sources and sources[-1][1] == index:
             sources[-1] = (sources[-1][0], index + 1)  # It stays with its letter.
     return sources
+
+
+def normalize(text: str) -> str:
+    """Returns one form for texts that look the same: NFC, without invisible marks."""
+    return text if text.isascii() else unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
 
 
 def without_surrogates(text: str) -> str:

@@ -1,5 +1,6 @@
 """Entity tags: how they are spelled, and the chunks of words that they mark, as in conlleval."""
 
+import bisect
 import collections
 import dataclasses
 import itertools
@@ -17,7 +18,7 @@ _USUAL_PREFIXES = {"L": "E", "U": "S", "M": "I"}
 
 
 class Chunk(NamedTuple):
-    """The words from `start` up to, but without, `end`."""
+    """The words, or the characters, from `start` up to, but without, `end`."""
 
     start: int
     end: int
@@ -47,6 +48,18 @@ def find_chunks(tags: Sequence[str]) -> list[Chunk]:
             chunks.append(Chunk(index, index + 1, kind))
         is_open = prefix in ("B", "I")
     return chunks
+
+
+def tags_at(places: Sequence[tuple[int, int]], marks: Iterable[Chunk]) -> list[str]:
+    """Returns the IOB2 tags of the words at these places, for chunks that count characters."""
+    starts, ends = [start for start, _ in places], [end for _, end in places]
+    tags = [OUTSIDE] * len(places)
+    for start, end, kind in marks:
+        first = bisect.bisect_right(ends, start)
+        for index in range(first, bisect.bisect_left(starts, end)):
+            prefix = "B" if index == first else "I"
+            tags[index] = f"{prefix}-{kind}" if kind else prefix
+    return tags
 
 
 def scheme_of(sentences: Iterable[Sequence[str]]) -> str:

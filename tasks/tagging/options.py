@@ -45,6 +45,12 @@ class NerOptions(BiLSTMOptions, HoldOutOptions, LabelOptions):
         "tags show.",
         choices=("entities", "plain"),
     )
+    tag_units: str | None = option(
+        None,
+        "What the model gives a tag each. By default, the coarsest units in which it can return "
+        "the training data's entities.",
+        choices=("words", "tokens", "characters"),
+    )
     missing_labels: str | None = option(
         None,
         "What texts without spans are, where the file does not say: keep learns that they have no "

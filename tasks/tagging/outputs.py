@@ -27,24 +27,27 @@ from model_io.metadata import ModelMetadata
 from reporting.text_tables import write_class_table
 from tasks.common.held_out import row_keys
 from tasks.common.logits import mean_cross_entropy, probabilities
-from tasks.tagging.chunks import OUTSIDE, Chunk, find_chunks, retag, scheme_of
+from tasks.tagging.chunks import OUTSIDE, Chunk, retag, scheme_of
 from tasks.tagging.sentences import Sentence, TaggedFile, Tags
-from tasks.tagging.tag_set import TagSet, find_entities
-from tasks.tagging.words import find_words
+from tasks.tagging.tag_set import Entity, TagSet, find_entities
 
 _NOTHING = "(none)"
 _OTHER_ENDS = "(other ends)"
 
 
 class TaggedSentence(NamedTuple):
-    """A sentence with the model's labels for it. Without known tags, it has no truth."""
+    """A sentence with the model's labels. Its chunks count characters. It may have no truth."""
 
     sentence: Sentence
     logits: np.ndarray
     labels: list[str]
-    chunks: list[Chunk]
+    entities: list[Entity]
     true_labels: list[str]
     true_chunks: list[Chunk]
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        return [Chunk(each.start, each.end, each.label) for each in self.entities]
 
 
 def keys_of(words: Sequence[str], tokenizer: Tokenizer) -> Keys:
@@ -66,11 +69,14 @@ def count_chunks(
 
 
 class TagSplit(Split[TaggedSentence]):
+    """Scores `file` as it was marked. The model labels the words of `as_read`."""
+
     has_answers = True
 
     def __init__(
         self,
         file: TaggedFile,
+        as_read: TaggedFile,
         examples: Sequence[Example],
         pattern: str,
         tag_set: TagSet,
@@ -78,7 +84,7 @@ class TagSplit(Split[TaggedSentence]):
     ) -> None:
         keys = [keys_of(sentence.words, tokenizer) for sentence in file.sentences]
         super().__init__(file.path, examples, pattern, keys)
-        self._file, self._tag_set = file, tag_set
+        self._file, self._as_read, self._tag_set = file, as_read, tag_set
         self._ids = {label: index for index, label in enumerate(tag_set.labels)}
         # Each training word's commonest tag, for the report's baseline.
         self.word_tags: dict[str, str] = {}
@@ -86,18 +92,20 @@ class TagSplit(Split[TaggedSentence]):
     def results(
         self, outputs: Iterator[np.ndarray], metadata: ModelMetadata
     ) -> list[TaggedSentence]:
-        tag_set, sentences = self._tag_set, self._file.sentences
+        tag_set, sentences = self._tag_set, self._as_read.sentences
         ends = np.cumsum([len(sentence.words) for sentence in sentences])
         logits = np.split(np.concatenate(list(outputs)), ends[:-1])
         labels = [[tag_set.labels[index] for index in each.argmax(axis=1)] for each in logits]
-        chunks = map(self._chunks, map(tag_set.usual_labels, labels) if tag_set.scheme else labels)
+        entities = [
+            find_entities(sentence.located_text, sentence.word_places, own_logits, tag_set)
+            for sentence, own_logits in zip(sentences, logits, strict=True)
+        ]
         true_labels: Tags = [[] for _ in sentences]
-        true_tags = true_labels
+        true_chunks: list[list[Chunk]] = [[] for _ in sentences]
         if self.has_answers:
-            true_labels, true_tags = tag_set.gold(self._file), tag_set.scored_tags(self._file)
-        true_chunks = map(self._chunks, true_tags)
+            true_labels, true_chunks = tag_set.gold(self._as_read), tag_set.marks(self._file)
         return list(
-            map(TaggedSentence, sentences, logits, labels, chunks, true_labels, true_chunks)
+            map(TaggedSentence, sentences, logits, labels, entities, true_labels, true_chunks)
         )
 
     def score(self, results: Sequence[TaggedSentence]) -> Scores:
@@ -116,7 +124,7 @@ class TagSplit(Split[TaggedSentence]):
     def labelled_logits(
         self, run: Callable[[Sequence[Example]], Outputs]
     ) -> tuple[np.ndarray, np.ndarray]:
-        labels = itertools.chain.from_iterable(self._tag_set.gold(self._file))
+        labels = itertools.chain.from_iterable(self._tag_set.gold(self._as_read))
         classes = np.array([self._ids.get(label, -1) for label in labels])
         return np.concatenate(run(self.examples))[classes >= 0], classes[classes >= 0]
 
@@ -124,10 +132,10 @@ class TagSplit(Split[TaggedSentence]):
         classes, usual = _classes(results), OUTSIDE
         if not self._tag_set.scheme:
             usual = max(classes, key=lambda tag: classes[tag].support)
-        looked_up = [
-            self._chunks([self.word_tags.get(word, usual) for word in each.sentence.words])
-            for each in results
-        ]
+        looked_up = []
+        for sentence in self._as_read.sentences:
+            tags = [self.word_tags.get(word, usual) for word in sentence.words]
+            looked_up.append(sentence.in_characters(self._tag_set.chunks(tags)))
         by_rule = count_chunks([each.true_chunks for each in results], looked_up)
         baseline = Baseline(
             "entity F1" if self._tag_set.scheme else "accuracy",
@@ -145,35 +153,23 @@ class TagSplit(Split[TaggedSentence]):
         if self.has_answers:
             path = os.path.join(folder, self.pattern.format("report.txt"))
             write_class_table(path, "type" if self._tag_set.scheme else "tag", _classes(results))
-        files = {"predictions.txt": self._conll_lines([each.labels for each in results])}
+        files = {"predictions.txt": self._conll_lines(results)}
         if self._file.sentences[0].text is not None:
-            files["predictions.jsonl"] = map(self._json_line, results)
+            files["predictions.jsonl"] = map(_json_line, results)
         for name, lines in files.items():
             write_lines(path := os.path.join(folder, self.pattern.format(name)), lines)
             log.info("Wrote %s.", path)
 
-    def _chunks(self, tags: list[str]) -> list[Chunk]:
-        """Returns the entities that the tags mark. A plain tag stands for one word."""
-        if self._tag_set.scheme:
-            return find_chunks(tags)
-        return [Chunk(index, index + 1, tag) for index, tag in enumerate(tags)]
-
     def _describe(self, result: TaggedSentence) -> ExampleResult:
-        sentence, words = result.sentence, result.sentence.words
-        text = " ".join(words)
-        starts = [0, *itertools.accumulate(len(word) + 1 for word in words)]
-        true_marks, marks = (
-            [(starts[chunk.start], starts[chunk.end] - 1, chunk.type) for chunk in chunks]
-            for chunks in (result.true_chunks, result.chunks)
-        )
+        sentence, text = result.sentence, result.sentence.located_text
+        true_marks, marks = result.true_chunks, result.chunks
         truth, prediction = (
             "; ".join(f"{text[start:end]} ({kind})" for start, end, kind in side)
             for side in (true_marks, marks)
         )
-        places = [(index, index + 1) for index in range(len(words))]
         entities = [
-            (each.score, Chunk(each.start, each.end, each.label) in result.true_chunks)
-            for each in find_entities(words, places, result.logits, self._tag_set)
+            (entity.score, mark in true_marks)
+            for entity, mark in zip(result.entities, marks, strict=True)
         ]
         weight = float(probabilities(result.logits).max(axis=1).prod())
         row, is_right = str(sentence.row or sentence.line_numbers[0]), true_marks == marks
@@ -181,27 +177,30 @@ class TagSplit(Split[TaggedSentence]):
             row, [text], truth, prediction, is_right, weight, true_marks, marks, entities
         )
 
-    def _conll_lines(self, labels: Tags) -> Iterator[str]:
+    def _conll_lines(self, results: Sequence[TaggedSentence]) -> Iterator[str]:
         """Spells entities as the file does or, if that has none, as the training file did."""
         scheme, spelling = self._tag_set.scheme, self._tag_set.spelling
+        file = self._file if self._file.sentences[0].text is None else self._as_read
+        labels = [
+            self._tag_set.tags_at(sentence.word_places, result.chunks)
+            for sentence, result in zip(file.sentences, results, strict=True)
+        ]
         if not scheme:
-            return self._file.with_column(labels)
+            return file.with_column(labels)
         if self.has_answers:
             spelling = self._tag_set.spelling_of(self._file)
             usual = self._tag_set.usual_tags(self._file)
             # A small file may fit several schemes, as one in BMES does that has no M.
             if any(retag(tags, scheme) != tags for tags in usual):
                 scheme = scheme_of(usual)
-        retagged = (retag(self._tag_set.usual_labels(each), scheme) for each in labels)
-        spelled = [list(map(spelling.write, tags)) for tags in retagged]
-        return self._file.with_column(spelled, spelling.outside)
+        spelled = [list(map(spelling.write, retag(tags, scheme))) for tags in labels]
+        return file.with_column(spelled, spelling.outside)
 
-    def _json_line(self, result: TaggedSentence) -> str:
-        """Returns a raw text with its entities, as `bertkit predict` gives them."""
-        text = result.sentence.text or ""
-        entities = find_entities(text, find_words(text), result.logits, self._tag_set)
-        fields = {"line": result.sentence.line_numbers[0], "text": text}
-        return json_line(fields | {"entities": list(map(dataclasses.asdict, entities))})
+
+def _json_line(result: TaggedSentence) -> str:
+    """Returns a raw text with its entities, as `bertkit predict` gives them."""
+    fields = {"line": result.sentence.line_numbers[0], "text": result.sentence.text}
+    return json_line(fields | {"entities": list(map(dataclasses.asdict, result.entities))})
 
 
 def _classes(results: Sequence[TaggedSentence]) -> dict[str, ClassCounts]:

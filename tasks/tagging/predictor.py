@@ -14,8 +14,10 @@ from data.tables.table import Table
 from data.tables.text_columns import ColumnNames
 from inference.prediction_adapter import Fields, PredictionAdapter, RowReader, Words
 from inference.predictor import Predictor
+from tasks.tagging.sentences import Sentence
 from tasks.tagging.tag_set import Entity, TagSet, find_entities
-from tasks.tagging.words import encode_words, find_words, word_windows
+from tasks.tagging.units import Units
+from tasks.tagging.words import word_windows
 
 
 class EntityTagger(Predictor):
@@ -61,14 +63,16 @@ class EntityTagger(Predictor):
         return TagSet.of_model(self._model.metadata)
 
     def _entities(self, sources: list[str | list[str]]) -> list[list[Entity]]:
+        units = Units.of_model(self._model.metadata, self.tokenizer)
         all_spans, windows = [], []
         for source in sources:
             if isinstance(source, str):
-                spans = find_words(source)
-                words = [source[start:end] for start, end in spans]
+                spans = units.find(source)
+                word_ids = units.encode(source, spans)
             else:
-                spans, words = [(index, index + 1) for index in range(len(source))], source
-            word_ids = encode_words(words, self.tokenizer)
+                spans = [(index, index + 1) for index in range(len(source))]
+                sentence = Sentence(source, None, [], 0)
+                word_ids = units.encode(sentence.located_text, sentence.word_places)
             windows.append(word_windows([word_ids], self.tokenizer, self.max_seq_length))
             all_spans.append(spans)
         answered = zip(sources, all_spans, self._run_groups(windows), strict=True)

@@ -62,9 +62,6 @@ def read_tagged(path: str, options: NerOptions, is_to_predict: bool = False) -> 
             "%s has no blank lines or --sentence_column, so it is cut at its full stops: %d parts.",
             *(path, len(sentences)),
         )
-    words = (pair for s in sentences for pair in zip(s.words, s.line_numbers, strict=True))
-    if empty := [line for word, line in words if not word]:
-        log.warning("%s: an empty word is read as [UNK], on lines %s.", path, listing(empty))
     if names := split_list(options.tag_names or ""):
         sentences = [_with_names(path, sentence, names) for sentence in sentences]
     return dataclasses.replace(tagged, sentences=sentences)
@@ -212,6 +209,10 @@ def _annotated(
 ) -> list[SpannedText]:
     """Returns the texts that someone annotated. A file to predict keeps all, but maybe no spans."""
     empty = [text.line for text in texts if not text.spans]
+    # Doccano exports unannotated texts too. A published corpus has neither of its columns.
+    is_doubtful = not {"id", "label", "labels"}.isdisjoint(table.columns)
+    if not (missing_labels or is_doubtful):
+        missing_labels = "keep"
     if empty and missing_labels != "keep" and not annotations.marks_unannotated(table.columns):
         if not (missing_labels or is_to_predict):
             raise annotations.empty_labels_error(table.path, empty)

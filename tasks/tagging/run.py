@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from core.errors import log
+from core.errors import BadRows, InputError, log
 from core.files import fingerprint_of_items
 from core.parallel import in_parts
 from data.batches.examples import Example
@@ -26,8 +26,16 @@ from tasks.tagging.options import NerOptions
 from tasks.tagging.outputs import TagSplit, commonest_tags, keys_of
 from tasks.tagging.reading import is_tag_table, read_tagged
 from tasks.tagging.sentences import Sentence, TaggedFile
-from tasks.tagging.tag_set import TagSet, check_tags_are_known, holds_answers, learn_tags
-from tasks.tagging.words import encode_words, find_words, word_windows
+from tasks.tagging.spans import SpannedText, tag_texts
+from tasks.tagging.tag_set import (
+    TagSet,
+    check_tags_are_known,
+    holds_answers,
+    learn_tags,
+    split_at_lines,
+)
+from tasks.tagging.units import Units, choose_units
+from tasks.tagging.words import word_windows
 from training.job import run_job
 
 _PREFERRED_NAMES = ("{}.txt", "eng.{}", "{}.conll", "{}.tsv", "{}.conllu")
@@ -40,7 +48,10 @@ def run(options: NerOptions) -> Scores:
 class TaggingTask(StudentTask[NerOptions]):
     head = HEAD
     recipe_flags = ("calibrate",)
+    # Cut into the model's units.
     _train_files: Sequence[TaggedFile] = ()
+    _units: Units
+    _tag_set: TagSet
 
     def read(self, tokenizer: Tokenizer, metadata: ModelMetadata) -> TaskData:
         options, train, held_out = self.options, None, None
@@ -48,14 +59,21 @@ class TaggingTask(StudentTask[NerOptions]):
             paths = find_files(options, "train_file", _PREFERRED_NAMES)
             files = [read_tagged(path, options) for path in paths]
             tag_set = self._training_tags(files)
+            units = Units(self._training_units(files, tag_set, tokenizer), tokenizer)
             if options.may_hold_out and not optional_files(options, "eval_file", _PREFERRED_NAMES):
                 files, held_out = _hold_out(files, tokenizer, options)
-            self._train_files, train = files, _training_set(files, tag_set, tokenizer, options)
+            self._train_files = [units.to_learn(file, tag_set) for file in files]
+            tag_set = self._with_tags_of_units(tag_set)
+            train = _training_set(files, self._train_files, tag_set, units, options)
         else:
             tag_set = TagSet.of_model(metadata, options.tag_kind)
+            units = Units(options.tag_units, tokenizer)
+        self._units, self._tag_set = units, tag_set
 
         def split_of(file: TaggedFile, pattern: str) -> TagSplit:
-            return TagSplit(file, _examples(file, tokenizer, options), pattern, tag_set, tokenizer)
+            as_read = units.to_score(file, tag_set)
+            examples = _examples(as_read, units, options)
+            return TagSplit(file, as_read, examples, pattern, tag_set, tokenizer)
 
         dev, test = [], []
         if options.needs_dev:
@@ -72,7 +90,7 @@ class TaggingTask(StudentTask[NerOptions]):
             file = read_tagged(path, options, is_to_predict=True)
             test.append(split := split_of(file, "test_{}"))
             split.has_answers = holds_answers(file, tag_set)
-        stored = InputSettings()
+        stored = InputSettings(multiline_entities=tag_set.multiline_entities)
         if options.tag_names:
             stored["tag_names"] = options.tag_names
         if options.missing_labels:
@@ -86,6 +104,7 @@ class TaggingTask(StudentTask[NerOptions]):
                 "max_seq_length": options.max_seq_length,
                 "document_context": options.document_context,
                 "tag_scheme": tag_set.scheme,
+                "tag_units": units.kind,
             },
             train=train,
             dev=dev,
@@ -94,11 +113,12 @@ class TaggingTask(StudentTask[NerOptions]):
         )
 
     def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> list[Example]:
-        """Matches the two models' outputs by word, since each reads its own windows."""
+        """Matches the two models' outputs by unit, since each reads its own windows."""
         assert self.data.train is not None
         options = self.options
         unlabelled = [read_unlabelled(path, options) for path in unlabelled_files(options)]
-        added = [example for file in unlabelled for example in _examples(file, tokenizer, options)]
+        unlabelled = [self._units.to_score(file, self._tag_set) for file in unlabelled]
+        added = [each for file in unlabelled for each in _examples(file, self._units, options)]
         examples = [*self.data.train.examples, *added]
         log.info(
             f"The teacher reads {sum(len(each.output_positions) for each in examples):,} words."
@@ -109,7 +129,8 @@ class TaggingTask(StudentTask[NerOptions]):
             document_context=teacher.metadata.input_settings.get("document_context", False),
         )
         files = (*self._train_files, *unlabelled)
-        windows = (w for file in files for w in _examples(file, teacher.spec.tokenizer, as_trained))
+        units = Units.of_model(teacher.metadata, teacher.spec.tokenizer)
+        windows = (each for file in files for each in _examples(file, units, as_trained))
         backend = backend_for(teacher, "auto")
         by_word = (
             row for part in in_parts(windows) for each in backend.outputs(part) for row in each
@@ -124,11 +145,43 @@ class TaggingTask(StudentTask[NerOptions]):
 
     def _training_tags(self, files: Sequence[TaggedFile]) -> TagSet:
         if not self.teacher:
-            return learn_tags(files, self.options.tag_kind)
+            tag_set = learn_tags(files, self.options.tag_kind)
+            return dataclasses.replace(tag_set, multiline_entities=_has_multiline(files, tag_set))
         tag_set = TagSet.of_model(self.teacher.metadata, self.options.tag_kind)
         for file in files:
             check_tags_are_known(file, tag_set)
         return tag_set
+
+    def _training_units(
+        self, files: Sequence[TaggedFile], tag_set: TagSet, tokenizer: Tokenizer
+    ) -> str | None:
+        """Returns the kind of units. A run that was begun keeps its own, as does a teacher."""
+        if self.options.tag_units:
+            return self.options.tag_units
+        stored = ModelMetadata.read(self.options.output_dir)
+        if stored and stored.run:
+            return stored.input_settings.get("tag_units")
+        if self.teacher:
+            return self.teacher.metadata.input_settings.get("tag_units")
+        return choose_units(files, tag_set, tokenizer)
+
+    def _with_tags_of_units(self, tag_set: TagSet) -> TagSet:
+        """Adds the tags that only a word's later units have, as I_PER where a file has B_PER."""
+        needed = {tag for file in self._train_files for tags in tag_set.gold(file) for tag in tags}
+        added = sorted(needed.difference(tag_set.labels))
+        if added and self.teacher:
+            raise InputError(f"the teacher lacks the tag {added[0]!r}. Train without --teacher.")
+        return dataclasses.replace(tag_set, labels=(*tag_set.labels, *added))
+
+
+def _has_multiline(files: Sequence[TaggedFile], tag_set: TagSet) -> bool:
+    """Tells whether an entity was marked across a blank line or down a list, as addresses are."""
+    return any(
+        len(list(split_at_lines(chunk, sentence.located_text, sentence.word_places))) > 1
+        for file in files
+        for sentence, tags in zip(file.sentences, tag_set.scored_tags(file), strict=True)
+        for chunk in tag_set.chunks(tags)
+    )
 
 
 def _hold_out(
@@ -162,7 +215,7 @@ def _hold_out(
     return [file for file in rest if file.sentences], dev
 
 
-def _examples(file: TaggedFile, tokenizer: Tokenizer, options: NerOptions) -> list[Example]:
+def _examples(file: TaggedFile, units: Units, options: NerOptions) -> list[Example]:
     contexts = [[sentence] for sentence in file.sentences]
     if options.document_context:
         documents = itertools.groupby(file.sentences, lambda sentence: sentence.document)
@@ -171,22 +224,28 @@ def _examples(file: TaggedFile, tokenizer: Tokenizer, options: NerOptions) -> li
             log.info("%s is one document: no -DOCSTART- or document_id divides it.", file.path)
     examples = []
     for sentences in contexts:
-        tokens = [encode_words(sentence.words, tokenizer) for sentence in sentences]
-        examples += word_windows(tokens, tokenizer, options.max_seq_length)
+        tokens = [units.encode(each.located_text, each.word_places) for each in sentences]
+        examples += word_windows(tokens, units.tokenizer, options.max_seq_length)
     return examples
 
 
 def _training_set(
-    files: Sequence[TaggedFile], tag_set: TagSet, tokenizer: Tokenizer, options: NerOptions
+    files: Sequence[TaggedFile],
+    in_units: Sequence[TaggedFile],
+    tag_set: TagSet,
+    units: Units,
+    options: NerOptions,
 ) -> TrainingSet:
     ids = {label: index for index, label in enumerate(tag_set.labels)}
-    examples = [example for file in files for example in _examples(file, tokenizer, options)]
-    targets = (ids[tag] for file in files for tags in tag_set.gold(file) for tag in tags)
+    examples = [example for file in in_units for example in _examples(file, units, options)]
+    targets = (ids[tag] for file in in_units for tags in tag_set.gold(file) for tag in tags)
     for example in examples:
         example.targets = list(itertools.islice(targets, len(example.output_positions)))
     sentences = [sentence for file in files for sentence in file.sentences]
     fingerprint = fingerprint_of_items((each.words, each.tags) for each in sentences)
-    sources = [Source([" ".join(each.words)], keys_of(each.words, tokenizer)) for each in sentences]
+    sources = [
+        Source([each.located_text], keys_of(each.words, units.tokenizer)) for each in sentences
+    ]
     return TrainingSet(examples, fingerprint, len(examples), sources)
 
 
@@ -195,9 +254,9 @@ def read_unlabelled(path: str, options: NerOptions) -> TaggedFile:
     file = options.text_file(path)
     if is_tag_table(file, options) or _has_a_word_a_line([line for _, line in first_lines(file)]):
         return read_tagged(path, options, is_to_predict=True)
-    texts = (text for [text] in read_texts(path, options, ColumnNames(), 1))
-    words = ([text[start:end] for start, end in find_words(text)] for text in texts)
-    return TaggedFile(path, [Sentence(each, None, [], n) for n, each in enumerate(words) if each])
+    rows = enumerate(read_texts(path, options, ColumnNames(), 1))
+    texts = [SpannedText(number, text, None) for number, [text] in rows]
+    return TaggedFile(path, tag_texts(path, texts, BadRows(path, None), allows_overlaps=False))
 
 
 def _has_a_word_a_line(lines: Sequence[str]) -> bool:

@@ -1,10 +1,13 @@
 """What a tagging file is read into, whatever its layout."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 from core.errors import escaped
-from tasks.tagging.chunks import OUTSIDE
+from data.tokenization.words import Span
+from tasks.tagging.chunks import OUTSIDE, Chunk
 
 DOCUMENT_START = "-DOCSTART-"
 LAYOUTS = (
@@ -26,8 +29,26 @@ class Sentence:
     document: int
     # The raw text that the words were cut from, if the file has that.
     text: str | None = None
+    # The words' places in that text.
+    places: list[Span] | None = None
     # In a table, its first row as a spreadsheet numbers it.
     row: int | None = None
+
+    @functools.cached_property
+    def located_text(self) -> str:
+        """The raw text or, where the file has none, the words with spaces between them."""
+        return self.text or " ".join(word or " " for word in self.words)
+
+    @functools.cached_property
+    def word_places(self) -> list[Span]:
+        """Where each word starts and ends in `located_text`."""
+        starts = [0, *itertools.accumulate(len(word or " ") + 1 for word in self.words)]
+        return self.places or [(start, after - 1) for start, after in itertools.pairwise(starts)]
+
+    def in_characters(self, chunks: Sequence[Chunk]) -> list[Chunk]:
+        """Returns chunks of words as chunks of the characters of `located_text`."""
+        places = self.word_places
+        return [Chunk(places[start][0], places[end - 1][1], kind) for start, end, kind in chunks]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Texts with character spans, as annotation tools export them, and their tags word by word."""
 
 import bisect
-import collections
 import itertools
 import re
 import unicodedata
@@ -10,17 +9,10 @@ from typing import Any, NamedTuple
 
 from core.errors import BadRows, InputError, listing, log
 from data.tables.cells import parse_list
-from tasks.tagging.chunks import OUTSIDE
+from tasks.tagging.chunks import Chunk, tags_at
 from tasks.tagging.sentences import Sentence
-from tasks.tagging.words import find_words
+from tasks.tagging.words import find_words, split_at
 
-# What is wrong with a span that does not fit the words, and what becomes of it.
-_CUTS = ("cut a word", "widened to whole words")
-_SHIFTS = ("start and end inside words", "widened to whole words")
-_OVERLAPS = ("overlap one that is at least as long", "left out")
-_BLANKS = ("hold no word", "left out")
-# A few spans are selected carelessly. Where more misfit, the offsets mean something else.
-_MAX_MISFIT_SHARE = 0.2
 # Label Studio quotes a line break as a backslash and an n.
 _SPACING = re.compile(r"\s|\\n")
 # A browser counts in UTF-16, and a text box makes one character of a Windows line break.
@@ -97,34 +89,29 @@ def _offsets(fields: dict[str, Any]) -> list[int | None]:
 
 
 def tag_texts(
-    path: str, texts: list[SpannedText], bad_rows: BadRows, allows_misfits: bool
+    path: str, texts: list[SpannedText], bad_rows: BadRows, allows_overlaps: bool
 ) -> list[Sentence]:
-    """Cuts each text into the words that `predict` will see, and tags them. Each is a document."""
-    sentences = []
-    misfits: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
+    """Cuts each text into words, and at its spans' ends, and tags them. Each is a document."""
+    sentences, overlaps = [], []
     for line, text, spans in _in_characters(path, texts):
         if fault := next(filter(None, (_fault(span, text) for span in spans or ())), None):
             bad_rows.report(line, fault)
             continue
-        places = find_words(text)
-        tags, own_misfits = _tag_words(places, spans or [])
-        for kind, span in own_misfits:
-            misfits[kind].append(f"{text[span.start : span.end][:30]!r} on line {line}")
-        if words := [text[start:end] for start, end in places]:
-            own_tags = None if spans is None else tags
-            sentences.append(Sentence(words, own_tags, [line] * len(words), line, text))
-    total = sum(len(each.spans or ()) for each in texts)
-    for kind, found in misfits.items():
-        cause, fate = kind
-        message = f"{path}: {len(found)} of {total} spans {cause}: {listing(found, 5)}."
-        if not allows_misfits and (
-            kind in (_SHIFTS, _OVERLAPS) or len(found) > _MAX_MISFIT_SHARE * total
-        ):
+        marks, left_out = _without_overlaps(spans or [], len(text))
+        overlaps += [f"{text[span.start : span.end][:30]!r} on line {line}" for span in left_out]
+        edges = [edge for mark in marks for edge in (mark.start, mark.end)]
+        if places := split_at(find_words(text), edges):
+            words = [text[start:end] for start, end in places]
+            tags = None if spans is None else tags_at(places, marks)
+            sentences.append(Sentence(words, tags, [line] * len(words), line, text, places))
+    if overlaps:
+        message = f"{path}: {len(overlaps)} spans overlap a longer one: {listing(overlaps, 5)}."
+        if not allows_overlaps:
             raise InputError(
-                f"{message}\nA word learns one tag. Offsets count characters from 0, up to but "
-                f"without the end. Correct them, or pass --skip_bad_rows to have them {fate}."
+                f"{message}\nA word learns one tag. Correct them, or pass --skip_bad_rows to have "
+                "them left out."
             )
-        log.warning("%s They are %s.", message, fate)
+        log.warning("%s They are left out.", message)
     return sentences
 
 
@@ -133,31 +120,26 @@ def _fault(span: LabelledSpan, text: str) -> str | None:
     if not 0 <= span.start <= span.end <= len(text):
         return f"{name} does not lie in its text of {len(text)} characters."
     found = text[span.start : span.end]
+    if not found.strip():
+        return f"{name} holds no word."
     if span.quote is not None and _SPACING.sub("", span.quote) != _SPACING.sub("", found):
         return f"{name} is {found[:40]!r} in the text, but says that it is {span.quote[:40]!r}."
     return None
 
 
-def _tag_words(
-    places: list[tuple[int, int]], spans: list[LabelledSpan]
-) -> tuple[list[str], list[tuple[tuple[str, str], LabelledSpan]]]:
-    """Returns the tags in IOB2, and each span that did not fit after its kind of misfit."""
-    starts, ends = [start for start, _ in places], [end for _, end in places]
-    tags = [OUTSIDE] * len(places)
-    misfits = []
+def _without_overlaps(
+    spans: list[LabelledSpan], text_length: int
+) -> tuple[list[Chunk], list[LabelledSpan]]:
+    """Returns the spans to learn, and those that overlap one that is at least as long."""
+    is_taken = [False] * text_length
+    kept, left_out = [], []
     for span in sorted(spans, key=lambda span: (span.start - span.end, span.start)):
-        first, after = bisect.bisect_right(ends, span.start), bisect.bisect_left(starts, span.end)
-        if first >= after or span.start == span.end:
-            misfits.append((_BLANKS, span))
-        # Longer spans came first, so one that overlaps this one covers an end of it.
-        elif tags[first] != OUTSIDE or tags[after - 1] != OUTSIDE:
-            misfits.append((_OVERLAPS, span))
+        if any(is_taken[span.start : span.end]):
+            left_out.append(span)
         else:
-            tags[first:after] = [f"B-{span.label}"] + [f"I-{span.label}"] * (after - first - 1)
-            cuts = [starts[first] < span.start, span.end < ends[after - 1]]
-            if any(cuts):
-                misfits.append((_SHIFTS if all(cuts) else _CUTS, span))
-    return tags, misfits
+            is_taken[span.start : span.end] = [True] * (span.end - span.start)
+            kept.append(Chunk(span.start, span.end, span.label))
+    return kept, left_out
 
 
 def _in_characters(path: str, texts: list[SpannedText]) -> list[SpannedText]:

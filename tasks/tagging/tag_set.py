@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -25,10 +25,12 @@ from tasks.tagging.chunks import (
     mark_entities,
     retag,
     scheme_of,
+    tags_at,
 )
 from tasks.tagging.sentences import LAYOUTS, TaggedFile, Tags
 
 _SECOND_TAG = re.compile(r"[,;|+ ]([BIESLU][-_].|O$)")
+_BULLET = re.compile(r"[\W\d]*")
 _NAME_THE_NUMBERS = "Name them in their order, as in --tag_names=O,B-PER,I-PER"
 _OR_PLAIN = "If the tags mark no entities, pass --tag_kind=plain."
 
@@ -43,6 +45,7 @@ class TagSet:
 
     labels: tuple[str, ...]
     scheme: str | None
+    multiline_entities: bool = False
 
     @classmethod
     def of_model(cls, metadata: ModelMetadata, kind: str | None = None) -> Self:
@@ -56,7 +59,8 @@ class TagSet:
                 kind = "entities"
         if kind:
             scheme = (scheme or "IOB2") if kind == "entities" else None
-        return cls(labels, scheme)
+        is_from_0_1 = "tag_scheme" in metadata.input_settings
+        return cls(labels, scheme, metadata.input_settings.get("multiline_entities", is_from_0_1))
 
     @functools.cached_property
     def spelling(self) -> Spelling:
@@ -79,6 +83,43 @@ class TagSet:
 
     def scored_tags(self, file: TaggedFile) -> Tags:
         return self.usual_tags(file) if self.scheme else tags_of(file)
+
+    def chunks(self, tags: Sequence[str]) -> list[Chunk]:
+        """Returns the entities that tags in the usual spelling mark. A plain tag marks a word."""
+        if self.scheme:
+            return find_chunks(tags)
+        return [Chunk(index, index + 1, tag) for index, tag in enumerate(tags)]
+
+    def tags_at(self, places: Sequence[Span], marks: Sequence[Chunk]) -> list[str]:
+        """Returns the tags of the words at these places: plain ones, or else in IOB2."""
+        tags = tags_at(places, marks)
+        return tags if self.scheme else [tag[len("B-") :] or tag for tag in tags]
+
+    def marks(self, file: TaggedFile) -> list[list[Chunk]]:
+        """Returns each sentence's entities as they were marked, in characters."""
+        tagged = zip(file.sentences, self.scored_tags(file), strict=True)
+        return [sentence.in_characters(self.chunks(tags)) for sentence, tags in tagged]
+
+    def with_places(self, file: TaggedFile, places: Sequence[list[Span]]) -> TaggedFile:
+        """Returns the file with other words, those at these places, and their tags."""
+        if [each.word_places for each in file.sentences] == places:
+            return file
+        has_tags = file.sentences[0].tags is not None
+        marks = self.marks(file) if has_tags else [[]] * len(places)
+        sentences = []
+        for sentence, own_places, own_marks in zip(file.sentences, places, marks, strict=True):
+            text, own_places = sentence.located_text, own_places or sentence.word_places
+            sentences.append(
+                dataclasses.replace(
+                    sentence,
+                    words=[text[start:end] for start, end in own_places],
+                    tags=self.tags_at(own_places, own_marks) if has_tags else None,
+                    line_numbers=sentence.line_numbers[:1] * len(own_places),
+                    text=text,
+                    places=own_places,
+                )
+            )
+        return TaggedFile(file.path, sentences)
 
     def gold(self, file: TaggedFile) -> Tags:
         """Returns the file's tags as the model's labels."""
@@ -237,16 +278,34 @@ class Entity:
     score: float
 
 
+def split_at_lines(chunk: Chunk, text: str, places: Sequence[Span]) -> Iterator[Chunk]:
+    """Cuts a chunk of words at blank lines and between a list's lines, but not in wrapped text."""
+    first = chunk.start
+    for index in range(chunk.start + 1, chunk.end):
+        num_breaks = text.count("\n", places[index - 1][1], places[index][0])
+        if num_breaks > 1 or (num_breaks and _is_in_list(text, places, first, index, chunk.end)):
+            yield Chunk(first, index, chunk.type)
+            first = index
+    yield chunk._replace(start=first)
+
+
+def _is_in_list(text: str, places: Sequence[Span], first: int, below: int, after: int) -> bool:
+    """Tells whether the words from `first` to `after` fill the line of `below`, or that above."""
+    start, end = places[first][0], places[after - 1][1]
+    line_start = text.rfind("\n", 0, start) + 1
+    line_end = text.find("\n", places[below][0])
+    return bool(_BULLET.fullmatch(text, line_start, start)) or 0 <= line_end < end
+
+
 def find_entities(
     source: str | list[str], places: Sequence[Span], logits: np.ndarray, tag_set: TagSet
 ) -> list[Entity]:
     """`places` are the words' in `source`. With plain tags, each word is a result."""
     scores = probabilities(logits)
     labels = [tag_set.labels[index] for index in scores.argmax(axis=1)]
-    if tag_set.scheme:
-        chunks = find_chunks(tag_set.usual_labels(labels))
-    else:
-        chunks = [Chunk(index, index + 1, label) for index, label in enumerate(labels)]
+    chunks = tag_set.chunks(tag_set.usual_labels(labels) if tag_set.scheme else labels)
+    if isinstance(source, str) and not tag_set.multiline_entities:
+        chunks = [part for chunk in chunks for part in split_at_lines(chunk, source, places)]
     entities = []
     for first, after, label in chunks:
         start, end = places[first][0], places[after - 1][1]

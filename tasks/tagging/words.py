@@ -1,10 +1,11 @@
 """The words that a tagger reads: cut from raw text, and laid into windows of tokens."""
 
+import bisect
 import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -38,15 +39,28 @@ _WORD = re.compile(
     """,
     re.VERBOSE,
 )
+_CHARACTER = re.compile(r"[^\x00\x01]\x01*")
 
 
 def find_words(text: str) -> list[Span]:
-    """Returns where each word starts and ends, as in tagged corpora: "U.S." is one, "Geneva." two.
-
-    A tagger learns only at each word's first token. What it says at the "S" of "U.S." is noise, so
-    raw text must be read at the same places as the training files were.
-    """
+    """Returns the words' places, as in tagged corpora: "U.S." is one, "Geneva." two."""
     return [word.span() for word in _WORD.finditer("".join(map(_shape, text)))]
+
+
+def find_characters(text: str, with_spaces: bool = False) -> list[Span]:
+    """Returns where each visible character starts and ends, together with its accents."""
+    found = _CHARACTER.finditer("".join(map(_shape, text)))
+    return [each.span() for each in found if with_spaces or each[0][0] != " "]
+
+
+def split_at(places: Iterable[Span], offsets: Iterable[int]) -> list[Span]:
+    """Returns the places, cut wherever one of the offsets lies inside one."""
+    cuts = sorted(set(offsets))
+    parts: list[Span] = []
+    for start, end in places:
+        inner = cuts[bisect.bisect_right(cuts, start) : bisect.bisect_left(cuts, end)]
+        parts += itertools.pairwise([start, *inner, end])
+    return parts
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -62,7 +76,8 @@ def _shape(char: str) -> str:
     # Like a symbol, each Chinese character stands alone.
     if category[0] in "PS" or any(low <= ord(char) <= high for low, high in CJK_RANGES):
         return "!"
-    if category.startswith("M"):
+    # In NFD, the vowel and the last consonant of a Hangul syllable follow it as accents do.
+    if category.startswith("M") or "\u1160" <= char <= "\u11ff":
         return _ACCENT
     if char.isdecimal():
         return "0"

@@ -180,11 +180,10 @@ def test_a_tag_may_hold_a_space(run, tmp_path):
 
 
 @pytest.mark.parametrize("blank", ["\t", " "])
-def test_an_empty_word_is_named_and_splits_no_sentence(run, tmp_path, caplog, blank):
+def test_an_empty_word_is_a_space_and_splits_no_sentence(run, tmp_path, blank):
     content = conll("{word}" + blank + "{tag}").replace("saw", "")
     task = run.read(train_file=write(tmp_path / "file", content))
-    assert [len(each.output_positions) for each in task.train.examples] == [5, 5, 3]
-    assert "empty word is read as [UNK], on lines 3." in caplog.text
+    assert [len(each.output_positions) for each in task.train.examples] == [4, 5, 3]
 
 
 def test_a_hash_that_has_a_tag_is_a_word(run, tmp_path):
@@ -245,20 +244,19 @@ def tags_from_spans(run, tmp_path, rows, **flags):
 
 
 def test_spans_that_overlap_stop_the_run_or_are_counted(run, tmp_path, caplog):
-    spans = [[0, 3, "PER"], [13, 17, "CITY"], [8, 18, "LOC"], [4, 5, "PER"]]
+    spans = [[0, 4, "PER"], [13, 17, "CITY"], [8, 18, "LOC"]]
     rows = [{"text": "anna saw new york in", "label": spans}]
-    with pytest.raises(InputError, match=r"(?s)1 of 4 spans overlap.*'york' on line 1.*--skip_bad"):
+    with pytest.raises(InputError, match=r"(?s)1 spans overlap.*'york' on line 1.*--skip_bad"):
         tags_from_spans(run, tmp_path, rows)
     assert tags_from_spans(run, tmp_path, rows, skip_bad_rows=True) == ["B-PER O B-LOC I-LOC O"]
-    assert "1 of 4 spans cut a word: 'ann' on line 1. They are widened" in caplog.text
-    assert "1 of 4 spans hold no word" in caplog.text
+    assert "They are left out" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("spans", "cause"),
     [
         ([[0, 1, "PER"], [5, 8, "X"], [9, 10, "LOC"]], "2 of 3 spans cut a word"),
-        ([[0, 4, "PER"], [6, 11, "LOC"]], "1 of 2 spans start and end inside words"),
+        ([[0, 4, "PER"], [6, 11, "LOC"]], "1 of 2 spans cut a word"),
     ],
 )
 def test_offsets_that_count_something_else_stop_the_run(run, tmp_path, spans, cause):
@@ -286,6 +284,11 @@ def test_texts_without_spans_need_a_flag_where_the_file_does_not_say_why(run, tm
         tags_from_spans(run, tmp_path, rows)
     assert tags_from_spans(run, tmp_path, rows, missing_labels="skip") == ["B-PER O"]
     assert tags_from_spans(run, tmp_path, rows, missing_labels="keep") == ["B-PER O", "O O"]
+
+
+def test_a_corpus_that_no_tool_exported_has_texts_without_entities(run, tmp_path):
+    rows = [{"text": "anna is", "entities": [[0, 4, "PER"]]}, {"text": "a cat", "entities": []}]
+    assert tags_from_spans(run, tmp_path, rows) == ["B-PER O", "O O"]
 
 
 def test_json_min_gives_each_annotated_text_once(run, tmp_path):
@@ -361,6 +364,7 @@ def test_raw_texts_get_their_entities_as_spans(run, tmp_path):
         ("a.csv", "sentence,word,tag\n1,a,B-X\n1,b,\n", "line 3: the word has no tag"),
         ("a", jsonl([{"question": "?", "context": "a"}]), "no column of words"),
         ("a", jsonl([{"text": "😀 b", "label": [[0, 9, "X"]]}]), "line 1: the span from 0 to 9"),
+        ("a", jsonl([{"text": "a b", "label": [[1, 2, "X"]]}]), "line 1: .* holds no word"),
         ("a", jsonl([{"text": "a b", "label": [[0, 1, 7]]}]), "line 1: .* is not a span"),
         (
             "a",
