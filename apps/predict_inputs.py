@@ -42,9 +42,7 @@ class InputReader(NamedTuple):
     learned: ColumnNames = ColumnNames()
 
     def read_file(self, file: TextFile) -> Iterator[Input]:
-        if (
-            detect_format(file) == "json"
-        ):  # JSON Lines are read as lines, so values keep their types.
+        if detect_format(file) == "json":  # JSON Lines go as lines, so values keep their types.
             is_table = bool(_JSON_DOCUMENT.match(file.start().partition("\n")[0]))
         else:
             is_table = self.explicit != ColumnNames() or holds_table(file, self._names)
@@ -129,9 +127,8 @@ class InputReader(NamedTuple):
         for name, explicit, learned in zip(names, *given, strict=False):
             if explicit and column_key(explicit) not in by_key:
                 raise InputError(f"expected a JSON object with the field {explicit!r}.")
-            value = by_key.get(
-                column_key(explicit or learned or name), by_key.get(column_key(name))
-            )
+            key = column_key(explicit or learned or name)
+            value = by_key.get(key if key in by_key else column_key(name))
             if texts and self.adapter.takes_list and isinstance(value, list):
                 texts += value
             elif value is not None or not texts:

@@ -34,7 +34,7 @@ def all_commands() -> dict[str, Command]:
 
 
 def find_command(name: str) -> Command:
-    """A hyphen and an underscore are the same, and a script may keep its `.py`."""
+    """Returns the named command. A hyphen may stand for an underscore, and `.py` may follow."""
     commands = all_commands()
     names = {known.replace("-", "_"): known for known in commands}
     key = name.removesuffix(".py").replace("-", "_")

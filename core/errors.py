@@ -29,10 +29,10 @@ log.addFilter(_escape_message)
 
 
 @contextlib.contextmanager
-def silently() -> Iterator[None]:
-    """Hides all messages but errors, for reading ahead of the run that will show them."""
+def silently(below: int = logging.ERROR) -> Iterator[None]:
+    """Hides the messages below a level, as when reading ahead of the run that will show them."""
     level = log.level
-    log.setLevel(logging.ERROR)
+    log.setLevel(below)
     try:
         yield
     finally:
@@ -69,21 +69,17 @@ class BadRows:
     """Stops at a bad row or, where the user chose so, skips and counts it."""
 
     def __init__(self, path: str, skip: bool | None) -> None:
-        """`skip` is None for a file whose rows all need an output."""
+        """Takes None for `skip` where every row needs an output, so that none may be skipped."""
         self._path = path
         self._skip = skip
         self._lines: list[int] = []
 
     def report(self, line: int, cause: str) -> None:
         if not self._skip:
-            way_out = (
-                "Correct it." if self._skip is None else "Correct it, or pass --skip_bad_rows."
-            )
-            raise InputError(f"{self._path}, line {line}: {cause}\n{way_out}")
+            or_skip = "" if self._skip is None else ", or pass --skip_bad_rows"
+            raise InputError(f"{self._path}, line {line}: {cause}\nCorrect it{or_skip}.")
         self._lines.append(line)
 
     def summarize(self) -> None:
         if lines := self._lines:
-            log.warning(
-                "%s: skipped %d bad rows, on lines %s.", self._path, len(lines), listing(lines)
-            )
+            log.warning(f"{self._path}: skipped {len(lines)} bad rows, on lines {listing(lines)}.")

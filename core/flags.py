@@ -110,13 +110,13 @@ def as_arguments(options_type: type[Options], values: Mapping[str, object]) -> l
     """Spells the values as flags. None leaves one out, and a list is a comma list."""
     switches = {field.name for field, kind in _flag_fields(options_type) if kind is bool}
     paths = {name for name, spec in options_type.specs().items() if spec.is_path}
-    return [
-        f"--{name}"
-        if value is True and name in switches
-        else f"--{name}={_spelled(value, name, name in paths)}"
-        for name, value in values.items()
-        if value is not None
-    ]
+    arguments = []
+    for name, value in values.items():
+        if value is True and name in switches:
+            arguments.append(f"--{name}")
+        elif value is not None:
+            arguments.append(f"--{name}={_spelled(value, name, name in paths)}")
+    return arguments
 
 
 def _spelled(value: object, name: str, is_path: bool) -> str:
@@ -146,7 +146,5 @@ def describe(options_type: type[Options]) -> str:
         default = "" if flag.default is None else f" (default: {flag.default_as_str})"
         spelling = f"[no]{name}" if flag.boolean else name
         entries.append(f"  --{spelling}:{' (required)' if spec.required else default}")
-        entries += textwrap.wrap(
-            spec.help + choices, 94, initial_indent=" " * 6, subsequent_indent=" " * 6
-        )
+        entries += [f"      {line}" for line in textwrap.wrap(spec.help + choices, 88)]
     return "\n".join([*entries, "  --flagfile:", "      Read more flags from a file, one a line."])

@@ -84,10 +84,8 @@ def working(command: Command, options: Options) -> Iterator[None]:
     except Exception as error:
         kind = type(error).__name__  # By name, since TensorFlow may not be loaded.
         if isinstance(error, MemoryError) or kind == "ResourceExhaustedError":
-            raise InputError(f"out of memory.{_ways_to_need_less(options)}") from error
+            specs = options.specs()
+            ways = [f"{verb} --{name}" for name, verb in _MEMORY_FLAGS.items() if name in specs]
+            way_out = f" To need less, {', or '.join(ways)}." if ways else ""
+            raise InputError(f"out of memory.{way_out}") from error
         raise
-
-
-def _ways_to_need_less(options: Options) -> str:
-    ways = [f"{verb} --{name}" for name, verb in _MEMORY_FLAGS.items() if name in options.specs()]
-    return f" To need less, {', or '.join(ways)}." if ways else ""

@@ -11,5 +11,5 @@ IMPORT_ROOT = str(pathlib.Path(__file__).absolute().parents[__name__.count(".")]
 
 
 def import_by_name(name: str) -> Any:
-    """What a name such as "package.module:function" stands for."""
+    """Returns what a name such as "package.module:function" stands for."""
     return pkgutil.resolve_name(PACKAGE_PREFIX + name)

@@ -52,7 +52,7 @@ class Options(_Fields):
 
     @classmethod
     def of(cls, **values: Any) -> Self:
-        """Checked options. The original's users pass `--flag=` for "none", so that is left out."""
+        """Returns checked options. `--flag=` is left out: the original's users mean "none"."""
         specs = cls.specs()
         values = {name: value for name, value in values.items() if value not in ("", None)}
         for name, value in values.items():
@@ -78,15 +78,14 @@ class Options(_Fields):
         """Raises InputError if values that are each allowed do not go together."""
 
     def explicit(self, name: str) -> Any:
-        """The option's value if the user gave it, else None."""
+        """Returns the option's value if the user gave it, else None."""
         return getattr(self, name) if name in self.given else None
 
     def inheriting(self, stored: Mapping[str, Any]) -> Self:
-        """These options, with a model's stored settings in place of the defaults."""
+        """Returns these options, with a model's stored settings in place of the defaults."""
         names = (self.specs().keys() & stored.keys()) - self.given
-        options = dataclasses.replace(
-            self, has_inherited=True, **{name: stored[name] for name in names}
-        )
+        inherited = {name: stored[name] for name in names}
+        options = dataclasses.replace(self, has_inherited=True, **inherited)
         options.check()
         return options
 

@@ -26,9 +26,8 @@ _function: Callable[..., Any]
 
 def available_cores() -> int:
     """Returns how many cores this process may use, by its affinity and its container's quota."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     try:
         quota, period = map(int, _CPU_QUOTA_FILE.read_bytes().split())
     except (OSError, ValueError):  # There is no cgroup, or its quota is "max".

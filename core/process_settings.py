@@ -22,10 +22,19 @@ _own_variables: set[str] = set()
 
 
 def tune_process() -> None:
-    _prefer_lean_schedules()
-    _prefer_few_heaps()
-    _prefer_kept_pages()
+    """Sets what speeds up a process that bertkit has to itself, or spares its memory."""
     configure_process()
+    # Fewer tensors stay alive. XLA aborts on an unknown flag, so only the tested version gets it.
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        if importlib.metadata.version("tensorflow").startswith("2.22."):
+            flag = "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+            os.environ.setdefault("XLA_FLAGS", flag)
+    # glibc allows eight arenas a core, and each keeps what compiling has freed.
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, max(1, (os.cpu_count() or 1) // 2))
+    # Without oneDNN's allocator, which older processors lack by default, page faults cost a tenth.
+    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def configure_process() -> None:
@@ -73,25 +82,3 @@ def leaving_the_tpu_alone(starts_runs: bool) -> Iterator[None]:
     finally:
         _own_variables.remove(_LOADS_TPU)
         del os.environ[_LOADS_TPU]
-
-
-def _prefer_lean_schedules() -> None:
-    """Has XLA order a pass on the CPU so that fewer tensors are alive at once."""
-    # XLA aborts on a flag that it does not know, so it is set only for the version tested.
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        if importlib.metadata.version("tensorflow").startswith("2.22."):
-            flag = "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-            os.environ.setdefault("XLA_FLAGS", flag)
-
-
-def _prefer_few_heaps() -> None:
-    """Limits glibc's arenas: it allows eight a core, and each keeps what compiling has freed."""
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, max(1, (os.cpu_count() or 1) // 2))
-
-
-def _prefer_kept_pages() -> None:
-    """Turns on oneDNN's allocator. Without it, page faults take a tenth of the time."""
-    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
-        # TensorFlow's own default on newer processors.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

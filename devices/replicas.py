@@ -61,8 +61,7 @@ class Devices:
         """Names the devices. No worker leaves before all are done, and a lost one is named."""
         log.info("Devices: %s, in %s.", self._description(), self._precision)
         if self.kind == "CPU":
-            _warn_of_unused_card()
-            _warn_of_slow_precision(self._precision)
+            _warn_of_slow_cpu(self._precision)
         try:
             yield
             self.wait_for_all()
@@ -142,22 +141,17 @@ def whole_float32() -> Iterator[None]:
         tf.config.experimental.enable_tensor_float_32_execution(was_rounding)
 
 
-def _warn_of_unused_card() -> None:
+def _warn_of_slow_cpu(precision: str) -> None:
     if glob.glob("/dev/nvidia[0-9]*") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
         log.warning(
             "this machine has an NVIDIA card, but TensorFlow does not see it. "
             "Install its CUDA libraries: pip install 'tensorflow[and-cuda]'"
         )
-
-
-def _warn_of_slow_precision(precision: str) -> None:
-    if precision in _CPU_FEATURES and not _cpu_features().intersection(_CPU_FEATURES[precision]):
+    if precision in _CPU_FEATURES and _cpu_features().isdisjoint(_CPU_FEATURES[precision]):
         log.warning("this CPU has no %s arithmetic, so float32 is faster on it.", precision)
 
 
 def _cpu_features() -> set[str]:
-    try:
-        with open("/proc/cpuinfo") as file:
-            return set(file.read().split())
-    except OSError:
-        return set()
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
+        return set(file.read().split())
+    return set()

@@ -18,7 +18,7 @@ _TF_CONFIG_EXAMPLE = (
 
 
 def choose_strategy(options: ModelOptions) -> tuple[Any, str]:
-    """The strategy, and its kind of device: CPU, GPU or TPU."""
+    """Returns the strategy, and its kind of device: CPU, GPU or TPU."""
     choice = options.distribution_strategy
     if choice == "tpu" or (choice == "auto" and options.use_tpu):
         if options.precision == "float16":
@@ -37,7 +37,7 @@ def choose_strategy(options: ModelOptions) -> tuple[Any, str]:
 
 
 def _require_buckets(options: ModelOptions) -> None:
-    """A remote TPU's own host opens records and checkpoints, and does not see this disk."""
+    """Refuses local records and checkpoints, which a remote TPU's own host cannot see."""
     if not isinstance(options, TrainingOptions):
         return
     paths = {"output_dir": [options.output_dir]}
@@ -50,7 +50,7 @@ def _require_buckets(options: ModelOptions) -> None:
 
 
 def uses_several_workers(choice: str) -> bool:
-    """`choice` is the value of --distribution_strategy."""
+    """Whether this value of --distribution_strategy has the run join other machines."""
     reads_config = choice == "multi_worker" or (choice == "auto" and os.environ.get("TF_CONFIG"))
     return bool(reads_config) and _workers_in_tf_config() > 1
 
@@ -59,10 +59,9 @@ def _workers_in_tf_config() -> int:
     try:
         config = json.loads(os.environ.get("TF_CONFIG", ""))
         cluster, task = config["cluster"], config["task"]
-        is_valid = cluster.keys() <= {"chief", "worker"} and task["index"] in range(
-            len(cluster[task["type"]])
-        )
+        is_valid = cluster.keys() <= {"chief", "worker"}
         is_valid &= all(isinstance(addresses, list) for addresses in cluster.values())
+        is_valid &= task["index"] in range(len(cluster[task["type"]]))
     except (ValueError, KeyError, TypeError, AttributeError):
         is_valid = False
     if not is_valid:

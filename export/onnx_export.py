@@ -93,12 +93,7 @@ def _write_settings(model: TrainedModel, folder: str, quantization: str | None) 
         run=None,
     )
     model.spec.write(folder, model.spec.noted_in(metadata))
-    describe_weights(
-        folder,
-        model.stored.weights,
-        model.stored.model_weight_names(),
-        quantization,
-    )
+    describe_weights(folder, model.stored.weights, model.stored.model_weight_names(), quantization)
 
 
 def _export_word_logits(backend: TensorFlowBackend, path: str) -> None:

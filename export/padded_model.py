@@ -35,11 +35,8 @@ def padded_outputs(backend: TensorFlowBackend, *arrays: Tensor) -> dict[str, Ten
         outputs = backend.network.exported_outputs(rows, every_token)
     if exports_sentence_vector(backend):
         hidden = tf.reshape(outputs[SEQUENCE_OUTPUT], (-1, backend.model.spec.config.hidden_size))
-        batch = {
-            **rows,
-            "output_positions": every_token,
-            "output_mask": tf.sign(rows["sequence_ids"]),
-        }
+        mask = tf.sign(rows["sequence_ids"])
+        batch = rows | {"output_positions": every_token, "output_mask": mask}
         outputs[SENTENCE_OUTPUT] = backend.sentence_head(hidden, batch)
     if not backend.model.stored.has_pooler:
         outputs.pop("pooled_output", None)
@@ -95,9 +92,8 @@ class ExportCheck:
 
     def packed_outputs(self, backend: Backend) -> list[list[np.ndarray]]:
         """Returns what is compared for each row of each batch, as the backend computes it."""
-        run = (
-            backend.vectors if SEQUENCE_OUTPUT in self._model.head.output_names else backend.outputs
-        )
+        is_headless = SEQUENCE_OUTPUT in self._model.head.output_names
+        run = backend.vectors if is_headless else backend.outputs
         if not self._has_sentence_vector:
             return [list(run(examples)) for examples in self._examples]
         return [[*run(examples), backend.sentence_vectors(examples)] for examples in self._examples]
@@ -131,12 +127,11 @@ class ExportCheck:
         return difference
 
     def _example(self, length: int, random: np.random.Generator) -> Example:
-        spec, positions = self._model.spec, np.arange(length)
+        spec = self._model.spec
         token_ids = random.integers(len(spec.tokenizer.vocabulary), size=length, dtype=np.int32)
         token_ids[0] = spec.tokenizer.vocab["[CLS]"]
         segment_ids = np.zeros(length, np.int32)
         if spec.config.type_vocab_size > 1:
             segment_ids[length // 2 + 1 :] = 1
-        return Example(
-            token_ids, segment_ids, positions if self._reads_every_token else FIRST_TOKEN
-        )
+        positions = np.arange(length) if self._reads_every_token else FIRST_TOKEN
+        return Example(token_ids, segment_ids, positions)

@@ -106,13 +106,9 @@ class ModelSpec:
 
     def _is_misread_without(self, metadata: ModelMetadata) -> bool:
         belies_casing = self.vocabulary and self.vocabulary.is_cased == self.do_lower_case
-        has_settings = (
-            metadata.labels
-            or metadata.input_settings
-            or metadata.head_settings
-            or metadata.sentence
-        )
-        return bool(has_settings or belies_casing or metadata.tokenizer_rules != PLAIN)
+        settings = metadata.input_settings, metadata.head_settings, metadata.sentence
+        has_rules = metadata.tokenizer_rules != PLAIN
+        return any([metadata.labels, *settings, belies_casing, has_rules])
 
 
 def resolve(model: "StoredModel | None", overrides: Overrides) -> ModelSpec:
@@ -146,9 +142,8 @@ def _resolve_vocabulary(model: "StoredModel | None", vocab_file: str | None) -> 
 def _same_ids(given: Vocabulary, stored: Vocabulary) -> bool:
     """Whether the ids agree. Filling [unused] slots with one's own words is no conflict."""
     pairs = zip(given.tokens, stored.tokens[: len(stored)], strict=False)
-    return len(given) >= len(stored) and all(
-        new == old or old.startswith("[unused") for new, old in pairs
-    )
+    agrees = all(new == old or old.startswith("[unused") for new, old in pairs)
+    return agrees and len(given) >= len(stored)
 
 
 def _resolve_config(
@@ -157,22 +152,18 @@ def _resolve_config(
     stored = model.settings if model else None
     if config_file is None:
         if model is None or stored is None:
-            raise InputError(
-                "--bert_config_file is needed, since "
-                + (f"{model.name} has no {CONFIG_FILE}." if model else "no model is named.")
-            )
+            cause = f"{model.name} has no {CONFIG_FILE}" if model else "no model is named"
+            raise InputError(f"--bert_config_file is needed, since {cause}.")
         place = f"the config of {model.name}"
         return _checked(_parse(stored, place), place, model)
 
     if config_file.lower() in SIZE_NAMES and not os.path.isfile(config_file):
         config = BertConfig.named(config_file)
-        if model:
-            config = dataclasses.replace(
-                config, vocab_size=model.weights.shapes[WORD_EMBEDDINGS][0]
-            )
-        elif vocabulary is not None:
-            config = dataclasses.replace(config, vocab_size=len(vocabulary))
         given = {name: getattr(config, name) for name in SHAPE_SETTINGS}
+        if model:
+            given["vocab_size"] = model.weights.shapes[WORD_EMBEDDINGS][0]
+        elif vocabulary is not None:
+            given["vocab_size"] = len(vocabulary)
     else:
         given = read_json(config_file)
         given.pop(NEEDS_METADATA, None)
@@ -256,11 +247,8 @@ def _describe(config: BertConfig, vocabulary: Vocabulary | None) -> dict[str, An
     if vocabulary is not None:
         tokens = vocabulary.tokens[: len(vocabulary)]
         unused = _unused_ranges(tokens)
-        noted |= {
-            "entries": len(tokens),
-            "unused": unused,
-            "vocabulary": _fingerprint(tokens, unused),
-        }
+        noted |= {"entries": len(tokens), "unused": unused}
+        noted["vocabulary"] = _fingerprint(tokens, unused)
     return noted
 
 

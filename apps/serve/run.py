@@ -1,6 +1,5 @@
 """`bertkit serve`: listening until a signal comes, and then finishing what was accepted."""
 
-import contextlib
 import gc
 import importlib.util
 import ipaddress
@@ -11,7 +10,7 @@ import socket
 import threading
 
 from apps.serve.options import KEY_VARIABLE, ServeOptions
-from core.errors import InputError, cause_of, log
+from core.errors import InputError, cause_of, log, silently
 from inference.backend import backend_for
 from tasks.loading import load_model
 
@@ -34,9 +33,7 @@ def run(options: ServeOptions) -> None:
         address = f"[{host}]" if listener.family == socket.AF_INET6 else host
         log.info("Serving %s at http://%s:%d", model.stored.name, address, port)
         gc.freeze()
-        with contextlib.ExitStack() as stack:
-            stack.callback(log.setLevel, log.level)
-            log.setLevel(logging.WARNING)  # Or every long text would have its line.
+        with silently(logging.WARNING):  # Or every long text would have its line.
             server.run([listener])
     log.info("Stopped.")
 
@@ -45,9 +42,8 @@ def _bound(options: ServeOptions) -> socket.socket:
     """Returns the bound socket. It comes before the model, so that a port in use shows at once."""
     host, port = options.host, options.port
     try:
-        [(family, kind, protocol, _, address), *_] = sorted(
-            socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        )
+        addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = min(addresses)  # IPv4, if there is a choice.
         if options.is_local_only and not ipaddress.ip_address(address[0]).is_loopback:
             raise InputError(
                 f"--host={host} lets other machines in, and there is no API key.\n"

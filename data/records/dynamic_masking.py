@@ -35,11 +35,9 @@ class DynamicMasker:
             for old in (records.output_positions, records.targets, records.weights)
         )
         hidden = words[rows, columns]
-        output_positions[rows, slots], targets[rows, slots], weights[rows, slots] = (
-            columns,
-            hidden,
-            1,
-        )
+        output_positions[rows, slots] = columns
+        targets[rows, slots] = hidden
+        weights[rows, slots] = 1
         words[rows, columns] = self._stand_ins(hidden, _hashed(_hashed(keys, 1)[rows], columns))
         return Records(
             words, records.segment_ids, records.lengths, output_positions, targets, weights

@@ -29,9 +29,8 @@ class InstanceMaker:
         # The first block takes the seed as it is, which gives the original's records.
         rng = random.Random(f"{self.seed}/{number}" if number else self.seed)
         # Byte-level pieces hold the space between two sentences.
-        spaced = (map(" ".__add__, lines) for lines in block)
-        encoded = (list(filter(None, map(self.tokenizer.encode, lines))) for lines in spaced)
-        documents = list(filter(None, encoded))
+        encoded = ([self.tokenizer.encode(f" {line}") for line in lines] for lines in block)
+        documents = [list(filter(None, document)) for document in encoded if any(document)]
         rng.shuffle(documents)
         sentences = [sentence for document in documents for sentence in document]
         counts = collections.Counter(

@@ -40,6 +40,16 @@ class Records:
         words[rows, self.output_positions[rows, slots + 1]] = self.targets[rows, slots + 1]
         return words
 
+    def next_words(self, direction: str) -> "Records":
+        """Makes each token predict the next, or the last if "rtl", without masks (section 5.1)."""
+        words = self.words()
+        later = np.arange(words.shape[1], dtype=np.int32)
+        # As in a record, the first output position is left to next-sentence prediction.
+        is_real = (later > 0) & (later < self.lengths[:, None])
+        positions, predicted = (later - 1, later) if direction == "ltr" else (later, later - 1)
+        targets, weights = words[:, predicted] * is_real, is_real.astype(np.float32)
+        return Records(words, self.segment_ids, self.lengths, positions * is_real, targets, weights)
+
 
 @dataclasses.dataclass(frozen=True)
 class RecordFormat:
@@ -75,10 +85,9 @@ class RecordFormat:
         features = example.features.feature
         segment_ids = [0] * first_length + [1] * (len(token_ids) - first_length)
         padding = [0] * (self.max_seq_length - len(token_ids))
-        for name, values in zip(
-            _TOKEN_FEATURES, (token_ids, [1] * len(token_ids), segment_ids), strict=True
-        ):
-            features[name].int64_list.value.extend(values + padding)
+        features["input_ids"].int64_list.value.extend(token_ids + padding)
+        features["input_mask"].int64_list.value.extend([1] * len(token_ids) + padding)
+        features["segment_ids"].int64_list.value.extend(segment_ids + padding)
         padding = [0] * (self.max_predictions_per_seq - len(positions))
         features["masked_lm_positions"].int64_list.value.extend(positions + padding)
         features["masked_lm_ids"].int64_list.value.extend(labels + padding)
@@ -107,11 +116,8 @@ class RecordFormat:
         weights = np.hstack([zeros + self.has_pairs, parsed["masked_lm_weights"]], dtype=np.float32)
         num_tokens = parsed["input_mask"].sum(axis=1)
         is_token = np.arange(self.max_seq_length) < num_tokens[:, None]
-        is_padded_at_end = (parsed["input_mask"] == is_token).all()
-        if (
-            not is_padded_at_end
-            or ((output_positions < 0) | (output_positions >= num_tokens[:, None])).any()
-        ):
+        is_outside = (output_positions < 0) | (output_positions >= num_tokens[:, None])
+        if (parsed["input_mask"] != is_token).any() or is_outside.any():
             raise InputError(f"{path} holds a record whose input_mask does not cover its tokens.")
         token_ids = parsed["input_ids"].astype(np.int32) * is_token
         segment_ids = parsed["segment_ids"].astype(np.int8) * is_token

@@ -19,7 +19,6 @@ from data.batches.order import ExampleStream, shuffled
 from data.batches.packing import MaxSizes
 from data.records.dynamic_masking import DynamicMasker
 from data.records.masking import Masker, masking_budget
-from data.records.objectives import next_words
 from data.records.record_files import RECORDS_IN_A_BLOCK, RecordFile
 from data.records.record_format import Records
 
@@ -41,10 +40,10 @@ class ShuffledRecords(ExampleStream):
         direction: str = "both",
         masking_rate: float | None = None,
     ) -> None:
-        """`check` may refuse a file's examples. With a `masker`, each gets new masks.
+        """Opens the stream. `check` may refuse a file's records.
 
-        They are as many as it had, unless there is a `masking_rate`. With one `direction`, each
-        becomes a language model's example instead.
+        With a `masker`, each record gets new masks: as many as it had, or a share `masking_rate`.
+        With one `direction`, it becomes a language model's example instead.
         """
         self._files = files
         self._seed = seed
@@ -84,7 +83,7 @@ class ShuffledRecords(ExampleStream):
         examples: dict[int, Example] = {}
         for places, records in by_format:
             if self._direction != "both":
-                records = next_words(records, self._direction)
+                records = records.next_words(self._direction)
             elif self._dynamic_masker:
                 records = self._dynamic_masker(records, positions[places])
             examples.update(zip(places, records, strict=True))

@@ -9,18 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from core import filesystem, permissions
+from core import files, filesystem, permissions
 from core.comma_lists import join_list, split_off_quoted
 from core.errors import InputError, listing
-from core.files import (
-    check_output_file,
-    differences,
-    locked,
-    remove_temporaries,
-    replacing,
-    split_commas,
-    write_json,
-)
 from core.json_text import read_json
 from data.records.record_files import FRAME_BYTES, read_records
 
@@ -29,12 +20,10 @@ _ENDING = re.compile(r"\.[^\W\d]")
 
 def write_records(paths: Sequence[str], records: Iterable[bytes]) -> None:
     """Deals the records over the files in turn. None has its name until all are whole."""
-    with contextlib.ExitStack() as renames, contextlib.ExitStack() as files:
-        temporaries = [renames.enter_context(replacing(path)) for path in paths]
-        files.enter_context(filesystem.tensorflow_files())
-        writers = [
-            files.enter_context(tf.io.TFRecordWriter(os.fsencode(path))) for path in temporaries
-        ]
+    with contextlib.ExitStack() as stack:
+        temporaries = [os.fsencode(stack.enter_context(files.replacing(path))) for path in paths]
+        stack.enter_context(filesystem.tensorflow_files())
+        writers = [stack.enter_context(tf.io.TFRecordWriter(path)) for path in temporaries]
         for record, writer in zip(records, itertools.cycle(writers)):
             writer.write(record)
 
@@ -45,7 +34,7 @@ class Shards:
     def __init__(self, output_file: str, machine: int, inputs: Sequence[str]) -> None:
         paths = output_names(output_file)
         for path in paths:
-            check_output_file(path, inputs)
+            files.check_output_file(path, inputs)
         folder, name = os.path.split(paths[0])
         # Beam's workers have a working folder and a context of their own.
         self.folder = filesystem.absolute(folder)
@@ -63,9 +52,9 @@ class Shards:
         def is_own(number: int | None) -> bool:
             return number is not None and number % job["num_shards"] == self._machine
 
-        with locked(self.job_file):
+        with files.locked(self.job_file):
             stored = read_json(self.job_file) if filesystem.exists(self.job_file) else {}
-            if differences(stored, job, as_in_0_1):
+            if files.differences(stored, job, as_in_0_1):
                 for path in map(self.path, filter(is_own, sorted(self.existing()))):
                     if not self._outputs:
                         raise InputError(
@@ -73,9 +62,9 @@ class Shards:
                             "Delete the old shards, or choose another --output_file."
                         )
                     filesystem.remove(path)
-            write_json(self.job_file, job)
+            files.write_json(self.job_file, job)
             yield
-            remove_temporaries(self.folder, lambda name: is_own(self._number_in(name)))
+            files.remove_temporaries(self.folder, lambda name: is_own(self._number_in(name)))
 
     def existing(self) -> set[int]:
         """Returns the numbers of the blocks that have a shard."""
@@ -116,7 +105,7 @@ def output_names(output_file: str) -> list[str]:
     """Returns the files that the flag names, or one name with a `*`. A name may hold a comma."""
     is_quoted = split_off_quoted(output_file) is not None
     may_be_list = is_quoted or "," in output_file or "\n" in output_file
-    paths = split_commas(output_file) if may_be_list else [output_file]
+    paths = files.split_commas(output_file) if may_be_list else [output_file]
     if len(paths) > 1 and not is_quoted and (doubt := _doubt_about_list(output_file, paths)):
         raise InputError(
             f"--output_file could name one file or {len(paths)} ({listing(map(repr, paths), 3)}): "

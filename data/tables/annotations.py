@@ -20,10 +20,8 @@ def flatten_label_studio(task: dict[str, Any]) -> dict[str, Any]:
     row = data | {"id": task.get("id"), "annotation_id": None}
     if len(texts := [value for value in data.values() if isinstance(value, str)]) == 1:
         row["text"] = texts[0]
-    made = [
-        each for each in annotations if isinstance(each, dict) and not each.get("was_cancelled")
-    ]
-    if not made:
+    made = [each for each in annotations if isinstance(each, dict)]
+    if not (made := [each for each in made if not each.get("was_cancelled")]):
         return row
     chosen = ([each for each in made if each.get("ground_truth")] or made)[-1]
     found: dict[str, list[Any]] = {}

@@ -36,7 +36,7 @@ def find_header(head: FirstLines, expected: Collection[str], names: Sequence[str
 def choose_header(
     readings: Sequence[list[Header]], expected: Collection[str], names: Sequence[str]
 ) -> Header:
-    """As `find_header`, from the first rows as each possible separator divides them."""
+    """Chooses the header among the first rows, as each possible separator divides them."""
     keys = set(map(column_key, expected))
     own_keys = keys.intersection(map(column_key, names))
     if names and not any(num_known(records[0], own_keys) for records in readings):

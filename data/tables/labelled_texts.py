@@ -61,8 +61,6 @@ def _trec_rows(file: TextFile) -> Iterator[Row]:
 def folder_contents(folder: TextFile) -> Contents:
     """Reads a row from each file. A folder of files alone holds texts without labels."""
     labels, loose = _entries(folder.path)
-    for name in () if labels else loose:
-        _check_is_text(os.path.join(folder.path, name))
     if labels and loose:
         log.info("%s: left out, as they are in no label's folder: %s.", folder, listing(loose))
     names = [] if labels else loose
@@ -73,21 +71,25 @@ def folder_contents(folder: TextFile) -> Contents:
                 f"{os.path.join(folder.path, label)} holds folders ({listing(inner, 3)}).\n"
                 f"{_LAYOUT} Name the one that holds the labels' folders."
             )
-        for name in files:
-            _check_is_text(os.path.join(folder.path, label, name))
-            names.append(f"{label}/{name}")
+        names += [f"{label}/{name}" for name in files]
     if not names:
         raise InputError(f"{folder} holds no texts.\n{_LAYOUT}")
-    texts = {name: folder.inside(name) for name in names}
+    texts = {number: folder.inside(name) for number, name in enumerate(names, 1)}
+    for file in texts.values():
+        if file.path.casefold().removesuffix(".gz").endswith(_TABLE_ENDINGS):
+            raise InputError(
+                f"{file} is a table. Name it and not its folder, or pass --data_dir.\n{_LAYOUT}"
+            )
 
     def rows() -> Iterator[Row]:
-        for number, (name, file) in enumerate(list(texts.items()), 1):
+        for number, file in list(texts.items()):
+            name = names[number - 1]
             label = name.rpartition("/")[0]
             label = UNLABELLED if label.casefold() in _UNLABELLED_FOLDERS else label
             if text := "\n".join(file.lines()).strip():
                 yield number, [name, text, label] if labels else [name, text]
             else:
-                log.warning("%s is empty, and is left out.", texts.pop(name))
+                log.warning("%s is empty, and is left out.", texts.pop(number))
 
     return Contents(["file", "text", "label"] if labels else ["file", "text"], rows)
 
@@ -100,10 +102,3 @@ def _entries(folder: str) -> tuple[list[str], list[str]]:
         if not name.startswith(".") and name.casefold() not in _LEFT_BY_THE_SYSTEM:
             (folders if filesystem.isdir(os.path.join(folder, name)) else files).append(name)
     return folders, files
-
-
-def _check_is_text(path: str) -> None:
-    if path.casefold().removesuffix(".gz").endswith(_TABLE_ENDINGS):
-        raise InputError(
-            f"{path} is a table. Name it and not its folder, or pass --data_dir.\n{_LAYOUT}"
-        )

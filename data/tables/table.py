@@ -94,7 +94,7 @@ class Table:
     def require(
         self, role: ColumnRole, explicit: str | None = None, learned: str | None = None
     ) -> int:
-        """As `column`, but a table without one is an InputError."""
+        """Finds the column as `column` does. A table without one is an InputError."""
         if (index := self.column(role, explicit, learned)) is None:
             raise self._missing_role(role, learned or role.usual_names[0])
         return index
@@ -113,7 +113,7 @@ class Table:
 
     @functools.cached_property
     def _breaks_in_cells(self) -> list[int]:
-        """For each line break within a cell, the first line of its row."""
+        """The first line of its row, for each line break within a cell."""
         if self.separator is None:
             return []
         rows = itertools.chain([(0, self.columns)], self.read())
@@ -141,7 +141,7 @@ class Table:
                 yield line, cells
 
     def checked_rows(self) -> Iterator[tuple[int, list[str], str | None]]:
-        """As `rows`, but with the malformed ones too, each with what is wrong with it."""
+        """Yields the rows and the malformed ones too, each with what is wrong with it, if any."""
         width = len(self.columns)
         header = "the header" if self.has_header else "--column_names"
         for line, cells in self.read():

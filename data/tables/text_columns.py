@@ -125,10 +125,8 @@ def find_label_columns(table: Table, name: str | None, is_explicit: bool) -> lis
     for rank in _LABELS[:-1] if name else _LABELS:
         found = [column for each in rank if (column := table.find([each])) is not None]
         if len(found) > 1 and not name:
-            rivals = " and ".join(repr(table.columns[column]) for column in found)
-            raise InputError(
-                f"{table.path}: {rivals} could each be the labels. Pass --label_column."
-            )
+            both = " and ".join(repr(table.columns[column]) for column in found)
+            raise InputError(f"{table.path}: {both} could each be the labels. Pass --label_column.")
         if len(found) == 1:
             return found
     return []
@@ -146,12 +144,8 @@ def find_text_columns(
     if first is None and len(others) == 1 and labels and others[0] != table.find(["id"]):
         first = others[0]
     if first is None:
-        flags = (
-            "--text_column, and the labels' with --label_column"
-            if labels == []
-            else "--text_column"
-        )
-        way_out = f"Name it with {flags}. {_WITHOUT_HEADER}"
+        label_flag = ", and the labels' with --label_column" if labels == [] else ""
+        way_out = f"Name it with --text_column{label_flag}. {_WITHOUT_HEADER}"
         raise table.missing("of texts", way_out if labels is None else f"{way_out}\n{_LAYOUTS}")
 
     partners = [second for name, second in _PAIRS.items() if table.find([name]) == first]

@@ -78,14 +78,10 @@ def _print_cells(wanted: str) -> None:
                 print(json.dumps([name, number, list(map(_text, row))], ensure_ascii=False))
 
 
-def _main() -> None:
+if __name__ == "__main__":
     with contextlib.suppress(ImportError, ValueError):  # Windows and macOS have no such limit.
         import resource
 
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _print_cells(sys.argv[1])  # The last line of a traceback is the cause that the user sees.
-
-
-if __name__ == "__main__":
-    _main()

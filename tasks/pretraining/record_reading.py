@@ -10,7 +10,6 @@ from core.errors import InputError, log
 from core.files import expand_globs
 from core.progress import Progress
 from data.batches.examples import Example
-from data.records.objectives import next_words
 from data.records.record_files import RecordFile, RecordIndex
 from data.records.record_format import Records
 from modeling.config import BertConfig
@@ -89,7 +88,7 @@ def evaluation_examples(
     wanted = options.max_eval_steps * options.eval_batch_size
     blocks = _blocks_of(files, config)
     if config.direction != "both":
-        blocks = (next_words(block, config.direction) for block in blocks)
+        blocks = (block.next_words(config.direction) for block in blocks)
     examples = list(itertools.islice(itertools.chain.from_iterable(blocks), wanted))
     if not options.eval_file:  # The original goes round again until its batches are full.
         return list(itertools.islice(itertools.cycle(examples), wanted))

@@ -8,7 +8,6 @@ from core.errors import InputError
 from data.records import record_files
 from data.records.dynamic_masking import DynamicMasker
 from data.records.masking import Masker
-from data.records.objectives import next_words
 from data.records.record_files import RecordIndex
 from data.records.record_format import RecordFormat
 from data.records.record_stream import ShuffledRecords
@@ -108,7 +107,7 @@ def test_a_truncated_file_is_named(toys, tmp_path, lost):
 def test_a_language_model_predicts_each_neighbour_in_the_unmasked_text(direction, pairs):
     layout = RecordFormat(5, 2, True)
     records = layout.parse([layout.serialize([4, 30, 6, 5], 4, [2], [31], True)], "made up")
-    [example] = next_words(records, direction)
+    [example] = records.next_words(direction)
     assert example.token_ids.tolist() == [4, 30, 31, 5]
     assert list(zip(example.output_positions, example.targets, strict=True))[1:4] == pairs
     assert example.weights.tolist() == [0, 1, 1, 1, 0]
