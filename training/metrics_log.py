@@ -24,6 +24,8 @@ _STEPS_PER_LOG_ENTRY = 10
 
 
 class MetricsLog:
+    """Appends figures to metrics.jsonl and to TensorBoard's events."""
+
     def __init__(self, folder: str, first_step: int, is_written: bool = True) -> None:
         """Drops what an earlier try logged after `first_step`, since those steps run again."""
         self._path = os.path.join(folder, METRICS_FILE)

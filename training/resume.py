@@ -35,6 +35,7 @@ _WAY_OUT = "Choose another --output_dir, or delete this one."
 def describe_run(
     source: StoredModel | None, data: str | None, options: TrainingOptions, **settings: Any
 ) -> dict[str, Any]:
+    """Returns the metadata's `run`, for a start model and the training data's fingerprint."""
     start = None
     if source:
         start = {"name": public_name(source.name), "fingerprint": source.weights.fingerprint()}

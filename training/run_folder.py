@@ -23,7 +23,7 @@ from modeling.types import Variable
 _CHECKPOINTS_KEPT = 5
 _CHECKPOINT_NAME = re.compile(r"model\.ckpt-(\d+)")
 _STEPS_BEFORE_DOUBLING = 1000
-# What a new head may score before it learns to predict nothing, and then something.
+# A new head may score this by chance. If it then falls to 0, patience is not yet spent.
 _MAX_BY_CHANCE = 0.05
 
 
@@ -75,6 +75,8 @@ def _stored_name(field: str) -> str:
 
 
 class RunFolder:
+    """A run's `output_dir`, with its checkpoints named as the original's are."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self._writing: Future[None] | None = None
@@ -87,7 +89,7 @@ class RunFolder:
         return sorted(int(match[1]) for match in map(_CHECKPOINT_NAME.fullmatch, names) if match)
 
     def claimed(self, is_chief: bool) -> contextlib.AbstractContextManager[None]:
-        """Has the chief create the folder, and keep other runs out while in this context."""
+        """Creates and locks the folder. Of several workers, only the chief does."""
         if not is_chief:
             return contextlib.nullcontext()
         make_folder(self.path)
@@ -127,17 +129,17 @@ class RunFolder:
         self,
         variables: Mapping[str, Variable],
         state: RunState,
-        spare_best: bool,
+        keep_best: bool,
         in_background: bool,
     ) -> None:
         """Writes a checkpoint. With `in_background`, a thread writes a copy of the values."""
         self._wait_for_writing()
         if not in_background:
-            self._write(variables, state, spare_best)
+            self._write(variables, state, keep_best)
             return
         thread = ThreadPoolExecutor(1)
         copies = checkpoints.copied_to_host(variables), dataclasses.replace(state)
-        self._writing = thread.submit(self._write, *copies, spare_best)
+        self._writing = thread.submit(self._write, *copies, keep_best)
         thread.shutdown(wait=False)
 
     def _wait_for_writing(self) -> None:
@@ -146,12 +148,12 @@ class RunFolder:
             writing.result()
 
     @permissions.restricted_by(None)
-    def _write(self, variables: Mapping[str, Variable], state: RunState, spare_best: bool) -> None:
+    def _write(self, variables: Mapping[str, Variable], state: RunState, keep_best: bool) -> None:
         checkpoints.save(self.prefix(state.step), {**variables, **state.tensors()})
         # Any later checkpoint is one that could not be restored.
         steps = [step for step in self.saved_steps() if step <= state.step]
         kept = set(steps[-_CHECKPOINTS_KEPT:])
-        if spare_best:
+        if keep_best:
             kept.add(state.best_step)
         checkpoints.write_state(self.path, [self.prefix(step) for step in steps if step in kept])
         for step in set(steps) - kept:

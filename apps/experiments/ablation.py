@@ -10,7 +10,7 @@ from typing import Any
 from apps.experiments import ablation_report
 from apps.experiments.ablation_report import Cell
 from apps.experiments.options import FINE_TUNING_SCRIPTS, AblationOptions
-from apps.experiments.runs import Outcome, Run, check_folders
+from apps.experiments.runs import Outcome, Run, check_folders, mean_or_worst
 from core import filesystem
 from core.comma_lists import split_list
 from core.errors import InputError, log
@@ -94,11 +94,9 @@ def _fine_tune(runs: list[Run]) -> list[Outcome]:
     """Tries every learning rate with the first seed, and the best one with the others."""
     first_seed = runs[0].options.random_seed
     trials = [each.finish() for each in runs if each.options.random_seed == first_seed]
-    best_rate = max(trials, key=Outcome.percent).flags.get("learning_rate")
-    restarts = (each for each in runs if each.options.random_seed != first_seed)
-    return trials + [
-        each.finish() for each in restarts if each.flags.get("learning_rate") == best_rate
-    ]
+    best_rate = max(trials, key=lambda each: mean_or_worst([each])).flags.get("learning_rate")
+    at_best = (each for each in runs if each.flags.get("learning_rate") == best_rate)
+    return trials + [each.finish() for each in at_best if each.options.random_seed != first_seed]
 
 
 class _Ablation:

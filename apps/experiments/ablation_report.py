@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from apps.experiments.runs import Outcome
+from apps.experiments.runs import Outcome, mean_or_worst
 from core.errors import escaped
 from core.files import write_bytes
 from reporting.text_tables import markdown, mean_and_spread, publish
@@ -57,7 +57,7 @@ def _by_rate(outcomes: Sequence[Outcome]) -> dict[float, list[Outcome]]:
 
 def _at_chosen_rate(outcomes: Sequence[Outcome]) -> list[float]:
     """Returns each seed's score, at the learning rate where the first seed did best."""
-    chosen = max(_by_rate(outcomes).values(), key=lambda seeds: seeds[0].percent())
+    chosen = max(_by_rate(outcomes).values(), key=lambda seeds: mean_or_worst(seeds[:1]))
     return [each.percent() for each in chosen]
 
 

@@ -3,8 +3,10 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import os
 import signal
+import statistics
 import subprocess
 import sys
 import time
@@ -167,6 +169,12 @@ class Run:
         stop = getattr(self.options, "stop_at_step", None)
         name = f"outcome-{stop}.json" if stop else "outcome.json"
         return os.path.join(self.options.output_dir, name)
+
+
+def mean_or_worst(outcomes: Iterable[Outcome]) -> float:
+    """Returns the mean score. NaN, the correlation of a constant prediction, counts as worst."""
+    mean = statistics.fmean(each.percent() for each in outcomes)
+    return -math.inf if math.isnan(mean) else mean
 
 
 def check_folders(runs: Iterable[Run]) -> None:

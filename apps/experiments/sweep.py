@@ -1,14 +1,13 @@
 """`bertkit sweep`: a grid of fine-tuning runs for each task, and tables of their scores."""
 
 import itertools
-import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from apps.experiments.options import GRID_FLAGS, SweepOptions
-from apps.experiments.runs import Outcome, Run, check_folders
+from apps.experiments.runs import Outcome, Run, check_folders, mean_or_worst
 from core import filesystem
 from core.comma_lists import split_list
 from core.errors import InputError
@@ -127,7 +126,7 @@ def write_report(tasks: Sequence[Sequence[Restarts]], folder: str) -> dict[str, 
     by_row: dict[str, list[float]] = {}
     rows, details, chosen = [], [], []
     for grid in tasks:
-        best = max(grid, key=_mean_or_worst)
+        best = max(grid, key=mean_or_worst)
         first = best[0]
         for row, metric in _rows(first):
             by_row[row] = [each.percent(metric) for each in best]
@@ -145,7 +144,7 @@ def write_report(tasks: Sequence[Sequence[Restarts]], folder: str) -> dict[str, 
                 ]
             )
         details += [_detail(each) for restarts in grid for each in restarts]
-        chosen.append(max(best, key=lambda each: _mean_or_worst([each])).flags["output_dir"])
+        chosen.append(max(best, key=lambda each: mean_or_worst([each])).flags["output_dir"])
     header = ["Task", "Metric", "Dev", "Test", "Published", *_SETTINGS, "Training examples"]
     if by_row.keys() >= set(GLUE_COLUMNS):
         by_row[GLUE_AVERAGE] = list(np.mean([by_row[row] for row in GLUE_COLUMNS], axis=0))
@@ -157,12 +156,6 @@ def write_report(tasks: Sequence[Sequence[Restarts]], folder: str) -> dict[str, 
     models = ["", "The best run of each best setting:", "", *(f"- `{each}`" for each in chosen)]
     publish(folder, markdown(header, rows), every_run + models)
     return {row: float(np.mean(scores)) for row, scores in by_row.items()}
-
-
-def _mean_or_worst(restarts: Restarts) -> float:
-    """Returns the mean score. NaN, the correlation of a constant prediction, counts as worst."""
-    mean = float(np.mean([each.percent() for each in restarts]))
-    return -math.inf if math.isnan(mean) else mean
 
 
 def _rows(outcome: Outcome) -> Iterator[tuple[str, str]]:

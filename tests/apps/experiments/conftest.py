@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,7 @@ def _make_up_run(command, options):
 
     A fine-tuning run scores 50%, plus its seed and the steps of its start, plus 30 at rate 1e-3.
     Its test score is what that lacks to 100%, so picking on it would pick another run.
+    At rate 1 it has diverged, and scores NaN.
     """
     if options.dry_run:
         return
@@ -36,6 +38,7 @@ def _make_up_run(command, options):
         )
         percent = 50 + options.random_seed + (start.global_step if start else 0)
         percent += 30 if options.learning_rate == 1e-3 else 0
+        percent = math.nan if options.learning_rate == 1 else percent
         step, task = 1, "tagging"
         scores = {"eval_f1": percent / 100, "test_f1": 1 - percent / 100}
         settings = {"main_metric": "eval_f1", "epoch_size": 160, "is_part": False}

@@ -58,6 +58,13 @@ def test_every_variant_tries_the_same_rates_and_counts_at_its_best(flags, launch
     assert "| 0.005 | 57.0 |" in " ".join(report.split())
 
 
+def test_a_rate_that_scores_nan_is_not_the_best(flags, launched):
+    flags |= {"variants": "mlm", "tasks": flags["tasks"][:1], "seeds": "1,3"}
+    scores = bertkit.run("ablate", **flags, fine_tuning_rates="1,1e-3")
+    assert scores == pytest.approx({"mlm/tags": 88})
+    assert launched[-1].learning_rate == 1e-3
+
+
 def test_a_tasks_bad_data_is_named_before_pre_training(flags, launched_here, tmp_path):
     task = write(tmp_path / "bad.flags", f"--data_dir={tmp_path}/absent\n--max_seq_length=16")
     flags |= {"tasks": f"run_ner:{task}", "variants": "mlm"}
