@@ -10,6 +10,7 @@ from core.text import TextFile
 from data.tables.inputs import holds_table
 from data.tables.table import ColumnRole, open_table
 from data.tables.text_columns import USUAL_TEXT_NAMES
+from data.tokenization.words import normalize
 
 # A document is a list of its paragraphs.
 Document = list[str]
@@ -150,7 +151,7 @@ def _corpus_documents(
         size = 0
         for line in map(str.strip, TextFile(path, encoding).lines(drop_bad_bytes=True)):
             if line:
-                lines.append(line)
+                lines.append(normalize(line))
                 size += len(line) + _LINE_OVERHEAD
             if lines and (not line or size >= largest):
                 yield lines, size

@@ -10,6 +10,7 @@ import numpy as np
 from core.errors import InputError, listing, log
 from core.lazy_import import import_by_name
 from data.batches.order import ShuffledExamples
+from data.tokenization.readability import require_readable
 from data.tokenization.tokenizer import Tokenizer, warn_if_mostly_unknown
 from devices.replicas import Devices
 from inference.backend import Backend
@@ -255,6 +256,8 @@ def _check_examples(data: TaskData, spec: ModelSpec) -> None:
     parts = {split.name: split.examples for split in [*data.dev, *data.test]}
     if data.train:
         parts["the training data"] = data.train.examples
+        texts = (text for source in data.train.sources for text in source.texts)
+        require_readable(texts, spec.tokenizer, "the training data")
     for name, examples in parts.items():
         warn_if_mostly_unknown((example.token_ids for example in examples), spec.tokenizer, name)
         spec.check_segments(examples)

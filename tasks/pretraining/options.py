@@ -53,7 +53,9 @@ class VocabularyOptions(TextOptions):
     text_column: str | None = option(None, _TEXT_COLUMN)
     output_file: str | None = path("The new vocab.txt.")
     vocab_size: int = option(30_000, "Entries in the new vocabulary.", minimum=10)
-    do_lower_case: bool = option(True, "Make it for lower-cased text without accents.")
+    do_lower_case: bool = option(
+        True, "Make it for lower-cased text. A text with many accents or vowel signs stays cased."
+    )
     init_checkpoint: str | None = path("A model to add words to, instead of making a vocabulary.")
     output_dir: str | None = path("The folder for the model with the added words.")
     num_new_words: int = option(500, "The most words to add from --input_file.", minimum=1)

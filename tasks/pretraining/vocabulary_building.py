@@ -1,9 +1,11 @@
 """`bertkit build-vocab`: a new vocabulary, or a domain's words added to a model."""
 
+import collections
 import dataclasses
 import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,7 +24,7 @@ from data.tokenization.wordpiece_learning import (
     learn_vocabulary,
     require_tensorflow_text,
 )
-from data.tokenization.words import split_words
+from data.tokenization.words import normalize, split_words
 from model_io import checkpoints
 from model_io.checkpoints import WORD_EMBEDDINGS
 from model_io.metadata import WEIGHTS_PREFIX
@@ -35,6 +37,8 @@ _UNUSED = re.compile(r"\[unused\d+\]")
 # The weights with a row for each word.
 _WORD_TABLES = (WORD_EMBEDDINGS, "cls/predictions/output_bias")
 _MIN_USES = 2
+# Of a text's words. In English Wikipedia 0.4% have an accent, and can do without it.
+_MAX_MARKED_SHARE = 0.01
 
 
 def run(options: VocabularyOptions) -> None:
@@ -49,14 +53,42 @@ def run(options: VocabularyOptions) -> None:
     require_tensorflow_text("learning a vocabulary", "add words to --init_checkpoint's")
     path = options.output_file or ""
     check_output_file(path, paths)
-    counts = _count(paths, options, options.do_lower_case)
+    counts = _count(paths, options, do_lower_case=False)
+    do_lower_case = options.do_lower_case and not _needs_marks(counts, options)
+    if do_lower_case:
+        counts = _lower_cased(counts)
     tokens = learn_vocabulary(counts, options.vocab_size)
     write_lines(path, tokens)
-    tokenizer = Tokenizer(Vocabulary(tokens), options.do_lower_case)
+    tokenizer = Tokenizer(Vocabulary(tokens), do_lower_case)
     per_word = sum(len(tokenizer.encode(word)) * n for word, n in counts.items()) / counts.total()
     log.info(f"Wrote {len(tokens):,} entries to {path}: {per_word:.3f} tokens a word on this text.")
     if len(tokens) < options.vocab_size:
         log.warning("the text has too few words to fill --vocab_size=%d.", options.vocab_size)
+
+
+def _needs_marks(counts: Counts, options: VocabularyOptions) -> bool:
+    """Tells whether many words have accents or vowel signs, which lower-casing would strip."""
+    marked = [
+        word
+        for word in counts
+        if "Mn" in map(unicodedata.category, unicodedata.normalize("NFD", word))
+        and any(map(str.isalpha, word))
+    ]
+    if sum(counts[word] for word in marked) <= _MAX_MARKED_SHARE * counts.total():
+        return False
+    cause = f"lower-casing would strip the marks of words such as {listing(marked, 3)}"
+    if "do_lower_case" in options.given:
+        raise InputError(f"{options.input_file}: {cause}. Leave out --do_lower_case.")
+    log.info("The vocabulary is cased, since %s.", cause)
+    return True
+
+
+def _lower_cased(cased: Counts) -> Counts:
+    counts: Counts = collections.Counter()
+    for word, count in cased.items():
+        for each in split_words(word, do_lower_case=True):
+            counts[each] += count
+    return counts
 
 
 def _count(
@@ -69,7 +101,7 @@ def _count(
         for path in paths:
             file = options.text_file(path)
             _, documents = read_documents(file, "line", options.text_column)
-            yield from itertools.chain.from_iterable(documents)
+            yield from map(normalize, itertools.chain.from_iterable(documents))
 
     counts = count_words(paragraphs(), do_lower_case, rules)
     if not counts:

@@ -1,4 +1,4 @@
-"""SQuAD's official scores, in percent. Chinese and Japanese are counted in characters."""
+"""SQuAD's official scores, in percent. Scripts without spaces count characters."""
 
 import collections
 import re
@@ -7,17 +7,19 @@ import string
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 
-from data.tokenization.words import CJK_RANGES
+from data.tokenization.words import CJK_RANGES, normalize
 from tasks.common.calibration import NUM_FOLDS
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
-_KANA = (0x3040, 0x30FF)
+# Thai and Lao, Tibetan, Myanmar, Khmer and kana.
+_UNSPACED = ((0xE00, 0xEFF), (0xF00, 0xFFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3040, 0x30FF))
 _UNSPACED_CHARACTER = re.compile(
-    "[" + "".join(f"{chr(low)}-{chr(high)}" for low, high in (_KANA, *CJK_RANGES)) + "]"
+    "[" + "".join(f"{chr(low)}-{chr(high)}" for low, high in (*_UNSPACED, *CJK_RANGES)) + "]"
 )
-# English data quotes a Chinese name now and then, and must keep its official scores.
-_UNSPACED_SHARE = 0.05
+_NON_LATIN_LETTER = re.compile(r"[^\W\d\x00-\u036f\u1e00-\u1eff]")
+# English data quotes a Chinese or Greek name now and then, and must keep its official scores.
+_NON_LATIN_SHARE = 0.05
 
 # By question id.
 Answers = Mapping[str, Sequence[str]]
@@ -29,16 +31,16 @@ def normalized_words(text: str) -> list[str]:
 
 
 def _characters_and_words(text: str) -> list[str]:
-    words = " ".join(normalized_words(text))
+    words = " ".join(normalized_words(normalize(text)))
     bare = "".join(char for char in words if not unicodedata.category(char).startswith("P"))
     return _UNSPACED_CHARACTER.sub(r" \g<0> ", bare).split()
 
 
 def splitter_for(answers: Answers) -> Callable[[str], list[str]]:
     firsts = [texts[0] for texts in answers.values() if texts]
-    num_unspaced = sum(bool(_UNSPACED_CHARACTER.search(text)) for text in firsts)
-    is_unspaced = num_unspaced > _UNSPACED_SHARE * len(firsts)
-    return _characters_and_words if is_unspaced else normalized_words
+    num_non_latin = sum(bool(_NON_LATIN_LETTER.search(text)) for text in firsts)
+    is_latin = num_non_latin <= _NON_LATIN_SHARE * len(firsts)
+    return normalized_words if is_latin else _characters_and_words
 
 
 def _overlap_f1(words: list[str], gold: list[str]) -> float:

@@ -27,6 +27,16 @@ def learned(tmp_path_factory):
     return folder
 
 
+def test_marks_that_tell_words_apart_are_kept_by_later_commands(tmp_path):
+    text = write(tmp_path / "text.txt", "फल फूल मल मूल ma ma\u0301\n" * 5)
+    flags = {"input_file": text, "output_file": tmp_path / "vocab.txt", "vocab_size": 100}
+    with pytest.raises(bertkit.InputError, match=r"would strip the marks .*फूल"):
+        bertkit.run("build-vocab", **flags, do_lower_case=True)
+    bertkit.run("build-vocab", **flags)
+    tokens = bertkit.load_tokenizer(tmp_path / "vocab.txt").tokenize("फल फूल má")
+    assert " ".join(tokens).replace(" ##", "") == "फल फूल má"
+
+
 def test_a_vocabulary_has_its_size_and_the_usual_special_ids(learned):
     tokenizer = bertkit.load_tokenizer(learned / "vocab.txt")
     assert len(tokenizer.vocab) == len(tokenizer.inv_vocab) == 2000

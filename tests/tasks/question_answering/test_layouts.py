@@ -163,9 +163,14 @@ def test_another_layout_is_told_those_that_are_read(tmp_path, name, content, pla
         ("《红楼》", "红楼。", 1, 1),
         ("1998年5月", "1998年", 0, 2 * 2 / 6),
         ("ねこです", "ねこ", 0, 2 * 2 / 6),
+        ("แม่น้ำ", "ริมแม่น้ำ", 0, 2 * 6 / 15),
+        ("नदी", "नदी।", 1, 1),
+        ("старый мост", "«мост»", 0, 2 / 3),
     ],
 )
-def test_chinese_and_japanese_are_scored_by_characters(gold, guess, exact, f1):
+def test_other_scripts_lose_their_punctuation_and_unspaced_ones_count_characters(
+    gold, guess, exact, f1
+):
     scores = score_version_1({"q": [gold]}, {"q": guess})
     assert scores == pytest.approx({"exact_match": 100 * exact, "f1": 100 * f1})
     assert score_version_2({"q": [gold]}, {"q": guess}, {"q": 0})["f1"] == pytest.approx(100 * f1)
