@@ -74,10 +74,6 @@ _Path = str | os.PathLike[str]
 # A path, a list of dicts, a pandas DataFrame or a Hugging Face dataset.
 _Table = Any
 
-_TABLE_FLAGS = ("train_file", "eval_file", "predict_file", "unlabelled_file", "data_dir", "corpus")
-# The commands whose arguments and --input_file may be tables.
-_TABLE_COMMANDS = ("train", "distill", "pretrain", "prepare-corpus", "build-vocab")
-
 
 def load(
     model: _Path,
@@ -129,10 +125,9 @@ def load_encoder(model: _Path, *, bert_config_file: _Path | None = None) -> "Ber
     _register_with_keras()
     from inference.weights import load_bert_model
 
-    config_file = (
-        None if bert_config_file is None else as_path(bert_config_file, "bert_config_file")
-    )
-    return load_bert_model(as_path(model, "model"), config_file)
+    if bert_config_file is not None:
+        bert_config_file = as_path(bert_config_file, "bert_config_file")
+    return load_bert_model(as_path(model, "model"), bert_config_file)
 
 
 def save_encoder(encoder: "BertModel", tokenizer: "Tokenizer", output_dir: _Path) -> None:
@@ -227,31 +222,9 @@ def run(command: str, /, *arguments: object, **flags: object) -> dict[str, float
         >>> bertkit.run("run_classifier", train_file="reviews.csv", do_train=True,
         ...     init_checkpoint="google-bert/bert-base-uncased", output_dir="runs/reviews")
     """
-    from cli.commands import find_command
-    from cli.console import showing_unless_logged
-    from cli.dispatch import needs_tensorflow
-    from core import stopwatch
-    from core.flags import from_keywords
-    from core.invocation import execute
-    from core.process_settings import configure_process, import_tensorflow, leaving_the_tpu_alone
-    from data.tables.in_memory import temporary_files
+    from cli.dispatch import run_with_keywords
 
-    configure_process()
-    stopwatch.start()
-    chosen = find_command(str(command))
-    with temporary_files() as saved:
-        tables = {*_TABLE_FLAGS}
-        if chosen.name in (*_TABLE_COMMANDS, "predict"):
-            tables.add("input_file")
-        flags |= {name: saved(name, flags[name]) for name in tables & flags.keys()}
-        if chosen.name in _TABLE_COMMANDS:
-            arguments = tuple(saved(f"table{n}", each) for n, each in enumerate(arguments, 1))
-        options = from_keywords(chosen.options_type, flags, arguments)
-        if needs_tensorflow(chosen, options):
-            with leaving_the_tpu_alone(chosen.starts_runs):
-                import_tensorflow()
-        with showing_unless_logged():
-            return execute(chosen, options)
+    return run_with_keywords(str(command), arguments, flags)
 
 
 @overload
@@ -294,10 +267,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """
     from cli.dispatch import dispatch
 
-    words = sys.argv[1:] if arguments is None else arguments
-    return dispatch(
-        as_items(words, "arguments", "strings", lambda word: isinstance(word, str)), __version__
-    )
+    given = sys.argv[1:] if arguments is None else arguments
+    words = as_items(given, "arguments", "strings", lambda word: isinstance(word, str))
+    return dispatch(words, __version__)
 
 
 def _register_with_keras() -> None:

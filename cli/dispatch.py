@@ -8,14 +8,19 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from cli.commands import all_commands, find_command
-from cli.console import import_tensorflow_quietly, showing_messages
+from cli.console import import_tensorflow_quietly, showing_messages, showing_unless_logged
 from core import filesystem, stopwatch
 from core.errors import InputError, cause_of, log
-from core.flags import HELP_FLAGS, OptionsT, describe, parse
-from core.invocation import working
+from core.flags import HELP_FLAGS, OptionsT, describe, from_keywords, parse
+from core.invocation import Flags, execute, working
 from core.lazy_import import import_by_name
 from core.options import Command, Options
-from core.process_settings import leaving_the_tpu_alone
+from core.process_settings import configure_process, import_tensorflow, leaving_the_tpu_alone
+
+# From Python, these flags may hold a table in memory.
+_TABLE_FLAGS = ("train_file", "eval_file", "predict_file", "unlabelled_file", "data_dir", "corpus")
+# So may the arguments and the --input_file of these commands.
+_TABLE_COMMANDS = ("train", "distill", "pretrain", "prepare-corpus", "build-vocab")
 
 
 class _Exit(SystemExit):
@@ -70,7 +75,7 @@ def _running(command: Command, arguments: Sequence[str]) -> Iterator[Options]:
     with showing_messages(), leaving_the_tpu_alone(command.starts_runs):
         try:
             options = parse(command.options_type, arguments)
-            if needs_tensorflow(command, options) or any(map(filesystem.is_remote, arguments)):
+            if _needs_tensorflow(command, options) or any(map(filesystem.is_remote, arguments)):
                 import_tensorflow_quietly()
             with working(command, options):
                 yield options
@@ -87,7 +92,29 @@ def _running(command: Command, arguments: Sequence[str]) -> Iterator[Options]:
         raise _Exit(status)
 
 
-def needs_tensorflow(command: Command, options: Options) -> bool:
+def run_with_keywords(name: str, arguments: Sequence[object], flags: Flags) -> dict[str, float]:
+    """Runs a command for `bertkit.run`, and returns its scores."""
+    from data.tables.in_memory import temporary_files
+
+    configure_process()
+    stopwatch.start()
+    command = find_command(name)
+    with temporary_files() as saved:
+        tables = {*_TABLE_FLAGS}
+        if command.name in (*_TABLE_COMMANDS, "predict"):
+            tables.add("input_file")
+        flags |= {flag: saved(flag, flags[flag]) for flag in tables & flags.keys()}
+        if command.name in _TABLE_COMMANDS:
+            arguments = [saved(f"table{n}", each) for n, each in enumerate(arguments, 1)]
+        options = from_keywords(command.options_type, flags, arguments)
+        if _needs_tensorflow(command, options):
+            with leaving_the_tpu_alone(command.starts_runs):
+                import_tensorflow()
+        with showing_unless_logged():
+            return execute(command, options)
+
+
+def _needs_tensorflow(command: Command, options: Options) -> bool:
     if models := list(filter(None, map(options.explicit, command.model_flags))):
         from model_io.exported import is_export
 

@@ -14,7 +14,7 @@ from core.text import TextFile
 from data.tokenization.hf_tokenizer import TOKENIZER_FILE, HuggingFaceVocabulary
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
-from model_io import checkpoints, hub, hugging_face
+from model_io import checkpoints, hub, hugging_face, model_spec
 from model_io.checkpoints import WORD_EMBEDDINGS, Checkpoint, Weights, load_weights
 from model_io.exported import ExportedWeights, is_export
 from model_io.metadata import (
@@ -25,13 +25,7 @@ from model_io.metadata import (
     WEIGHTS_PREFIX,
     ModelMetadata,
 )
-from model_io.model_spec import (
-    ModelSpec,
-    Overrides,
-    read_stored_vocabulary,
-    resolve,
-    resolve_casing,
-)
+from model_io.model_spec import ModelSpec, Overrides
 from model_io.sentence_transformers import MODULES_FILE
 from model_io.task_spec import NO_HEAD, TaskSpec
 from modeling.types import Variable
@@ -57,7 +51,7 @@ class StoredModel:
     @functools.cached_property
     def spec(self) -> ModelSpec:
         """The config, vocabulary and casing, checked against the weights and the flags."""
-        return resolve(self, self.overrides)
+        return model_spec.resolve(self, self.overrides)
 
     def has_head(self, head: TaskSpec) -> bool:
         return not head.has_weights or f"{head.scope}output_bias" in self.weights.shapes
@@ -163,7 +157,7 @@ def tokenizer_for(name: str, do_lower_case: bool | None) -> Tokenizer:
     """Returns the tokenizer of a vocab.txt, or of a model."""
     if filesystem.isfile(name) or name.endswith(".txt"):
         vocabulary = Vocabulary.from_file(name)
-        return Tokenizer(vocabulary, bool(resolve_casing(vocabulary, do_lower_case)))
+        return Tokenizer(vocabulary, bool(model_spec.resolve_casing(vocabulary, do_lower_case)))
     return open_model(name, overrides=Overrides(do_lower_case=do_lower_case)).spec.tokenizer
 
 
@@ -207,7 +201,7 @@ def stored_beside(folder: str) -> tuple[dict[str, Any] | None, Vocabulary | None
     settings.pop(NEEDS_METADATA, None)
     vocabulary: Vocabulary | None = None
     if filesystem.exists(path := os.path.join(folder, VOCAB_FILE)):
-        vocabulary = read_stored_vocabulary(path)
+        vocabulary = model_spec.read_stored_vocabulary(path)
     elif filesystem.exists(os.path.join(folder, METADATA_FILE)):
         path = os.path.join(folder, TOKENIZER_FILE)
         if filesystem.exists(path):
