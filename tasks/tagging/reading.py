@@ -58,10 +58,8 @@ def read_tagged(path: str, options: NerOptions, is_to_predict: bool = False) -> 
     sentences = tagged.sentences
     if len(sentences) == 1 and len(set(sentences[0].line_numbers)) > 1:
         sentences = list(_cut_at_full_stops(sentences[0]))
-        log.info(
-            "%s has no blank lines or --sentence_column, so it is cut at its full stops: %d parts.",
-            *(path, len(sentences)),
-        )
+        cause = f"{path} has no blank lines or --sentence_column"
+        log.info("%s, so it is cut at its full stops: %d parts.", cause, len(sentences))
     if names := split_list(options.tag_names or ""):
         sentences = [_with_names(path, sentence, names) for sentence in sentences]
     return dataclasses.replace(tagged, sentences=sentences)
@@ -134,11 +132,9 @@ def _read_table(file: TextFile, options: NerOptions, is_to_predict: bool) -> lis
         if is_chunk_tag(name) or name in _cells(rows, columns.tags):  # So there is no header.
             table = open_table(file, [], names=[str(n + 1) for n in range(len(table.columns))])
             rows = list(table.rows(bad_rows))
-    log.info(
-        "%s: a %s in each row of %r, and %s.",
-        *(file, columns.row_holds, table.columns[columns.words]),
-        "no tags" if columns.tags is None else f"tags in {table.columns[columns.tags]!r}",
-    )
+    words = table.columns[columns.words]
+    tags = "no tags" if columns.tags is None else f"tags in {table.columns[columns.tags]!r}"
+    log.info("%s: a %s in each row of %r, and %s.", file, columns.row_holds, words, tags)
     if columns.row_holds == "word":
         sentences = list(_from_word_rows(rows, columns, bad_rows))
     elif columns.row_holds == "sentence":
@@ -170,7 +166,8 @@ def _find_columns(table: Table, rows: list[Row], options: NerOptions) -> _Column
     tags = tags if filled(tags) else None
 
     if text is not None and (words in (None, text) or tags is None or holds_objects(tags)):
-        for index in [tags] if options.tag_column else (table.find([name]) for name in _SPANS):
+        candidates = [tags] if options.tag_column else [table.find([name]) for name in _SPANS]
+        for index in candidates:
             if holds_objects(index) or set(filled(index)) == {"[]"}:
                 return _Columns("text", text, index)
 

@@ -1,14 +1,18 @@
 """run_ner.py: tagging each word, as for CoNLL-2003 in section 5.3 of the paper."""
 
+import collections
 import dataclasses
+import functools
 import itertools
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
 from core.errors import BadRows, InputError, log
 from core.files import fingerprint_of_items
 from core.parallel import in_parts
+from core.text import TextFile
 from data.batches.examples import Example
 from data.tables.table import first_lines
 from data.tables.text_columns import ColumnNames
@@ -22,10 +26,11 @@ from tasks.common.held_out import groups_duplicates, hold_out, require_held_out
 from tasks.common.split_files import find_file, find_files, optional_files
 from tasks.common.task_data import Source, TaskData, TrainingSet
 from tasks.tagging import HEAD
+from tasks.tagging.conll import is_conll
 from tasks.tagging.options import NerOptions
 from tasks.tagging.outputs import TagSplit, commonest_tags, keys_of
 from tasks.tagging.reading import is_tag_table, read_tagged
-from tasks.tagging.sentences import Sentence, TaggedFile
+from tasks.tagging.sentences import DOCUMENT_START, Sentence, TaggedFile
 from tasks.tagging.spans import SpannedText, tag_texts
 from tasks.tagging.tag_set import (
     TagSet,
@@ -194,19 +199,17 @@ def _hold_out(
         number, sentence = place
         return (number, sentence.document) if options.document_context else tuple(sentence.words)
 
-    texts: dict[Hashable, list[str]] = {}
-    for place in places:
-        texts.setdefault(unit_of(place), []).extend(place[1].words)
+    documents: dict[Hashable, list[str]] = collections.defaultdict(list)
+    for number, sentence in places:
+        documents[number, sentence.document] += sentence.words
 
-    def keys(place: tuple[int, Sentence]) -> Keys:
-        """Returns a unit's keys at its first sentence, and none at the others."""
-        unit = unit_of(place)
-        if words := texts.pop(unit, None):
-            return keys_of(words if options.document_context else place[1].words, tokenizer)
-        return ()
+    @functools.cache
+    def unit_keys(unit: Any) -> Keys:
+        return keys_of(documents[unit] if options.document_context else unit, tokenizer)
 
     is_grouped = groups_duplicates(options, ModelMetadata())
-    kept, held = hold_out(places, options.eval_fraction, unit_of, keys if is_grouped else None)
+    keys = (lambda place: unit_keys(unit_of(place))) if is_grouped else None
+    kept, held = hold_out(places, options.eval_fraction, unit_of, keys)
     require_held_out(kept, held)
     rest = [
         file.with_only([s for n, s in kept if n == number]) for number, file in enumerate(files)
@@ -252,14 +255,15 @@ def _training_set(
 def read_unlabelled(path: str, options: NerOptions) -> TaggedFile:
     """Reads a raw text a line, or any layout that is read for prediction."""
     file = options.text_file(path)
-    if is_tag_table(file, options) or _has_a_word_a_line([line for _, line in first_lines(file)]):
+    if is_tag_table(file, options) or _has_a_word_per_line(file):
         return read_tagged(path, options, is_to_predict=True)
     rows = enumerate(read_texts(path, options, ColumnNames(), 1))
     texts = [SpannedText(number, text, None) for number, [text] in rows]
     return TaggedFile(path, tag_texts(path, texts, BadRows(path, None), allows_overlaps=False))
 
 
-def _has_a_word_a_line(lines: Sequence[str]) -> bool:
-    """Tells CoNLL from raw texts: sentences differ in length, and its lines do not."""
-    widths = [len(line.split()) for line in lines if not line.startswith(("#", "-DOCSTART-"))]
-    return len(widths) > 3 and len(set(widths)) == 1
+def _has_a_word_per_line(file: TextFile) -> bool:
+    """Tells CoNLL from raw texts: its lines are single words, or all have the same columns."""
+    lines = (line for _, line in first_lines(file) if not line.startswith(("#", DOCUMENT_START)))
+    widths = [len(line.split()) for line in lines]
+    return len(widths) > 3 and len(set(widths)) == 1 and (widths[0] == 1 or is_conll(file))

@@ -249,9 +249,8 @@ def holds_answers(file: TaggedFile, tag_set: TagSet) -> bool:
     is_known = sum(tag not in unknown for tag in tags) > len(tags) / 2
     if tags and not is_known:
         log.info(
-            "%s is not scored, as its tags (%s) are not the model's. See --tag_column and "
-            "--tag_names.",
-            *(file.path, listing(dict.fromkeys(tags), 5)),
+            f"{file.path} is not scored, as its tags ({listing(dict.fromkeys(tags), 5)}) are not "
+            "the model's. See --tag_column and --tag_names."
         )
     return is_known
 
@@ -300,7 +299,7 @@ def _is_in_list(text: str, places: Sequence[Span], first: int, below: int, after
 def find_entities(
     source: str | list[str], places: Sequence[Span], logits: np.ndarray, tag_set: TagSet
 ) -> list[Entity]:
-    """`places` are the words' in `source`. With plain tags, each word is a result."""
+    """Decodes the logits of the words at these places. With plain tags, each word is a result."""
     scores = probabilities(logits)
     labels = [tag_set.labels[index] for index in scores.argmax(axis=1)]
     chunks = tag_set.chunks(tag_set.usual_labels(labels) if tag_set.scheme else labels)

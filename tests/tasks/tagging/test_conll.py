@@ -6,6 +6,8 @@ from core.errors import InputError
 from core.text import TextFile
 from tasks.tagging.chunks import find_chunks, retag, scheme_of
 from tasks.tagging.conll import read_conll
+from tasks.tagging.options import NerOptions
+from tasks.tagging.run import read_unlabelled
 from tasks.tagging.words import encode_words, word_windows
 from tests.support import write
 
@@ -72,3 +74,16 @@ def test_a_document_surrounds_the_sentence_that_is_read(tokenizer):
     examples = word_windows([[[11], [12]], [[13]], [[14], [15]]], tokenizer, 5)
     assert examples[1].token_ids[1:-1].tolist() == [12, 13, 14]
     assert examples[1].output_positions.tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("content", "first"),
+    [
+        ("Anna left Oslo\nRain fell today\nBob saw Anna\nIt was cold\n", ["Anna", "left", "Oslo"]),
+        ("Anna B-PER\nleft O\n\nRain O\nfell O\n", ["Anna", "left"]),
+        ("Anna\nleft\n\nRain\nfell\n", ["Anna", "left"]),
+    ],
+)
+def test_unlabelled_texts_of_one_length_are_not_taken_for_columns(tmp_path, content, first):
+    path = str(write(tmp_path / "more.txt", content))
+    assert read_unlabelled(path, NerOptions()).sentences[0].words == first
