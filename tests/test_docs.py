@@ -23,6 +23,11 @@ SMALL_SIZES = {
     r"--num_train_epochs=\d+": "--num_train_epochs=1",
     r"bertkit train": "bertkit train --init_checkpoint=google/any",
     r"bertkit (train|distill)": r"\g<0> --num_train_epochs=1",
+    r"EPOCHS, BATCH_SIZE = \d+": "EPOCHS, BATCH_SIZE = 1",
+    # Two replicas, on one CPU.
+    r"import tensorflow as tf\n": r"\g<0>tf.config.set_logical_device_configuration("
+    "tf.config.list_physical_devices()[0], [tf.config.LogicalDeviceConfiguration()] * 2)\n",
+    r"MirroredStrategy\(\)": 'MirroredStrategy(["CPU:0", "CPU:1"])',
 }
 # `bertkit` hands its arguments to the test, and waits for the outcome. In a pipe it runs by itself.
 BERTKIT_FUNCTION = """
@@ -95,6 +100,8 @@ def shell_with_forks(script, folder):
         ),
         (["docs/guide-search.md"], ["runs/tickets.vectors/vectors.npy", "runs/embedder/vocab.txt"]),
         (["docs/migration.md"], ["classifier.keras"]),
+        (["docs/keras.md"], ["attention.png", "tickets.keras", "runs/encoder/vocab.txt"]),
+        (["docs/notebooks.md"], ["runs/frame/report.html"]),
         (["docs/guide-domain.md"], ["domain/classifier/eval_results.txt"]),
         (["docs/reproducing.md"], ["runs/sweep/results.md"]),
         (["docs/guide-language.md"], ["language/bert/eval_results.txt"]),
