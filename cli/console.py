@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from core.errors import log
 from core.process_settings import import_tensorflow, tune_process
+from core.progress import in_notebook
 
 
 class _Handler(logging.Handler):
@@ -38,7 +39,11 @@ def showing_messages() -> Iterator[None]:
 
 def showing_unless_logged() -> contextlib.AbstractContextManager[None]:
     """Shows our messages to a program that has not set up logging."""
-    return contextlib.nullcontext() if log.hasHandlers() else showing_messages()
+    is_set_up = log.hasHandlers()
+    # There a handler proves nothing: absl adds one at the first message of TensorFlow or Keras.
+    if in_notebook() and not (log.handlers or log.level or log.isEnabledFor(logging.INFO)):
+        is_set_up = False
+    return contextlib.nullcontext() if is_set_up else showing_messages()
 
 
 def import_tensorflow_quietly() -> None:

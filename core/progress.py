@@ -31,7 +31,9 @@ class Progress:
             total=total,
             initial=done,
             unit=f" {unit}",
-            disable=not (self._activity and _shows_bars()),
+            disable=not (self._activity and (sys.stderr.isatty() or in_notebook())),
+            # A notebook cannot move up a line, so a bar within another takes its place.
+            position=0 if in_notebook() else None,
             delay=_SECONDS_BEFORE_BAR,
             dynamic_ncols=True,
             leave=False,
@@ -66,9 +68,8 @@ class Progress:
             log.info("%s: %s", self._activity, ", ".join(filter(None, parts)))
 
 
-def _shows_bars() -> bool:
-    """Tells a terminal or a notebook, both of which redraw a line after a carriage return."""
-    return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel.")
+def in_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel.")
 
 
 def duration(seconds: float) -> str:

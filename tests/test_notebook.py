@@ -13,8 +13,11 @@ pytestmark = pytest.mark.slow
 CELL = """
 import bertkit, core.progress
 core.progress._SECONDS_BEFORE_BAR = 0
-model = bertkit.train({file!r}, init_checkpoint={start!r}, output_dir={folder!r}, num_train_epochs=1)
+flags = dict(init_checkpoint={start!r}, output_dir={folder!r}, num_train_epochs=1)
+model = bertkit.train({file!r}, **flags)
 print(model.predict("a good cat").label)
+import absl.logging
+absl.logging.info("As Keras does when it exports a model.")
 """
 
 
@@ -31,10 +34,9 @@ def test_every_cell_shows_a_bar_and_our_messages_alone(toys, pretrained, tmp_pat
             reply = client.execute_interactive(cell, output_hook=messages.append, timeout=600)
             assert reply["content"]["status"] == "ok", reply["content"]
             shown = "".join(each["content"].get("text", "") for each in messages)
-            print(repr(shown))
             assert shown.count("Devices: ") == 1
             assert re.search(r"\rTraining: +\d+%\|", shown)
-            assert not re.search(r"(?im)^[IWE]\d{4} |absl|oneDNN|Warning\b(?!: [a-z\d])|\x1b", shown)
+            assert not re.search(r"[IWE]\d{4} |absl|oneDNN|WARNING|Warning|\x1b", shown)
     finally:
         client.stop_channels()
         kernel.shutdown_kernel(now=True)

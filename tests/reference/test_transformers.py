@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import bertkit
+from model_io.families import FAMILIES
 from tests.support import python
+from tests.their_folders import write_relative
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +31,41 @@ tag = transformers.pipeline("token-classification", sys.argv[1], aggregation_str
 found = tag(sys.argv[2:])
 print(json.dumps([[[e["entity_group"], e["start"], e["end"]] for e in each] for each in found]))
 """
+ATTENTION_AND_SALIENCY = """
+import json, sys, torch, transformers
+results = []
+for folder, ids, mask in json.loads(sys.argv[1]):
+    model = transformers.AutoModel.from_pretrained(folder, attn_implementation="eager").eval()
+    vectors = model.get_input_embeddings()(torch.tensor(ids)).detach().requires_grad_()
+    found = model(inputs_embeds=vectors, attention_mask=torch.tensor(mask), output_attentions=True)
+    found.last_hidden_state[:, 0, 0].sum().backward()
+    results.append([torch.stack(found.attentions).tolist(), vectors.grad.tolist()])
+print(json.dumps(results))
+"""
+
+
+def test_attention_and_saliency_are_the_same(hub, peers, tmp_path):
+    import tensorflow as tf
+
+    folders = [write_relative(tmp_path / name, name) for name in FAMILIES if name != "bert"]
+    folders.append(hub("google/bert_uncased_L-2_H-128_A-2"))
+    batches = [bertkit.load_tokenizer(folder)(SENTENCES[:2]) for folder in folders]
+    job = [
+        (str(folder), batch["input_ids"].tolist(), batch["input_mask"].tolist())
+        for folder, batch in zip(folders, batches, strict=True)
+    ]
+    answers = json.loads(python(ATTENTION_AND_SALIENCY, json.dumps(job), interpreter=peers))
+    for folder, batch, (their_attention, gradient) in zip(folders, batches, answers, strict=True):
+        encoder = bertkit.load_encoder(folder)
+        vectors = tf.gather(encoder.embedding_table, batch.pop("input_ids"))
+        with tf.GradientTape() as tape:
+            tape.watch(vectors)
+            inputs = batch | {"inputs_embeds": vectors}
+            outputs, attention = encoder(inputs, return_attention_scores=True)
+            first = outputs["sequence_output"][:, 0, 0]
+        is_query = batch["input_mask"][:, None, :, None]
+        assert np.abs((np.array(attention) - their_attention) * is_query).max() < 1e-4, folder
+        assert np.abs(tape.gradient(first, vectors) - gradient).max() < 1e-4, folder
 
 
 def test_sentence_embeddings_are_the_same(hub, peers):
