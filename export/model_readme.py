@@ -36,6 +36,8 @@ def differences_in_transformers(model: TrainedModel) -> Iterator[str]:
             f"transformers reads only a text's first {model.max_seq_length} tokens, so it gives "
             "other results for longer texts."
         )
+    if model.settings.get("tag_units") == "characters":
+        yield "The model tags characters. Give transformers each character as a word of its own."
     if model.settings.get("document_context", False):
         yield (
             "The model was trained with --document_context. transformers reads only the text that "

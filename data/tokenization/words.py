@@ -95,6 +95,11 @@ def normalize(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
 
 
+def is_combining(char: str) -> bool:
+    """Tells an accent or vowel sign, or the vowel or last consonant of a Hangul syllable in NFD."""
+    return unicodedata.category(char).startswith("M") or "\u1160" <= char <= "\u11ff"
+
+
 def without_surrogates(text: str) -> str:
     """Puts "?" for half a surrogate pair, which the `tokenizers` library refuses. Offsets stay."""
     return text.encode(errors="replace").decode()

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from core.errors import InputError, listing, log
+from data.tokenization.normalized import normalize_with_sources
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import UNK
 from data.tokenization.words import Span, normalize
@@ -61,7 +62,9 @@ class Units:
     def encode(self, text: str, places: Sequence[Span]) -> list[list[int]]:
         """Returns the token ids at each place, be that a unit, several, or a part of one."""
         if self.kind is None:
-            return encode_words([text[start:end] for start, end in places], self.tokenizer)
+            return encode_words(
+                [normalize(text[start:end]) for start, end in places], self.tokenizer
+            )
         in_context = self._tokens(text) if self.kind == "tokens" else {}
         starts = [start for start, _ in places]
         ids: list[list[int]] = [[] for _ in places]
@@ -95,12 +98,10 @@ class Units:
 
     def _tokens(self, text: str) -> dict[Span, list[int]]:
         """Returns the text's token ids by place. Tokens that share a character are one unit."""
-        characters = find_characters(text, with_spaces=True)
-        forms = [normalize(text[start:end]) for start, end in characters]
-        sources = [place for place, form in zip(characters, forms, strict=True) for _ in form]
+        normalized, sources = normalize_with_sources(text)
         units: dict[Span, list[int]] = {}
         last_end = 0
-        for token in self.tokenizer.encode_with_offsets("".join(forms)):
+        for token in self.tokenizer.encode_with_offsets(normalized):
             if token.start == token.end or self._is_space(token.id):
                 continue
             start, end = sources[token.start][0], sources[token.end - 1][1]
@@ -120,9 +121,8 @@ class Units:
 
 def _particles(text: str) -> list[int]:
     """Returns the offsets of the text's particles, whatever its Unicode form."""
-    characters = find_characters(text, with_spaces=True)
-    composed = "".join(normalize(text[start:end])[0] for start, end in characters)
-    return [characters[each.start()][0] for each in _PARTICLE.finditer(composed)]
+    normalized, sources = normalize_with_sources(text)
+    return [sources[each.start()][0] for each in _PARTICLE.finditer(normalized)]
 
 
 class _Marked(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 from data.batches.examples import Example, build_inputs
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import UNK
-from data.tokenization.words import CJK_RANGES, Span
+from data.tokenization.words import CJK_RANGES, Span, is_combining
 
 _ACCENT, _INVISIBLE = "\x01", "\x00"
 _LOOK_ALIKES = {"’": "'", "‐": "-", "‑": "-", "\ufffd": _INVISIBLE}
@@ -39,7 +39,7 @@ _WORD = re.compile(
     """,
     re.VERBOSE,
 )
-_CHARACTER = re.compile(r"[^\x00\x01]\x01*")
+_CHARACTER = re.compile(r"[^ \x00\x01]\x01*")
 
 
 def find_words(text: str) -> list[Span]:
@@ -47,10 +47,9 @@ def find_words(text: str) -> list[Span]:
     return [word.span() for word in _WORD.finditer("".join(map(_shape, text)))]
 
 
-def find_characters(text: str, with_spaces: bool = False) -> list[Span]:
+def find_characters(text: str) -> list[Span]:
     """Returns where each visible character starts and ends, together with its accents."""
-    found = _CHARACTER.finditer("".join(map(_shape, text)))
-    return [each.span() for each in found if with_spaces or each[0][0] != " "]
+    return [each.span() for each in _CHARACTER.finditer("".join(map(_shape, text)))]
 
 
 def split_at(places: Iterable[Span], offsets: Iterable[int]) -> list[Span]:
@@ -76,8 +75,7 @@ def _shape(char: str) -> str:
     # Like a symbol, each Chinese character stands alone.
     if category[0] in "PS" or any(low <= ord(char) <= high for low, high in CJK_RANGES):
         return "!"
-    # In NFD, the vowel and the last consonant of a Hangul syllable follow it as accents do.
-    if category.startswith("M") or "\u1160" <= char <= "\u11ff":
+    if is_combining(char):
         return _ACCENT
     if char.isdecimal():
         return "0"

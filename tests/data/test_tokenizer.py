@@ -1,8 +1,11 @@
+import unicodedata
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bertkit import InputError, Tokenizer
+from data.tokenization.normalized import NormalizingTokenizer
 from data.tokenization.vocabulary import Vocabulary
 from tests.support import TOKENS, write
 
@@ -77,3 +80,11 @@ def test_decoding_joins_the_pieces_of_a_word(tokenizer):
     [ids, _] = tokenizer(["The cats, ж!", "a " * 8])["input_ids"]
     assert tokenizer.decode(ids) == "the cats, [UNK]!"
     assert tokenizer.decode(ids, False) == "[CLS] the cats, [UNK]! [SEP] [PAD] [PAD]"
+
+
+def test_normalizing_gives_the_ids_of_nfc_and_the_offsets_of_the_text_as_given():
+    cased = Tokenizer(Vocabulary(["[UNK]", "Café", "한", "##글"]), do_lower_case=False)
+    text = unicodedata.normalize("NFD", "\u200fCa\xadfé 한글\u200b")
+    normalizing = NormalizingTokenizer(cased)
+    assert cased.encode(text) == [0, 0] and normalizing.encode(text) == [1, 2, 3]
+    assert normalizing.encode_with_offsets(text) == [(1, 1, 7), (2, 8, 11), (3, 11, 14)]
