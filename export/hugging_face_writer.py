@@ -66,8 +66,8 @@ def _write_folder(backend: TensorFlowBackend, folder: str) -> None:
     weights = {name: each.numpy() for name, each in variables.items() if name in stored}
     names = _tensor_names(model)
     config = _config(model, "cls/seq_relationship/output_bias" in weights.keys() & names.keys())
-    unused = FAMILIES[model.spec.config.family].unused_positions(config)
-    weights[POSITIONS] = np.pad(weights[POSITIONS], ((unused, 0), (0, 0)))
+    if unused := FAMILIES[model.spec.config.family].unused_positions(config):
+        weights[POSITIONS] = np.pad(weights[POSITIONS], ((unused, 0), (0, 0)))
     settings = model.metadata.head_settings
     if "target_mean" in settings:  # They have no place for a regression's unit but the head itself.
         for name, mean in (("output_weights", 0), ("output_bias", settings["target_mean"])):
@@ -91,13 +91,15 @@ def _tensor_names(model: TrainedModel) -> dict[str, str]:
     is_classifier = head.architecture == "BertForSequenceClassification"
     names = family.tensor_names(
         range(model.spec.config.num_hidden_layers),
-        {head.scope: head.their_layer} if head.their_layer else {},
+        {head.scope: family.output_layer(head.their_layer)} if head.their_layer else {},
         is_classifier,
         prefix="" if head.architecture == NO_HEAD.architecture else family.weight_prefix,
     )
-    if POOLER in family.encoder or is_classifier or head.architecture == "BertForMultipleChoice":
+    pools_texts = is_classifier or head.architecture == "BertForMultipleChoice"
+    pools_tokens = model.spec.config.traits.pools_tokens and head.their_layer
+    if POOLER in family.encoder or pools_texts or pools_tokens:
         return names
-    return {ours: theirs for ours, theirs in names.items() if not ours.startswith(POOLER)}
+    return {ours: theirs for ours, theirs in names.items() if "/pooler/" not in ours}
 
 
 def _save_weights(tensors: dict[str, np.ndarray], folder: str) -> None:

@@ -3,12 +3,13 @@
 Reading and exporting use the same tables. A new relative is one more row of FAMILIES.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from core.errors import InputError, listing
 from model_io.checkpoints import POSITIONS, SEGMENTS, WORD_EMBEDDINGS
-from modeling.config import BertConfig
+from modeling.config import MODERNBERT_SETTINGS, BertConfig
 
 POOLER = "bert/pooler/dense"
 MASKED_LM_BIAS = "cls/predictions/output_bias"
@@ -16,6 +17,8 @@ MASKED_LM_BIAS = "cls/predictions/output_bias"
 DECODER, DECODER_BIAS = "cls/predictions/decoder/weight", "cls/predictions/decoder/bias"
 _TRANSFORM = "cls/predictions/transform/"
 _LAYER = "bert/encoder/layer_{n}/"
+_MAX_ENGLISH_VOCAB_SIZE = 200_000
+_MAX_SHORT_LENGTH = 1024
 
 # The settings that they share with bert_config.json, with their defaults.
 _SETTINGS = {
@@ -51,7 +54,14 @@ class Family(NamedTuple):
     classifier: Mapping[str, str] = {}
     # Their name for a setting, where it differs. None if they have no such setting.
     settings: Mapping[str, str | None] = {}
-    defaults: Mapping[str, int] = {}
+    # Their defaults where they are not BERT's, and the settings that only this family has.
+    defaults: Mapping[str, Any] = {}
+    # The only values of these settings that we follow, which are also their defaults.
+    required: Mapping[str, Any] = {}
+    # Their name for one of BERT's output layers, where it differs.
+    output_layers: Mapping[str, str] = {}
+    # Whether its embeddings have a size of their own, which must be the hidden size here.
+    has_embedding_size: bool = False
     # Whether its position embeddings have unused rows, up to and including the padding's id.
     skips_positions: bool = False
     # Whether its masked-LM head has the exact GELU, whatever hidden_act is.
@@ -59,6 +69,9 @@ class Family(NamedTuple):
 
     def class_name(self, berts: str) -> str:
         return self.class_prefix + berts.removeprefix("Bert")
+
+    def output_layer(self, berts: str) -> str:
+        return self.output_layers.get(berts, berts)
 
     def tensor_names(
         self, layers: Iterable[int], output_layers: Names, is_classifier: bool, prefix: str = ""
@@ -95,6 +108,7 @@ class Family(NamedTuple):
 
     def our_settings(self, theirs: Mapping[str, Any]) -> dict[str, Any]:
         """Translates their config.json into the contents of a bert_config.json."""
+        theirs = _in_older_form(theirs)
         settings = {
             ours: theirs.get(self.settings.get(ours, ours) or "", default)
             for ours, default in {**_SETTINGS, **self.defaults}.items()
@@ -113,11 +127,29 @@ class Family(NamedTuple):
     def their_settings(self, config: BertConfig, padding_id: int) -> dict[str, Any]:
         """Translates a config into their config.json: the reverse of `our_settings`."""
         theirs = {"model_type": config.family, "pad_token_id": padding_id}
-        ours = {name: getattr(config, name) for name in _SETTINGS}
+        ours = {name: getattr(config, name) for name in {**_SETTINGS, **self.defaults}}
         is_gelu = config.activation == "gelu"
         ours["hidden_act"] = _GELUS[config.gelu_form][0] if is_gelu else config.activation
         ours["max_position_embeddings"] += self.unused_positions(theirs)
+        if self.has_embedding_size:
+            ours["embedding_size"] = config.hidden_size
         return theirs | {key: ours[name] for name in ours if (key := self.settings.get(name, name))}
+
+
+def _in_older_form(theirs: Mapping[str, Any]) -> dict[str, Any]:
+    """Respells ModernBERT's settings as before transformers 5, where that form can say them."""
+    older = dict(theirs)
+    for kind, name in (("full_attention", "global"), ("sliding_attention", "local")):
+        rope = (theirs.get("rope_parameters") or {}).get(kind) or {}
+        if "rope_theta" in rope:
+            older[f"{name}_rope_theta"] = rope["rope_theta"]
+        if rope.get("rope_type", "default") != "default":
+            older["rope_scaling"] = rope
+    if is_global := [kind == "full_attention" for kind in theirs.get("layer_types") or ()]:
+        interval = [*is_global[1:], True].index(True) + 1
+        if is_global == [index % interval == 0 for index in range(len(is_global))]:
+            older |= {"layer_types": None, "global_attn_every_n_layers": interval}
+    return older
 
 
 def _output_layer(scope: str, theirs: str) -> dict[str, str]:
@@ -201,6 +233,89 @@ _DISTILBERT = Family(
     },
     defaults={"num_hidden_layers": 6, "type_vocab_size": 1},
 )
+_ELECTRA = Family(
+    "Electra",
+    "electra.",
+    encoder={ours: theirs for ours, theirs in _BERT.encoder.items() if ours != POOLER},
+    heads={
+        POOLER: "sequence_summary.summary",
+        _TRANSFORM + "dense": "generator_predictions.dense",
+        _TRANSFORM + "LayerNorm": "generator_predictions.LayerNorm",
+        MASKED_LM_BIAS: "generator_lm_head.bias",
+        DECODER: "generator_lm_head.weight",
+    },
+    classifier=_ROBERTA.classifier,
+    defaults={"hidden_size": 256, "num_attention_heads": 4, "intermediate_size": 1024},
+    required={"summary_type": "first", "summary_use_proj": True, "summary_activation": "gelu"},
+    has_embedding_size=True,
+    has_fixed_head_activation=True,
+)
+_MPNET = _ROBERTA._replace(
+    class_prefix="MPNet",
+    weight_prefix="mpnet.",
+    encoder={
+        **{ours: theirs for ours, theirs in _BERT.encoder.items() if ours != SEGMENTS},
+        _LAYER + "attention/self/query": "encoder.layer.{n}.attention.attn.q",
+        _LAYER + "attention/self/key": "encoder.layer.{n}.attention.attn.k",
+        _LAYER + "attention/self/value": "encoder.layer.{n}.attention.attn.v",
+        _LAYER + "attention/output/dense": "encoder.layer.{n}.attention.attn.o",
+        _LAYER + "attention/output/LayerNorm": "encoder.layer.{n}.attention.LayerNorm",
+        "bert/encoder/relative_attention_bias": "encoder.relative_attention_bias.weight",
+    },
+    settings={"type_vocab_size": None},
+    defaults={"vocab_size": 30527, "type_vocab_size": 1},
+    required={"relative_attention_num_buckets": 32, "pad_token_id": 1},
+)
+_MODERNBERT = Family(
+    "ModernBert",
+    "model.",
+    encoder={
+        WORD_EMBEDDINGS: "embeddings.tok_embeddings.weight",
+        "bert/embeddings/LayerNorm": "embeddings.norm",
+        _LAYER + "attention/LayerNorm": "layers.{n}.attn_norm",
+        _LAYER + "attention/self/qkv": "layers.{n}.attn.Wqkv",
+        _LAYER + "attention/output/dense": "layers.{n}.attn.Wo",
+        _LAYER + "intermediate/LayerNorm": "layers.{n}.mlp_norm",
+        _LAYER + "intermediate/dense": "layers.{n}.mlp.Wi",
+        _LAYER + "output/dense": "layers.{n}.mlp.Wo",
+        "bert/encoder/LayerNorm": "final_norm",
+    },
+    # Every task has this one head, so a new classifier starts with that of masked LM.
+    heads={
+        POOLER: "head.dense",
+        "bert/pooler/LayerNorm": "head.norm",
+        _TRANSFORM + "dense": "head.dense",
+        _TRANSFORM + "LayerNorm": "head.norm",
+        MASKED_LM_BIAS: "decoder.bias",
+        DECODER: "decoder.weight",
+    },
+    settings={
+        "hidden_act": "hidden_activation",
+        "hidden_dropout_prob": "mlp_dropout",
+        "attention_probs_dropout_prob": "attention_dropout",
+        "layer_norm_eps": "norm_eps",
+        "type_vocab_size": None,
+    },
+    defaults={
+        "vocab_size": 50368,
+        "num_hidden_layers": 22,
+        "intermediate_size": 1152,
+        "max_position_embeddings": 8192,
+        "type_vocab_size": 1,
+        "hidden_dropout_prob": 0.0,
+        "attention_probs_dropout_prob": 0.0,
+        "layer_norm_eps": 1e-5,
+        **{name: getattr(BertConfig, name) for name in MODERNBERT_SETTINGS},
+    },
+    required={
+        **dict.fromkeys(("norm_bias", "attention_bias", "mlp_bias", "classifier_bias"), False),
+        "classifier_activation": "gelu",
+        "layer_types": None,
+        "rope_scaling": None,
+    },
+    output_layers={"qa_outputs": "classifier"},
+    has_fixed_head_activation=True,
+)
 
 # By transformers' model_type, which is our config's `family`.
 FAMILIES = {
@@ -208,6 +323,10 @@ FAMILIES = {
     "distilbert": _DISTILBERT,
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA._replace(class_prefix="XLMRoberta"),
+    "camembert": _ROBERTA._replace(class_prefix="Camembert"),
+    "electra": _ELECTRA,
+    "mpnet": _MPNET,
+    "modernbert": _MODERNBERT,
 }
 
 
@@ -217,11 +336,36 @@ def family_of(theirs: Mapping[str, Any], name: str) -> Family:
     if not isinstance(model_type, str) or model_type not in FAMILIES:
         raise InputError(
             f"{name} is a {model_type} model, and bertkit runs only these: {listing(FAMILIES)}. "
-            "Choose one whose model_type is among them, such as google-bert/bert-base-uncased."
+            f"Choose one whose model_type is among them, such as {_similar_model(theirs, name)}."
         )
-    if theirs.get("position_embedding_type", "absolute") != "absolute" or theirs.get("is_decoder"):
+    family, theirs = FAMILIES[model_type], _in_older_form(theirs)
+    is_relative = theirs.get("position_embedding_type", "absolute") != "absolute"
+    if (is_relative and POSITIONS in family.encoder) or theirs.get("is_decoder"):
         raise InputError(
             f"{name} has relative positions or is a decoder, which the paper's BERT is not. "
             "Choose a plain BERT, such as google-bert/bert-base-uncased."
         )
-    return FAMILIES[model_type]
+    required = dict(family.required)
+    if family.has_embedding_size:
+        required["embedding_size"] = family.our_settings(theirs)["hidden_size"]
+    for setting, value in required.items():
+        if theirs.get(setting, value) != value:
+            raise InputError(
+                f"{name} has {setting} {theirs[setting]}, which bertkit does not follow. "
+                f"Choose another model, such as {_similar_model(theirs, name)}."
+            )
+    return family
+
+
+def _similar_model(theirs: Mapping[str, Any], name: str) -> str:
+    """Suggests a model that we run, for the same languages and the same use."""
+    sizes = {key: value for key, value in theirs.items() if isinstance(value, int)}
+    is_embedder = re.search("sentence|embed|bge-|gte-|e5-", name.lower())
+    if sizes.get("vocab_size", 0) > _MAX_ENGLISH_VOCAB_SIZE:
+        embedder = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+        return embedder if is_embedder else "FacebookAI/xlm-roberta-base"
+    if sizes.get("max_position_embeddings", 0) > _MAX_SHORT_LENGTH:
+        return "nomic-ai/modernbert-embed-base" if is_embedder else "answerdotai/ModernBERT-base"
+    if is_embedder:
+        return "sentence-transformers/all-mpnet-base-v2"
+    return "google-bert/bert-base-uncased"

@@ -46,7 +46,10 @@ class HuggingFaceFolder:
         heads = [head for head in heads if head.their_layer]
         named = [h for h in heads if family.class_name(h.architecture or "") == architecture]
         # Several heads call their layer "classifier". The one that the config names wins.
-        scopes = {str(head.their_layer): head.scope for head in reversed([*named, *heads])}
+        scopes = {
+            family.output_layer(str(head.their_layer)): head.scope
+            for head in reversed([*named, *heads])
+        }
         self.weights = SafetensorsWeights(folder, name, theirs, scopes)
         self.settings = family.our_settings(theirs)
 
@@ -82,7 +85,8 @@ class HuggingFaceFolder:
             self.weights.add_dense_layers(files.dense_folders())
         stored = theirs.get(INPUT_SETTINGS_KEY)
         input_settings = InputSettings(**stored) if isinstance(stored, dict) else InputSettings()
-        if length := self._tokenizer.max_length(shapes.get(POSITIONS, [0])[0]):
+        num_positions = self.settings["max_position_embeddings"]
+        if isinstance(num_positions, int) and (length := self._tokenizer.max_length(num_positions)):
             input_settings["max_seq_length"] = length
         [num_outputs] = shapes.get("output_bias", [0])
         head_settings = _head_settings(theirs.get("problem_type"), num_outputs)
@@ -153,6 +157,8 @@ class SafetensorsWeights:
             if tied in found:
                 found.setdefault(ours, found[tied])
         found.pop(DECODER_BIAS, None)
+        if MASKED_LM_BIAS not in found:  # What is left of that head belongs to another.
+            found = {k: each for k, each in found.items() if "/predictions/transform/" not in k}
         decoder = found.pop(DECODER, None)
         self.has_untied_decoder = decoder is not None and not np.array_equal(
             decoder.read(_ROWS_COMPARED), found[WORD_EMBEDDINGS].read(_ROWS_COMPARED)
@@ -165,7 +171,7 @@ class SafetensorsWeights:
         self.shapes: dict[str, tuple[int, ...]] = {}
         for ours, tensor in sorted(found.items()):
             self._add(ours, tensor)
-        if SEGMENTS not in names and WORD_EMBEDDINGS in self.shapes:
+        if SEGMENTS not in names and {WORD_EMBEDDINGS, POSITIONS} <= self.shapes.keys():
             self.shapes[SEGMENTS] = (1, self.shapes[WORD_EMBEDDINGS][-1])
 
     def add_dense_layers(self, folders: Sequence[str]) -> None:

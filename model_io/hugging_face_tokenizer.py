@@ -23,7 +23,7 @@ _MIN_LENGTH = 5
 _THEIR_MAX_WORD_LENGTH = 100
 
 # The classes that add no step of their own, without "Fast". The generic ones run tokenizer.json.
-_GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
+_GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend", "MPNetTokenizer")
 _WITH_SEGMENT_IDS = ("Bert", "Electra", "MobileBert", "SqueezeBert", "ConvBert", "DebertaV2")
 _WITHOUT_SEGMENT_IDS = ("DistilBert", "Roberta", "XLMRoberta", "Camembert", "Albert", "GPT2")
 _BERT_STEPS = {"normalizer": "BertNormalizer", "pre_tokenizer": "BertPreTokenizer"}
@@ -83,7 +83,7 @@ class TokenizerFiles:
         return length if is_limit else None
 
     def _read_class(self, model_config: Mapping[str, Any]) -> None:
-        self._is_bert = model_config.get("model_type", "bert") == "bert"
+        self._is_bert = model_config.get("model_type", "bert") in ("bert", "electra")
         named = self._config.get("tokenizer_class") or model_config.get("tokenizer_class")
         kind = (named or "").removesuffix("Fast")
         self._is_generic = kind in _GENERIC_CLASSES
@@ -135,6 +135,8 @@ class TokenizerFiles:
             return "another prefix than ##"
         if self._is_generic and tokenizer and not tokenizer.get("post_processor"):
             return "no post_processor"
+        if self._is_generic and tokenizer and CLS not in json.dumps(tokenizer["post_processor"]):
+            return f"another first token than {CLS}"
         return None
 
     def _read_word_piece(self, num_embeddings: int, has_long_words: bool) -> None:

@@ -8,14 +8,16 @@ import dataclasses
 
 import numpy as np
 
+from core.errors import InputError
 from model_io.checkpoints import Weights
 from model_io.stored_model import StoredModel
+from modeling.config import BertConfig
 
 # The mean outweighs the token's own vector so many times.
 _GAIN = 30.0
 # The pooler passes the vector on, where its tanh is nearly straight.
 _POOLER_SCALE = 0.3
-# It lifts the vector above the bend of DistilBERT's ReLU.
+# It lifts the vector above the bend of a pooler's ReLU or GELU.
 _RELU_OFFSET = 1.0
 
 
@@ -33,7 +35,7 @@ class _WithMeanLayer:
             for name, shape in shapes.items()
         }
         identity = np.eye(config.hidden_size, dtype=np.float32)
-        offset = _RELU_OFFSET if config.family == "distilbert" else 0.0
+        offset = 0.0 if config.traits.pooler_activation == "tanh" else _RELU_OFFSET
         self._made |= {
             f"{new}attention/self/value/kernel": identity * _GAIN**0.5,
             f"{new}attention/output/dense/kernel": identity * _GAIN**0.5,
@@ -50,9 +52,20 @@ class _WithMeanLayer:
         return self._made[name] if name in self._made else self._stored.read(name)
 
 
+def can_pool_by_mean(config: BertConfig) -> bool:
+    """MPNet cannot: all its layers share a bias that favours some distances."""
+    return config.traits.layers == "bert" or config.traits.pools_tokens
+
+
 def with_mean_layer(model: StoredModel) -> StoredModel:
     config = model.spec.config
-    settings = config.to_dict() | {"num_hidden_layers": config.num_hidden_layers + 1}
-    weights: Weights = _WithMeanLayer(model)
+    if not can_pool_by_mean(config):
+        raise InputError(f"a classifier on {model.name} can read only [CLS]. Leave out --pooling.")
+    weights: Weights = model.weights
+    if config.traits.pools_tokens:  # It needs no layer for that.
+        settings = config.to_dict() | {"classifier_pooling": "mean"}
+    else:
+        settings = config.to_dict() | {"num_hidden_layers": config.num_hidden_layers + 1}
+        weights = _WithMeanLayer(model)
     overrides = model.overrides._replace(bert_config_file=None)
     return dataclasses.replace(model, weights=weights, settings=settings, overrides=overrides)

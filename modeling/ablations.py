@@ -13,6 +13,7 @@ from modeling.dropout import dropout
 from modeling.encoder import Encoder
 from modeling.flops import TRAIN_FLOPS_FACTOR, layer_flops
 from modeling.layers import BertLayer, scoped
+from modeling.relatives import new_encoder
 from modeling.types import Batch, Tensor, Variable
 
 
@@ -87,7 +88,7 @@ class Features(BertLayer):
         self.rtl_encoder = self.layer_logits = None
         if has_rtl_encoder:
             backwards = dataclasses.replace(config, direction="rtl")
-            self.rtl_encoder = Encoder(backwards, dtype=self.dtype_policy, name="rtl_encoder")
+            self.rtl_encoder = new_encoder(backwards, dtype=self.dtype_policy, name="rtl_encoder")
             self.rtl_encoder.trainable = False
         if mix == "weighted_sum":
             self.layer_logits = self.add_weight(

@@ -12,9 +12,10 @@ from core.arguments import wrong_argument
 from core.errors import InputError
 from modeling.attention import attention_probabilities
 from modeling.config import BertConfig
-from modeling.encoder import Encoder
 from modeling.fused_ops import recording
 from modeling.layers import scoped
+from modeling.mpnet import biased_probabilities
+from modeling.relatives import new_encoder
 from modeling.types import Tensor, Variable
 
 # Each input's name in the original, and in transformers.
@@ -90,7 +91,7 @@ class BertModel(keras.Model):
             raise wrong_argument("config", "a BertConfig", config)
         super().__init__(**kwargs)
         self.config = config
-        self.encoder = Encoder(config, dtype=self.dtype_policy, name="bert")
+        self.encoder = new_encoder(config, dtype=self.dtype_policy, name="bert")
         self.seed_generator = keras.random.SeedGenerator()
         self.built = True
 
@@ -119,8 +120,8 @@ class BertModel(keras.Model):
         key = None
         if training:
             key = keras.random.randint((), 0, 2**31 - 1, seed=self.seed_generator)
-        watched = recording(attention_probabilities) if return_attention_scores else nullcontext()
-        with watched as attention:
+        watched = recording(attention_probabilities, biased_probabilities)
+        with watched if return_attention_scores else nullcontext() as attention:
             outputs = self.encoder(rows, key=key)
         shape = (num_rows, length, self.config.hidden_size)
         embedded, *layers = (ops.reshape(hidden, shape) for hidden in outputs)

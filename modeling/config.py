@@ -37,6 +37,12 @@ class Traits(NamedTuple):
     reads_segments: bool = True
     has_segment_embeddings: bool = True
     pooler_activation: str = "tanh"
+    # Whose Transformer layers it has: see modeling/relatives.py.
+    layers: str = "bert"
+    has_biases: bool = True
+    has_gated_feed_forward: bool = False
+    # Whether a head that reads every token reads it through the pooler.
+    pools_tokens: bool = False
 
 
 _FAMILIES = {
@@ -46,7 +52,27 @@ _FAMILIES = {
     ),
     "roberta": Traits(reads_segments=False),
     "xlm-roberta": Traits(reads_segments=False),
+    "camembert": Traits(reads_segments=False),
+    "electra": Traits(pooler_activation="gelu"),
+    "mpnet": Traits(reads_segments=False, has_segment_embeddings=False, layers="mpnet"),
+    "modernbert": Traits(
+        reads_segments=False,
+        has_segment_embeddings=False,
+        pooler_activation="gelu",
+        layers="modernbert",
+        has_biases=False,
+        has_gated_feed_forward=True,
+        pools_tokens=True,
+    ),
 }
+# They have the same names in transformers.
+MODERNBERT_SETTINGS = (
+    "local_attention",
+    "global_attn_every_n_layers",
+    "global_rope_theta",
+    "local_rope_theta",
+    "classifier_pooling",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +98,11 @@ class BertConfig:
         family: "bert", or the name of a relative such as "roberta".
         use_segment_ids: Whether a pair's texts get different segment embeddings. By default, as
             is usual in the family.
+        local_attention: In ModernBERT, the width of a local layer's window.
+        global_attn_every_n_layers: In ModernBERT, how often a layer attends to all tokens.
+        global_rope_theta: In ModernBERT, the base of the global layers' rotary positions.
+        local_rope_theta: The same for the local layers.
+        classifier_pooling: In ModernBERT, what a classifier reads: "cls", or the tokens' "mean".
         extras: Keys of a `bert_config.json` that mean nothing here, and are written back.
 
     Example:
@@ -96,10 +127,15 @@ class BertConfig:
     direction: str = "both"
     family: str = "bert"
     use_segment_ids: bool | None = None
+    local_attention: int = 128
+    global_attn_every_n_layers: int = 3
+    global_rope_theta: float = 160000.0
+    local_rope_theta: float = 10000.0
+    classifier_pooling: str = "cls"
     extras: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
-        for name in SHAPE_SETTINGS:
+        for name in (*SHAPE_SETTINGS, "local_attention", "global_attn_every_n_layers"):
             value = getattr(self, name)
             if type(value) is not int or value < 1:
                 raise InputError(f"{name} must be a positive whole number, not {value!r}")
@@ -112,6 +148,9 @@ class BertConfig:
             value = getattr(self, name)
             if not isinstance(value, int | float) or not 0 <= value < 1:
                 raise InputError(f"{name} must be at least 0 and below 1, not {value!r}")
+        for name in ("global_rope_theta", "local_rope_theta"):
+            if not isinstance(value := getattr(self, name), int | float) or value <= 0:
+                raise InputError(f"{name} must be a positive number, not {value!r}")
         if self.hidden_size % self.num_attention_heads:
             raise InputError(
                 f"hidden_size {self.hidden_size} is not a multiple of "
@@ -127,6 +166,12 @@ class BertConfig:
             raise InputError(f"direction must be both, ltr or rtl, not {self.direction!r}")
         if self.family not in _FAMILIES:
             raise InputError(f"family must be one of {', '.join(_FAMILIES)}, not {self.family!r}")
+        poolings = ("cls", "mean") if self.traits.pools_tokens else ("cls",)
+        if self.classifier_pooling not in poolings:
+            raise InputError(
+                f"classifier_pooling must be {' or '.join(poolings)} in the family {self.family}, "
+                f"not {self.classifier_pooling!r}"
+            )
 
     @property
     def traits(self) -> Traits:
@@ -172,8 +217,8 @@ class BertConfig:
     def to_dict(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in self._setting_names()}
         # Stored fingerprints of configs lack these keys.
-        for name, usual in (("family", "bert"), ("use_segment_ids", None)):
-            if settings[name] == usual:
+        for name in ("family", "use_segment_ids", *MODERNBERT_SETTINGS):
+            if settings[name] == getattr(BertConfig, name):
                 del settings[name]
         return {**self.extras, **settings}
 

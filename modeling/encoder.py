@@ -22,18 +22,23 @@ from modeling.config import BertConfig
 from modeling.directions import mask_and_positions, summary_positions
 from modeling.dropout import subkey
 from modeling.embeddings import Embeddings
+from modeling.fused_ops import erf_gelu
 from modeling.layers import AddAndNorm, BertLayer, activation, scoped
 from modeling.types import Batch, Tensor, Variable
+
+_POOLER_ACTIVATIONS = {"tanh": ops.tanh, "relu": ops.relu, "gelu": erf_gelu}
 
 
 class TransformerLayer(BertLayer):
     """Two sublayers, each as LayerNorm(x + Dropout(Sublayer(x))) (Vaswani et al., section 3.1)."""
 
+    attention_class = SelfAttention
+
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
         hidden, intermediate = config.hidden_size, config.intermediate_size
         dtype = self.dtype_policy
-        self.attention = SelfAttention(config, dtype=dtype, name="attention")
+        self.attention = self.attention_class(config, dtype=dtype, name="attention")
         self.attention_dense = self.dense("attention_dense", hidden, hidden)
         self.attention_norm = AddAndNorm(config, dtype=dtype, name="attention_layer_norm")
         self.intermediate_dense = self.dense("intermediate_dense", hidden, intermediate)
@@ -71,7 +76,7 @@ class Pooler(BertLayer):
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
         self.projection = self.dense("dense", config.hidden_size, config.hidden_size)
-        self.activation = getattr(ops, config.traits.pooler_activation)
+        self.activation = _POOLER_ACTIVATIONS[config.traits.pooler_activation]
 
     def call(self, cls_vectors: Tensor) -> Tensor:
         return self.activation(self.projection(cls_vectors).summed())
@@ -82,6 +87,10 @@ class Pooler(BertLayer):
 
 class Encoder(BertLayer):
     """The embeddings, the stack of layers and the pooler: all the weights under `bert/`."""
+
+    # A relative may replace these, and override `new_layer`, `layer_inputs` and `summaries`.
+    embeddings_class: type[BertLayer] = Embeddings
+    pooler_class = Pooler
 
     def __init__(
         self,
@@ -94,12 +103,19 @@ class Encoder(BertLayer):
         self.recompute_activations = recompute_activations
         # Drawing random weights takes seconds. A stored model may lack only the pooler's.
         inner = dataclasses.replace(config, initializer_range=0) if will_be_loaded else config
-        self.embeddings = Embeddings(inner, dtype=self.dtype_policy, name="embeddings")
+        self.embeddings = self.embeddings_class(inner, dtype=self.dtype_policy, name="embeddings")
         self.stack = [
-            TransformerLayer(inner, dtype=self.dtype_policy, name=f"layer_{index}")
+            self.new_layer(inner, index, dtype=self.dtype_policy, name=f"layer_{index}")
             for index in range(config.num_hidden_layers)
         ]
-        self.pooler = Pooler(config, dtype=self.dtype_policy, name="pooler")
+        self.pooler = self.pooler_class(config, dtype=self.dtype_policy, name="pooler")
+
+    def new_layer(self, config: BertConfig, index: int, **kwargs: Any) -> BertLayer:
+        return TransformerLayer(config, **kwargs)
+
+    def layer_inputs(self, position_ids: Tensor) -> dict[str, Tensor]:
+        """Returns what else each layer takes. BERT's know positions from the embeddings alone."""
+        return {}
 
     def call(self, rows: Batch, positions: Tensor = None, key: Tensor = None) -> list[Tensor]:
         """Returns the embeddings, then every layer's output, each [T, H].
@@ -118,12 +134,14 @@ class Encoder(BertLayer):
         last_positions = (
             None if positions is None else positions % length * num_rows + positions // length
         )
+        other_inputs = self.layer_inputs(position_ids)
         for number, layer in enumerate(self.stack, start=1):
             forward = functools.partial(
                 layer.__call__,
                 visible=visible,
                 positions=last_positions if number == len(self.stack) else None,
                 key=subkey(key, number),
+                **other_inputs,
             )
             if self.recompute_activations:
                 forward = tf.recompute_grad(forward)
@@ -139,7 +157,11 @@ class Encoder(BertLayer):
         """Returns the vector [R, H] of each row's one sequence, from the last layer's [T, H]."""
         num_rows, length = tf.unstack(tf.shape(rows["token_ids"]))
         positions = summary_positions(rows, tf.range(num_rows) * length, self.config.direction)
-        return self.pooler(tf.gather(hidden, positions))
+        return self.pooler(self.summaries(rows, hidden, positions))
+
+    def summaries(self, rows: Batch, hidden: Tensor, positions: Tensor) -> Tensor:
+        """Returns what the pooler reads of each sequence, given the position of its [CLS]."""
+        return tf.gather(hidden, positions)
 
     def named_weights(self) -> dict[str, Variable]:
         layers = {f"encoder/layer_{index}": layer for index, layer in enumerate(self.stack)}

@@ -59,7 +59,10 @@ class BertForSequenceClassification(FineTuningModel):
 
     def _pooled(self, batch: Batch, key: Tensor) -> Tensor:
         positions = summary_positions(batch, batch["output_positions"], self.config.direction)
-        return self.encoder.pooler(self.output_vectors(batch, positions, key))
+        if self.config.classifier_pooling == "cls":
+            return self.encoder.pooler(self.output_vectors(batch, positions, key))
+        hidden = self.encoder(batch, key=subkey(key, 0))[-1]
+        return self.encoder.pooler(self.encoder.summaries(batch, hidden, ops.ravel(positions)))
 
     def exported_outputs(self, rows: Batch, every_token: Tensor) -> dict[str, Tensor]:
         logits = self({**rows, "output_positions": every_token[:, :1]})[:, 0]

@@ -47,16 +47,21 @@ def tracing(**mode: Any) -> Iterator[None]:
         _mode.reset(before)
 
 
+def is_inference() -> bool:
+    """Whether the graph that is being traced will never be differentiated."""
+    return not _mode.get().gradients
+
+
 @contextlib.contextmanager
-def recording(block: Op) -> Iterator[list[Tensor]]:
-    """Yields a list, which gets the result of each call of a `jit_block`."""
+def recording(*blocks: Op) -> Iterator[list[Tensor]]:
+    """Yields a list, which gets the result of each call of these `jit_block`s."""
     results = []
 
-    def record(*arguments: Tensor, **settings: Any) -> Tensor:
+    def record(block: Op, *arguments: Tensor, **settings: Any) -> Tensor:
         results.append(inspect.unwrap(block)(*arguments, **settings))
         return results[-1]
 
-    with tracing(replacements={block: record}):
+    with tracing(replacements={block: functools.partial(record, block) for block in blocks}):
         yield results
 
 

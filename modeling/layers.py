@@ -20,8 +20,11 @@ def initializer(stddev: float) -> keras.Initializer:
 
 def activation(config: BertConfig) -> Callable[[Tensor], Tensor]:
     """Returns the feed-forward network's activation, which is GELU in the paper (appendix A.2)."""
-    is_gelu = config.activation == "gelu"
-    return ACTIVATIONS[f"{config.gelu_form}_gelu" if is_gelu else config.activation]
+    return ACTIVATIONS[activation_name(config)]
+
+
+def activation_name(config: BertConfig) -> str:
+    return f"{config.gelu_form}_gelu" if config.activation == "gelu" else config.activation
 
 
 class Dense(keras.layers.Dense):
@@ -29,12 +32,16 @@ class Dense(keras.layers.Dense):
 
     def __init__(self, config: BertConfig, inputs: int, outputs: int, **kwargs: Any) -> None:
         super().__init__(
-            outputs, kernel_initializer=initializer(config.initializer_range), **kwargs
+            outputs,
+            use_bias=config.traits.has_biases,
+            kernel_initializer=initializer(config.initializer_range),
+            **kwargs,
         )
         self.build((None, inputs))
 
     def call(self, x: Tensor) -> Biased:
-        return Biased(tf.matmul(x, self.kernel), tf.convert_to_tensor(self.bias))
+        bias = tf.convert_to_tensor(self.bias) if self.use_bias else tf.zeros(self.units, x.dtype)
+        return Biased(tf.matmul(x, self.kernel), bias)
 
 
 class LayerNorm(keras.layers.Layer):
@@ -45,7 +52,9 @@ class LayerNorm(keras.layers.Layer):
         self.config = config
         shape = (config.hidden_size,)
         self.gamma = self.add_weight(shape, "ones", autocast=False, name="gamma")
-        self.beta = self.add_weight(shape, "zeros", autocast=False, name="beta")
+        self.beta = 0.0
+        if config.traits.has_biases:
+            self.beta = self.add_weight(shape, "zeros", autocast=False, name="beta")
         self.built = True
 
     def call(self, x: Tensor) -> Tensor:

@@ -13,9 +13,9 @@ from keras import ops
 from modeling.ablations import Ablation
 from modeling.config import BertConfig
 from modeling.dropout import dropout, subkey
-from modeling.encoder import Encoder
 from modeling.flops import TRAIN_FLOPS_FACTOR, layer_flops
 from modeling.layers import BertLayer, initializer, scoped
+from modeling.relatives import new_encoder
 from modeling.types import Batch, Tensor, Variable
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -50,7 +50,7 @@ class TaskModel(BertLayer):
         """With `frozen_layers`, the embeddings and that many layers above them do not learn."""
         # Casting is left to the encoder: targets must stay float32 to stay exact.
         super().__init__(config, autocast=False, **kwargs)
-        self.encoder = Encoder(
+        self.encoder = new_encoder(
             config, recompute_activations, will_be_loaded, dtype=self.dtype_policy, name="bert"
         )
         if frozen_layers is not None:
@@ -161,6 +161,7 @@ class FineTuningModel(TaskModel):
         self.ablation = Ablation(config, dtype=self.dtype_policy, **settings) if settings else None
         if self.ablation and self.ablation.features:
             self.encoder.trainable = False
+        self.uses_pooler |= config.traits.pools_tokens and not self.ablation
         size = self.ablation.size if self.ablation else config.hidden_size
         self.head = OutputLayer(config, size, num_outputs, self.head_dropout)
 
@@ -173,7 +174,8 @@ class FineTuningModel(TaskModel):
         """Returns every token's final vector, [T, H]."""
         if self.ablation:
             return self.ablation.token_vectors(self.encoder, batch, subkey(key, 0))
-        return self.encoder(batch, key=subkey(key, 0))[-1]
+        hidden = self.encoder(batch, key=subkey(key, 0))[-1]
+        return self.encoder.pooler(hidden) if self.config.traits.pools_tokens else hidden
 
     def head_weights(self) -> dict[str, Variable]:
         weights = self.ablation.named_weights() if self.ablation else {}

@@ -5,7 +5,7 @@ import string
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from tests.support import CONFIG, FILLERS, NOUNS, TOKENS, write
 
@@ -58,6 +58,13 @@ _DISTILLED_NAMES = {
     "output.dense": "ffn.lin2",
     "output.LayerNorm": "output_layer_norm",
 }
+_MPNET_NAMES = {
+    "self.query": "attn.q",
+    "self.key": "attn.k",
+    "self.value": "attn.v",
+    "attention.output.dense": "attention.attn.o",
+    "attention.output.LayerNorm": "attention.LayerNorm",
+}
 
 
 def write_relative(folder, family, padding=1):
@@ -69,16 +76,35 @@ def write_relative(folder, family, padding=1):
     segments = tensors.pop("embeddings.token_type_embeddings.weight")
     settings = json.loads((folder / "config.json").read_text()) | {"model_type": family}
     if family == "distilbert":
-        for old, new in _DISTILLED_NAMES.items():
-            tensors = {k.replace(old, new): v for k, v in tensors.items() if "pooler" not in k}
+        tensors = {
+            k: v for k, v in _renamed(tensors, _DISTILLED_NAMES).items() if "pooler" not in k
+        }
         settings = {"model_type": family, "dim": 32, "n_layers": 1, "n_heads": 2, "hidden_dim": 48}
         settings |= {"vocab_size": NEW + 8, "max_position_embeddings": 128}
+    elif family == "electra":
+        tensors = {name: each for name, each in tensors.items() if "pooler" not in name}
+        tensors["embeddings.token_type_embeddings.weight"] = segments
+        settings["embedding_size"] = settings["hidden_size"]
+    elif family == "modernbert":
+        tensors = _modernbert_tensors()
+        settings |= {"num_hidden_layers": 3, "global_attn_every_n_layers": 2, "local_attention": 8}
+        settings |= {"classifier_pooling": "mean", "local_rope_theta": 100.0, "pad_token_id": 1}
     else:
         positions = "embeddings.position_embeddings.weight"
         tensors[positions] = np.pad(tensors[positions], ((padding + 1, 0), (0, 0)), "edge")
         tensors["embeddings.token_type_embeddings.weight"] = segments[:1]
         settings |= {"max_position_embeddings": 129 + padding, "pad_token_id": padding}
         settings["type_vocab_size"] = 1
+    if family == "mpnet":
+        tensors = {k: v for k, v in _renamed(tensors, _MPNET_NAMES).items() if "type" not in k}
+        bias = np.random.default_rng(1).standard_normal((32, 2), np.float32)
+        tensors["encoder.relative_attention_bias.weight"] = bias
+        write(folder / "tokenizer_config.json", json.dumps({"tokenizer_class": "MPNetTokenizer"}))
+    if family == "modernbert":
+        names = {"model_input_names": ["input_ids", "attention_mask"], "pad_token": "<pad>"}
+        names["tokenizer_class"] = "PreTrainedTokenizerFast"
+        write(folder / "tokenizer_config.json", json.dumps(names))
+    if family not in ("distilbert", "electra"):
         (folder / "vocab.txt").unlink()
         _toy_tokenizer(family).save(str(folder / "tokenizer.json"))
     write(folder / "config.json", json.dumps(settings))
@@ -86,10 +112,35 @@ def write_relative(folder, family, padding=1):
     return folder
 
 
+def _renamed(tensors, names):
+    for old, new in names.items():
+        tensors = {name.replace(old, new): each for name, each in tensors.items()}
+    return tensors
+
+
+def _modernbert_tensors():
+    matrices = {"attn.Wqkv": (96, 32), "attn.Wo": (32, 32), "mlp.Wi": (96, 32), "mlp.Wo": (32, 48)}
+    shapes = {f"layers.{n}.{name}": shape for n in range(3) for name, shape in matrices.items()}
+    shapes["embeddings.tok_embeddings"] = (NEW + 8, 32)
+    norms = ["embeddings.norm", "final_norm", "layers.1.attn_norm", "layers.2.attn_norm"]
+    norms += [f"layers.{n}.mlp_norm" for n in range(3)]
+    rng = np.random.default_rng(0)
+    tensors = {name: rng.normal(0, 0.15, shape) for name, shape in shapes.items()}
+    tensors |= {name: rng.normal(1, 0.1, 32) for name in norms}
+    return {f"{name}.weight": np.float32(each) for name, each in tensors.items()}
+
+
 def _toy_tokenizer(family):
     special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
     letters = [*string.ascii_lowercase, *"ABCLNOPWY.?"]
-    if family == "roberta":
+    if family == "mpnet":
+        pieces = [*special, *TOKENS[3:]]
+        ids = {piece: n for n, piece in enumerate(pieces)}
+        tokenizer = Tokenizer(models.WordPiece(ids, unk_token="[UNK]"))
+        tokenizer.normalizer = normalizers.BertNormalizer()
+        tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        tokenizer.decoder = decoders.WordPiece()
+    elif family in ("roberta", "modernbert"):
         words = ["cat", "dog", "the", "red", "good", "bad"]
         merges = [(f"Ġ{word[:n]}", word[n]) for word in words for n in range(len(word))]
         pieces = [*special, "Ġ", "Ã", "©", *letters, *map("".join, merges)]

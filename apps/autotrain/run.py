@@ -16,6 +16,7 @@ from core.shared_options import TextOptions
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
 from inference.evaluation import Scores
+from model_io.mean_layer import can_pool_by_mean
 from model_io.model_spec import Overrides
 from model_io.stored_model import StoredModel, open_model
 from tasks import heads, task_commands
@@ -201,7 +202,7 @@ def _head_on_vectors(task: TaskData, start: StoredModel, call: Invocation) -> Fl
     """Returns the flags for a linear probe on an embedder's mean vector, if one can be fitted."""
     if not (start.metadata.sentence and _can_fit_head(call, task)):
         return {}
-    is_mean = start.metadata.sentence.pooling == ("mean",)
+    is_mean = start.metadata.sentence.pooling == ("mean",) and can_pool_by_mean(start.spec.config)
     return {"pooling": "mean" if is_mean else None, "fit_head": True}
 
 

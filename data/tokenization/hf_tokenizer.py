@@ -42,6 +42,8 @@ class HuggingFaceVocabulary(Vocabulary):
             raise InputError(f"{name} does not put one special token at each end of a text.")
         self.between_texts, self.second_segment = pair.ids[1:-1], pair.type_ids[-1]
         self.ids |= {ours: self.ids[its] for ours, its in _THEIR_NAMES.items() if its in self.ids}
+        if getattr(library.model, "unk_token", None) == UNK:  # MPNet's has <unk> too, unused.
+            self.ids[UNK] = self.tokens.index(UNK)
         self.ids[CLS], self.ids[SEP] = single.ids
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -91,8 +91,8 @@ def test_a_model_that_is_not_a_bert_or_only_a_pickle_gets_the_way_out(exported, 
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(bertkit.InputError, match="save_pretrained"):
         open_model(str(folder))
-    write(folder / "config.json", json.dumps({"model_type": "mpnet"}))
-    with pytest.raises(bertkit.InputError, match=r"a mpnet model.*bert-base-uncased"):
+    write(folder / "config.json", json.dumps({"model_type": "albert"}))
+    with pytest.raises(bertkit.InputError, match=r"is a.* albert model.*bert-base-uncased"):
         open_model(str(folder))
 
 

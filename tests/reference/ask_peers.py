@@ -33,6 +33,23 @@ def outputs(kind, folder, texts):
     return results
 
 
+def made(kind, start, folder, texts):
+    """Saves a new model with the config and tokenizer of `start`, and returns its outputs."""
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.from_pretrained(start, max_position_embeddings=600)
+    model = CLASSES[kind].from_config(config)
+    for name, weight in model.named_parameters():
+        weight.normal_(float("norm.weight" in name.lower()), 1 if "relative" in name else 0.15)
+    model.save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(start).save_pretrained(folder)
+    return outputs(kind, folder, texts)
+
+
+def last_layer(folder, ids):
+    model = transformers.AutoModel.from_pretrained(folder).eval()
+    return model(torch.tensor([ids]))[0][0].tolist()
+
+
 def word_ids(folder, words):
     return transformers.AutoTokenizer.from_pretrained(folder)(
         words, is_split_into_words=True

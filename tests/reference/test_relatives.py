@@ -12,8 +12,10 @@ from tokenizers import Tokenizer, processors
 import bertkit
 from core.shared_options import LoadOptions
 from data.batches.examples import Example, TextEncoder
+from model_io.families import FAMILIES
 from tasks.loading import load_backend
 from tasks.tagging.words import encode_words
+from tests.model_io.test_families import EXPECTED, IDS, SAMPLED, write_family
 from tests.support import write
 from tests.their_folders import add_modules, write_relative, write_their_folder
 
@@ -81,7 +83,7 @@ def test_byte_level_pieces_have_their_offsets_and_fill_masks(hub):
         assert model.fill_mask(f"The capital of France is {mask}.")[0].token == "Paris"
 
 
-@pytest.mark.parametrize("family", ["distilbert", "roberta", "xlm-roberta"])
+@pytest.mark.parametrize("family", ["distilbert", "roberta", "xlm-roberta", "modernbert"])
 def test_transformers_reads_every_export_of_a_relative(task_flags, toys, ask, tmp_path, family):
     start = write_relative(tmp_path / "start", family)
     records = {"input_file": toys / "corpus.txt", "max_seq_length": 32, "dupe_factor": 1}
@@ -103,7 +105,32 @@ def test_transformers_reads_every_export_of_a_relative(task_flags, toys, ask, tm
     texts = [["the cat"], ["a dog", "is good"]]
     answers = ask(*(["outputs", kind, tmp_path / f"their_{kind}", texts] for kind in runs))
     for kind, expected in zip(runs, answers, strict=True):
-        assert_agrees(kind, tmp_path / kind, texts, expected)
+        # Only a tagger's export puts a space before the first word of a plain text.
+        folder = tmp_path / ("their_tagger" if kind == "tagger" else kind)
+        assert_agrees(kind, folder, texts, expected)
+
+
+def test_the_stored_outputs_of_each_family_are_transformers(ask, tmp_path):
+    folders = [write_family(tmp_path / family, family) for family in FAMILIES]
+    outputs = ask(*(["last_layer", folder, IDS] for folder in folders))
+    for family, theirs in zip(FAMILIES, outputs, strict=True):
+        assert np.array(theirs)[SAMPLED] == pytest.approx(EXPECTED[family], abs=1e-5), family
+
+
+def test_models_that_transformers_makes_agree_and_are_exported_unchanged(ask, tmp_path):
+    heads = ("classifier", "chooser", "filler")
+    kinds = {"camembert": heads[:1], "electra": heads, "mpnet": heads[:1]}
+    kinds["modernbert"] = (*heads, "tagger", "answerer")
+    starts = {family: write_relative(tmp_path / family, family) for family in kinds}
+    cases = [(kind, starts[f], tmp_path / f"{f}_{kind}") for f in kinds for kind in kinds[f]]
+    # The last is longer than MPNet's farthest bucket, and than a block of ModernBERT's queries.
+    texts = [["the cat"], ["the dog", "the cat"], [" ".join(["the cat", "good dog"] * 68)]]
+    answers = ask(*(["made", *case, texts] for case in cases))
+    for (kind, _, folder), expected in zip(cases, answers, strict=True):
+        assert_agrees(kind, folder, texts, expected)
+        bertkit.run("export", model=folder, format="huggingface", output_dir=f"{folder}_export")
+        before, after = (load_file(f"{folder}{end}/model.safetensors") for end in ("", "_export"))
+        assert before.keys() == after.keys(), folder
 
 
 def assert_same_vectors(folder, texts, expected):

@@ -1,0 +1,184 @@
+"""The contract that every family meets, and what is particular to MPNet and ModernBERT."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import bertkit
+from core.shared_options import LoadOptions
+from data.batches.examples import Example
+from model_io.families import FAMILIES, family_of
+from model_io.mean_layer import with_mean_layer
+from model_io.stored_model import open_model
+from modeling import modernbert
+from modeling.bert_model import padded_rows
+from modeling.fused_ops import tracing
+from modeling.relatives import new_encoder
+from tasks.loading import load_backend
+from tests.support import CONFIG
+from tests.their_folders import write_relative, write_their_folder
+
+IDS = [5 + 7 * n % 40 for n in range(45)]
+# Of the last layer for IDS: tokens, and a feature of each.
+SAMPLED = ([0, 3, 20, 44], [0, 9, 18, 31])
+# transformers' values. tests/reference/test_relatives.py checks them.
+EXPECTED = {
+    "bert": [-0.183765, 0.003295, 0.188249, 0.042831],
+    "distilbert": [0.010992, 1.212206, 0.94742, 0.997901],
+    "roberta": [-0.6689, 0.033357, -0.150668, 2.299024],
+    "xlm-roberta": [-0.6689, 0.033357, -0.150668, 2.299024],
+    "camembert": [-0.6689, 0.033357, -0.150668, 2.299024],
+    "electra": [-0.6689, 0.033357, -0.150668, 2.299024],
+    "mpnet": [0.017258, 1.277671, 1.006139, 1.010744],
+    "modernbert": [-0.614044, 0.738507, -0.0793, -1.144107],
+}
+WITH_OWN_LAYERS = ["mpnet", "modernbert"]
+
+
+def write_family(folder, family):
+    return write_their_folder(folder) if family == "bert" else write_relative(folder, family)
+
+
+def example(ids):
+    return Example(np.array(ids, np.int32), np.zeros(len(ids), np.int32), np.arange(len(ids)))
+
+
+def config_of(family, **settings):
+    settings = {"num_hidden_layers": 2, "family": family, "local_attention": 4, **settings}
+    return bertkit.BertConfig.from_dict(CONFIG | settings)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_gives_transformers_vectors_in_packed_rows_and_keeps_its_settings(
+    tmp_path, monkeypatch, family
+):
+    monkeypatch.setattr(modernbert, "_QUERIES_AT_ONCE", 16)
+    folder = write_family(tmp_path / "a", family)
+    backend = load_backend(LoadOptions.of(model=str(folder)))
+    # All three share a row, and `ours` starts within it.
+    _, ours, _ = backend.vectors([example(IDS[::-1] + IDS[:5]), example(IDS), example(IDS[:9])])
+    assert ours[SAMPLED] == pytest.approx(EXPECTED[family], abs=1e-4)
+
+    config = backend.model.spec.config
+    theirs = FAMILIES[family].their_settings(config, padding_id=1)
+    assert bertkit.BertConfig.from_dict(family_of(theirs, "a").our_settings(theirs)) == config
+    assert bertkit.BertConfig.from_dict(config.to_dict()) == config
+
+
+@pytest.mark.parametrize("family", WITH_OWN_LAYERS)
+def test_it_is_a_keras_model_that_shows_its_attention_and_can_be_saved(tmp_path, family):
+    model = bertkit.load_encoder(write_relative(tmp_path / "a", family))
+    inputs = {"input_ids": np.array([IDS])}
+    outputs, attention = model(inputs, return_attention_scores=True)
+    vectors = outputs["sequence_output"][0].numpy()
+    assert vectors[SAMPLED] == pytest.approx(EXPECTED[family], abs=1e-4)
+    assert len(attention) == model.config.num_hidden_layers
+    if family == "modernbert":
+        assert [np.count_nonzero(each[0, 0, 20]) for each in attention] == [45, 9, 45]
+
+    model.save(tmp_path / "model.keras")
+    again = keras.saving.load_model(tmp_path / "model.keras")
+    embedded = {"inputs_embeds": tf.gather(model.embedding_table, [IDS])}
+    assert np.allclose(again(embedded)["sequence_output"][0], vectors, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", WITH_OWN_LAYERS)
+@pytest.mark.parametrize("blockwise_jit", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_every_weight_gets_its_gradient_when_layers_are_recomputed(family, blockwise_jit):
+    config = config_of(family, hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1)
+    encoder = new_encoder(config)
+    rows = padded_rows({"input_ids": np.reshape(IDS[:24], (2, 12))})
+    weights = [w for name, w in encoder.named_weights().items() if "pooler" not in name]
+    weights = [weight for weight in weights if weight.trainable]
+
+    def gradients():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.sin(encoder(rows, key=tf.constant(1, tf.uint32))[-1]))
+        return list(map(tf.convert_to_tensor, tape.gradient(loss, weights)))
+
+    expected = gradients()
+    encoder.recompute_activations = True
+    with tracing(blockwise_jit=blockwise_jit):
+        found = tf.function(gradients, autograph=False)()
+    for weight, ours, plain in zip(weights, found, expected, strict=True):
+        assert np.allclose(ours, plain, atol=1e-3), weight.path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", WITH_OWN_LAYERS)
+def test_it_learns_under_xla_in_bfloat16_and_runs_as_int8(task_flags, tmp_path, family):
+    flags = task_flags["run_classifier"] | {"max_seq_length": 64, "learning_rate": 3e-3}
+    flags |= {"init_checkpoint": write_relative(tmp_path / "a", family)}
+    flags |= {"xla": "on", "precision": "bfloat16", "output_dir": tmp_path / "run"}
+    assert bertkit.run("run_classifier", **flags)["eval_accuracy"] > 0.8
+
+    # An export is kept only if its outputs are the model's, before it is quantized.
+    export = {"format": "onnx", "quantize": "int8", "output_dir": tmp_path / "int8"}
+    bertkit.run("export", model=tmp_path / "run", **export)
+    ours, int8 = (bertkit.load(tmp_path / name).predict("a", "good") for name in ("run", "int8"))
+    assert int8.scores == pytest.approx(ours.scores, abs=0.05)
+
+
+def test_modernbert_pools_each_sequence_of_a_row_by_its_own_mean():
+    encoder = new_encoder(config_of("modernbert", classifier_pooling="mean"))
+    rows = {"sequence_ids": tf.constant([[1, 1, 2, 0], [1, 1, 1, 0]])}
+    means = encoder.summaries(rows, tf.range(8.0)[:, None], tf.constant([0, 2, 4]))
+    assert means[:, 0].numpy().tolist() == [0.5, 2, 5]
+
+
+def test_mean_pooling_is_a_setting_of_modernbert_and_impossible_in_mpnet(tmp_path):
+    folder = write_relative(tmp_path / "a", "modernbert")
+    settings = json.loads((folder / "config.json").read_text()) | {"classifier_pooling": "cls"}
+    (folder / "config.json").write_text(json.dumps(settings))
+    config = with_mean_layer(open_model(str(folder))).spec.config
+    assert (config.classifier_pooling, config.num_hidden_layers) == ("mean", 3)
+    with pytest.raises(bertkit.InputError, match="Leave out --pooling"):
+        with_mean_layer(open_model(str(write_relative(tmp_path / "b", "mpnet"))))
+
+
+def test_mpnet_has_its_own_special_tokens(tmp_path):
+    tokenizer = bertkit.load_tokenizer(write_relative(tmp_path, "mpnet"))
+    assert [tokenizer.vocab[name] for name in ("[CLS]", "[PAD]", "[SEP]")] == [0, 1, 2]
+    assert tokenizer.encode("Ж") == [tokenizer.vocab["[UNK]"]]
+
+
+def test_modernberts_settings_are_read_as_transformers_5_writes_them():
+    theirs = {
+        "model_type": "modernbert",
+        "layer_types": ["full_attention", "sliding_attention"] * 2,
+        "rope_parameters": {"sliding_attention": {"rope_type": "default", "rope_theta": 50.0}},
+    }
+    ours = family_of(theirs, "a").our_settings(theirs)
+    assert (ours["global_attn_every_n_layers"], ours["local_rope_theta"]) == (2, 50)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "cause"),
+    [
+        ("modernbert", {"mlp_bias": True}, "mlp_bias True"),
+        ("modernbert", {"layer_types": ["sliding_attention", "full_attention"]}, "layer_types"),
+        ("modernbert", {"rope_parameters": {"full_attention": {"rope_type": "yarn"}}}, "yarn"),
+        ("mpnet", {"relative_attention_num_buckets": 64}, "num_buckets 64"),
+        ("electra", {"embedding_size": 128}, "embedding_size 128"),
+    ],
+)
+def test_a_setting_that_is_not_followed_is_refused(family, settings, cause):
+    with pytest.raises(bertkit.InputError, match=cause):
+        family_of({"model_type": family, **settings}, "a")
+
+
+@pytest.mark.parametrize(
+    ("name", "theirs", "suggestion"),
+    [
+        ("microsoft/deberta-v3-base", {"vocab_size": 128100}, "bert-base-uncased"),
+        ("microsoft/mdeberta-v3-base", {"vocab_size": 251000}, "xlm-roberta-base"),
+        ("allenai/longformer-base-4096", {"max_position_embeddings": 4098}, "ModernBERT-base"),
+        ("sentence-transformers/sentence-t5-base", {}, "all-mpnet-base-v2"),
+    ],
+)
+def test_another_architecture_is_refused_with_a_model_of_its_kind(name, theirs, suggestion):
+    with pytest.raises(bertkit.InputError, match=f"other model.*{suggestion}"):
+        family_of({"model_type": "other", **theirs}, name)
