@@ -53,7 +53,7 @@ def read_dev_set(model: TrainedModel, file: str, user_flags: Mapping[str, object
 
 def measure(backend: Backend, task: Task) -> Measured:
     run, dev, seconds = task.backend_runner(backend), task.data.dev, []
-    run(dev[0].examples[:1], 0, "")  # The first call builds the graph.
+    run(dev[0].examples[0].sequences()[:1], 0, "")  # The first call builds the graph.
 
     def timed(examples: Sequence[Example], batch_tokens: int, name: str) -> Outputs:
         started = time.perf_counter()

@@ -15,6 +15,7 @@ from inference.evaluation import Scores
 from inference.tensorflow_backend import TensorFlowBackend
 from model_io.exported import model_megabytes
 from model_io.trained_model import TrainedModel
+from modeling.task_model import FineTuningModel
 from tasks.loading import load_model
 
 
@@ -32,6 +33,8 @@ def run(options: ExportOptions) -> Scores:
         backend = TensorFlowBackend(model)
         check = ExportCheck(backend)
         _check_sentence_vector(backend, options.format)
+        if not options.truncate:
+            _require_whole_texts(backend, options.format)
         if options.format == "onnx":
             difference = onnx_export.export(backend, folder, check)
             if dev_set:
@@ -66,6 +69,19 @@ def _quantize_and_score(
     )
     scores_before = {f"{name}_before": value for name, value in before.scores.items()}
     return difference, after.scores | scores_before
+
+
+def _require_whole_texts(backend: TensorFlowBackend, format: str) -> None:
+    """Refuses a format that would cut the texts which the model reads in windows."""
+    model, network = backend.model, backend.network
+    pools = model.settings.get("long_text") in ("whole", "windows")
+    marks_tokens = isinstance(network, FineTuningModel) and network.reads_every_token
+    if (pools and format != "onnx") or (marks_tokens and format == "saved_model_text"):
+        raise InputError(
+            f"{model.stored.name} reads long texts whole, and as --format={format} it would be "
+            f"given only their first {model.max_seq_length} tokens. Choose --format=onnx, which "
+            "bertkit runs on whole texts, or accept the cut with --truncate."
+        )
 
 
 def _check_sentence_vector(backend: TensorFlowBackend, format: str) -> None:

@@ -69,6 +69,9 @@ class ExportOptions(LoadOptions, PassesFlagsOn):
         None, "Make an ONNX export smaller and faster.", choices=("int8",)
     )
     eval_file: str | None = path("Rows to score on before and after --quantize.")
+    truncate: bool = option(
+        False, "Export a model that reads long texts whole to a format that reads only their start."
+    )
 
     def check(self) -> None:
         unused = [] if self.eval_file else [f"--{name}" for name in self.other_flags]

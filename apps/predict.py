@@ -132,5 +132,7 @@ def _readable(adapter: PredictionAdapter, given: Input, result: Fields) -> str:
     if given.error:
         return escaped(f"line {given.line}: {given.error}")
     lines = (adapter.readable(result) or ["(none)"]) if result else []
+    if result.get("truncated"):
+        lines = [*lines, "(truncated: the model read only part of the text)"]
     shown = [PART_SEPARATOR.join(given.texts)[:200], *(f"  {line}" for line in lines)]
     return "\n".join(map(escaped, shown))

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from core import filesystem
-from core.errors import InputError, log
+from core.errors import InputError
 from core.files import make_folder, write_json
 from data.batches.examples import TextEncoder
 from data.tokenization.hf_tokenizer import HuggingFaceTokenizer
@@ -15,7 +15,6 @@ from export.padded_model import INPUT_SPECS, ExportCheck, padded_outputs, settin
 from inference.tensorflow_backend import TensorFlowBackend
 from model_io.exported import INPUT_NAMES
 from model_io.trained_model import TrainedModel
-from modeling.task_model import FineTuningModel
 from modeling.types import Tensor
 
 _TEXT, _TEXT_PAIR = (tf.TensorSpec([None], tf.string, name) for name in ("text", "text_pair"))
@@ -79,10 +78,6 @@ def _text_signatures(backend: TensorFlowBackend, module: Any) -> dict[str, Any]:
             "kind. Choose --format=saved_model, and tokenize with its tokenizer.json."
         )
     long_text = model.settings.get("long_text", "head")
-    if long_text == "windows" or (
-        isinstance(backend.network, FineTuningModel) and backend.network.reads_every_token
-    ):
-        log.warning("the export has no windows: it cuts texts to %d tokens.", model.max_seq_length)
     module.tokenizer = GraphTokenizer(
         model.spec.tokenizer, model.sentence_length, keeps_tail=long_text == "head_tail"
     )
@@ -106,7 +101,7 @@ def _text_signatures(backend: TensorFlowBackend, module: Any) -> dict[str, Any]:
 
 
 def _check_tokenizer(model: TrainedModel, signatures: Any) -> None:
-    long_text = model.settings.get("long_text", "head").replace("windows", "head")
+    long_text = "head_tail" if model.settings.get("long_text") == "head_tail" else "head"
     encode = TextEncoder(model.spec.tokenizer, model.sentence_length, long_text)
     cases = {"text": [_SAMPLE_TEXTS], "pair": [_SAMPLE_TEXTS, _SAMPLE_TEXTS[::-1]]}
     for name in cases.keys() & signatures.keys():

@@ -1,7 +1,8 @@
 """What computes a model's outputs. Predictors know only this protocol."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -24,6 +25,21 @@ class Backend(Protocol):
 
     def sentence_vectors(self, examples: Sequence[Example]) -> np.ndarray:
         """Returns a sentence embedding for each example, pooled over its output positions."""
+
+
+def run_pooled(run: Callable[[Sequence[Example]], Outputs], examples: Sequence[Example]) -> Outputs:
+    """Returns the examples' outputs. A document's are pooled, as in modeling/documents.py."""
+    groups = [each.sequences() if each.is_document else [each] for each in examples]
+    outputs = iter(run(list(itertools.chain.from_iterable(groups))))
+    return [pooled(list(itertools.islice(outputs, len(group)))) for group in groups]
+
+
+def pooled(windows: Outputs) -> np.ndarray:
+    """Returns each output's highest value. A lone one is midway between that and its lowest."""
+    if len(windows) == 1:
+        return windows[0]
+    highest = np.max(windows, axis=0)
+    return np.asarray((highest + np.min(windows, axis=0)) / 2 if highest.size == 1 else highest)
 
 
 def backend_for(model: TrainedModel, xla: str = "off", threads: int | None = None) -> Backend:

@@ -17,7 +17,7 @@ from core.files import fingerprint_of_items, write_lines
 from core.parallel import in_parts
 from core.text import read_lines
 from data.batches.examples import Example
-from inference.backend import Outputs
+from inference.backend import Outputs, run_pooled
 from inference.error_analysis import ErrorAnalysis
 from model_io.metadata import ModelMetadata
 
@@ -167,6 +167,8 @@ class Evaluation:
                 scores["rows_in_training"] = is_unseen.count(False)
             if split.calibrated(metadata):
                 scores["rows_calibrated_on"] = len(split.keys)
+            if num_cut := sum(example.num_cut for example in split.examples):
+                scores["share_read"] = 1 - num_cut / (num_cut + sum(map(len, split.examples)))
             reported |= split.named(scores)
             if split.is_held_out:
                 reported["held_out_rows"] = len(split.keys)
@@ -175,7 +177,7 @@ class Evaluation:
     def _outputs(self, split: Split[Any], run: Runner) -> Iterator[np.ndarray]:
         batch_tokens = self.test_batch_tokens if split in self.test else self.dev_batch_tokens
         for part in in_parts(split.examples, split.part_size):
-            yield from run(part, batch_tokens, split.name)
+            yield from run_pooled(lambda each: run(each, batch_tokens, split.name), part)
 
     def _mean(self, *arrays: np.ndarray) -> np.ndarray:
         if self.softmax_axis is None:

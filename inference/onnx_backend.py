@@ -61,7 +61,7 @@ class OnnxBackend:
                 self._max_tokens = 0  # Each sequence runs alone, so that it has its own scale.
 
     def outputs(self, examples: Sequence[Example]) -> Outputs:
-        sequences = [_sequences(example) for example in examples]
+        sequences = [example.sequences() for example in examples]
         names = self.model.head.output_names
         rows = iter(self._run(list(itertools.chain(*sequences)), names, _at_output_positions))
         outputs = [np.concatenate(list(itertools.islice(rows, len(each)))) for each in sequences]
@@ -151,15 +151,6 @@ def padded(examples: Sequence[Example]) -> Arrays:
 def stacked(outputs: Sequence[np.ndarray]) -> np.ndarray:
     """Returns one array for the outputs of a head's `output_names`."""
     return np.stack(outputs, axis=-1) if len(outputs) > 1 else np.asarray(outputs[0])
-
-
-def _sequences(example: Example) -> list[Example]:
-    """Splits an example of several sequences, such as a question's choices, into one a row."""
-    if not example.lengths:
-        return [example]
-    ends = np.cumsum(example.lengths)[:-1]
-    parts = zip(np.split(example.token_ids, ends), np.split(example.segment_ids, ends), strict=True)
-    return [Example(ids, segments, example.output_positions[:1]) for ids, segments in parts]
 
 
 def _at_output_positions(row: np.ndarray, example: Example) -> np.ndarray:

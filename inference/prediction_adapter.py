@@ -69,8 +69,9 @@ class EmbeddingAdapter(PredictionAdapter):
     def results(self, inputs: list[list[str]]) -> list[Fields]:
         pooling = self.vector if self.vector in POOLINGS else None
         role = self.vector if self.vector in ROLES else None
-        vectors = self.predictor.embed(inputs, pooling, role=role)
-        return [{"embedding": vector} for vector in vectors.astype(float).round(6).tolist()]
+        vectors, cut = self.predictor.embed(inputs, pooling, role=role, return_truncated=True)
+        rows = zip(vectors.astype(float).round(6).tolist(), cut.tolist(), strict=True)
+        return [{"embedding": vector, "truncated": truncated} for vector, truncated in rows]
 
     def readable(self, result: Fields) -> list[str]:
         return [listing(f"{value:.4f}" for value in result["embedding"])]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from core.errors import InputError
-from data.batches.examples import Example, TextEncoder
-from data.tokenization.tokenizer import Tokenizer
+from data.batches.examples import Example, TextEncoder, build_inputs, check_length, windows_of
+from data.tokenization.tokenizer import Token, Tokenizer
 from modeling.sentence_settings import ROLES, SentenceSettings
 
 # A part of the documents then stays in the processor's cache.
@@ -17,7 +17,7 @@ class SentenceEncoder:
     """Makes examples whose output positions are the tokens to be pooled."""
 
     def __init__(self, tokenizer: Tokenizer, settings: SentenceSettings, length: int) -> None:
-        self._settings = settings
+        self._tokenizer, self._settings, self._room = tokenizer, settings, length - 2
         self._encode = TextEncoder(tokenizer, length)
         self.summarize = self._encode.summarize
         self._positions = np.arange(length, dtype=np.int32)
@@ -34,6 +34,35 @@ class SentenceEncoder:
         [example] = self._encode(
             list(map(self._cased, [self._prompts[role] + texts[0], *texts[1:]]))
         )
+        return self._with_positions(example, role)
+
+    def passages(self, document: str) -> list[Example]:
+        """Encodes each overlapping passage after the prompt. The first is the truncated text."""
+        check_length(document)
+        if not (example := self([document], "document")).num_cut:
+            return [example]
+        examples = []
+        for prompt, passage in self._windows(document):
+            inputs = build_inputs(self._tokenizer, [token.id for token in prompt + passage])
+            examples.append(Example(*inputs, self._positions))
+        return [self._with_positions(example, "document") for example in examples]
+
+    def place(self, document: str, passage: int) -> tuple[int, int]:
+        """Returns where in the document one of its passages starts and ends."""
+        windows, offset = self._windows(document), len(self._prompts["document"])
+        if len(windows) == 1:
+            return 0, len(document)
+        _, tokens = windows[passage]
+        return max(0, tokens[0].start - offset), min(tokens[-1].end - offset, len(document))
+
+    def _windows(self, document: str) -> list[tuple[list[Token], list[Token]]]:
+        """Returns the prompt's tokens and the document's, for each passage."""
+        prompt = self._prompts["document"]
+        tokens = self._tokenizer.encode_with_offsets(self._cased(prompt + document))
+        count = sum(token.end <= len(prompt) for token in tokens[: self._room // 2])
+        return [(tokens[:count], each) for each in windows_of(tokens[count:], self._room - count)]
+
+    def _with_positions(self, example: Example, role: str | None) -> Example:
         first = min(self._unpooled.get(role, 0), len(example) - 1)
         example.output_positions = self._positions[first : len(example)]
         return example

@@ -116,7 +116,7 @@ def diagnose(run: RunRecord) -> list[str]:
 
 
 def caveats(run: RunRecord) -> list[str]:
-    """Says which of the run's scores come from rows that it was trained or fitted on."""
+    """Says which scores come from rows that the run was trained or fitted on, or read in part."""
     notes = []
     for name, count in run.scores.items():
         part = "test" if name.startswith("test_") else "dev"
@@ -135,11 +135,16 @@ def caveats(run: RunRecord) -> list[str]:
             )
             if run.metadata.thresholds:
                 notes[-1] += " For F1 and accuracy, the thresholds were cross-validated."
+        if "share_read" in name:
+            percent = math.floor(1000 * count) / 10
+            notes.append(f"{percent}% of the {part} rows' text was read. The rest was cut off.")
         if name.endswith("best_f1"):
             notes.append(
                 f"The best_ scores use the threshold that is best for the {part} rows themselves. "
                 "The cross-validated ones do not."
             )
+    if run.scores and run.settings.get("long_text") in ("whole", "windows"):
+        notes.append("100% of the text was read, long texts in windows.")
     if run.scores and run.settings.get("keep_best"):
         notes.append("The run kept the checkpoint that scored best on its dev set.")
     return notes

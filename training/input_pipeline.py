@@ -61,7 +61,7 @@ class InputPipeline:
         self.layout = plan_layout(
             sample,
             extent,
-            math.ceil(self._batch_size / self._num_groups),
+            math.ceil(self._batch_size / self._num_groups) * stream.max_windows,
             num_steps,
             _costs(config, options, devices, extent.tokens),
             1 if devices.needs_static_shapes or devices.has_workers else max_shapes,
@@ -107,9 +107,9 @@ class InputPipeline:
         return self._stream.fetch(itertools.chain.from_iterable(groups))
 
     def _groups(self, fetched: Any, numbers: Sequence[int]) -> list[list[Example]]:
-        examples = iter(self._stream.examples(fetched))
-        sizes = (len(range(number, self._batch_size, self._num_groups)) for number in numbers)
-        return [list(itertools.islice(examples, size)) for size in sizes]
+        examples, windows = iter(self._stream.examples(fetched)), self._stream.windows
+        slots = (range(number, self._batch_size, self._num_groups) for number in numbers)
+        return [[part for slot in own for part in windows(next(examples), slot)] for own in slots]
 
 
 def stacked(batches: Sequence[Batch]) -> Batch:

@@ -147,7 +147,8 @@ class TrainingStep:
 
         def add_rows(index: Tensor, cache: Tensor) -> tuple[Tensor, Tensor]:
             batch = {name: arrays[index] for name, arrays in stack.items()}
-            return index + 1, cache + self._compiled_rows(batch, subkey(key, index))
+            rows = self._compiled_rows(batch, subkey(key, index))
+            return index + 1, self._model.merged_caches(cache, rows)
 
         start = 0, tf.zeros(self._model.embedding_cache_shape)
         _, cache = tf.while_loop(

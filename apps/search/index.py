@@ -5,6 +5,8 @@ import itertools
 import sys
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from apps.search.corpus_rows import corpus_files, read_corpus
 from apps.search.options import SearchOptions
 from apps.search.vector_store import up_to_date_store
@@ -15,7 +17,7 @@ from core.json_text import json_line
 from core.shared_options import LoadOptions
 from core.text import print_as_utf8, read_stdin
 from inference.predictor import Hit, Predictor
-from inference.sentences import nearest, require_support
+from inference.sentences import require_support
 from model_io.trained_model import TrainedModel
 from tasks.loading import load_backend, predictor_for
 
@@ -43,7 +45,8 @@ class SearchIndex:
             _model_fingerprint(model, model.stored.weights.fingerprint()),
             _corpus_fingerprint(paths, options),
             lambda: read_corpus(paths, options),
-            lambda texts: self._embedder.embed(texts, role="document"),
+            self._first_vectors,
+            self._later_vectors,
             lambda: _model_fingerprint(model, model.stored.weights.old_fingerprint()),
         )
 
@@ -53,6 +56,8 @@ class SearchIndex:
     def search(self, query: str, top_k: int | None = None) -> list[Hit]:
         """Returns the rows that fit best, best first. With a reranker, the scores are its own.
 
+        A long text is read in overlapping passages, and has the score of its best.
+
         Args:
             query: The text to search for.
             top_k: How many rows. By default, as `open_index` was told, or 10.
@@ -61,14 +66,28 @@ class SearchIndex:
             raise wrong_argument("query", "a string", query)
         count = self._options.top_k if top_k is None else as_count(top_k, "top_k")
         depth = max(count, self._options.rerank_top) if self._reranker else count
-        vector = self._embedder.embed([query], role="query")
-        [indices], [scores] = nearest(vector, self._store.vectors, self._similarity, depth)
-        found = zip(indices.tolist(), scores.tolist(), strict=True)
-        hits = [Hit(index, score, *self._store.row(index)) for index, score in found]
+        vector, [is_cut] = self._embedder.embed([query], role="query", return_truncated=True)
+        encode, hits = self._embedder.encoder(), []
+        for score, index, passage in self._store.nearest(vector, self._similarity, depth):
+            text, fields = self._store.row(index)
+            start, end = encode.place(text, passage)
+            truncated = bool(is_cut) or (end < len(text) and not self._store.has_passages)
+            hits.append(Hit(index, score, text, fields, start, end, truncated))
         if not self._reranker:
             return hits
         ranked = self._reranker.rank(query, [hit.text for hit in hits], count)
-        return [dataclasses.replace(hits[each.index], score=each.score) for each in ranked]
+        return [
+            dataclasses.replace(each, index=hits[each.index].index, fields=hits[each.index].fields)
+            for each in ranked
+        ]
+
+    def _first_vectors(self, texts: list[str]) -> np.ndarray:
+        encode = self._embedder.encoder()
+        return self._embedder.vectors_of(encode([text], "document") for text in texts)[0]
+
+    def _later_vectors(self, texts: list[str]) -> list[np.ndarray]:
+        encode = self._embedder.encoder()
+        return self._embedder.vectors_by_group([encode.passages(text)[1:] for text in texts])
 
 
 def _reranker(name: str) -> Predictor:
@@ -124,6 +143,9 @@ def _piped_queries(options: SearchOptions) -> Iterator[str]:
 def _readable(query: str, hits: Iterable[Hit]) -> Iterator[str]:
     yield query
     for hit in hits:
-        yield f"  {hit.score:6.3f}  {' '.join(hit.text.split())[:_SHOWN_CHARACTERS]}"
+        passage = " ".join(hit.text[hit.start : hit.end].split())[:_SHOWN_CHARACTERS]
+        yield f"  {hit.score:6.3f}  {'…' if hit.start else ''}{passage}"
+        if hit.truncated:
+            yield "          (truncated)"
         if fields := [f"{name}: {value[:60]}" for name, value in hit.fields.items() if value]:
             yield f"          {', '.join(fields)}"

@@ -1,7 +1,8 @@
 """A corpus's vectors and rows, kept in a folder.
 
-`vectors.npy` has a row for each line of `rows.jsonl`. `index.json`, written last, says what they
-were made from.
+`vectors.npy` has a row for each line of `rows.jsonl`: the vector of its first passage. Those of
+long texts' other passages are in `passages.npy`, from each text's place in `passage_starts.npy`.
+`index.json`, written last, says what they were made from.
 """
 
 import array
@@ -21,17 +22,22 @@ from core.files import locked, make_folder, remove_temporaries, replacing, write
 from core.json_text import json_line, read_json
 from core.parallel import in_parts
 from core.progress import Progress
+from data.batches.examples import check_length
+from inference.sentences import nearest
 from tasks.embedding.npy import npy_bytes
 
 _FORMAT_VERSION = 2
-_FILES = _INDEX, _VECTORS, _ROWS, _STARTS, _HASHES = (
-    *("index.json", "vectors.npy", "rows.jsonl"),
-    *("row_starts.npy", "text_hashes.npy"),
+_FILES = _INDEX, _VECTORS, _ROWS, _PASSAGES, _STARTS, _HASHES, _PASSAGE_STARTS = (
+    *("index.json", "vectors.npy", "rows.jsonl", "passages.npy"),
+    *("row_starts.npy", "text_hashes.npy", "passage_starts.npy"),
 )
 _TEXTS_AT_ONCE = 2048
+_LONG_TEXTS_AT_ONCE = 128
 _TEXTS_CHECKED = 16
 
 Embed = Callable[[list[str]], np.ndarray]
+# Returns for each text the vectors of its passages after the first.
+EmbedRest = Callable[[list[str]], list[np.ndarray]]
 
 
 class VectorStore:
@@ -43,6 +49,11 @@ class VectorStore:
             np.load(os.path.join(folder, name), "r") for name in (_VECTORS, _STARTS, _HASHES)
         )
         self._rows = np.memmap(os.path.join(folder, _ROWS), mode="r")
+        self.has_passages = bool(self.made_from.get("has_passages"))
+        self.passages, self._passage_starts = self.vectors[:0], np.zeros_like(self._starts)
+        if self.has_passages:
+            self.passages = np.load(os.path.join(folder, _PASSAGES), "r")
+            self._passage_starts = np.load(os.path.join(folder, _PASSAGE_STARTS), "r")
         if not len(self.vectors) == len(self._hashes) == len(self._starts) - 1:
             raise ValueError("the files differ in their number of rows")
         if len(self._rows) != self._starts[-1]:
@@ -53,6 +64,27 @@ class VectorStore:
     def row(self, index: int) -> Row:
         stored = json.loads(self._rows[self._starts[index] : self._starts[index + 1]].tobytes())
         return stored["text"], stored["fields"]
+
+    def later_passages(self, index: int) -> np.ndarray:
+        return self.passages[self._passage_starts[index] : self._passage_starts[index + 1]]
+
+    def nearest(self, query: np.ndarray, kind: str, count: int) -> list[tuple[float, int, int]]:
+        """Returns the best rows, each as its best passage's score, its index, and that passage."""
+        [rows], [scores] = nearest(query, self.vectors, kind, count)
+        found = [(float(score), int(row), 0) for score, row in zip(scores, rows, strict=True)]
+        depth = count
+        while True:  # The best passages may all be of a few rows.
+            [places], [scores] = nearest(query, self.passages, kind, depth)
+            rows = np.asarray(np.searchsorted(self._passage_starts, places, side="right")) - 1
+            if len(set(rows)) >= count or depth >= len(self.passages):
+                break
+            depth *= 8
+        numbers = places - self._passage_starts[rows] + 1
+        found += zip(scores.tolist(), rows.tolist(), numbers.tolist(), strict=True)
+        best: dict[int, tuple[float, int, int]] = {}
+        for score, row, number in sorted(found, key=lambda each: (-each[0], each[1])):
+            best.setdefault(row, (score, row, number))
+        return list(best.values())[:count]
 
     def places_of(self, hashes: np.ndarray) -> np.ndarray:
         """Returns for each text's hash a row that has it, or -1."""
@@ -67,6 +99,7 @@ def up_to_date_store(
     corpus: str,
     rows: Callable[[], Iterable[Row]],
     embed: Embed,
+    embed_rest: EmbedRest,
     model_in_0_1: Callable[[], str],
 ) -> VectorStore:
     """Opens the index, after embedding the texts that have no vector yet.
@@ -74,7 +107,8 @@ def up_to_date_store(
     `model` and `corpus` are fingerprints. Only a writer takes the lock, so a reader needs no
     permission to write.
     """
-    made_from = {"format_version": _FORMAT_VERSION, "model": model, "corpus": corpus}
+    first_passages = {"format_version": _FORMAT_VERSION, "model": model, "corpus": corpus}
+    made_from = first_passages | {"has_passages": True}
     store = _existing(folder)
     if store and store.made_from["format_version"] == 1:
         _upgrade(store, folder, model, model_in_0_1, embed)
@@ -83,17 +117,19 @@ def up_to_date_store(
             with contextlib.suppress(OSError):  # The corpus may have become private since.
                 permissions.restrict(os.path.join(folder, name))
         return store
+    if store and store.made_from == first_passages and not os.access(folder, os.W_OK):
+        return store  # Its hits say which texts it has cut.
     make_folder(folder)
     with locked(folder, waits=True):
         old = _existing(folder)
         if old and old.made_from == made_from:
             return old
         if os.path.exists(os.path.join(folder, _INDEX)) and not (
-            old and old.made_from | {"corpus": corpus} == made_from
+            old and old.made_from | {"corpus": corpus, "has_passages": True} == made_from
         ):
             log.info("The vectors in %s are damaged, or from another model or settings.", folder)
             old = None
-        _write(folder, made_from, rows(), old, embed)
+        _write(folder, made_from, rows(), old, embed, embed_rest)
         return VectorStore(folder)
 
 
@@ -137,15 +173,20 @@ def _write(
     rows: Iterable[Row],
     old: VectorStore | None,
     embed: Embed,
+    embed_rest: EmbedRest,
 ) -> None:
     remove_temporaries(folder, _FILES.__contains__)
-    index, vectors_file, rows_file = (os.path.join(folder, name) for name in _FILES[:3])
-    with replacing(rows_file) as new_rows, replacing(vectors_file) as new_vectors:
+    index, *paths = (os.path.join(folder, name) for name in _FILES[:4])
+    with contextlib.ExitStack() as stack:
+        new_vectors, new_rows, new_passages = (stack.enter_context(replacing(p)) for p in paths)
         starts, hashes = _write_rows(new_rows, rows)
-        _write_vectors(new_vectors, new_rows, hashes, old, embed)
+        kept = old.places_of(hashes) if old else np.full(len(hashes), -1)
+        size = embed([]).shape[1]
+        _write_vectors(new_vectors, new_rows, kept, size, old, embed)
+        passage_starts = _write_passages(new_passages, new_rows, kept, size, old, embed_rest)
         # While the files are exchanged, they are of no model.
         write_json(index, {"format_version": _FORMAT_VERSION})
-    for name, values in ((_STARTS, starts), (_HASHES, hashes)):
+    for name, values in ((_STARTS, starts), (_HASHES, hashes), (_PASSAGE_STARTS, passage_starts)):
         with replacing(os.path.join(folder, name)) as path, open(path, "wb") as file:
             np.save(file, values)
     write_json(index, made_from)
@@ -155,6 +196,7 @@ def _write_rows(path: str, rows: Iterable[Row]) -> tuple[np.ndarray, np.ndarray]
     starts, hashes = array.array("q", [0]), bytearray()
     with open(path, "wb") as file:
         for text, fields in rows:
+            check_length(text)
             line = f"{json_line({'text': text, 'fields': fields})}\n".encode(errors="replace")
             starts.append(starts[-1] + len(line))
             hashes.extend(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest())
@@ -165,14 +207,10 @@ def _write_rows(path: str, rows: Iterable[Row]) -> tuple[np.ndarray, np.ndarray]
 
 
 def _write_vectors(
-    path: str,
-    rows_file: str,
-    hashes: np.ndarray,
-    old: VectorStore | None,
-    embed: Embed,
+    path: str, rows_file: str, kept: np.ndarray, size: int, old: VectorStore | None, embed: Embed
 ) -> None:
-    kept = old.places_of(hashes) if old else np.full(len(hashes), -1)
-    num_new, size = int(np.sum(kept < 0)), embed([]).shape[1]
+    """Writes each row's first vector. `kept` has its index in the old store, or -1."""
+    num_new = int(np.sum(kept < 0))
     log.info(f"Embedding {num_new:,} texts, and keeping the vectors of {len(kept) - num_new:,}.")
 
     def parts(lines: Iterable[bytes]) -> Iterator[np.ndarray]:
@@ -187,3 +225,23 @@ def _write_vectors(
     progress = Progress("Embedding", len(kept), "texts")
     with open(rows_file, "rb") as lines, open(path, "wb") as file, progress:
         file.writelines(npy_bytes((len(kept), size), progress.counting(parts(lines))))
+
+
+def _write_passages(
+    path: str, rows_file: str, kept: np.ndarray, size: int, old: VectorStore | None, rest: EmbedRest
+) -> np.ndarray:
+    """Writes the vectors of each row's later passages, and returns where each row's start."""
+    old = old if old and old.has_passages else None
+    starts = array.array("q", [0])
+    progress = Progress("Reading long texts to their ends", len(kept), "texts")
+    with open(rows_file, "rb") as lines, open(path, "wb") as file, progress:
+        file.writelines(npy_bytes((0, size), ()))
+        for part in in_parts(progress.counting(zip(lines, kept, strict=True)), _LONG_TEXTS_AT_ONCE):
+            new = iter(rest([json.loads(line)["text"] for line, at in part if at < 0 or not old]))
+            for _, at in part:
+                vectors = old.later_passages(at) if old and at >= 0 else next(new)
+                file.write(vectors.astype("<f4").tobytes())
+                starts.append(starts[-1] + len(vectors))
+        file.seek(0)  # The header has room for any count.
+        file.writelines(npy_bytes((starts[-1], size), ()))
+    return np.array(starts)

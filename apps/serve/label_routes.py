@@ -6,8 +6,7 @@ import numpy as np
 import pydantic
 from fastapi import FastAPI, Response
 
-from apps.serve.service import ApiError, ListOf, Service, TruncatingRequest, as_json, require_fit
-from apps.serve.vector_routes import prompted_lengths
+from apps.serve.service import ApiError, ListOf, Service, TruncatingRequest, as_json
 from model_io.trained_model import TrainedModel
 from tasks.classification.labels import stored_label_set
 from tasks.classification.metrics import confidence, values_of
@@ -35,6 +34,7 @@ class Prediction(pydantic.BaseModel):
     confidence: float | None = pydantic.Field(
         None, description="For such a model, the probability that all of `applies` are right."
     )
+    truncated: bool | None = pydantic.Field(None, description="True if part of the text was cut.")
 
 
 class RerankRequest(TruncatingRequest):
@@ -47,6 +47,9 @@ class RerankRequest(TruncatingRequest):
 class Rank(pydantic.BaseModel):
     index: int
     score: float
+    start: int = pydantic.Field(description="Of the best passage, in Unicode characters.")
+    end: int
+    truncated: bool = pydantic.Field(description="Whether part of the query was cut.")
     text: str | None = None
 
 
@@ -67,8 +70,7 @@ def _may_read_pairs(model: TrainedModel) -> bool:
 
 
 def add_predict(app: FastAPI, service: Service) -> None:
-    classifier, model = service.predictor, service.model
-    assert isinstance(classifier, TextClassifier)
+    model = service.model
     label_set = stored_label_set(model.metadata)
     labels = model.metadata.labels or (_VALUE_LABEL,)
 
@@ -82,9 +84,7 @@ def add_predict(app: FastAPI, service: Service) -> None:
         _check_pairs(model, inputs, is_batch)
         if len(inputs) * min(len(labels), body.top_k or len(labels)) > _MAX_SCORES:
             raise ApiError(413, f"the answer would hold over {_MAX_SCORES:,} scores. Pass top_k.")
-        if body.truncate is False:
-            _require_whole(service, inputs)
-        logits = classifier.logits(inputs)
+        logits, truncated = service.predictor_for(body).read(inputs)
         values = values_of(label_set.problem_type, logits)
         scores = logits if body.raw_scores else values
         applying = label_set.applying(values) if label_set.is_multi_label else None
@@ -95,6 +95,8 @@ def add_predict(app: FastAPI, service: Service) -> None:
                 prediction = {"label": labels[index], "score": float(scores[row, index])}
                 if applying is not None:
                     prediction |= {"applies": bool(applying[row, index]), "confidence": whole}
+                if truncated[row]:
+                    prediction["truncated"] = True
                 predictions.append(prediction)
             results.append(predictions)
         return as_json(results if is_batch else results[0])
@@ -103,22 +105,20 @@ def add_predict(app: FastAPI, service: Service) -> None:
 def add_rerank(app: FastAPI, service: Service) -> None:
     @app.post("/rerank", response_model=list[Rank])
     def rerank(body: RerankRequest) -> Response:
-        """The texts, best first: by a cross-encoder's probability, or an embedder's similarity."""
+        """The texts, best first: by a cross-encoder's probability, or an embedder's similarity.
+
+        A long text is read in overlapping passages, and has the score of its best.
+        """
         service.check_count(len(body.texts))
-        gives_logits = isinstance(service.predictor, TextClassifier)
-        if body.truncate is False and gives_logits:
-            _require_whole(service, [[body.query, text] for text in body.texts])
-        elif body.truncate is False:
-            for texts, role in (([body.query], "query"), (body.texts, "document")):
-                require_fit(prompted_lengths(service, texts, role), service.model.sentence_length)
-        relevance = service.predictor.relevance(body.query, body.texts)
-        scores = sigmoid(relevance) if gives_logits and not body.raw_scores else relevance
-        ranks = []
-        for index in np.argsort(-relevance, kind="stable").tolist():
-            rank = {"index": index, "score": float(scores[index])}
-            if body.return_text:
-                rank["text"] = body.texts[index]
-            ranks.append(rank)
+        hits = service.predictor_for(body).matches(body.query, body.texts)
+        names = [name for name in Rank.model_fields if name != "text" or body.return_text]
+        ranks = [
+            {name: getattr(hit, name) for name in names}
+            for hit in sorted(hits, key=lambda hit: -hit.score)
+        ]
+        if isinstance(service.predictor, TextClassifier) and not body.raw_scores:
+            for rank in ranks:
+                rank["score"] = float(sigmoid(np.array(rank["score"])))
         return as_json(ranks)
 
 
@@ -138,9 +138,3 @@ def _check_pairs(model: TrainedModel, inputs: list[list[str]], is_batch: bool) -
             "this model does not say whether it reads pairs. "
             'Send several texts as [["a"], ["b"]], and a pair as [["a", "b"]].',
         )
-
-
-def _require_whole(service: Service, inputs: list[list[str]]) -> None:
-    """Refuses an input that the classifier would truncate."""
-    if service.model.settings.get("long_text", "head") != "windows":
-        require_fit(service.count_tokens(inputs), service.model.max_seq_length)

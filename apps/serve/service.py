@@ -1,8 +1,8 @@
 """What the routes share: the predictor, the limits on a request, and the forms of an answer."""
 
+import copy
 import dataclasses
 import json
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 import pydantic
@@ -11,7 +11,6 @@ from fastapi import Response
 
 from apps.serve.options import ServeOptions
 from core.errors import escaped
-from data.batches.examples import num_special_tokens
 from inference.predictor import Predictor
 from model_io.hub import public_name
 from model_io.trained_model import TrainedModel
@@ -47,7 +46,7 @@ class ApiError(Exception):
 
 class TruncatingRequest(pydantic.BaseModel):
     truncate: bool | None = pydantic.Field(
-        None, description="If false, a text that is too long is refused, and not truncated."
+        None, description="If false, a text that would be cut is refused instead."
     )
     truncation_direction: Literal["right", "Right"] = "right"
 
@@ -69,21 +68,11 @@ class Service:
         if count > (limit := self.options.max_texts):
             raise ApiError(413, f"a request may hold {limit} {what}, and this has {count:,}.")
 
-    def count_tokens(self, inputs: Sequence[Sequence[str]]) -> list[int]:
-        """Returns the length of each text or pair before truncation."""
-        tokenizer = self.predictor.tokenizer
-        # A query may be in every input.
-        distinct = {text for texts in inputs for text in texts}
-        counts = {text: len(tokenizer.encode(text)) for text in distinct}
-        return [
-            num_special_tokens(tokenizer, len(texts) > 1) + sum(counts[text] for text in texts)
-            for texts in inputs
-        ]
-
-
-def require_fit(lengths: list[int], max_length: int) -> None:
-    if max(lengths) > max_length:
-        raise ApiError(422, f"a text has {max(lengths):,} tokens, and {max_length} are read.")
+    def predictor_for(self, request: TruncatingRequest) -> Any:
+        """Returns the predictor, which cuts no text if the request forbids that."""
+        predictor = copy.copy(self.predictor)
+        predictor.truncate = request.truncate is not False
+        return predictor
 
 
 def as_list(given: Item | list[Item]) -> list[Item]:

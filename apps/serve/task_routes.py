@@ -5,17 +5,17 @@ from typing import Annotated, Any
 import pydantic
 from fastapi import FastAPI, Response
 
-from apps.serve.service import ListOf, Service, as_json, as_list
+from apps.serve.service import ListOf, Service, TruncatingRequest, as_json, as_list
 from core.shared_options import DEFAULT_TOP_K
 from tasks.multiple_choice.predictor import Choice
 from tasks.pretraining.predictor import MaskFiller, MaskGuess
-from tasks.question_answering.predictor import Answer, QuestionAnswerer
+from tasks.question_answering.predictor import Answer
 from tasks.tagging.tag_set import Entity
 
 _TopK = Annotated[int, pydantic.Field(ge=1, le=100)]
 
 
-class EntityRequest(pydantic.BaseModel):
+class EntityRequest(TruncatingRequest):
     inputs: str | ListOf[str]
 
 
@@ -28,7 +28,7 @@ class Question(pydantic.BaseModel):
     context: str
 
 
-class AnswerRequest(pydantic.BaseModel):
+class AnswerRequest(TruncatingRequest):
     inputs: Question | ListOf[Question]
     top_k: _TopK = 1
 
@@ -38,7 +38,7 @@ class Choices(pydantic.BaseModel):
     choices: ListOf[str] = pydantic.Field(min_length=2)
 
 
-class ChoiceRequest(pydantic.BaseModel):
+class ChoiceRequest(TruncatingRequest):
     inputs: Choices | ListOf[Choices]
 
 
@@ -52,19 +52,17 @@ def add_entities(app: FastAPI, service: Service) -> None:
         """Each text's entities. start and end count Unicode characters."""
         texts = as_list(body.inputs)
         service.check_count(len(texts))
-        return _shaped_like(body.inputs, service.predictor.predict(texts))
+        return _shaped_like(body.inputs, service.predictor_for(body).predict(texts))
 
 
 def add_answers(app: FastAPI, service: Service) -> None:
-    answerer = service.predictor
-    assert isinstance(answerer, QuestionAnswerer)
-
     @app.post("/answers", response_model=list[Answer] | list[list[Answer]])
     def answers(body: AnswerRequest) -> Response:
         """Each question's best answers. An empty one means that there is none."""
         pairs = [(each.question, each.context) for each in as_list(body.inputs)]
         service.check_count(len(pairs))
-        return _shaped_like(body.inputs, list(answerer.best_answers(pairs, body.top_k)))
+        found = service.predictor_for(body).best_answers(pairs, body.top_k)
+        return _shaped_like(body.inputs, list(found))
 
 
 def add_choices(app: FastAPI, service: Service) -> None:
@@ -74,7 +72,7 @@ def add_choices(app: FastAPI, service: Service) -> None:
         contexts = [each.context for each in as_list(body.inputs)]
         endings = [each.choices for each in as_list(body.inputs)]
         service.check_count(sum(map(len, endings)), "choices")
-        return _shaped_like(body.inputs, service.predictor.predict(contexts, endings))
+        return _shaped_like(body.inputs, service.predictor_for(body).predict(contexts, endings))
 
 
 def add_masks(app: FastAPI, service: Service) -> None:
@@ -87,4 +85,4 @@ def add_masks(app: FastAPI, service: Service) -> None:
         texts = as_list(body.inputs)
         # Each mask has a logit for every token of the vocabulary.
         service.check_count(sum(max(1, filler.count_masks(text)) for text in texts), "masks")
-        return _shaped_like(body.inputs, filler.fill_mask(texts, body.top_k))
+        return _shaped_like(body.inputs, service.predictor_for(body).fill_mask(texts, body.top_k))

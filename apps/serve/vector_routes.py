@@ -8,15 +8,7 @@ import numpy as np
 import pydantic
 from fastapi import FastAPI, Response
 
-from apps.serve.service import (
-    ApiError,
-    ListOf,
-    Service,
-    TruncatingRequest,
-    as_json,
-    as_list,
-    require_fit,
-)
+from apps.serve.service import ApiError, ListOf, Service, TruncatingRequest, as_json, as_list
 from core.errors import listing
 from modeling.sentence_settings import PROMPT_NAMES
 
@@ -30,7 +22,7 @@ class EmbedRequest(TruncatingRequest):
     dimensions: int | None = _DIMENSIONS
 
 
-class OpenAIRequest(pydantic.BaseModel):
+class OpenAIRequest(TruncatingRequest):
     input: str | ListOf[str] = pydantic.Field(description="Texts. Token ids are not read.")
     model: str | None = pydantic.Field(None, description="Any name: the server has one model.")
     encoding_format: Literal["float", "base64"] | None = None
@@ -41,6 +33,7 @@ class OpenAIVector(pydantic.BaseModel):
     object: Literal["embedding"]
     index: int
     embedding: list[float] | str
+    truncated: bool
 
 
 class OpenAIResponse(pydantic.BaseModel):
@@ -51,59 +44,55 @@ class OpenAIResponse(pydantic.BaseModel):
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
-    model = service.model
-
     # Hugging Face's client posts to the address as it is given.
     @app.post("/", include_in_schema=False)
     @app.post("/embed", response_model=list[list[float]])
     def embed(body: EmbedRequest) -> Response:
-        """A vector for each text. A list of two texts is not a pair."""
-        return as_json(_embed(service, body).tolist())
+        """A vector for each text. A list of two texts is not a pair.
+
+        The header X-Truncated lists the texts that were cut, counted from 0.
+        """
+        vectors, truncated = _embed(service, body)
+        indices = ",".join(map(str, np.flatnonzero(truncated)))
+        return as_json(vectors.tolist(), headers={"X-Truncated": indices} if indices else None)
 
     @app.post("/v1/embeddings", response_model=OpenAIResponse)
     def embeddings(body: OpenAIRequest) -> Response:
         """The same for OpenAI's clients. The vectors have length 1."""
-        request = EmbedRequest.model_construct(inputs=body.input, dimensions=body.dimensions)
-        vectors = _embed(service, request)
+        request = EmbedRequest.model_construct(
+            inputs=body.input, dimensions=body.dimensions, truncate=body.truncate
+        )
+        vectors, truncated = _embed(service, request)
         rows = map(as_base64, vectors) if body.encoding_format == "base64" else vectors.tolist()
         data = [
-            {"object": "embedding", "index": index, "embedding": row}
-            for index, row in enumerate(rows)
+            {"object": "embedding", "index": index, "embedding": row, "truncated": is_cut}
+            for index, (row, is_cut) in enumerate(zip(rows, truncated.tolist(), strict=True))
         ]
-        lengths = prompted_lengths(service, as_list(body.input), None)
-        num_tokens = sum(min(length, model.sentence_length) for length in lengths)
+        encode = service.predictor.encoder()
+        num_tokens = sum(len(encode([text], None)) for text in as_list(body.input))
         usage = {"prompt_tokens": num_tokens, "total_tokens": num_tokens}
         return as_json(
             {"object": "list", "data": data, "model": service.model_name, "usage": usage}
         )
 
 
-def prompted_lengths(service: Service, texts: list[str], role: str | None) -> list[int]:
-    """Returns each text's number of tokens before truncation, with the prompt of `role`."""
-    sentence = service.model.sentence
-    prompted = (sentence.prompt(role) + text for text in texts)
-    return service.count_tokens(
-        [[each.lower() if sentence.do_lower_case else each] for each in prompted]
-    )
-
-
 def as_base64(vector: np.ndarray) -> str:
     return base64.b64encode(vector.astype("<f4").tobytes()).decode()
 
 
-def _embed(service: Service, body: EmbedRequest) -> np.ndarray:
+def _embed(service: Service, body: EmbedRequest) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the vectors, and whether each text was cut."""
     model, texts = service.model, as_list(body.inputs)
     service.check_count(len(texts))
     size = model.sentence.size(model.spec.config.hidden_size)
     if (body.dimensions or size) > size:
         raise ApiError(422, f"dimensions: the model's vectors have {size}.")
     role = _role(body.prompt_name, model.sentence.prompts) if body.prompt_name else None
-    if body.truncate is False:
-        require_fit(prompted_lengths(service, texts, role), model.sentence_length)
-    vectors = service.predictor.embed(texts, role=role)[:, : body.dimensions]
+    vectors, truncated = service.predictor_for(body).embed(texts, role=role, return_truncated=True)
+    vectors = vectors[:, : body.dimensions]
     if body.normalize:
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
-    return vectors
+    return vectors, truncated
 
 
 def _role(prompt_name: str, prompts: Collection[str]) -> str:

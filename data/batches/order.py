@@ -3,6 +3,7 @@
 That is what lets a resumed run equal an unbroken one without replaying its input.
 """
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
@@ -19,6 +20,8 @@ class ExampleStream(Protocol):
     extent: MaxSizes
     # For a row of the data that is several examples. A batch and an epoch are counted in rows.
     examples_a_row: int = 1
+    # The most that `windows` makes of one example.
+    max_windows: int = 1
 
     def __len__(self) -> int:
         """Returns the number of examples in an epoch."""
@@ -29,6 +32,10 @@ class ExampleStream(Protocol):
 
     def examples(self, fetched: Any) -> list[Example]:
         """Decodes what was fetched into examples. Safe to call in a forked worker."""
+
+    def windows(self, example: Example, slot: int) -> list[Example]:
+        """Returns what is packed for the example, which has this place in its step."""
+        return [example]
 
     def take(self, positions: Iterable[int]) -> list[Example]:
         return self.examples(self.fetch(positions))
@@ -53,3 +60,20 @@ class ShuffledExamples(ExampleStream):
     def examples(self, fetched: list[int]) -> list[Example]:
         places = (divmod(position, len(self)) for position in fetched)
         return [self._examples[self._order(epoch)[index]] for epoch, index in places]
+
+
+class ShuffledDocuments(ShuffledExamples):
+    """Documents, whose windows are packed apart, with the targets of modeling/documents.py."""
+
+    def __init__(self, examples: Sequence[Example], seed: int) -> None:
+        super().__init__(examples, seed)
+        lengths = [example.lengths or [len(example)] for example in examples]
+        self.max_windows = max(map(len, lengths))
+        self.extent = MaxSizes(max(map(max, lengths)), 1, self.extent.targets + 2)
+
+    def windows(self, example: Example, slot: int) -> list[Example]:
+        windows = example.sequences()
+        weights = np.ones(len(example.targets)) if example.weights is None else example.weights
+        targets = np.concatenate([example.targets, [slot + 1, len(windows)]])
+        shares = np.concatenate([weights, [0, 0]]) / len(windows)
+        return [dataclasses.replace(each, targets=targets, weights=shares) for each in windows]

@@ -39,7 +39,7 @@ _MAX_DENSE_LABELS, _MAX_DENSE_CELLS = 10_000, 2_000_000_000
 @dataclasses.dataclass(slots=True)
 class LabelledRow:
     line: int
-    # One, or one for each window of a long text. None for a row without text.
+    # One, or with --long_text=windows one for each window. None for a row without text.
     examples: Sequence[Example]
     # The same for the same texts.
     digest: int
@@ -76,7 +76,11 @@ def read_rows(
         digest = int.from_bytes(hashlib.blake2b(content, digest_size=7).digest())
         label_columns = () if line in unannotated else source.label_columns
         labels = tuple(sys.intern(cells[column]) for column in label_columns)
-        examples = tuple(encoder(texts)) if any(texts) else ()
+        try:
+            examples = tuple(encoder(texts)) if any(texts) else ()
+        except InputError as error:
+            bad_rows.report(line, str(error))
+            continue
         rows.append(LabelledRow(line, examples, digest, labels, (), texts, table.row_number(line)))
     encoder.summarize(table.path)
     if not any(row.examples for row in rows):

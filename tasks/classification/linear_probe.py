@@ -45,21 +45,24 @@ def check_labels(labels: Sequence[str] | None) -> None:
 def start_head(data: TaskData, inference: "Inference", batch_tokens: int) -> ErrorAnalysis | None:
     """Sets the output layer. For one label a row and no dev set, it returns a cross-validation."""
     assert data.train is not None and data.labels
-    indices = np.sort(shuffled(len(data.train.examples), 0)[:_MAX_ROWS]).tolist()
+    indices = np.sort(shuffled(len(data.train.sources), 0)[:_MAX_ROWS]).tolist()
     examples = [data.train.examples[index] for index in indices]
     log.info(f"Fitting the output layer on the frozen vectors of {len(examples):,} examples.")
     network: Any = inference.model
-    pooled = inference.of(network.pooled)(examples, batch_tokens, "Reading the examples")
+    # A document's windows are each fitted to its label.
+    groups = [example.sequences() for example in examples]
+    counts, windows = list(map(len, groups)), [window for group in groups for window in group]
+    pooled = inference.of(network.pooled)(windows, batch_tokens, "Reading the examples")
     vectors = np.concatenate(pooled).astype(float)
-    targets = np.array([each.targets for each in examples])
+    targets = np.repeat([each.targets for each in examples], counts, axis=0)
     sources = [data.train.sources[index] for index in indices]
     if data.head_settings.get("multi_label"):
         head = fit_head_by_label(vectors, targets)
     elif data.dev:
         head = fit_head(vectors, targets[:, 0].astype(int), data.num_outputs)
     else:
-        groups = np.array(group_numbers([source.keys for source in sources]))
-        head = fit_and_cross_validate(vectors, targets[:, 0].astype(int), groups, data.num_outputs)
+        numbers = np.repeat(group_numbers([source.keys for source in sources]), counts)
+        head = fit_and_cross_validate(vectors, targets[:, 0].astype(int), numbers, data.num_outputs)
     network.head.kernel.assign(head.kernel.astype(np.float32))
     network.head.bias.assign(head.bias.astype(np.float32))
     if head.held_out_logits is None:
@@ -70,7 +73,8 @@ def start_head(data: TaskData, inference: "Inference", batch_tokens: int) -> Err
         for example, (texts, _, number) in zip(examples, sources, strict=True)
     ]
     split = RowSplit("cross-validation", rows, LabelSet(SINGLE_LABEL, data.labels))
-    analysis = split.analyze(split.results(iter(head.held_out_logits[:, None]), ModelMetadata()))
+    logits = np.maximum.reduceat(head.held_out_logits, np.cumsum(counts) - counts)
+    analysis = split.analyze(split.results(iter(logits[:, None]), ModelMetadata()))
     log.info("In cross-validation its accuracy is %.4f.", analysis.baseline.score)
     method = "rows in cross-validation, before fine-tuning"
     return analysis._replace(method=method, is_calibration_set=True)

@@ -68,9 +68,10 @@ class ClassifierOptions(TableOptions, LabelOptions):
     )
     long_text: str = option(
         "head",
-        "What to keep of a text past --max_seq_length: its start, its start and end, or all of "
-        "it, in windows whose outputs are averaged.",
-        choices=("head", "head_tail", "windows"),
+        "What to read of a text past --max_seq_length: its start, its start and end, or all of it. "
+        "whole takes each output's highest over the windows, so that one sentence can decide. "
+        "windows learns each window by itself, and averages them.",
+        choices=("head", "head_tail", "whole", "windows"),
     )
     pooling: str = option(
         "cls",

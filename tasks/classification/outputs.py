@@ -17,7 +17,7 @@ from data.batches.order import shuffled
 from data.tables.header import column_key
 from data.tables.spreadsheet import write_csv
 from data.tables.table import Table
-from inference.backend import Outputs
+from inference.backend import Outputs, run_pooled
 from inference.error_analysis import (
     Baseline,
     ClassCounts,
@@ -126,7 +126,8 @@ class RowSplit(Split[Prediction]):
         self, run: Callable[[Sequence[Example]], Outputs]
     ) -> tuple[np.ndarray, np.ndarray]:
         rows = [self.rows[index] for index in self._calibration_rows()]
-        logits = _pooled(iter(run([example for row in rows for example in row.examples])), rows)
+        examples = [example for row in rows for example in row.examples]
+        logits = _pooled(iter(run_pooled(run, examples)), rows)
         if self.label_set.is_multi_label:
             return logits, _targets(rows) >= APPLIES
         return logits, _targets(rows)[:, 0].astype(int)

@@ -11,9 +11,10 @@ import numpy as np
 from core.arguments import Text, as_texts, side_by_side
 from core.errors import InputError
 from core.parallel import in_parts
-from data.batches.examples import TextEncoder
+from data.batches.examples import TextEncoder, check_length
+from inference.backend import run_pooled
 from inference.prediction_adapter import Fields, PredictionAdapter
-from inference.predictor import Predictor
+from inference.predictor import Hit, Predictor
 from tasks.classification.labels import REGRESSION, LabelSet, stored_label_set
 from tasks.classification.metrics import confidence, pool_windows, predicted_labels, values_of
 from tasks.common.logits import sigmoid
@@ -36,6 +37,7 @@ class Classification:
         scores: Every label's probability. A regression of several values has them here.
         labels: The labels that apply: one, or any number for a multi-label model.
         confidence: The probability that exactly those labels are right, as in the report.
+        truncated: Whether the text was too long for this model, so that part of it went unread.
 
     Example:
         result = model.predict("My parcel is late.")
@@ -47,10 +49,11 @@ class Classification:
     scores: dict[str, float]
     labels: tuple[str, ...]
     confidence: float | None = None
+    truncated: bool = False
 
 
 class TextClassifier(Predictor):
-    """A model from run_classifier.py. Long texts are truncated or windowed as in training.
+    """A model from run_classifier.py. Long texts are read whole, or cut, as in training.
 
     Example:
         model = bertkit.load("runs/tickets")
@@ -61,6 +64,11 @@ class TextClassifier(Predictor):
     def labels(self) -> tuple[str, ...]:
         """The labels, in the order of the model's outputs."""
         return self._model.metadata.labels or ()
+
+    @property
+    def long_text(self) -> str:
+        """What becomes of a text past `max_seq_length`, as --long_text names it."""
+        return self._model.settings.get("long_text", "head")
 
     @overload
     def predict(  # type: ignore[overload-overlap]
@@ -96,30 +104,43 @@ class TextClassifier(Predictor):
         if not inputs:
             return []
         label_set = stored_label_set(self._model.metadata)
-        values = values_of(label_set.problem_type, self.logits(inputs))
-        results = [self._result(label_set, row) for row in values]
+        logits, truncated = self.read(inputs)
+        rows = zip(values_of(label_set.problem_type, logits), truncated, strict=True)
+        results = [self._result(label_set, *row) for row in rows]
         is_single = isinstance(texts, str) and isinstance(text_pairs, str | None)
         return results[0] if is_single else results
 
-    def logits(self, inputs: Sequence[Sequence[str]], source: str = "predict") -> np.ndarray:
-        """Returns logits [inputs, outputs]. For use inside bertkit; `source` is for the log."""
-        long_text = self._model.settings.get("long_text", "head")
-        encode = TextEncoder(self.tokenizer, self.max_seq_length, long_text)
-        parts = []
+    def read(
+        self, inputs: Sequence[Sequence[str]], source: str = "predict"
+    ) -> tuple[np.ndarray, list[bool]]:
+        """Returns logits [inputs, outputs], and which inputs were cut. For use inside bertkit."""
+        encode = TextEncoder(self.tokenizer, self.max_seq_length, self.long_text)
+        parts, truncated = [], []
         for part in in_parts(inputs):
-            windows = [encode(each) for each in part]
-            outputs = self._run(list(itertools.chain.from_iterable(windows)))
-            parts.append(pool_windows(outputs, list(map(len, windows))))
+            groups = [encode(each) for each in part]
+            outputs = run_pooled(self._run, list(itertools.chain.from_iterable(groups)))
+            parts.append(pool_windows(outputs, list(map(len, groups))))
+            truncated += [group[0].num_cut > 0 for group in groups]
         encode.summarize(source)
-        return np.concatenate(parts)
+        return np.concatenate(parts), truncated
 
-    def relevance(self, query: str, passages: list[str]) -> np.ndarray:
-        """Returns each pair's logit or, with two labels, the log-odds of the second."""
+    def matches(self, query: str, texts: list[str]) -> list[Hit]:
+        """Returns a hit for each text, with the logit or log-odds of its best passage."""
         if len(self.labels) > 2:
             name = self._model.stored.name
             raise InputError(f"{name} has {len(self.labels)} labels. Ranking needs one or two.")
-        logits = self.logits([(query, passage) for passage in passages], "rank").astype(float)
-        return logits[:, 1] - logits[:, 0] if len(self.labels) == 2 else logits[:, 0]
+        if self.long_text == "windows":  # It has learned to be right on average, not at its best.
+            scores = _relevance(self.read([(query, text) for text in texts], "rank")[0]).tolist()
+            return [Hit(n, scores[n], text, end=len(text)) for n, text in enumerate(texts)]
+        encode, hits = TextEncoder(self.tokenizer, self.max_seq_length, "passages"), list[Hit]()
+        for part in in_parts(texts):
+            groups = [encode((query, text)) for text in part]
+            for text, group, outputs in zip(part, groups, self._run_groups(groups), strict=True):
+                relevance = _relevance(np.concatenate(outputs))
+                best, truncated = int(relevance.argmax()), group[0].num_cut > 0
+                place = encode.place(query, text, best) if group[1:] else (0, len(text))
+                hits.append(Hit(len(hits), float(relevance[best]), text, {}, *place, truncated))
+        return hits
 
     def _rank_scores(self, relevance: np.ndarray) -> np.ndarray:
         if len(self.labels) == 2:
@@ -129,17 +150,29 @@ class TextClassifier(Predictor):
             raise InputError(f"{name} ranks with {activation}, which bertkit does not run.")
         return _ACTIVATIONS[activation](relevance)
 
-    def _result(self, label_set: LabelSet, values: np.ndarray) -> Classification:
+    def _result(self, label_set: LabelSet, values: np.ndarray, truncated: bool) -> Classification:
         scores = dict(zip(self.labels, values.tolist(), strict=False))
         if label_set.problem_type == REGRESSION:
-            return Classification(None, float(values[0]), scores, ())
+            return Classification(None, float(values[0]), scores, (), truncated=truncated)
         best = self.labels[values.argmax()]
         labels = tuple(self.labels[index] for index in predicted_labels(label_set, values))
-        return Classification(best, scores[best], scores, labels, confidence(label_set, values))
+        whole = confidence(label_set, values)
+        return Classification(best, scores[best], scores, labels, whole, truncated)
+
+
+def _relevance(logits: np.ndarray) -> np.ndarray:
+    """Returns each row's one logit or, with two labels, the log-odds of the second."""
+    logits = logits.astype(float)
+    return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits[:, 0]
 
 
 class ClassificationAdapter(PredictionAdapter):
     ranks = True
+
+    def check(self, texts: list[str]) -> None:
+        super().check(texts)
+        for text in texts if self.predictor.long_text == "whole" else ():
+            check_length(text)
 
     def inputs_at_once(self) -> int:
         """Returns fewer for a model of many labels, since a result has a score for each."""

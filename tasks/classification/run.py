@@ -1,10 +1,16 @@
 """run_classifier.py: a task of GLUE by its name, or else the user's own table."""
 
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from core import filesystem
 from core.errors import InputError, listing, log
 from data.batches.examples import Example, TextEncoder
+from data.batches.order import ShuffledDocuments
 from data.tables.text_columns import ColumnNames
 from data.tokenization.tokenizer import Tokenizer
 from inference.backend import backend_for
@@ -13,9 +19,12 @@ from inference.evaluation import Scores
 from inference.packed_inference import Inference
 from model_io.mean_layer import with_mean_layer
 from model_io.metadata import ModelMetadata
+from model_io.model_spec import ModelSpec
 from model_io.stored_model import StoredModel
 from model_io.trained_model import TrainedModel
+from modeling.documents import DocumentClassifier, DocumentStudent
 from tasks.classification import HEAD, glue, linear_probe, own_data
+from tasks.classification.excerpts import with_excerpts
 from tasks.classification.glue_files import glue_task
 from tasks.classification.labels import SINGLE_LABEL, stored_label_set
 from tasks.classification.metrics import values_of
@@ -25,6 +34,7 @@ from tasks.common.distillation import StudentTask, read_texts, set_soft_targets,
 from tasks.common.start_models import output_order
 from tasks.common.task_data import TaskData
 from training.job import run_job
+from training.plan import Plan
 
 
 def run(options: ClassifierOptions) -> Scores:
@@ -57,6 +67,32 @@ class ClassificationTask(StudentTask[ClassifierOptions]):
             linear_probe.check_labels(data.labels)
         return data
 
+    @property
+    def _learns_documents(self) -> bool:
+        return bool(self.data.train and any(each.is_document for each in self.data.train.examples))
+
+    def data_to_train_on(self, spec: ModelSpec) -> TaskData:
+        return with_excerpts(super().data_to_train_on(spec))
+
+    def make_plan(self, spec: ModelSpec, start: StoredModel | None) -> Plan:
+        plan = super().make_plan(spec, start)
+        if not (self.data.train and self._learns_documents):
+            return plan
+        stream = ShuffledDocuments(self.data.train.examples, self.options.random_seed)
+        return dataclasses.replace(plan, stream=stream)
+
+    def network(self) -> Callable[..., Any]:
+        if not self._learns_documents:
+            return super().network()
+        options = self.options
+        if self.teacher and self.student_network(self.teacher):
+            return functools.partial(
+                DocumentStudent,
+                batch_size=options.train_batch_size,
+                temperature=options.temperature,
+            )
+        return functools.partial(DocumentClassifier, batch_size=options.train_batch_size)
+
     def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> list[Example]:
         task, options = self.data, self.options
         assert task.train is not None
@@ -76,7 +112,7 @@ class ClassificationTask(StudentTask[ClassifierOptions]):
         inputs = list(known | dict.fromkeys(new))
         log.info(f"The teacher reads {len(inputs):,} texts.")
         classifier = TextClassifier(teacher, backend_for(teacher, "auto"))
-        logits = classifier.logits(inputs, "The teacher")[:, order]
+        logits = classifier.read(inputs, "The teacher")[0][:, order]
         by_texts = dict(zip(inputs, logits, strict=True))
 
         encode = TextEncoder(tokenizer, options.max_seq_length, options.long_text)

@@ -28,6 +28,7 @@ class Choice:
         text: That choice.
         score: Its probability.
         scores: Every choice's probability, in the order given.
+        truncated: Whether part of the context or of a choice went unread.
 
     Example:
         model.predict("She opens the fridge and", ["takes the milk.", "flies away."]).text
@@ -37,6 +38,7 @@ class Choice:
     text: str
     score: float
     scores: tuple[float, ...]
+    truncated: bool = False
 
 
 class ChoicePicker(Predictor):
@@ -76,10 +78,13 @@ class ChoicePicker(Predictor):
         results = []
         for part in in_parts(zip(contexts, lists, strict=True)):
             groups = [[encode((first, text))[0] for text in texts] for first, texts in part]
-            for (_, texts), outputs in zip(part, self._run_groups(groups), strict=True):
+            for (_, texts), group, outputs in zip(
+                part, groups, self._run_groups(groups), strict=True
+            ):
                 logits = np.concatenate(outputs)[:, 0]
                 scores, best = tuple(probabilities(logits).tolist()), int(logits.argmax())
-                results.append(Choice(best, texts[best], scores[best], scores))
+                truncated = any(example.num_cut for example in group)
+                results.append(Choice(best, texts[best], scores[best], scores, truncated))
         encode.summarize("predict")
         return results[0] if isinstance(context, str) else results
 

@@ -28,6 +28,7 @@ class MaskGuess:
         token: The token, as the vocabulary spells it.
         score: Its probability.
         mask: Which of the text's masks it is for, from 0.
+        truncated: Whether the text was too long, so that only a window around the mask was read.
 
     Example:
         [guess] = model.fill_mask("Paris is in [MASK].", top_k=1)
@@ -37,6 +38,7 @@ class MaskGuess:
     token: str
     score: float
     mask: int
+    truncated: bool = False
 
 
 class MaskFiller(Predictor):
@@ -71,8 +73,9 @@ class MaskFiller(Predictor):
         self.tokenizer.vocabulary.require(MASK)
         results: list[list[MaskGuess]] = []
         for part in in_parts(as_strings(texts, "texts"), _TEXTS_AT_ONCE):
-            outputs = self._run_groups([self._windows(text) for text in part])
-            results += (self._guesses(np.concatenate(logits), top_k) for logits in outputs)
+            groups = list(map(self._windows, part))
+            for group, logits in zip(groups, self._run_groups(groups), strict=True):
+                results.append(self._guesses(np.concatenate(logits), top_k, group[0].num_cut > 0))
         return results[0] if isinstance(texts, str) else results
 
     def count_masks(self, text: str) -> int:
@@ -98,17 +101,17 @@ class MaskFiller(Predictor):
             token_ids += [self.tokenizer.vocab[MASK], *following]
         room = self.max_seq_length - 2
         groups = [masks] if len(token_ids) <= room else [[mask] for mask in masks]
-        examples = []
+        examples, num_cut = [], max(0, len(token_ids) - room)
         for group in groups:
             start = max(0, min(group[0] - room // 2, len(token_ids) - room))
             window = build_inputs(self.tokenizer, token_ids[start : start + room])
-            examples.append(Example(*window, np.array(group) - start + 1))
+            examples.append(Example(*window, np.array(group) - start + 1, num_cut=num_cut))
         return examples
 
-    def _guesses(self, logits: np.ndarray, top_k: int) -> list[MaskGuess]:
+    def _guesses(self, logits: np.ndarray, top_k: int, truncated: bool) -> list[MaskGuess]:
         vocabulary = self.tokenizer.vocabulary
         return [
-            MaskGuess(vocabulary.spelled(index), float(scores[index]), mask)
+            MaskGuess(vocabulary.spelled(index), float(scores[index]), mask, truncated)
             for mask, scores in enumerate(probabilities(logits))
             for index in np.argsort(-scores[: len(vocabulary)])[:top_k]
         ]
@@ -127,7 +130,10 @@ class FillMaskAdapter(PredictionAdapter):
 
     def results(self, inputs: list[list[str]]) -> list[Fields]:
         found = self.predictor.fill_mask([text for [text] in inputs], self.top_k or DEFAULT_TOP_K)
-        return [{"guesses": list(map(dataclasses.asdict, guesses))} for guesses in found]
+        return [
+            {"guesses": list(map(dataclasses.asdict, guesses)), "truncated": guesses[0].truncated}
+            for guesses in found
+        ]
 
     def readable(self, result: Fields) -> list[str]:
         guesses = result["guesses"]

@@ -24,6 +24,7 @@ class Answer:
         start: The offset of its first character.
         end: The offset after its last.
         score: Its probability among the run's `n_best_size` best answers.
+        truncated: Whether the question was cut to `max_query_length`. The context never is.
 
     Example:
         model.predict("Who wrote it?", "Mary Shelley wrote Frankenstein.").text
@@ -33,6 +34,7 @@ class Answer:
     start: int
     end: int
     score: float
+    truncated: bool = False
 
 
 class QuestionAnswerer(Predictor):
@@ -102,15 +104,16 @@ class QuestionAnswerer(Predictor):
             outputs = self._run_groups([each.examples for each in windows])
             for (_, context), each, logits in zip(part, windows, outputs, strict=True):
                 ranking = rank_answers(context, each, logits, *limits, threshold is not None)
-                yield _chosen_first(ranking, threshold or 0.0)[:top_k]
+                truncated = each.examples[0].num_cut > 0
+                yield _chosen_first(ranking, threshold or 0.0, truncated)[:top_k]
 
     def _setting(self, name: str) -> Any:
         return self._model.settings.get(name, getattr(SquadOptions, name))
 
 
-def _chosen_first(ranking: Ranking, threshold: float) -> list[Answer]:
+def _chosen_first(ranking: Ranking, threshold: float, truncated: bool) -> list[Answer]:
     answers = [
-        Answer(each.text, each.start, each.end, score)
+        Answer(each.text, each.start, each.end, score, truncated)
         for each, score in zip(ranking.candidates, ranking.probabilities(), strict=True)
     ]
     chosen = answers.pop(ranking.choice(threshold))

@@ -65,7 +65,8 @@ class WindowMaker:
         self._encode_context = functools.lru_cache(1)(self._tokens_and_characters)
 
     def __call__(self, question: str, context: str) -> Windows:
-        query = self._tokenizer.encode(question)[: self._max_query_length]
+        whole_query = self._tokenizer.encode(question)
+        query = whole_query[: self._max_query_length]
         tokens, characters = self._encode_context(context)
         room = self._room - len(query)
         ranges = [range(min(room, len(tokens)))]
@@ -78,6 +79,7 @@ class WindowMaker:
                 self._tokenizer, query, tokens[held.start : held.stop]
             )
             examples.append(Example(token_ids, segment_ids, self._positions[: len(token_ids)]))
+        examples[0].num_cut = len(whole_query) - len(query)
         return Windows(examples, ranges, len(query) + self._num_special - 1, characters)
 
     def _tokens_and_characters(self, context: str) -> tuple[list[int], np.ndarray]:

@@ -13,6 +13,7 @@ from apps.search.vector_store import up_to_date_store
 from core.flags import from_keywords
 from inference import sentences
 from tasks import classification
+from tests.apps.serve import made_up
 from tests.processes import start_program
 from tests.support import finish, refusal, write
 from tests.tasks import fakes
@@ -42,6 +43,10 @@ def test_a_folders_rows_name_their_files(tmp_path):
     assert [fields["file"] for _, fields in rows_of(tmp_path)] == paths
 
 
+def no_passages(texts):
+    return [np.zeros((0, 2))] * len(texts)
+
+
 @pytest.fixture
 def store(tmp_path):
     """Returns the store, and the texts that it had to embed. A text's vector is its length."""
@@ -55,7 +60,7 @@ def store(tmp_path):
 
         rows = [(text, {"n": str(n)}) for n, text in enumerate(texts)]
         made = up_to_date_store(
-            str(tmp_path), model, repr(texts), lambda: rows, embed, lambda: "old"
+            str(tmp_path), model, repr(texts), lambda: rows, embed, no_passages, lambda: "old"
         )
         return made, asked
 
@@ -71,7 +76,7 @@ def test_only_what_has_changed_is_embedded_again(store, tmp_path):
     assert store(["a"], model="another")[1] == ["a"]
 
 
-@pytest.mark.parametrize("name", ["vectors.npy", "rows.jsonl", "row_starts.npy"])
+@pytest.mark.parametrize("name", ["vectors.npy", "rows.jsonl", "row_starts.npy", "passages.npy"])
 def test_damaged_vectors_are_made_again(store, tmp_path, caplog, name):
     store(["a", "b"])
     write(tmp_path / name, (tmp_path / name).read_bytes()[:-3])
@@ -107,7 +112,8 @@ def embed(texts):
             time.sleep(0.01)
     return np.array([[int(text), 1] for text in texts], np.float32).reshape(-1, 2)
 with showing_messages():
-    up_to_date_store(sys.argv[1], "m", "c", lambda: ((str(n), {}) for n in range(3000)), embed, str)
+    rows, rest = [(str(n), {}) for n in range(3000)], lambda texts: [embed([])] * len(texts)
+    up_to_date_store(sys.argv[1], "m", "c", lambda: rows, embed, rest, str)
 """
 
 
@@ -167,7 +173,7 @@ def test_a_sigmoid_does_not_tie_good_passages():
     hits = ranker.rank("who", ["dog", "cat", "good"])
     assert [(hit.index, hit.score) for hit in hits] == [(2, 1), (1, 1), (0, 0.5)]
     plain = fakes.predictor(classification.HEAD, rule)
-    assert plain.rank("who", ["dog", "cat"], top_k=1) == [bertkit.Hit(1, 48, "cat")]
+    assert plain.rank("who", ["dog", "cat"], top_k=1) == [bertkit.Hit(1, 48, "cat", end=3)]
     assert plain.rank("who", []) == []
 
 
@@ -191,3 +197,47 @@ def test_vectors_that_lie_among_the_documents_are_not_searched(tmp_path):
     for name in ("rows.jsonl", "vectors.npy", "text_hashes.npy"):
         write(tmp_path / "faq.txt.vectors" / name, "")
     assert corpus_files(SearchOptions(corpus=str(tmp_path))) == [document]
+
+
+@pytest.fixture
+def long_index(tmp_path, monkeypatch):
+    """Opens an index of made-up vectors. A passage is the closer to "中", the more it has of it."""
+    model = made_up.embedder(similarity="dot", prompts={"document": "the "})
+    model._backend.model = model._model
+    model._model.stored.weights.fingerprint = lambda: "made-up"
+    monkeypatch.setattr("apps.search.index.load_backend", lambda _: model._backend)
+
+    def opened(*texts):
+        return bertkit.open_index("any", write(tmp_path / "texts.txt", "\n".join(texts)))
+
+    return model, opened
+
+
+def test_a_long_text_is_found_by_its_best_passage(long_index):
+    model, opened = long_index
+    texts = ["中 " * 200, "dog", "cat " * 40 + "中 中 中", "cat " * 41]
+    opened(*texts[2:0:-1])  # Their vectors are kept, under other numbers.
+    hits = opened(*texts).search("中", top_k=2)
+    assert [hit.index for hit in hits] == [0, 2] and not hits[1].truncated
+    assert hits[1].text[hits[1].start : hits[1].end] == "cat cat 中 中 中"
+    for hit, ranked in zip(hits, model.rank("中", texts, 2), strict=True):
+        assert (hit.score, hit.end) == (pytest.approx(ranked.score), ranked.end)
+    with pytest.raises(bertkit.InputError, match="can be read"):
+        opened("a" * 1_000_001)
+
+
+def test_an_index_without_passages_gains_them_or_says_what_it_cut(
+    long_index, tmp_path, monkeypatch
+):
+    _, opened = long_index
+    texts, folder = ["dog", "cat " * 40 + "中"], tmp_path / "texts.txt.vectors"
+    expected = opened(*texts).search("中")
+    stored = json.loads((folder / "index.json").read_text())
+    del stored["has_passages"]
+    write(folder / "index.json", json.dumps(stored))
+    for path in folder.glob("passage*"):
+        path.unlink()
+    with monkeypatch.context() as read_only:
+        read_only.setattr(os, "access", lambda *_: False)
+        assert {hit.index: hit.truncated for hit in opened(*texts).search("中")} == {0: 0, 1: 1}
+    assert opened(*texts).search("中") == expected and expected[0].index == 1

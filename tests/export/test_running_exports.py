@@ -206,9 +206,9 @@ def test_an_int8_result_does_not_depend_on_its_batch(onnx_export, tmp_path, made
     source = json.loads((folder / "source_weights.json").read_text())
     write(folder / "source_weights.json", json.dumps(source | {"int8": True}))
     model, inputs = bertkit.load(folder), [[text] for text, _ in reviews(64)]
-    alone = np.concatenate([model.logits([each]) for each in inputs])
-    np.testing.assert_allclose(model.logits(inputs), alone, rtol=0, atol=1e-5)
-    exact = bertkit.load(onnx_export("run_classifier")).logits(inputs)
+    alone = np.concatenate([model.read([each])[0] for each in inputs])
+    np.testing.assert_allclose(model.read(inputs)[0], alone, rtol=0, atol=1e-5)
+    exact = bertkit.load(onnx_export("run_classifier")).read(inputs)[0]
     assert 0 < np.abs(alone - exact).max() < 0.05 * np.abs(exact).max()
 
 

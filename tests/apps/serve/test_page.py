@@ -48,6 +48,12 @@ def test_entities_and_answers_are_marked_after_an_emoji_too(browser, serve, mode
     assert find(browser, ".text")[0].text == text
 
 
+def test_it_says_that_a_text_was_cut(browser, serve):
+    browser.get(serve(made_up.classifier(max_seq_length=8)))
+    submit(browser, "cat " * 9)
+    assert "only part" in find(browser, "#truncated")[0].text
+
+
 def test_it_asks_for_the_key(browser, serve):
     browser.get(serve(made_up.classifier(), "secret"))
     find(browser, "label:not([hidden]) #key")[0].send_keys("secret\n")

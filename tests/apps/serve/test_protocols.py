@@ -138,8 +138,8 @@ def test_rerank_sorts_by_the_logit(serve):
     url = serve(made_up.reranker())
     body = {"query": "cat", "texts": ["dog", "good"], "return_text": True, "raw_scores": True}
     assert call(f"{url}/rerank", body)[1] == [
-        {"index": 1, "score": 20, "text": "good"},
-        {"index": 0, "score": 18, "text": "dog"},
+        {"index": 1, "score": 20, "start": 0, "end": 4, "truncated": False, "text": "good"},
+        {"index": 0, "score": 18, "start": 0, "end": 3, "truncated": False, "text": "dog"},
     ]
     _, ranks = call(f"{url}/rerank", {"query": "cat", "texts": ["dog", "good"]})
     assert [each["index"] for each in ranks] == [1, 0] and 0.99 < ranks[0]["score"] <= 1
