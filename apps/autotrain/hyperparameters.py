@@ -1,18 +1,16 @@
 """Rules of thumb for a start model and its settings, from the model's size and the data's."""
 
 import math
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from data.tokenization.tokenizer import Tokenizer
+from data.tokenization.readability import MULTILINGUAL_MINILM
 from modeling.config import BertConfig
 
 _TINY = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _DEEPER_MINILM = "sentence-transformers/all-MiniLM-L12-v2"
-_MULTILINGUAL_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # It has learned to answer already, which a few hundred questions would not teach.
 _ANSWERER = "distilbert/distilbert-base-cased-distilled-squad"
 
@@ -21,46 +19,17 @@ BATCH_SIZE = 32
 FEW_ROWS_A_CLASS = 20
 SMALL_DATA = 2000
 
-# Without "is", "of", "to", "was" and "for", which are Dutch, Polish, German or Danish too.
-_ENGLISH = frozenset(re.findall(r"\w+", "the and it that you with this my have"))
-# As common in other languages of the Latin alphabet, whose words often fall into few tokens too.
-_FOREIGN = frozenset(
-    re.findall(
-        r"\w+", "de la le les et je est une el los que y di che il und der ich das het een não"
-    )
-)
-_MIN_ENGLISH_SHARE = 0.05
-_MAX_FOREIGN_SHARE = 0.08
-_MAX_TOKENS_PER_WORD = 1.6
-_MAX_FOREIGN_LETTERS = 0.2
-
 
 def start_model(task: str, prefer: str, is_english: bool, needs_vectors: bool) -> str:
     """Chooses a model. With `needs_vectors`, its sentence vector has to be good as it is."""
     if not is_english:
         is_large = prefer == "quality" and not needs_vectors
-        return "FacebookAI/xlm-roberta-base" if is_large else _MULTILINGUAL_MINILM
+        return "FacebookAI/xlm-roberta-base" if is_large else MULTILINGUAL_MINILM
     if needs_vectors:
         return _DEEPER_MINILM if prefer == "quality" else MINILM
     if task == "answers":
         return MINILM if prefer == "speed" else _ANSWERER
     return {"speed": _TINY, "balance": MINILM, "quality": "FacebookAI/roberta-base"}[prefer]
-
-
-def looks_english(texts: Sequence[str], english: Tokenizer) -> bool:
-    """Tells English by its small words, or by how few tokens its words need.
-
-    Either may fail alone: product names lack the former, and medical terms need many tokens.
-    """
-    words = re.findall(r"[^\W\d_]+", " ".join(texts).lower())
-    letters = "".join(words)
-    if not words or sum(not c.isascii() for c in letters) > _MAX_FOREIGN_LETTERS * len(letters):
-        return not words
-    if sum(word in _FOREIGN for word in words) > _MAX_FOREIGN_SHARE * len(words):
-        return False
-    has_small_words = sum(word in _ENGLISH for word in words) >= _MIN_ENGLISH_SHARE * len(words)
-    num_tokens = len(english.encode(" ".join(words)))
-    return has_small_words or num_tokens <= _MAX_TOKENS_PER_WORD * len(words)
 
 
 def learning_rate(config: BertConfig) -> float:

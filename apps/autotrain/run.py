@@ -13,6 +13,8 @@ from core.errors import InputError, log, silently
 from core.files import expand_globs
 from core.invocation import Flags, Invocation
 from core.shared_options import TextOptions
+from data.batches.order import shuffled
+from data.tokenization.readability import suits_english_model
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
 from inference.evaluation import Scores
@@ -26,7 +28,7 @@ from tasks.common.task_data import TaskData, TrainingSet
 from tasks.question_answering.squad import read_questions
 from training.run_folder import RunFolder
 
-_TEXTS_SAMPLED = 300
+_TEXTS_SAMPLED = 2000
 _HELD_OUT = 0.1
 # More would say no more of the model, and take rows from it.
 _MAX_HELD_OUT = 3000
@@ -138,13 +140,13 @@ def _can_fit_head(call: Invocation, task: TaskData) -> bool:
 
 
 def _start_model(task: str, prefer: str, train: TrainingSet, is_few: bool) -> str:
-    spread = train.sources[:: 1 + len(train.sources) // _TEXTS_SAMPLED]
-    texts = [text[:1000] for source in spread for text in source.texts]
+    sample = shuffled(len(train.sources), 0)[:_TEXTS_SAMPLED]
+    texts = [text for index in sample for text in train.sources[index].texts]
     english = open_model(hyperparameters.MINILM).spec.tokenizer
-    is_english = hyperparameters.looks_english(texts, english)
+    is_english = suits_english_model(texts, english)
     name = hyperparameters.start_model(task, prefer, is_english, is_few or task == "embedder")
-    language = "English" if is_english else "not English"
-    log.info("The text is %s, so it starts from %s. See --prefer.", language, name)
+    verdict = "can" if is_english else "cannot"
+    log.info("An English model %s read the texts, so it starts from %s.", verdict, name)
     return name
 
 

@@ -119,22 +119,6 @@ def test_the_rate_and_the_epochs_follow_the_sizes():
     assert hyperparameters.num_epochs(tiny, 10_000) == 13
 
 
-@pytest.mark.parametrize(
-    ("text", "is_english"),
-    [
-        ("the pharmacokinetics of it", True),
-        ("red cat film", True),
-        ("Meine Karte ist leider verschwunden", False),
-        ("Mijn pakket is kwijt of was verkeerd bezorgd", False),
-        ("To jest zamówienie, które zginęło", False),
-        ("le chat et la cat", False),
-        ("中文 the", False),
-    ],
-)
-def test_english_is_told_from_other_languages(tokenizer, text, is_english):
-    assert hyperparameters.looks_english([text], tokenizer) == is_english
-
-
 @pytest.fixture
 def chosen(monkeypatch, tmp_path):
     """The options that the script would get."""
