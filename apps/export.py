@@ -64,9 +64,8 @@ def _quantize_and_score(
     difference = onnx_export.quantize(model, folder, check)
     after = measure(onnx_export.reopen(model, folder), dev_set)
     sizes = size_before, model_megabytes(folder)
-    compare_models(
-        os.path.join(folder, "quantization.md"), {"float32": before, "int8": after}, sizes
-    )
+    measured = {"float32": before, "int8": after}
+    compare_models(os.path.join(folder, "quantization.md"), measured, sizes)
     scores_before = {f"{name}_before": value for name, value in before.scores.items()}
     return difference, after.scores | scores_before
 

@@ -55,9 +55,8 @@ def run(options: PredictOptions) -> None:
     backend = load_backend(options, xla="auto" if options.input_file else "off")
     model = backend.model
     adapter_type = EmbeddingAdapter if options.embed else import_by_name(model.head.adapter)
-    adapter = adapter_type(
-        predictor_for(model, backend), options.explicit("top_k"), options.embed or "sentence"
-    )
+    predictor = predictor_for(model, backend)
+    adapter = adapter_type(predictor, options.explicit("top_k"), options.embed or "sentence")
     if adapter.top_k and not adapter.ranks:
         log.warning("--top_k has no effect, since these results are not ranked.")
 

@@ -41,7 +41,7 @@ class TextFile:
     """A file that can be read again and again, in constant memory."""
 
     def __init__(self, path: str, encoding: str | None = None, sheet: str | None = None) -> None:
-        """Without an `encoding`, chardet names it. `sheet` is for `open_table`."""
+        """Takes the flags' values. chardet finds a missing `encoding`; `sheet` is a workbook's."""
         self.path = path
         self.sheet = sheet
         self._explicit_encoding = encoding

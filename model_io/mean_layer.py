@@ -53,7 +53,7 @@ class _WithMeanLayer:
 
 
 def can_pool_by_mean(config: BertConfig) -> bool:
-    """MPNet cannot: all its layers share a bias that favours some distances."""
+    """Whether a layer can take the mean. MPNet's all share a bias that favours some distances."""
     return config.traits.layers == "bert" or config.traits.pools_tokens
 
 

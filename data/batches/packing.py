@@ -127,11 +127,8 @@ def fill_batch(rows: Sequence[Sequence[Example]], shape: BatchShape) -> Batch:
 
     counts = [len(example.output_positions) for example in examples]
     output_positions = _in_slots(counts, shape.output_positions)
-    put(
-        "output_positions",
-        output_positions,
-        np.concatenate([e.output_positions for e in examples]) + np.repeat(starts, counts),
-    )
+    in_examples = np.concatenate([example.output_positions for example in examples])
+    put("output_positions", output_positions, in_examples + np.repeat(starts, counts))
     put("output_mask", output_positions, 1)
 
     targets = _in_slots([len(example.targets) for example in examples], shape.targets)

@@ -70,7 +70,7 @@ class Vocabulary:
         return self.tokens[:size]
 
     def __len__(self) -> int:
-        """The number of ids in use. Blank lines at the end of the file need no embedding."""
+        """Counts the ids in use. Blank lines at the end of the file need no embedding."""
         size = len(self.tokens)
         while size and not self.tokens[size - 1]:
             size -= 1

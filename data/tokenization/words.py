@@ -77,7 +77,7 @@ def split_words(text: str, do_lower_case: bool, rules: NormalizerConfig = PLAIN)
 def character_sources(
     text: str, do_lower_case: bool, rules: NormalizerConfig = PLAIN
 ) -> list[Span]:
-    """For each character of `"".join(split_words(text))`, the span of `text` it came from."""
+    """Returns the span of `text` that each character of its `split_words` came from."""
     sources: list[Span] = []
     # Neighbours can change which characters one turns into (a final sigma), but not how many.
     for index, char in enumerate(text):
