@@ -53,9 +53,6 @@ class Embedder(TaskModel):
         vectors = unit_length(self(batch, key=key)[:, 0])
         return self._in_their_places(tf.concat([vectors, batch["targets"][:, 1:]], 1), batch)
 
-    def merged_caches(self, cache: Tensor, rows: Tensor) -> Tensor:
-        return cache + rows
-
     def target_losses(self, batch: Batch, key: Tensor = None) -> Tensor:
         """Returns the step's loss for every target, with the gradient through this batch."""
         is_own = self._in_their_places(tf.ones_like(batch["targets"][:, :1]), batch)

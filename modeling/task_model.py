@@ -77,6 +77,10 @@ class TaskModel(BertLayer):
     def embedding_cache_rows(self, batch: Batch, key: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def merged_caches(self, cache: Tensor, rows: Tensor) -> Tensor:
+        """Adds a micro-batch's rows to the step's cache, which starts as zeros."""
+        return cache + rows
+
     def evaluation_outputs(self, batch: Batch) -> Tensor:
         """Returns what the task's metrics are computed from."""
         return self(batch)
