@@ -1,10 +1,11 @@
 """What compiling and a pass cost on each kind of device, and how large a pass may be."""
 
-import math
 from typing import NamedTuple
 
 import tensorflow as tf
 
+from core.shared_options import TrainingOptions
+from data.batches.packing import MaxSizes
 from modeling.config import BertConfig
 
 
@@ -34,28 +35,46 @@ MIN_SIZE_FOR_BLOCKWISE_JIT = 6 * 384
 # A CPU gains little from a larger pass than BERT-Base's on 1,280 tokens, so memory is spared.
 _CPU_ACTIVATIONS = 1280 * 12 * BASE_HIDDEN_SIZE
 _MIN_TOKENS = 768
-# The rest is for the weights, their gradients and moments, and the head.
-_SHARE_FOR_ACTIVATIONS = 0.5
+_USABLE_SHARE = 0.9
+# Op by op, float32 intermediates and dropout masks are kept too. This is an estimate.
+_BYTES_A_VALUE_WITHOUT_XLA = 8
 
 
-def most_tokens_on_a_cpu(config: BertConfig, precision: str) -> float:
+def max_tokens_on_a_cpu(config: BertConfig, precision: str) -> float:
     fitting = _CPU_ACTIVATIONS / (config.num_hidden_layers * config.hidden_size)
     # In half precision twice as many fit, and every pass must cast all the weights.
     return max(_MIN_TOKENS, fitting) * (1 if precision == "float32" else 2)
 
 
-def most_tokens_on_a_card(config: BertConfig, length: int, recomputes: bool, memory: int) -> float:
-    """The tokens of a pass that fits in so many bytes, in float32."""
-    vectors = 10 * config.hidden_size + 2 * config.intermediate_size
-    scores = 3 * config.num_attention_heads * length
-    layers = min(config.num_hidden_layers, 2) if recomputes else config.num_hidden_layers
-    fitting = _SHARE_FOR_ACTIVATIONS * memory / (4 * layers * (vectors + scores))
-    # Rounded, so that a resumed run that finds a little less memory free keeps its shapes.
-    return max(_MIN_TOKENS, 2 ** math.floor(math.log2(fitting)))
+def max_tokens_on_a_gpu(
+    config: BertConfig, options: TrainingOptions, sizes: MaxSizes, compiles: bool, memory: int
+) -> float:
+    """Returns the tokens of the largest pass that fits in `memory` bytes.
+
+    `python -m benchmarks.gpu` holds this against what XLA allocates.
+    """
+    hidden, inner, layers = config.hidden_size, config.intermediate_size, config.num_hidden_layers
+    embeddings = config.vocab_size * hidden
+    parameters = embeddings + layers * hidden * (4 * hidden + 2 * inner)
+    value_bytes = 4 if options.precision == "float32" else 2
+    # The weights, their gradients and two moments; copies in half precision; the table's gradient.
+    fixed = parameters * (16 if value_bytes == 4 else 18) + embeddings * 12
+
+    # For each token: what a layer's backward pass needs, and the logits over the vocabulary.
+    layer = 8 * hidden + 2 * inner + 2 * config.num_attention_heads * sizes.tokens
+    logits = 3 * config.vocab_size * sizes.targets / sizes.tokens if sizes.has_masked_lm else 0
+    if options.recompute_activations:
+        values = layers * hidden + max(1.75 * layer, logits)
+    else:
+        values = layers * layer + max(0.5 * layer, logits)
+    token_bytes = values * (value_bytes if compiles else _BYTES_A_VALUE_WITHOUT_XLA)
+    # Whole GiB, so that a resumed run that finds a little less memory free keeps its shapes.
+    usable = _USABLE_SHARE * (memory >> 30 << 30)
+    return max(1, (usable - fixed) // token_bytes)
 
 
 def smallest_memory(kind: str) -> int:
-    """The bytes that TensorFlow may use on this machine's smallest device of a kind."""
+    """Returns the bytes that TensorFlow may use on this machine's smallest device of a kind."""
     # Only a session tells. It takes the process's own settings, and shares its allocators.
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
         devices = session.list_devices()

@@ -13,7 +13,7 @@ from core.shared_options import TrainingOptions
 from data.batches.examples import Example
 from data.batches.layout import Costs, plan_layout
 from data.batches.order import ExampleStream
-from data.batches.packing import Batch
+from data.batches.packing import Batch, MaxSizes
 from devices import hardware
 from devices.replicas import Devices
 from modeling.config import BertConfig
@@ -63,7 +63,7 @@ class InputPipeline:
             extent,
             math.ceil(self._batch_size / self._num_groups) * stream.max_windows,
             num_steps,
-            _costs(config, options, devices, extent.tokens),
+            _costs(config, options, devices, extent, self.compiles),
             1 if devices.needs_static_shapes or devices.has_workers else max_shapes,
         )
 
@@ -116,13 +116,15 @@ def stacked(batches: Sequence[Batch]) -> Batch:
     return {name: np.stack([batch[name] for batch in batches]) for name in batches[0]}
 
 
-def _costs(config: BertConfig, options: TrainingOptions, devices: Devices, length: int) -> Costs:
+def _costs(
+    config: BertConfig, options: TrainingOptions, devices: Devices, sizes: MaxSizes, compiles: bool
+) -> Costs:
     max_tokens = math.inf
     if devices.kind == "CPU":
-        max_tokens = hardware.most_tokens_on_a_cpu(config, options.precision)
+        max_tokens = hardware.max_tokens_on_a_cpu(config, options.precision)
     elif devices.kind == "GPU":
-        memory, recomputes = hardware.smallest_memory("GPU"), options.recompute_activations
-        max_tokens = hardware.most_tokens_on_a_card(config, length, recomputes, memory)
+        memory = hardware.smallest_memory("GPU")
+        max_tokens = hardware.max_tokens_on_a_gpu(config, options, sizes, compiles, memory)
     # Compiling takes as long for a narrow layer as for a wide one, whose tokens cost more.
     narrowness = (hardware.BASE_HIDDEN_SIZE / config.hidden_size) ** 2
     return Costs(
