@@ -5,6 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from core.shared_options import TrainingOptions
+from data.batches.layout import row_lengths
 from data.batches.packing import MaxSizes
 from modeling.config import BertConfig
 
@@ -60,8 +61,9 @@ def max_tokens_on_a_gpu(
     # The weights, their gradients and two moments; copies in half precision; the table's gradient.
     fixed = parameters * (16 if value_bytes == 4 else 18) + embeddings * 12
 
+    row_length = row_lengths(sizes.tokens, HARDWARE["GPU"].tile)[-1]
     # For each token: what a layer's backward pass needs, and the logits over the vocabulary.
-    layer = 8 * hidden + 2 * inner + 2 * config.num_attention_heads * sizes.tokens
+    layer = 8 * hidden + 2 * inner + 2 * config.num_attention_heads * row_length
     logits = 3 * config.vocab_size * sizes.targets / sizes.tokens if sizes.has_masked_lm else 0
     if options.recompute_activations:
         values = layers * hidden + max(1.75 * layer, logits)

@@ -1,5 +1,6 @@
 """What is done for GPUs and TPUs, as far as a CPU can show it."""
 
+import math
 import os
 
 import numpy as np
@@ -9,6 +10,7 @@ import tensorflow as tf
 import bertkit
 from apps import export
 from apps.experiments import sweep
+from benchmarks.gpu.cards import CARDS
 from core.errors import InputError
 from core.process_settings import users_environment
 from core.shared_options import ModelOptions, TrainingOptions
@@ -44,12 +46,32 @@ def test_a_job_of_seconds_is_not_compiled_on_a_gpu_and_a_tpu_gets_whole_tiles(mo
     assert grid.row_length in (128, 256)
 
 
-def test_a_pass_is_as_large_as_the_card_allows(monkeypatch):
+@pytest.mark.parametrize(
+    ("size", "length", "flags", "tokens", "temporary_gb", "total_gb"),
+    [
+        ("base", 128, {}, 10_752, 8.21, 9.97),
+        ("base", 512, {"precision": "float16", "recompute_activations": True}, 47_104, 4.11, 5.87),
+    ],
+)
+def test_a_pass_fills_from_half_to_all_of_a_card(
+    size, length, flags, tokens, temporary_gb, total_gb
+):
+    """The figures are XLA's for a pass of so many tokens on a T4, from `benchmarks.gpu`."""
+    memory, masks = CARDS["T4"].usable_bytes, 1 + math.ceil(0.15 * length)
+    sizes = MaxSizes(length, masks, masks, has_masked_lm=True)
+    config, options = bertkit.BertConfig.named(size), TrainingOptions(**flags)
+    fitting = tokens * (memory / 1e9 - total_gb + temporary_gb) / temporary_gb
+    assert (
+        fitting / 2 < hardware.max_tokens_on_a_gpu(config, options, sizes, True, memory) < fitting
+    )
+
+
+def test_a_step_is_split_where_the_card_is_small(monkeypatch):
     def rows(memory, **flags):
         pipeline = feeder_on("GPU", [512] * 9, monkeypatch, memory, train_batch_size=256, **flags)
         return pipeline.layout.grids[0].rows
 
-    assert (rows(16e9), rows(80e9), rows(80e9, recompute_activations=True)) == (8, 32, 256)
+    assert rows(16e9) < rows(80e9) < rows(80e9, recompute_activations=True) == 256
     monkeypatch.undo()
     assert hardware.smallest_memory("CPU") > 0
 

@@ -1,0 +1,55 @@
+import subprocess
+
+import numpy as np
+import pytest
+
+from benchmarks.gpu import compiler, replay
+from benchmarks.gpu.__main__ import JAX_PYTHON, main
+from tests.support import write_config
+
+HLO = """
+%fused_add (a: bf16[4,2]) -> bf16[4,2] {
+  %a = bf16[4,2]{1,0} parameter(0)
+  ROOT %add = bf16[4,2]{1,0} add(%a, %a)
+}
+
+ENTRY %main (x: bf16[4,8], w: bf16[8,2]) -> f32[4,2] {
+  %x = bf16[4,8]{1,0} parameter(0)
+  %w = bf16[8,2]{1,0} parameter(1)
+  %gemm = (bf16[4,2]{1,0}, s8[999]{0}) custom-call(%x, %w), c={"lhs_contracting_dimensions":["1"]}
+  %product = bf16[4,2]{1,0} get-tuple-element(%gemm), index=0
+  ROOT %sum = f32[4,2]{1,0} fusion(%product), kind=kLoop, calls=%fused_add
+}
+"""
+
+
+def test_a_kernel_moves_its_operands_and_results():
+    gemm = "gemm", 2 * (4 * 8 + 8 * 2 + 4 * 2), 2 * 4 * 8 * 2
+    assert list(compiler.kernels(HLO)) == [gemm, ("sum", 4 * 2 * (2 + 4), 0)]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not JAX_PYTHON.exists(), reason="it needs: scripts/setup gpu")
+def test_a_step_compiles_for_a_gpu_and_its_replay_notices_a_wrong_loss(
+    pretraining_flags, tmp_path, capsys
+):
+    config = write_config(tmp_path / "config.json", hidden_dropout_prob=0.1)
+    flags = [
+        f"--{name}={value}"
+        for name, value in (pretraining_flags | {"bert_config_file": config}).items()
+    ]
+    path = tmp_path / "bundle.npz"
+    assert main(["--programs=pass,update", f"--bundle={path}", "run_pretraining", *flags]) == 0
+    assert "Modelled, not measured" in capsys.readouterr().out
+
+    def replayed():
+        return subprocess.run(
+            [JAX_PYTHON, replay.__file__, path, "--rounds=1"], capture_output=True, text=True
+        )
+
+    right = replayed()
+    assert (right.returncode, right.stdout.count(": ok")) == (0, 2)
+    bundle = dict(np.load(path))
+    np.savez(path, **bundle | {"check:factors.masked_lm": 2 * bundle["check:factors.masked_lm"]})
+    wrong = replayed()
+    assert wrong.returncode == 1 and "FAILED" in wrong.stdout
