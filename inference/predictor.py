@@ -12,6 +12,8 @@ from core.errors import InputError
 from core.parallel import in_parts
 from core.shared_options import POOLINGS
 from data.batches.examples import FIRST_TOKEN, Example, TextEncoder, build_inputs
+from data.tokenization.normalized import NormalizingTokenizer
+from data.tokenization.readability import require_readable
 from data.tokenization.tokenizer import Tokenizer
 from inference.backend import Backend, Outputs
 from inference.sentences import SentenceEncoder, require_support, similarities
@@ -67,6 +69,8 @@ class Predictor:
         self.config: BertConfig = model.spec.config
         self.max_seq_length: int = model.max_seq_length
         self.truncate = True
+        # For labels, answers and hits. `embed` reads a text as sentence-transformers does.
+        self._normalizing = NormalizingTokenizer(self.tokenizer)
         self._model = model
         self._backend = backend
         self._run([Example(*build_inputs(self.tokenizer, []), FIRST_TOKEN)])  # Builds the graph.
@@ -163,7 +167,8 @@ class Predictor:
 
     def matches(self, query: str, texts: list[str]) -> list[Hit]:
         """Returns a hit for each text, with the score that `rank` sorts by. For bertkit's use."""
-        encode, hits = self.encoder(), list[Hit]()
+        self._require_readable(query, texts)
+        encode, hits = self.encoder(normalizes=True), list[Hit]()
         question = encode([query], "query")
         for part in in_parts(texts):
             vector, *groups = self.vectors_by_group([[question], *map(encode.passages, part)])
@@ -173,11 +178,12 @@ class Predictor:
                 hits.append(Hit(len(hits), float(scores.max()), text, {}, *place, truncated))
         return hits
 
-    def encoder(self) -> SentenceEncoder:
+    def encoder(self, normalizes: bool = False) -> SentenceEncoder:
         """Returns what makes examples for the sentence embedding. For use inside bertkit."""
         model = self._model
         require_support(model.sentence, model.stored.name)
-        return SentenceEncoder(self.tokenizer, model.sentence, model.sentence_length)
+        tokenizer = self._normalizing if normalizes else self.tokenizer
+        return SentenceEncoder(tokenizer, model.sentence, model.sentence_length)
 
     def vectors_by_group(self, groups: list[list[Example]]) -> list[np.ndarray]:
         """Returns the vectors of each group's examples. For use inside bertkit."""
@@ -200,6 +206,10 @@ class Predictor:
             else:
                 parts.append(self._backend.sentence_vectors(part))
         return np.concatenate(parts, dtype=np.float32), np.array(truncated, bool)
+
+    def _require_readable(self, query: str, passages: list[str]) -> None:
+        require_readable([query], self.tokenizer, "the query")
+        require_readable(passages, self.tokenizer, "the passages")
 
     def _rank_scores(self, relevance: np.ndarray) -> np.ndarray:
         return relevance

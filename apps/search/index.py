@@ -7,15 +7,17 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from apps.search.corpus_rows import corpus_files, read_corpus
+from apps.search.corpus_rows import Row, corpus_files, read_corpus
 from apps.search.options import SearchOptions
 from apps.search.vector_store import up_to_date_store
 from core.arguments import as_count, wrong_argument
-from core.errors import InputError, escaped
+from core.errors import InputError, escaped, silently
 from core.files import fingerprint_of_file, fingerprint_of_items
 from core.json_text import json_line
 from core.shared_options import LoadOptions
 from core.text import print_as_utf8, read_stdin
+from data.tokenization.readability import require_readable
+from data.tokenization.words import normalize
 from inference.predictor import Hit, Predictor
 from inference.sentences import require_support
 from model_io.trained_model import TrainedModel
@@ -44,7 +46,7 @@ class SearchIndex:
             folder,
             _model_fingerprint(model, model.stored.weights.fingerprint()),
             _corpus_fingerprint(paths, options),
-            lambda: read_corpus(paths, options),
+            lambda: self._readable_rows(paths),
             self._first_vectors,
             self._later_vectors,
             lambda: _model_fingerprint(model, model.stored.weights.old_fingerprint()),
@@ -64,10 +66,13 @@ class SearchIndex:
         """
         if not isinstance(query, str):
             raise wrong_argument("query", "a string", query)
+        require_readable([query], self._embedder.tokenizer, "the query")
         count = self._options.top_k if top_k is None else as_count(top_k, "top_k")
         depth = max(count, self._options.rerank_top) if self._reranker else count
-        vector, [is_cut] = self._embedder.embed([query], role="query", return_truncated=True)
-        encode, hits = self._embedder.encoder(), []
+        vector, [is_cut] = self._embedder.embed(
+            [normalize(query)], role="query", return_truncated=True
+        )
+        encode, hits = self._embedder.encoder(normalizes=True), []
         for score, index, passage in self._store.nearest(vector, self._similarity, depth):
             text, fields = self._store.row(index)
             start, end = encode.place(text, passage)
@@ -81,12 +86,20 @@ class SearchIndex:
             for each in ranked
         ]
 
+    def _readable_rows(self, paths: list[str]) -> Iterator[Row]:
+        def texts() -> Iterator[str]:
+            with silently():  # The second reading says it.
+                yield from (text for text, _ in read_corpus(paths, self._options))
+
+        require_readable(texts(), self._embedder.tokenizer, "the corpus")
+        return read_corpus(paths, self._options)
+
     def _first_vectors(self, texts: list[str]) -> np.ndarray:
-        encode = self._embedder.encoder()
+        encode = self._embedder.encoder(normalizes=True)
         return self._embedder.vectors_of(encode([text], "document") for text in texts)[0]
 
     def _later_vectors(self, texts: list[str]) -> list[np.ndarray]:
-        encode = self._embedder.encoder()
+        encode = self._embedder.encoder(normalizes=True)
         return self._embedder.vectors_by_group([encode.passages(text)[1:] for text in texts])
 
 

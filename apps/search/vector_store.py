@@ -23,6 +23,7 @@ from core.json_text import json_line, read_json
 from core.parallel import in_parts
 from core.progress import Progress
 from data.batches.examples import check_length
+from data.tokenization.words import normalize
 from inference.sentences import nearest
 from tasks.embedding.npy import npy_bytes
 
@@ -199,7 +200,8 @@ def _write_rows(path: str, rows: Iterable[Row]) -> tuple[np.ndarray, np.ndarray]
             check_length(text)
             line = f"{json_line({'text': text, 'fields': fields})}\n".encode(errors="replace")
             starts.append(starts[-1] + len(line))
-            hashes.extend(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest())
+            embedded = normalize(text).encode(errors="replace")
+            hashes.extend(hashlib.blake2b(embedded, digest_size=8).digest())
             file.write(line)
     if not hashes:
         raise InputError("the corpus holds no text.")

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from core.errors import InputError, log
+from data.tokenization.normalized import NormalizingTokenizer
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import CLS, SEP
 
@@ -209,5 +210,5 @@ def encode_choices(
 ) -> list[Example]:
     """Returns an example for each question: a pair for every choice (section 4.4)."""
     pairs = ((context, choice) for context, choices in questions for choice in choices)
-    sequences = iter(encode_texts(pairs, tokenizer, max_seq_length, source))
+    sequences = iter(encode_texts(pairs, NormalizingTokenizer(tokenizer), max_seq_length, source))
     return [Example.joined(list(itertools.islice(sequences, len(each)))) for _, each in questions]

@@ -12,6 +12,7 @@ from core.errors import BadRows, InputError, listing, log
 from data.batches.examples import TextEncoder
 from data.tables.cells import as_cell
 from data.tables.text_columns import ColumnNames, TextTable
+from data.tokenization.normalized import NormalizingTokenizer
 from data.tokenization.tokenizer import Tokenizer
 from model_io.metadata import HeadSettings, ModelMetadata
 from tasks.classification.class_weights import label_counts, label_weights, log_odds, target_weights
@@ -101,7 +102,9 @@ class _Reader:
         self, options: ClassifierOptions, tokenizer: Tokenizer, metadata: ModelMetadata
     ) -> None:
         self._options = options
-        self._encoder = TextEncoder(tokenizer, options.max_seq_length, options.long_text)
+        self._encoder = TextEncoder(
+            NormalizingTokenizer(tokenizer), options.max_seq_length, options.long_text
+        )
         self._explicit = ColumnNames(
             options.text_column,
             options.text_pair_column,

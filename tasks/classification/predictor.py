@@ -114,7 +114,7 @@ class TextClassifier(Predictor):
         self, inputs: Sequence[Sequence[str]], source: str = "predict"
     ) -> tuple[np.ndarray, list[bool]]:
         """Returns logits [inputs, outputs], and which inputs were cut. For use inside bertkit."""
-        encode = TextEncoder(self.tokenizer, self.max_seq_length, self.long_text)
+        encode = TextEncoder(self._normalizing, self.max_seq_length, self.long_text)
         parts, truncated = [], []
         for part in in_parts(inputs):
             groups = [encode(each) for each in part]
@@ -129,10 +129,12 @@ class TextClassifier(Predictor):
         if len(self.labels) > 2:
             name = self._model.stored.name
             raise InputError(f"{name} has {len(self.labels)} labels. Ranking needs one or two.")
+        self._require_readable(query, texts)
         if self.long_text == "windows":  # It has learned to be right on average, not at its best.
             scores = _relevance(self.read([(query, text) for text in texts], "rank")[0]).tolist()
             return [Hit(n, scores[n], text, end=len(text)) for n, text in enumerate(texts)]
-        encode, hits = TextEncoder(self.tokenizer, self.max_seq_length, "passages"), list[Hit]()
+        encode = TextEncoder(self._normalizing, self.max_seq_length, "passages")
+        hits: list[Hit] = []
         for part in in_parts(texts):
             groups = [encode((query, text)) for text in part]
             for text, group, outputs in zip(part, groups, self._run_groups(groups), strict=True):

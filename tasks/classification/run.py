@@ -12,6 +12,7 @@ from core.errors import InputError, listing, log
 from data.batches.examples import Example, TextEncoder
 from data.batches.order import ShuffledDocuments
 from data.tables.text_columns import ColumnNames
+from data.tokenization.normalized import NormalizingTokenizer
 from data.tokenization.tokenizer import Tokenizer
 from inference.backend import backend_for
 from inference.error_analysis import ErrorAnalysis
@@ -115,7 +116,9 @@ class ClassificationTask(StudentTask[ClassifierOptions]):
         logits = classifier.read(inputs, "The teacher")[0][:, order]
         by_texts = dict(zip(inputs, logits, strict=True))
 
-        encode = TextEncoder(tokenizer, options.max_seq_length, options.long_text)
+        encode = TextEncoder(
+            NormalizingTokenizer(tokenizer), options.max_seq_length, options.long_text
+        )
         added = [(texts, encode(texts)) for texts in new]
         encode.summarize("The unlabelled texts")
         problem_type = stored_label_set(teacher.metadata).problem_type

@@ -10,6 +10,7 @@ import numpy as np
 from core.errors import InputError, log
 from core.files import fingerprint_of_items
 from data.batches.order import shuffled
+from data.tokenization.normalized import NormalizingTokenizer
 from data.tokenization.tokenizer import Tokenizer
 from inference.backend import Backend
 from inference.evaluation import Keys, Runner, Scores, Split, shown
@@ -86,7 +87,7 @@ class EmbedderTask(FineTuningTask[EmbedderOptions]):
     def read(self, tokenizer: Tokenizer, metadata: ModelMetadata) -> TaskData:
         options = self.options
         sentence = self._sentence = metadata.sentence or SentenceSettings()
-        encode = SentenceEncoder(tokenizer, sentence, options.max_seq_length)
+        encode = SentenceEncoder(NormalizingTokenizer(tokenizer), sentence, options.max_seq_length)
 
         def keys_of(texts: Sequence[str]) -> Keys:
             ids = sorted(tokenizer.encode(text)[: options.max_seq_length - 2] for text in texts)

@@ -74,7 +74,7 @@ class ChoicePicker(Predictor):
         lists = [as_strings(each, "choices") for each in groups]
         if len(lists) != len(contexts) or any(len(each) < 2 for each in lists):
             raise InputError("each context needs its own list of at least two choices.")
-        encode = TextEncoder(self.tokenizer, self.max_seq_length)
+        encode = TextEncoder(self._normalizing, self.max_seq_length)
         results = []
         for part in in_parts(zip(contexts, lists, strict=True)):
             groups = [[encode((first, text))[0] for text in texts] for first, texts in part]

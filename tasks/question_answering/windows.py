@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from data.batches.examples import Example, build_inputs, num_special_tokens
+from data.tokenization.normalized import NormalizingTokenizer
 from data.tokenization.tokenizer import Tokenizer
 from tasks.common.logits import probabilities
 
@@ -55,7 +56,7 @@ class WindowMaker:
     def __init__(
         self, tokenizer: Tokenizer, max_seq_length: int, doc_stride: int, max_query_length: int
     ) -> None:
-        self._tokenizer = tokenizer
+        self._tokenizer = NormalizingTokenizer(tokenizer)
         self._num_special = num_special_tokens(tokenizer, is_pair=True)
         self._room = max_seq_length - self._num_special
         self._doc_stride = doc_stride
