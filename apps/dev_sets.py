@@ -25,7 +25,7 @@ Task = FineTuningTask[Any]
 
 class Measured(NamedTuple):
     scores: Scores
-    sequences_a_second: float
+    sequences_per_second: float
 
 
 def read_task(call: Invocation, tokenizer: Tokenizer, **overrides: object) -> Task:

@@ -33,7 +33,10 @@ Result = TypeVar("Result")
 
 
 class Split(abc.ABC, Generic[Result]):
-    """A dev or test set. A task's subclass says what the model's outputs mean for each row."""
+    """A dev or test set. A task's subclass says what the model's outputs mean for each row.
+
+    The `pattern`, such as "eval_{}", names its scores. The `keys` are each result's.
+    """
 
     # Outputs that may not fit in memory are computed for so many examples at a time.
     part_size = sys.maxsize
@@ -43,7 +46,6 @@ class Split(abc.ABC, Generic[Result]):
     def __init__(
         self, name: str, examples: Sequence[Example], pattern: str, keys: Sequence[Keys] = ()
     ) -> None:
-        """The `pattern`, such as "eval_{}", names its scores. The `keys` are each result's."""
         self.name, self.examples, self.pattern, self.keys = name, examples, pattern, keys
 
     @abc.abstractmethod
@@ -72,12 +74,12 @@ class Split(abc.ABC, Generic[Result]):
         return fingerprint_of_items(sorted(keys[0] for keys in self.keys))
 
     def was_dev_set(self, metadata: ModelMetadata) -> bool:
-        """Whether the model's run had these rows for its dev set."""
+        """Tells whether the model's run had these rows for its dev set."""
         run = metadata.run or {}
         return bool(run["dev"] == self.fingerprint if "dev" in run else self.is_held_out)
 
     def calibrated(self, metadata: ModelMetadata) -> bool:
-        """Whether the model's probabilities and thresholds were fitted on these rows."""
+        """Tells whether the model's probabilities and thresholds were fitted on these rows."""
         settings = metadata.run["settings"] if metadata.run else {}
         return bool(metadata.labels and settings.get("calibrate")) and self.was_dev_set(metadata)
 

@@ -49,9 +49,9 @@ def run(options: TrainOptions) -> Scores:
     size = survey.train.epoch_size
     has_few_rows = size <= hyperparameters.FEW_ROWS_A_CLASS * survey.num_outputs
     is_few = has_few_rows and survey.name == "single_label" and _can_fit_head(call, survey)
-    name = options.init_checkpoint or _start_model(
-        detected.task, options.prefer, survey.train, is_few
-    )
+    name = options.init_checkpoint
+    if not name:
+        name = _start_model(detected.task, options.prefer, survey.train, is_few)
     call.defaults["init_checkpoint"] = name
     start = open_model(name, heads(), Overrides.of(call.options()))
     is_fitted = is_few and start.metadata.sentence
@@ -178,6 +178,7 @@ def usual_settings(
 
 
 def _fewer_held_out(call: Invocation, num_kept: int) -> Flags:
+    """Returns a lower --eval_fraction, if the usual one would hold out needlessly many rows."""
     share = _MAX_HELD_OUT * (1 - _HELD_OUT) / num_kept
     is_capped = "eval_fraction" in call.defaults and share < _HELD_OUT
     return {"eval_fraction": float(f"{share:.2g}")} if is_capped else {}

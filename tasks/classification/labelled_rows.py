@@ -94,7 +94,7 @@ def read_rows(
 
 
 def _label_rejections(source: TextTable, rows: list[Row]) -> bool:
-    """Where Prodigy offered one label throughout, labels its rejections "not LABEL" and says so."""
+    """Labels rejections "not LABEL" if Prodigy offered one label. Tells whether they count."""
     if not annotations.is_from_prodigy(source.table.columns):
         return False
     answer, label = source.table.columns.index("answer"), source.label_columns[0]
@@ -140,10 +140,8 @@ def _without(
     if len(lines) == len(rows):
         raise InputError(f"{path} holds no row with a valid label.")
     if lines:
-        log.warning(
-            "%s: %d unlabelled rows (%s) are left out, on lines %s.",
-            *(path, len(lines), unlabelled[0].cells[0].strip() or "empty", listing(lines)),
-        )
+        kind = f"unlabelled rows ({unlabelled[0].cells[0].strip() or 'empty'})"
+        log.warning("%s: %d %s are left out, on lines %s.", path, len(lines), kind, listing(lines))
     left_out = set(lines)
     return [row for row in rows if row.line not in left_out]
 

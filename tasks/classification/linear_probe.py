@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from core.errors import InputError, log
 from data.batches.order import shuffled
 from inference.error_analysis import ErrorAnalysis
+from inference.packed_inference import Inference
 from model_io.metadata import ModelMetadata
 from tasks.classification.class_weights import log_odds
 from tasks.classification.labelled_rows import LabelledRow
@@ -17,9 +18,6 @@ from tasks.classification.outputs import RowSplit
 from tasks.common.calibration import NUM_FOLDS, fit_temperature, labels_with
 from tasks.common.held_out import group_numbers
 from tasks.common.task_data import TaskData
-
-if TYPE_CHECKING:
-    from inference.packed_inference import Inference
 
 # More rows take longer, and the training after it makes up for them.
 _MAX_ROWS = 4000
@@ -42,7 +40,7 @@ def check_labels(labels: Sequence[str] | None) -> None:
         raise InputError(f"--fit_head needs labels, and at most {_MAX_LABELS:,} of them.")
 
 
-def start_head(data: TaskData, inference: "Inference", batch_tokens: int) -> ErrorAnalysis | None:
+def start_head(data: TaskData, inference: Inference, batch_tokens: int) -> ErrorAnalysis | None:
     """Sets the output layer. For one label a row and no dev set, it returns a cross-validation."""
     assert data.train is not None and data.labels
     indices = np.sort(shuffled(len(data.train.sources), 0)[:_MAX_ROWS]).tolist()
@@ -91,9 +89,8 @@ def fit_head(vectors: np.ndarray, classes: np.ndarray, num_classes: int) -> Fitt
     if len(seen) > 1:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Of many classes, or of not having converged.
-            fitted = LogisticRegression(C=_INVERSE_PENALTY).fit(
-                (vectors - centre) / length, classes
-            )
+            regression = LogisticRegression(C=_INVERSE_PENALTY)
+            fitted = regression.fit((vectors - centre) / length, classes)
         # Of two classes, only the second has weights.
         rows = seen[-len(fitted.coef_) :]
         kernel[rows] = fitted.coef_ / length
@@ -125,9 +122,9 @@ def fit_and_cross_validate(
         head = fit_head(vectors[~is_out], classes[~is_out], num_classes)
         logits[is_out] = vectors[is_out] @ head.kernel.T + head.bias
     # A class's only row says nothing of the scale.
-    had_company = np.bincount(classes[firsts], minlength=num_classes)[classes] > 1
-    scale = (
-        fit_temperature(logits[had_company], classes[had_company]).scale if had_company.any() else 1
-    )
+    has_others = np.bincount(classes[firsts], minlength=num_classes)[classes] > 1
+    scale: np.ndarray | float = 1.0
+    if has_others.any():
+        scale = fit_temperature(logits[has_others], classes[has_others]).scale
     kernel, bias, _ = fit_head(vectors, classes, num_classes)
     return FittedHead(kernel * scale, bias * scale, logits * scale)

@@ -48,9 +48,8 @@ def losses(problem_type: str, logits: np.ndarray, targets: np.ndarray) -> np.nda
     if problem_type == REGRESSION:
         return np.square(logits - targets)[:, 0]
     if problem_type == SINGLE_LABEL:
-        return -np.take_along_axis(special.log_softmax(logits, axis=1), targets.astype(int), 1)[
-            :, 0
-        ]
+        log_probabilities = special.log_softmax(logits, axis=1)
+        return -np.take_along_axis(log_probabilities, targets.astype(int), axis=1)[:, 0]
     # As logaddexp(0, logits), which takes several times as long.
     softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
     return (softplus - logits * targets).mean(axis=1)

@@ -109,11 +109,9 @@ class ClassifierOptions(TableOptions, LabelOptions):
             raise InputError("--task_name needs --data_dir, the folder with the task's files.")
         super().check()
 
-    def needed_files(self) -> list[str]:
-        can_hold_out = self.train_file and self.eval_fraction
-        return [
-            name for name in super().needed_files() if not (name == "eval_file" and can_hold_out)
-        ]
+    @property
+    def may_hold_out(self) -> bool:
+        return bool(self.train_file and self.eval_fraction)
 
 
 class SubmissionOptions(TakesArguments):

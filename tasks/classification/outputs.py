@@ -51,8 +51,8 @@ METRICS = {
     REGRESSION: ("spearman", "pearson", "rmse", "mae"),
 }
 _ADDED_COLUMNS = ("predicted_label", "confidence")
-_LOGITS_A_PART = 1 << 26
-_LOGITS_A_BLOCK = 1 << 18
+_LOGITS_PER_PART = 1 << 26
+_LOGITS_PER_BLOCK = 1 << 18
 
 
 @dataclasses.dataclass(slots=True)
@@ -84,17 +84,16 @@ class RowSplit(Split[Prediction]):
         super().__init__(name, examples, pattern, list(map(keys_of, self.rows)))
         self.metric_names = METRICS[label_set.problem_type]
         self._width = len(label_set.labels) or 1
-        self.part_size = _LOGITS_A_PART // self._width
+        self.part_size = _LOGITS_PER_PART // self._width
 
     def results(self, outputs: Iterator[np.ndarray], metadata: ModelMetadata) -> list[Prediction]:
         label_set = dataclasses.replace(self.label_set, thresholds=metadata.thresholds)
         problem = label_set.problem_type
-        sample = (
-            self._calibration_rows() if metadata.thresholds and self.calibrated(metadata) else []
-        )
+        is_fitted_here = metadata.thresholds and self.calibrated(metadata)
+        sample = self._calibration_rows() if is_fitted_here else []
         kept = range(len(self.rows)) if self.keeps_logits or problem == REGRESSION else set(sample)
         results: list[Prediction] = []
-        for rows in in_parts(self.rows, 1 + _LOGITS_A_BLOCK // self._width):
+        for rows in in_parts(self.rows, 1 + _LOGITS_PER_BLOCK // self._width):
             logits = _pooled(outputs, rows)
             values = metrics.values_of(problem, logits)
             losses = np.zeros(len(rows))

@@ -79,21 +79,23 @@ class SplitFileOptions(FineTuningOptions):
 
     def check(self) -> None:
         super().check()
-        for name in self.needed_files():
-            if not (getattr(self, name) or self.data_dir):
+        is_needed = {
+            "train_file": self.do_train,
+            "eval_file": self.needs_dev and not self.may_hold_out,
+            "predict_file": self.do_predict,
+        }
+        for name in is_needed:
+            if is_needed[name] and not (getattr(self, name) or self.data_dir):
                 raise InputError(f"--{name} or --data_dir is needed.")
 
     @property
     def needs_dev(self) -> bool:
         return super().needs_dev or (self.do_train and bool(self.eval_file))
 
-    def needed_files(self) -> list[str]:
-        is_used = {
-            "train_file": self.do_train,
-            "eval_file": self.needs_dev,
-            "predict_file": self.do_predict,
-        }
-        return [name for name in is_used if is_used[name]]
+    @property
+    def may_hold_out(self) -> bool:
+        """Whether a part of the training rows may serve as the dev set."""
+        return False
 
 
 class HoldOutOptions(SplitFileOptions):
@@ -108,10 +110,6 @@ class HoldOutOptions(SplitFileOptions):
     @property
     def needs_dev(self) -> bool:
         return super().needs_dev or self.may_hold_out
-
-    def needed_files(self) -> list[str]:
-        names = super().needed_files()
-        return [name for name in names if name != "eval_file" or not self.may_hold_out]
 
 
 class TableOptions(SplitFileOptions):

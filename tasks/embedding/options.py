@@ -66,5 +66,6 @@ class EmbedderOptions(TableOptions, PromptOptions):
     scale: float = option(20.0, "The loss multiplies cosines by this.", minimum=0)
     optimizer: str = TrainingOptions.override("optimizer", "adamw")
 
-    def needed_files(self) -> list[str]:
-        return [name for name in super().needed_files() if name != "eval_file" or not self.do_train]
+    @property
+    def may_hold_out(self) -> bool:
+        return self.do_train

@@ -84,7 +84,7 @@ def test_scores_are_saved_before_anything_is_drawn(run, task, monkeypatch):
 @pytest.mark.parametrize("cell", ["n{0}", "n{0}|n{1}|n0"])
 def test_memory_does_not_grow_with_rows_times_labels(run, tmp_path, monkeypatch, caplog, cell):
     count = 5000  # Rows times labels is then 100 MB, far above what grows with the rows alone.
-    monkeypatch.setattr(outputs, "_LOGITS_A_PART", 50 * count)
+    monkeypatch.setattr(outputs, "_LOGITS_PER_PART", 50 * count)
     monkeypatch.setattr("tasks.classification.confusion_picture.draw_confusion", lambda *_: None)
     rows = [("a", cell.format(n, n // 2)) for n in range(count)]
     path = write_table(tmp_path / "table.csv", [("text", "label"), *rows])
