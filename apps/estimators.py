@@ -104,6 +104,8 @@ class SklearnClassifier(ClassifierMixin, _TextEstimator):
             options = from_keywords(TrainOptions, flags)
             import_tensorflow()
             execute(_TRAIN, options)
+        if earlier := getattr(self, "model_dir_", None):
+            shutil.rmtree(earlier, ignore_errors=True)
         self.classes_, self.model_dir_ = classes, folder
         return self
 

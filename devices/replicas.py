@@ -14,7 +14,7 @@ from core.shared_options import ModelOptions
 from devices.hardware import HARDWARE, MIN_SIZE_FOR_BLOCKWISE_JIT
 from devices.strategies import choose_strategy
 from modeling.config import BertConfig
-from modeling.fused_ops import tracing
+from modeling.fused_ops import free_gradients_with_graph, tracing
 from modeling.gpu_ops import GPU_OPS
 
 _TINY_HIDDEN_SIZE = 128
@@ -96,7 +96,10 @@ class Devices:
 
         def traced(*arguments: Any) -> Any:
             with tracing(gradients=gradients, blockwise_jit=blockwise, replacements=replacements):
-                return function(*arguments)
+                results = function(*arguments)
+            # Recomputing activations makes custom gradients of its own.
+            free_gradients_with_graph(tf.compat.v1.get_default_graph().get_operations())
+            return results
 
         return tf.function(traced, jit_compile=compiles and not blockwise, autograph=False)
 

@@ -10,11 +10,13 @@ import contextvars
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
+from tensorflow.python.framework.ops import gradient_registry
 
 from modeling.types import Tensor
 
@@ -28,7 +30,7 @@ _CUBIC = 0.044715
 class _Mode(NamedTuple):
     # Compiles each `jit_block` by itself, for a graph that is not compiled as a whole.
     blockwise_jit: bool = False
-    # TensorFlow never frees a custom gradient, nor the weights behind it, so inference has none.
+    # Inference does without custom gradients, and may take forms that have no derivative.
     gradients: bool = True
     # For a runtime that fuses these functions only if they are spelled its own way.
     replacements: Mapping[Op, Op] = {}
@@ -106,7 +108,7 @@ def jit_block(function: Op) -> Op:
             result = forward(tf.nest.map_structure(tf.stop_gradient, inputs), **settings)
             return result, lambda up: backward(tf.convert_to_tensor(up), inputs, **settings)
 
-        return compiled(*tf.nest.flatten(inputs))
+        return _freed_with_graph(compiled(*tf.nest.flatten(inputs)))
 
     return call
 
@@ -118,9 +120,31 @@ def custom_gradient(function: Callable[..., WithGradient]) -> Op:
     def call(*tensors: Tensor, **settings: Any) -> Tensor:
         if not _mode.get().gradients:
             return function(*tensors, **settings)[0]
-        return tf.custom_gradient(lambda *inputs: function(*inputs, **settings))(*tensors)
+        differentiable = tf.custom_gradient(lambda *inputs: function(*inputs, **settings))
+        return _freed_with_graph(differentiable(*tensors))
 
     return call
+
+
+def _freed_with_graph(result: Tensor) -> Tensor:
+    if tf.is_symbolic_tensor(result):
+        free_gradients_with_graph([result.op])
+    return result
+
+
+def free_gradients_with_graph(operations: Iterable[tf.Operation]) -> None:
+    """Makes each of the operations the owner of its custom gradient, if it has one.
+
+    TensorFlow's registry would keep that, and so the graph and its weights, until the process ends.
+    """
+    entries = gradient_registry._registry
+    for op in operations:
+        is_custom = op.type == "IdentityN" and "_gradient_op_type" in op.node_def.attr
+        if is_custom and op._gradient_function is None:
+            name = op.get_attr("_gradient_op_type").decode()
+            op._gradient_function = gradient = entries[name]["type"]
+            entries[name]["type"] = weakref.proxy(gradient)
+            weakref.finalize(gradient, entries.pop, name)
 
 
 # Each derivative spells the argument of tanh or erf differently from its function. XLA would

@@ -25,6 +25,7 @@ def classifier(pretrained):
     )
 
 
+@pytest.mark.slow
 def test_a_classifier_learns_any_classes_and_its_pickle_outlives_it(classifier):
     # A table's reader would take the first for two labels, and the second for none.
     labels = [{"positive": "a|b", "negative": "NA"}[label] for label in LABELS]
@@ -41,11 +42,16 @@ def test_a_classifier_learns_any_classes_and_its_pickle_outlives_it(classifier):
     np.testing.assert_array_equal(loaded.predict_proba(pd.DataFrame({"any": TEXTS})), expected)
 
 
-def test_an_embedder_works_in_a_pipeline_and_follows_its_parameters(trained, pretrained):
-    pipeline = make_pipeline(
-        bertkit.SklearnEmbedder(trained("run_classifier")), LogisticRegression()
+def test_an_embedder_works_in_a_pipeline_and_follows_its_parameters(pretrained, pretrained_deep):
+    pipeline = make_pipeline(bertkit.SklearnEmbedder(pretrained_deep), LogisticRegression())
+    vectors, folds = (
+        bertkit.load(pretrained_deep).embed(TEXTS),
+        {"cv": 2, "scoring": "neg_log_loss"},
     )
-    assert cross_val_score(pipeline, TEXTS, LABELS, cv=2).min() > 0.9
+    by_hand = cross_val_score(LogisticRegression(), vectors, LABELS, **folds)
+    np.testing.assert_allclose(
+        cross_val_score(pipeline, TEXTS, LABELS, **folds), by_hand, atol=1e-3
+    )
     pipeline.fit(TEXTS, LABELS).set_params(sklearnembedder__model=pretrained)
     expected = bertkit.load(pretrained).embed(TEXTS)
     for embedder in (pipeline[0], pickle.loads(pickle.dumps(pipeline))[0]):
@@ -62,3 +68,20 @@ def test_a_grid_search_on_pairs_finds_the_rate_that_learns(classifier):
     search.fit(pairs, [label == "positive" for label in LABELS])
     assert search.best_params_ == {"sklearnclassifier__learning_rate": 3e-3}
     assert search.best_score_ > -0.3
+
+
+@pytest.mark.slow
+def test_fitting_again_keeps_no_graph_and_no_folder(classifier):
+    import tensorflow as tf
+
+    classifier.set_params(num_train_epochs=0.2, flags={"recompute_activations": True})
+    num_graphs, folders = [], []
+    for _ in range(3):
+        classifier.fit(TEXTS, LABELS).predict(TEXTS)
+        while gc.collect():
+            pass
+        # A graph holds the weights that it has read.
+        num_graphs.append(sum(issubclass(type(each), tf.Graph) for each in gc.get_objects()))
+        folders.append(classifier.model_dir_)
+    assert num_graphs[2] == num_graphs[1]
+    assert list(map(os.path.exists, folders)) == [False, False, True]

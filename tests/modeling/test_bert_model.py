@@ -1,5 +1,7 @@
 import dataclasses
+import gc
 import math
+import weakref
 
 import keras
 import numpy as np
@@ -127,6 +129,16 @@ def test_the_gradient_of_inputs_embeds_is_that_of_the_tokens_rows():
     np.testing.assert_allclose(tape.gradient(found, vectors)[1, 1], by_word[17], atol=1e-5)
     with pytest.raises(InputError, match="input_ids or inputs_embeds"):
         model(INPUTS | {"inputs_embeds": vectors})
+
+
+def test_a_graph_that_is_dropped_frees_the_weights():
+    model = BertModel(TOY)
+    weight = weakref.ref(model.embedding_table.value)
+    tf.function(model, autograph=False)(INPUTS)
+    del model
+    while gc.collect():
+        pass
+    assert weight() is None
 
 
 def test_it_trains_with_fit_and_survives_saving(tmp_path):
