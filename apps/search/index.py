@@ -2,20 +2,24 @@
 
 import dataclasses
 import itertools
+import os
 import sys
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from apps.search.corpus_rows import Row, corpus_files, read_corpus
 from apps.search.options import SearchOptions
-from apps.search.vector_store import up_to_date_store
+from apps.search.vector_store import Row, up_to_date_store
+from core import filesystem
 from core.arguments import as_count, wrong_argument
-from core.errors import InputError, escaped, silently
-from core.files import fingerprint_of_file, fingerprint_of_items
+from core.comma_lists import split_list
+from core.errors import BadRows, InputError, escaped, log, silently
+from core.files import expand_globs, fingerprint_of_file, fingerprint_of_items
 from core.json_text import json_line
 from core.shared_options import LoadOptions
 from core.text import print_as_utf8, read_stdin
+from data.tables.inputs import open_inputs
+from data.tables.text_columns import TEXT, USUAL_TEXT_NAMES, ColumnNames
 from data.tokenization.readability import require_readable
 from data.tokenization.words import normalize
 from inference.predictor import Hit, Predictor
@@ -24,6 +28,8 @@ from model_io.trained_model import TrainedModel
 from tasks.loading import load_backend, predictor_for
 
 _SHOWN_CHARACTERS = 300
+_TEXT_NAMES = ("text", "passage", "abstract", "description", *USUAL_TEXT_NAMES, "answer", "title")
+_TEXT = TEXT._replace(usual_names=_TEXT_NAMES)
 
 
 class SearchIndex:
@@ -103,6 +109,37 @@ class SearchIndex:
         return self._embedder.vectors_by_group([encode.passages(text)[1:] for text in texts])
 
 
+def corpus_files(options: SearchOptions) -> list[str]:
+    if filesystem.isfile(options.corpus):
+        return [options.corpus]
+    paths = expand_globs(options.corpus, "corpus", enters_folders=True)
+    # Vectors may be kept among the documents, by this search or by another.
+    indexes = {folder for folder, name in map(os.path.split, paths) if name == "text_hashes.npy"}
+    return [path for path in paths if os.path.dirname(path) not in indexes]
+
+
+def read_corpus(paths: list[str], options: SearchOptions) -> Iterator[Row]:
+    """Yields each text that is not empty, with its row's other cells or its line's number."""
+    explicit = ColumnNames(options.text_column, header=options.column_names)
+    for path in paths:
+        table = open_inputs(options.text_file(path), _TEXT.usual_names, explicit)
+        columns = [table.require(_TEXT, name) for name in split_list(options.text_column or "")]
+        if not columns:  # The text, after its title.
+            found = dict.fromkeys([table.find(["title"]), table.require(_TEXT)])
+            columns = [column for column in found if column is not None]
+        log.info("%s: texts in %s.", path, table.describe(columns))
+        source = {"file": path} if paths[1:] else {}
+        others = {n: name for n, name in enumerate(table.distinct_names()) if n not in columns}
+        bad_rows = BadRows(path, options.skip_bad_rows)
+        for line, cells in table.rows(bad_rows):
+            fields = {name: cells[column] for column, name in others.items()}
+            if not (fields or table.has_header):
+                fields = {"line": str(line)}
+            if text := " ".join(filter(None, (cells[column].strip() for column in columns))):
+                yield text, source | fields
+        bad_rows.summarize()
+
+
 def _reranker(name: str) -> Predictor:
     backend = load_backend(LoadOptions.of(model=name))
     if backend.model.head.name != "classification":
@@ -129,15 +166,13 @@ def _model_fingerprint(model: TrainedModel, weights: str) -> str:
 
 
 def _corpus_fingerprint(paths: list[str], options: SearchOptions) -> str:
-    reading = [
-        getattr(options, name) for name in ("text_column", "column_names", "encoding", "sheet")
-    ]
+    reading = [options.text_column, options.column_names, options.encoding, options.sheet]
     names = paths if paths[1:] else []
     return fingerprint_of_items([reading, names, *map(fingerprint_of_file, paths)])
 
 
 def run(options: SearchOptions) -> None:
-    """`bertkit search`: prints the best rows for each query."""
+    """Prints the best rows for each query."""
     index = SearchIndex(options)
     is_for_reading = sys.stdout.isatty() and not options.json
     for query in options.arguments or _piped_queries(options):

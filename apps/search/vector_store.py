@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from apps.search.corpus_rows import Row
 from core import permissions
 from core.errors import InputError, log
 from core.files import locked, make_folder, remove_temporaries, replacing, write_json
@@ -28,14 +27,15 @@ from inference.sentences import nearest
 from tasks.embedding.npy import npy_bytes
 
 _FORMAT_VERSION = 2
-_FILES = _INDEX, _VECTORS, _ROWS, _PASSAGES, _STARTS, _HASHES, _PASSAGE_STARTS = (
-    *("index.json", "vectors.npy", "rows.jsonl", "passages.npy"),
-    *("row_starts.npy", "text_hashes.npy", "passage_starts.npy"),
-)
+_INDEX, _VECTORS, _ROWS, _PASSAGES = "index.json", "vectors.npy", "rows.jsonl", "passages.npy"
+_STARTS, _HASHES, _PASSAGE_STARTS = "row_starts.npy", "text_hashes.npy", "passage_starts.npy"
+_FILES = (_INDEX, _VECTORS, _ROWS, _PASSAGES, _STARTS, _HASHES, _PASSAGE_STARTS)
 _TEXTS_AT_ONCE = 2048
 _LONG_TEXTS_AT_ONCE = 128
 _TEXTS_CHECKED = 16
 
+# A text, and the fields to show with it.
+Row = tuple[str, dict[str, str]]
 Embed = Callable[[list[str]], np.ndarray]
 # Returns for each text the vectors of its passages after the first.
 EmbedRest = Callable[[list[str]], list[np.ndarray]]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bertkit
-from apps.search.corpus_rows import corpus_files, read_corpus
+from apps.search.index import corpus_files, read_corpus
 from apps.search.options import SearchOptions
 from apps.search.vector_store import up_to_date_store
 from core.flags import from_keywords
