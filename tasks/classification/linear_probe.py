@@ -2,14 +2,13 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from core.errors import InputError, log
 from data.batches.order import shuffled
 from inference.error_analysis import ErrorAnalysis
-from inference.packed_inference import Inference
 from model_io.metadata import ModelMetadata
 from tasks.classification.class_weights import log_odds
 from tasks.classification.labelled_rows import LabelledRow
@@ -18,6 +17,9 @@ from tasks.classification.outputs import RowSplit
 from tasks.common.calibration import NUM_FOLDS, fit_temperature, labels_with
 from tasks.common.held_out import group_numbers
 from tasks.common.task_data import TaskData
+
+if TYPE_CHECKING:  # This module is also used without TensorFlow.
+    from inference.packed_inference import Inference
 
 # More rows take longer, and the training after it makes up for them.
 _MAX_ROWS = 4000
@@ -40,7 +42,7 @@ def check_labels(labels: Sequence[str] | None) -> None:
         raise InputError(f"--fit_head needs labels, and at most {_MAX_LABELS:,} of them.")
 
 
-def start_head(data: TaskData, inference: Inference, batch_tokens: int) -> ErrorAnalysis | None:
+def start_head(data: TaskData, inference: "Inference", batch_tokens: int) -> ErrorAnalysis | None:
     """Sets the output layer. For one label a row and no dev set, it returns a cross-validation."""
     assert data.train is not None and data.labels
     indices = np.sort(shuffled(len(data.train.sources), 0)[:_MAX_ROWS]).tolist()
