@@ -69,7 +69,7 @@ def read_task(
     if options.do_predict:
         test.append(reader.to_predict(find_file(options, "predict_file")))
 
-    label_set = reader.label_set
+    label_set, missing_labels = reader.label_set, options.missing_labels
     return TaskData(
         name=label_set.problem_type,
         num_outputs=len(label_set.labels) or 1,
@@ -83,9 +83,7 @@ def read_task(
             "columns": dataclasses.asdict(reader.learned or ColumnNames()),
             "held_out": fingerprint_of_rows(held_out, is_old_run),
         },
-        output_settings={"missing_labels": options.missing_labels}
-        if options.missing_labels
-        else {},
+        output_settings={"missing_labels": missing_labels} if missing_labels else {},
         train=_training_set(train, label_set, options, is_old_run) if options.do_train else None,
         dev=dev,
         test=test,
@@ -145,9 +143,6 @@ class _Reader:
         ]
 
     def to_predict(self, path: str) -> PredictSplit:
-        written = os.path.join(self._options.output_dir, PREDICTIONS_FILE)
-        if os.path.realpath(path) == os.path.realpath(written):
-            raise InputError(f"--predict_file={path} would be overwritten. Rename it.")
         source = self._open(path)
         rows = read_rows(source, self._encoder, BadRows(path, None), needs_text=False)
         if empty := [row.line for row in rows if not row.examples]:
@@ -156,11 +151,14 @@ class _Reader:
         return PredictSplit(source.table, rows, self.label_set)
 
     def _open(self, path: str) -> TextTable:
+        written = os.path.join(self._options.output_dir, PREDICTIONS_FILE)
+        if self._options.do_predict and os.path.realpath(path) == os.path.realpath(written):
+            raise InputError(f"{path} would be overwritten by --do_predict. Rename it.")
         return TextTable.open(self._options.text_file(path), self._explicit, self.learned)
 
     def _set_targets(self, source: TextTable, rows: Rows) -> None:
         """Reads the label column of a file to predict, which may hold blanks or placeholders."""
-        num_rows = len(rows)
+        path, num_rows = source.table.path, len(rows)
         rows = [row for row in rows if row.cells and not self.label_set.is_unlabelled(row.cells)]
         labelled = [row for row in rows if any(map(str.strip, row.cells))]
         if not labelled:
@@ -169,10 +167,8 @@ class _Reader:
         if self.label_set.is_multi_label and keeps_blanks:
             labelled = rows  # A blank cell then means that no label applies.
         try:
-            bad_rows = BadRows(source.table.path, None)
-            labelled = usable_rows(
-                labelled, source.table.path, self._options.missing_labels, bad_rows
-            )
+            bad_rows = BadRows(path, None)
+            labelled = usable_rows(labelled, path, self._options.missing_labels, bad_rows)
             labelled = with_targets(labelled, source, self.label_set, self._options, bad_rows)
         except InputError as error:
             log.warning("%s\nSo this file is predicted, but not scored.", error)
@@ -180,9 +176,7 @@ class _Reader:
                 row.target = ()
             return
         if len(labelled) < num_rows:
-            log.info(
-                "%s: only the %d rows with labels are scored.", source.table.path, len(labelled)
-            )
+            log.info("%s: only the %d rows with labels are scored.", path, len(labelled))
 
     def _infer(self, files: Sequence[tuple[TextTable, Rows]]) -> LabelSet:
         options, first = self._options, files[0][0]

@@ -76,6 +76,9 @@ def test_predictions_keep_the_users_rows_and_columns(run, table):
     assert [len(line.split()) for line in run.written("test_results.tsv").splitlines()] == [2, 0, 2]
     with pytest.raises(InputError, match="would be overwritten"):
         run.read(CARD, predict_file=run.folder / "predictions.csv", do_predict=True)
+    corrected = {"eval_file": run.folder / "predictions.csv", "label_column": "predicted_label"}
+    with pytest.raises(InputError, match="would be overwritten"):
+        run.read(CARD, predict_file=table(rows), do_predict=True, do_eval=True, **corrected)
 
 
 @pytest.mark.parametrize(("cell", "accuracy"), [("positive", 0.5), ("", 1), ("?", None)])
