@@ -11,11 +11,17 @@ from core.errors import InputError
 from data.batches.examples import head_length
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import CLS, SEP, UNK
-from data.tokenization.words import CJK_RANGES
+from data.tokenization.words import CJK_RANGES, INVISIBLE
 from modeling.types import Tensor
 
 _CJK = "".join(rf"\x{{{low:X}}}-\x{{{high:X}}}" for low, high in CJK_RANGES)
 _MAX_BYTES_IN_A_CHARACTER = 4
+
+
+def normalized(texts: Tensor) -> Tensor:
+    """Returns the texts in NFC and without invisible marks, as `words.normalize` does."""
+    texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="ignore")
+    return tf_text.normalize_utf8(tf.strings.regex_replace(texts, INVISIBLE.pattern, ""), "NFC")
 
 
 class GraphTokenizer(tf.Module):

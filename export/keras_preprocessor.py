@@ -10,6 +10,7 @@ from tensorflow.python.saved_model import save_context
 from core.arguments import as_count, wrong_argument
 from core.errors import InputError
 from data.tokenization.hf_tokenizer import HuggingFaceVocabulary, tokenizer_of
+from data.tokenization.normalized import NormalizingTokenizer
 from data.tokenization.rules import NormalizerConfig
 from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
@@ -41,12 +42,13 @@ class BertPreprocessor(keras.layers.Layer):
         self.tokenizer = tokenizer
         self.sequence_length = as_count(sequence_length, "sequence_length")
         tokenizer("", max_length=self.sequence_length)  # Refuses a length that is too short.
-        self._in_graph = None
+        self._tokenize = self._in_python
         vocabulary = tokenizer.vocabulary
         if not (isinstance(vocabulary, HuggingFaceVocabulary) or vocabulary.rules.added_tokens):
-            from export.graph_tokenizer import GraphTokenizer  # It loads tensorflow-text.
+            from export.graph_tokenizer import GraphTokenizer, normalized  # Loads tensorflow-text.
 
-            self._in_graph = GraphTokenizer(tokenizer, self.sequence_length, keeps_tail=False)
+            in_graph = GraphTokenizer(tokenizer, self.sequence_length, keeps_tail=False)
+            self._tokenize = lambda batches: in_graph.inputs(*map(normalized, batches))
         # As in Keras's own TextVectorization: strings arrive as they are, and XLA has none.
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
@@ -55,8 +57,7 @@ class BertPreprocessor(keras.layers.Layer):
 
     def call(self, texts: Any) -> dict[str, Tensor]:
         columns = _columns(texts)
-        batches = [tf.reshape(column, [-1]) for column in columns]
-        inputs = self._in_graph.inputs(*batches) if self._in_graph else self._in_python(batches)
+        inputs = self._tokenize([tf.reshape(column, [-1]) for column in columns])
         shape = (-1, self.sequence_length) if columns[0].shape.rank else (self.sequence_length,)
         outputs = {}
         for name, rows in inputs.items():
@@ -76,7 +77,7 @@ class BertPreprocessor(keras.layers.Layer):
 
         def tokenize(*columns: np.ndarray) -> list[np.ndarray]:
             texts = ([text.decode(errors="ignore") for text in column] for column in columns)
-            inputs = self.tokenizer(*texts, max_length=self.sequence_length)
+            inputs = NormalizingTokenizer(self.tokenizer)(*texts, max_length=self.sequence_length)
             return [inputs[name] for name in INPUT_NAMES]
 
         arrays = tf.numpy_function(tokenize, batches, [tf.int32] * len(INPUT_NAMES))

@@ -199,8 +199,9 @@ class Tokenizer:
         if skip_special_tokens:
             special = {self.vocab.get(name) for name in (CLS, SEP, PAD)}
             tokens = [token for token in tokens if self.vocab[token] not in special]
-        own = getattr(self.vocabulary, "library", None)
-        return ((own and own.decoder) or decoders.WordPiece()).decode(tokens)
+        library = getattr(self.vocabulary, "library", None)  # That of a tokenizer.json.
+        decoder = library.decoder if library and library.decoder else decoders.WordPiece()
+        return decoder.decode(tokens)
 
     def encode(self, text: str) -> list[int]:
         """Returns the text's token ids, without [CLS] or [SEP]."""

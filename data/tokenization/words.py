@@ -19,7 +19,7 @@ CJK_RANGES = (
 
 _ASCII_WORD = re.compile(r"[A-Za-z0-9]+|[^A-Za-z0-9 ]")
 # Soft hyphens, zero-width spaces and direction marks. The two joiners are spelling, as in Persian.
-_INVISIBLE = re.compile("[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+INVISIBLE = re.compile("[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 
 Span = tuple[int, int]
 
@@ -92,7 +92,7 @@ def character_sources(
 
 def normalize(text: str) -> str:
     """Returns one form for texts that look the same: NFC, without invisible marks."""
-    return text if text.isascii() else unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+    return text if text.isascii() else unicodedata.normalize("NFC", INVISIBLE.sub("", text))
 
 
 def is_combining(char: str) -> bool:

@@ -61,6 +61,17 @@ def test_what_is_neither_texts_nor_pairs_is_refused(tokenizer, texts):
         bertkit.BertPreprocessor(tokenizer)(texts)
 
 
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_texts_that_look_the_same_get_the_same_ids(tmp_path, family):
+    tokenizer = bertkit.load_tokenizer(write_family(tmp_path, family))
+    if family == "bert":
+        tokenizer = bertkit.Tokenizer(tokenizer.vocabulary, do_lower_case=False)
+    plain, other = "café", "cafe\u200b\u0301"
+    assert tokenizer.encode(plain) != tokenizer.encode(other)
+    found = bertkit.BertPreprocessor(tokenizer, 12)([plain, other])["input_ids"]
+    np.testing.assert_array_equal(*found)
+
+
 def test_added_tokens_are_found_also_after_saving(tmp_path):
     folder = write_their_folder(tmp_path, added_tokens={"good dog": NEW})
     stored = keras.saving.serialize_keras_object(bertkit.load_preprocessor(folder, 4))
