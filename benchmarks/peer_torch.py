@@ -60,8 +60,11 @@ def train(job: Job) -> Play:
 
     def play(examples: Examples) -> None:
         for batch in in_batches(examples):
+            inputs = _with_labels(batch)
+            if not hasattr(model.config, "type_vocab_size"):
+                del inputs["token_type_ids"]
             with torch.autocast("cpu", torch.bfloat16, enabled=job["precision"] == "bfloat16"):
-                loss = model(**_with_labels(batch)).loss
+                loss = model(**inputs).loss
             loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()

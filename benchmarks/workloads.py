@@ -17,10 +17,13 @@ from core.files import write_lines
 from core.text import TextFile, read_lines
 from data.batches.examples import Example, encode_texts
 from data.records.record_files import RecordIndex
-from modeling.flops import masked_lm_flops
+from model_io.stored_model import open_model
+from modeling.config import BertConfig
+from modeling.flops import dense_width, masked_lm_flops
 from tasks.classification.glue_files import glue_task, read_rows
 
 BASE = "google-bert/bert-base-uncased"
+MODERNBERT = "answerdotai/ModernBERT-base"
 
 # transformers' group_by_length sorts this many batches' worth at a time.
 _GROUPED_BATCHES = 50
@@ -55,14 +58,14 @@ class Inputs:
     num_rounds: int
     banking77_dir: str | None = None
 
-    def task(self, name: str) -> list[dict[str, Any]]:
+    def task(self, name: str, model: str = BASE) -> list[dict[str, Any]]:
         """The task's training examples, shuffled."""
         task = glue_task(name)
         assert task.train is not None
         paths = [task.train.path_in(os.path.join(folder, name), "") for folder in self.glue_dirs]
         path = next(filter(os.path.exists, paths), paths[0])
         rows = read_rows(TextFile(path), task.train, task.labels, "", skip_bad_rows=False)
-        tokenizer = bertkit.load_tokenizer(BASE)
+        tokenizer = bertkit.load_tokenizer(model)
         examples = encode_texts((row.texts for row in rows), tokenizer, MAX_SEQ_LENGTH, path)
         for example, row in zip(examples, rows, strict=True):
             example.targets = [row.target or 0]
@@ -88,10 +91,9 @@ def _masks(examples: list[dict[str, Any]]) -> int:
 
 
 def _training(
-    title: str, size: str, contestants: dict[str, str], rounds: list[list[Any]], **job: Any
+    title: str, config: BertConfig, contestants: dict[str, str], rounds: list[list[Any]], **job: Any
 ) -> Workload:
-    config = bertkit.BertConfig.named(size)
-    parameters = 12 * config.num_hidden_layers * config.hidden_size**2
+    parameters = config.num_hidden_layers * config.hidden_size * dense_width(config)
     operations = [
         6.0 * parameters * _tokens(each) + 3 * masked_lm_flops(config, _masks(each))
         for each in rounds
@@ -107,14 +109,19 @@ def _training(
 
 
 def fine_tuning(
-    name: str, steps: int, inputs: Inputs, precision: str = "float32", against_keras: bool = False
+    name: str,
+    steps: int,
+    inputs: Inputs,
+    precision: str = "float32",
+    against_keras: bool = False,
+    model: str = BASE,
 ) -> Workload:
     """The examples are whole batches of group_by_length, from all along its order of length.
 
     That contestant takes them as they are, short and long in each round. The others take them
     shuffled, in `steps` batches a round.
     """
-    examples, num_rounds = inputs.task(name), inputs.num_rounds
+    examples, num_rounds = inputs.task(name, model), inputs.num_rounds
     grouped = in_batches(sorted(examples[: _GROUPED_BATCHES * BATCH_SIZE], key=_length))
     count = steps * num_rounds
     chosen = [grouped[int((index + 0.5) * len(grouped) / count)] for index in range(count)]
@@ -130,13 +137,14 @@ def fine_tuning(
     if against_keras:
         peers, time_scales = {"keras-hub": "peer_keras:train"}, {}
         rounds = in_batches(examples)[: inputs.num_rounds]
+    model_name = "Base" if model == BASE else os.path.basename(model)
     workload = _training(
-        f"Fine-tune Base, {name}" + f", {precision}" * (precision != "float32"),
-        "base",
+        f"Fine-tune {model_name}, {name}" + f", {precision}" * (precision != "float32"),
+        open_model(model).spec.config,
         peers,
         rounds,
         grouped_rounds=grouped_rounds,
-        model=BASE,
+        model=model,
         precision=precision,
         num_labels=len(glue_task(name).labels),
         # We plan our batch shapes as a real run would: on other examples, for three epochs.
@@ -156,7 +164,7 @@ def pretraining(size: str, steps: int, inputs: Inputs) -> Workload:
     examples = [_plain(e) for n in range(min(64, file.num_blocks)) for e in file.examples(n)]
     return _training(
         f"Pre-train {size.title()}",
-        size,
+        BertConfig.named(size),
         {"transformers": "peer_torch:train"},
         in_batches(examples, steps * BATCH_SIZE)[: inputs.num_rounds],
         sample=examples[-4096:],
@@ -224,6 +232,7 @@ WORKLOADS: dict[str, Callable[[Inputs], Workload]] = {
     "sst2": functools.partial(fine_tuning, "SST-2", 4),
     "mrpc_bfloat16": functools.partial(fine_tuning, "MRPC", 4, precision="bfloat16"),
     "mrpc_keras_hub": functools.partial(fine_tuning, "MRPC", 1, against_keras=True),
+    "mrpc_modernbert": functools.partial(fine_tuning, "MRPC", 2, model=MODERNBERT),
     "pretrain_base": functools.partial(pretraining, "base", 1),
     "pretrain_tiny": functools.partial(pretraining, "tiny", 10),
     "predict": prediction,

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _SIZES_SHOWN = {
     "vocab_size": (WORD_EMBEDDINGS, 0),
     "hidden_size": (WORD_EMBEDDINGS, -1),
-    "intermediate_size": ("bert/encoder/layer_0/intermediate/dense/bias", 0),
+    "intermediate_size": ("bert/encoder/layer_0/output/dense/kernel", 0),
     "max_position_embeddings": (POSITIONS, 0),
     "type_vocab_size": (SEGMENTS, 0),
 }

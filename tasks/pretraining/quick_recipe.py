@@ -96,6 +96,11 @@ def filled_in(
 
 def new_network(config: BertConfig, **kwargs: Any) -> BertForPreTraining:
     """Builds a network without dropout. The stored config keeps that for fine-tuning."""
+    if config.traits.layers != "bert":
+        raise InputError(
+            f"the quick recipe cannot start a new {config.family} model, since it sets the weights "
+            "of BERT's layers. Pass --recipe=paper, or an --init_checkpoint."
+        )
     config = dataclasses.replace(config, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
     network = BertForPreTraining(config, **kwargs)
     # Training would erase the waves before the heads have made use of them.

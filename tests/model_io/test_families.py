@@ -18,6 +18,7 @@ from modeling.bert_model import padded_rows
 from modeling.fused_ops import tracing
 from modeling.relatives import new_encoder
 from tasks.loading import load_backend
+from tasks.pretraining.quick_recipe import new_network
 from tests.support import CONFIG
 from tests.their_folders import write_relative, write_their_folder
 
@@ -109,7 +110,8 @@ def test_every_weight_gets_its_gradient_when_layers_are_recomputed(family, block
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", WITH_OWN_LAYERS)
-def test_it_learns_under_xla_in_bfloat16_and_runs_as_int8(task_flags, tmp_path, family):
+def test_it_learns_under_xla_in_bfloat16_and_runs_as_int8(task_flags, tmp_path, monkeypatch, family):
+    monkeypatch.setattr(modernbert, "_QUERIES_AT_ONCE", 16)
     flags = task_flags["run_classifier"] | {"max_seq_length": 64, "learning_rate": 3e-3}
     flags |= {"init_checkpoint": write_relative(tmp_path / "a", family)}
     flags |= {"xla": "on", "precision": "bfloat16", "output_dir": tmp_path / "run"}
@@ -120,6 +122,19 @@ def test_it_learns_under_xla_in_bfloat16_and_runs_as_int8(task_flags, tmp_path, 
     bertkit.run("export", model=tmp_path / "run", **export)
     ours, int8 = (bertkit.load(tmp_path / name).predict("a", "good") for name in ("run", "int8"))
     assert int8.scores == pytest.approx(ours.scores, abs=0.05)
+
+
+@pytest.mark.slow
+def test_attention_in_blocks_is_the_same_when_compiled_for_free_sizes(monkeypatch):
+    monkeypatch.setattr(modernbert, "_QUERIES_AT_ONCE", 8)
+    encoder, ids = new_encoder(config_of("modernbert")), np.reshape(IDS[:38], (2, 19))
+
+    def last_layer(ids):
+        return encoder(padded_rows({"input_ids": ids}))[-1]
+
+    with tracing(blockwise_jit=True, gradients=False):
+        found = tf.function(last_layer, [tf.TensorSpec([None, None], tf.int64)])(ids)
+    assert np.allclose(found, last_layer(ids), atol=1e-5)
 
 
 def test_modernbert_pools_each_sequence_of_a_row_by_its_own_mean():
@@ -137,6 +152,11 @@ def test_mean_pooling_is_a_setting_of_modernbert_and_impossible_in_mpnet(tmp_pat
     assert (config.classifier_pooling, config.num_hidden_layers) == ("mean", 3)
     with pytest.raises(bertkit.InputError, match="Leave out --pooling"):
         with_mean_layer(open_model(str(write_relative(tmp_path / "b", "mpnet"))))
+
+
+def test_the_quick_recipe_starts_only_berts_layers():
+    with pytest.raises(bertkit.InputError, match="--recipe=paper"):
+        new_network(config_of("modernbert"))
 
 
 def test_mpnet_has_its_own_special_tokens(tmp_path):
