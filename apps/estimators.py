@@ -93,7 +93,8 @@ class SklearnClassifier(ClassifierMixin, _TextEstimator):
             dict(zip(("text_a", "text_b"), parts, strict=False), label=number)
             for parts, number in zip(texts, numbers, strict=True)
         ]
-        flags = {**(self.flags or {}), "problem_type": "single_label"}
+        # TensorFlow keeps all that XLA compiles until the process ends.
+        flags = {"xla": "off", **(self.flags or {}), "problem_type": "single_label"}
         flags |= {name: each for name, each in self.get_params().items() if each is not None}
         flags |= {"flags": None, "labels": list(range(len(classes)))}
         folder = self._new_folder()

@@ -1,5 +1,6 @@
 """A Keras layer from strings to the inputs of `BertModel`."""
 
+import importlib.util
 from typing import Any, Self
 
 import keras
@@ -44,7 +45,8 @@ class BertPreprocessor(keras.layers.Layer):
         tokenizer("", max_length=self.sequence_length)  # Refuses a length that is too short.
         self._tokenize = self._in_python
         vocabulary = tokenizer.vocabulary
-        if not (isinstance(vocabulary, HuggingFaceVocabulary) or vocabulary.rules.added_tokens):
+        is_other = isinstance(vocabulary, HuggingFaceVocabulary) or vocabulary.rules.added_tokens
+        if not is_other and importlib.util.find_spec("tensorflow_text"):  # Windows has none.
             from export.graph_tokenizer import GraphTokenizer, normalized  # Loads tensorflow-text.
 
             in_graph = GraphTokenizer(tokenizer, self.sequence_length, keeps_tail=False)

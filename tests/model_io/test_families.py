@@ -110,7 +110,9 @@ def test_every_weight_gets_its_gradient_when_layers_are_recomputed(family, block
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", WITH_OWN_LAYERS)
-def test_it_learns_under_xla_in_bfloat16_and_runs_as_int8(task_flags, tmp_path, monkeypatch, family):
+def test_it_learns_under_xla_in_bfloat16_and_runs_as_int8(
+    task_flags, tmp_path, monkeypatch, family
+):
     monkeypatch.setattr(modernbert, "_QUERIES_AT_ONCE", 16)
     flags = task_flags["run_classifier"] | {"max_seq_length": 64, "learning_rate": 3e-3}
     flags |= {"init_checkpoint": write_relative(tmp_path / "a", family)}
