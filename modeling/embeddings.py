@@ -20,7 +20,7 @@ class Embeddings(BertLayer):
         self.segments = self._table("token_type_embeddings", config.type_vocab_size)
         self.positions = self._table("position_embeddings", config.max_position_embeddings)
         self.norm = LayerNorm(config, dtype=self.dtype_policy, name="layer_norm")
-        if not config.traits.has_segment_embeddings:
+        if not config.traits.has_segment_embeddings:  # Checkpoints hold a table of zeros.
             self.segments.assign(ops.zeros_like(self.segments))
             self.segments.trainable = False
 
@@ -35,11 +35,10 @@ class Embeddings(BertLayer):
         words = self.words if words is None else ops.cast(words, self.words.dtype)
         if not self.config.reads_segments:
             segment_ids = ops.zeros_like(segment_ids)
-        summed = (
-            tf.gather(words, token_ids)
-            + tf.gather(self.segments, segment_ids)
-            + tf.gather(self.positions, position_ids)
-        )  # [T, H]
+        summed = tf.gather(words, token_ids)  # [T, H]
+        if self.config.traits.has_segment_embeddings:
+            summed += tf.gather(self.segments, segment_ids)
+        summed += tf.gather(self.positions, position_ids)
         hidden = self.norm(ops.cast(summed, self.compute_dtype))
         return dropout(hidden, self.config.hidden_dropout_prob, key)
 
