@@ -27,7 +27,7 @@ class DocumentClassifier(BertForSequenceClassification):
     """Its weights are those of the plain classifier, and so are its outputs outside training."""
 
     def __init__(self, config: BertConfig, num_outputs: int, batch_size: int, **kwargs: Any):
-        super().__init__(config, num_outputs, **kwargs)
+        super().__init__(config, num_outputs=num_outputs, **kwargs)
         # Row 0 is for empty slots.
         self._num_rows = batch_size + 1
         self.embedding_cache_shape = (self._num_rows, 2 * max(num_outputs, 2))

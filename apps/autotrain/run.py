@@ -19,9 +19,11 @@ from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.vocabulary import Vocabulary
 from inference.evaluation import Scores
 from model_io.mean_layer import can_pool_by_mean
+from model_io.metadata import ModelMetadata
 from model_io.model_spec import Overrides
 from model_io.stored_model import StoredModel, open_model
 from tasks import heads, task_commands
+from tasks.classification.excerpts import short_versions
 from tasks.common.options import FineTuningOptions
 from tasks.common.split_files import find_split
 from tasks.common.task_data import TaskData, TrainingSet
@@ -66,7 +68,7 @@ def run(options: TrainOptions) -> Scores:
     else:
         head = _head_on_vectors(survey, start, call)
         fits_head = getattr(call.with_defaults(head).options(), "fit_head", False)
-        call.defaults |= usual_settings(call, start, fits_head=fits_head) | head
+        call.defaults |= head | usual_settings(call, start, fits_head=fits_head)
     return train(call)
 
 
@@ -166,15 +168,44 @@ def usual_settings(
     size = min(task.train.epoch_size, call.options().max_train_examples or task.train.epoch_size)
     flags |= _fewer_held_out(call, task.train.epoch_size)
     size += num_unlabelled
-    if fits_head and size <= hyperparameters.SMALL_DATA:  # Or it would soon overfit.
+    flags |= _long_text(call.with_defaults(flags), task)
+    num_excerpts = _count_excerpts(call.with_defaults(flags), start)
+    if num_excerpts > size:
+        # A head fitted to whole windows would learn them by heart. There is no early stopping:
+        # scores stand still until the phrases are found, and a few dev rows choose badly.
+        flags |= {"pooling": None, "fit_head": None}
+        epochs = hyperparameters.num_epochs(config, size) * size // (size + num_excerpts)
+        flags |= _optimizer_flags(start, size, max(1, epochs))
+    elif fits_head and size <= hyperparameters.SMALL_DATA:  # Or it would soon overfit.
         flags |= _optimizer_flags(start, size, 6, lr_divisor=2)
     else:
         flags |= _optimizer_flags(start, size, hyperparameters.num_epochs(config, size))
-    if task.dev and call.options().eval_every_steps != 0:
-        flags |= _early_stopping(call.with_defaults(flags).options(), size)
+    if task.dev and call.options().eval_every_steps != 0 and num_excerpts <= size:
+        flags |= _early_stopping(call.with_defaults(flags).options(), size + num_excerpts)
     if task.dev and task.labels:
         flags["calibrate"] = True
     return flags
+
+
+def _long_text(call: Invocation, task: TaskData) -> Flags:
+    """Returns the flag to read a table's texts whole, if any of them would be cut."""
+    assert task.train is not None
+    options = call.options()
+    if call.command.name != "run_classifier" or "task_name" in call.user_flags:
+        return {}
+    begun = ModelMetadata.read(options.output_dir)
+    if begun and begun.input_settings.get("long_text") != "whole":
+        return {}  # A run goes on as it began.
+    examples = [*task.train.examples, *(each for split in task.dev for each in split.examples)]
+    lengths = (len(each) + each.num_cut for each in examples)
+    return {"long_text": "whole"} if max(lengths) > options.max_seq_length else {}
+
+
+def _count_excerpts(call: Invocation, start: StoredModel) -> int:
+    if getattr(call.options(), "long_text", None) != "whole":
+        return 0
+    task = read_task(call, start.spec.tokenizer).data
+    return len(short_versions(task))
 
 
 def _fewer_held_out(call: Invocation, num_kept: int) -> Flags:
@@ -216,6 +247,7 @@ def _for_few_rows(call: Invocation, start: StoredModel, size: int) -> Flags:
     task = read_task(call.with_defaults(flags), start.spec.tokenizer).data
     flags |= _head_on_vectors(task, start, call) | _optimizer_flags(start, size, 2, lr_divisor=6)
     flags["max_seq_length"] = min(start.spec.config.max_position_embeddings, _MAX_LENGTH)
+    flags |= _long_text(call.with_defaults(flags), task)
     return flags | {"calibrate": bool(task.dev) or None}
 
 

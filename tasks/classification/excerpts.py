@@ -2,7 +2,7 @@
 
 From a few hundred documents, a network learns their labels by heart before it notices the one
 sentence that gives them. Counting does notice it. So each document is also learned as a few
-excerpts: those around the phrases that go with the targets, and one from anywhere.
+excerpts: the phrases that go with the targets, each set among other text of the document.
 """
 
 import dataclasses
@@ -15,34 +15,32 @@ from data.batches.examples import FIRST_TOKEN, Example
 from tasks.common.task_data import TaskData
 
 # With more documents than this, there are none.
-_MAX_VERSIONS = 2000
-_MAX_VERSIONS_A_DOCUMENT = 8
+_MAX_VERSIONS = 4000
+_MAX_VERSIONS_A_DOCUMENT = 16
 _MAX_PHRASES = 3
 _MIN_DOCUMENTS = 5
-_MIN_LENGTH = 12
+# The tokens of a phrase with its surroundings.
+_PHRASE_LENGTH = 16
 
 
-def with_excerpts(data: TaskData) -> TaskData:
-    """Returns the data with short versions of its documents, if any phrase goes with a target."""
+def short_versions(data: TaskData) -> list[Example]:
+    """Returns short versions of the training documents, if any phrase goes with a target."""
     assert data.train is not None
     documents = [example for example in data.train.examples if example.is_document]
     if not _MIN_DOCUMENTS < len(documents) <= _MAX_VERSIONS:
-        return data
+        return []
     targets = np.array([document.targets for document in documents], np.float32)
     if targets.shape[1] < data.num_outputs:
         targets = targets == np.unique(targets)
     strengths = _phrase_strengths(documents, targets)
     if not any(map(np.any, strengths)):
-        return data
+        return []
     random = np.random.RandomState(0)
-    added = [
+    return [
         _short_version(document, strength, random)
         for document, strength in zip(documents, strengths, strict=True)
         for _ in range(min(_MAX_VERSIONS // len(documents), _MAX_VERSIONS_A_DOCUMENT))
     ]
-    examples, size = [*data.train.examples, *added], data.train.epoch_size + len(added)
-    train = dataclasses.replace(data.train, examples=examples, epoch_size=size)
-    return dataclasses.replace(data, train=train)
 
 
 def _phrase_strengths(documents: Sequence[Example], targets: np.ndarray) -> list[np.ndarray]:
@@ -72,27 +70,36 @@ def _phrase_strengths(documents: Sequence[Example], targets: np.ndarray) -> list
 def _short_version(
     document: Example, strengths: np.ndarray, random: np.random.RandomState
 ) -> Example:
-    """Returns a document of excerpts, of random lengths, with this one's targets."""
-    windows, places = document.sequences(), list[int]()
-    strengths = strengths.copy()
-    while len(places) < _MAX_PHRASES and strengths.any():
-        places.append(int(strengths.argmax()))
-        strengths[max(0, places[-1] - _MIN_LENGTH) : places[-1] + _MIN_LENGTH] = 0
-    places.append(random.randint(len(document)))
-    # A document's windows are all of one length.
-    numbers, positions = np.divmod(places, len(windows[0]))
-    excerpts = [_around(windows[n], at, random) for n, at in zip(numbers, positions, strict=True)]
+    """Returns a document of excerpts with this one's targets: one a phrase, and one at random."""
+    windows, strengths = document.sequences(), strengths.copy()
+    first = windows[0]  # A document's windows all have one layout.
+    # The longer text of a pair. The other is kept whole.
+    is_special = np.isin(first.token_ids, first.token_ids[[0, -1]])
+    parts = np.cumsum(is_special)
+    body = np.flatnonzero((parts == np.bincount(parts).argmax()) & ~is_special)
+
+    def excerpt(place: int, length: int) -> Example:
+        number, position = divmod(place, len(first))
+        start = np.clip(position - body[0] - _PHRASE_LENGTH // 2, 0, len(body))
+        phrase = windows[number].token_ids[body][start:][:_PHRASE_LENGTH]
+        others = windows[random.randint(len(windows))].token_ids[body]
+        others = np.roll(others, random.randint(len(body)))[: max(0, length - len(phrase))]
+        text = np.insert(others, random.randint(len(others) + 1), phrase)
+        unused = body[len(text) :]
+        token_ids = windows[number].token_ids.copy()
+        token_ids[body[: len(text)]] = text
+        return Example(
+            np.delete(token_ids, unused), np.delete(first.segment_ids, unused), FIRST_TOKEN
+        )
+
+    if not strengths.any():  # Or its excerpts' lengths would give its targets away.
+        strengths[random.randint(len(document))] = 1
+    excerpts = [excerpt(random.randint(len(document)), 0)]
+    while len(excerpts) <= _MAX_PHRASES and strengths.any():
+        place = int(strengths.argmax())
+        strengths[max(0, place - _PHRASE_LENGTH // 2) : place + _PHRASE_LENGTH // 2] = 0
+        # Short ones teach the phrase, and full ones to find it.
+        length = _PHRASE_LENGTH * (3 * len(body) / _PHRASE_LENGTH) ** random.uniform()
+        excerpts.append(excerpt(place, min(int(length), len(body))))
     short = Example.joined(excerpts, is_document=True)
     return dataclasses.replace(short, targets=document.targets, weights=document.weights)
-
-
-def _around(window: Example, position: int, random: np.random.RandomState) -> Example:
-    """Keeps some of the tokens on each side of the position, and all of a pair's shorter text."""
-    reaches = random.uniform(math.log(_MIN_LENGTH), math.log(max(_MIN_LENGTH, len(window))), 2)
-    before, after = np.exp(reaches) / 2
-    offsets = np.arange(len(window)) - position
-    is_special = np.isin(window.token_ids, window.token_ids[[0, -1]])
-    parts = np.cumsum(is_special)
-    is_other_text = parts != np.bincount(parts).argmax()
-    kept = ((-before <= offsets) & (offsets <= after)) | is_special | is_other_text
-    return Example(window.token_ids[kept], window.segment_ids[kept], FIRST_TOKEN)

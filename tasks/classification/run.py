@@ -25,7 +25,7 @@ from model_io.stored_model import StoredModel
 from model_io.trained_model import TrainedModel
 from modeling.documents import DocumentClassifier, DocumentStudent
 from tasks.classification import HEAD, glue, linear_probe, own_data
-from tasks.classification.excerpts import with_excerpts
+from tasks.classification.excerpts import short_versions
 from tasks.classification.glue_files import glue_task
 from tasks.classification.labels import SINGLE_LABEL, stored_label_set
 from tasks.classification.metrics import values_of
@@ -73,7 +73,12 @@ class ClassificationTask(StudentTask[ClassifierOptions]):
         return bool(self.data.train and any(each.is_document for each in self.data.train.examples))
 
     def data_to_train_on(self, spec: ModelSpec) -> TaskData:
-        return with_excerpts(super().data_to_train_on(spec))
+        data = super().data_to_train_on(spec)
+        assert data.train is not None
+        added = short_versions(data)
+        examples, size = [*data.train.examples, *added], data.train.epoch_size + len(added)
+        train = dataclasses.replace(data.train, examples=examples, epoch_size=size)
+        return dataclasses.replace(data, train=train)
 
     def make_plan(self, spec: ModelSpec, start: StoredModel | None) -> Plan:
         plan = super().make_plan(spec, start)

@@ -20,7 +20,7 @@ from modeling.config import BertConfig
 from modeling.documents import DocumentClassifier
 from reporting.run_record import RunRecord, caveats
 from tasks.classification import HEAD
-from tasks.classification.excerpts import with_excerpts
+from tasks.classification.excerpts import short_versions
 from tasks.classification.options import ClassifierOptions
 from tasks.classification.own_data import read_task
 from tests.support import CONFIG, FILLERS, NOUNS, QUICK, refusal, tracing_memory, write_table
@@ -104,13 +104,13 @@ def test_excerpts_hold_the_phrase_that_decides_if_there_is_one(run, tokenizer, t
     def added(rows):
         path = write_table(tmp_path / "a.csv", [("text", "text_pair", "label"), *rows])
         task = run.read(train_file=path, eval_fraction=0, **WHOLE)
-        return with_excerpts(task).train.examples[len(rows) :]
+        return short_versions(task)
 
     rows = [("who", *row) for row in documents({"bad": "no", "good": "yes"}, 30)]
     short = added(rows)
-    assert len(short) == 8 * len(rows)
+    assert len(short) == 16 * len(rows)
     for example in short:
-        tokens = tokenizer.convert_ids_to_tokens(example.sequences()[0].token_ids)
+        tokens = tokenizer.convert_ids_to_tokens(example.sequences()[1].token_ids)
         assert tokens[:3] == ["[CLS]", "who", "[SEP]"] and tokens[-1] == "[SEP]"
         assert ("bad", "good")[int(example.targets[0])] in tokens
     assert added([(*row[:2], "ab"[n // 2 % 2]) for n, row in enumerate(rows)]) == []
@@ -167,13 +167,13 @@ def test_the_loss_is_the_document_s_however_its_windows_are_split(tokenizer, num
 def test_one_word_anywhere_is_learned(
     pretrained, tmp_path, monkeypatch, labels_by_word, first, metric
 ):
-    monkeypatch.setattr(hardware, "most_tokens_on_a_cpu", lambda *_: 500)
+    monkeypatch.setattr(hardware, "max_tokens_on_a_cpu", lambda *_: 500)
     header = (*["text", "text_pair"][: len(first) + 1], "label")
     files = {}
     for seed, name in enumerate(("train_file", "eval_file")):
         rows = documents(labels_by_word, math.ceil(120 / len(labels_by_word)), seed)
         files[name] = write_table(tmp_path / name, [header, *((*first, *row) for row in rows)])
-    flags = QUICK | WHOLE | files | {"num_train_epochs": 4, "learning_rate": 3e-3}
+    flags = QUICK | WHOLE | files | {"num_train_epochs": 2}
     scores = bertkit.run(
         "run_classifier", **flags, init_checkpoint=pretrained, output_dir=tmp_path / "run"
     )
@@ -185,7 +185,10 @@ def test_train_reads_long_texts_whole_and_only_onnx_exports_that(pretrained, tmp
     rows = documents({"good": "yes", "bad": "no"}, 60)
     path, folder = write_table(tmp_path / "a.csv", [("text", "label"), *rows]), tmp_path / "run"
     flags = {"init_checkpoint": pretrained, "max_seq_length": 20, "output_dir": folder}
-    assert bertkit.run("train", path, **flags)["eval_accuracy"] > 0.9
+    assert (
+        bertkit.run("train", path, **flags, learning_rate=1e-3, num_train_epochs=2)["eval_accuracy"]
+        > 0.9
+    )
     assert "100% of the text was read" in (folder / "report.html").read_text()
 
     texts, labels = zip(*documents({"good": "yes", "bad": "no"}, 5, seed=1), strict=True)
@@ -197,6 +200,18 @@ def test_train_reads_long_texts_whole_and_only_onnx_exports_that(pretrained, tmp
         flags = {"model": folder, "format": format, "output_dir": tmp_path / format}
         assert "--truncate" in refusal("export", **flags)
     bertkit.run("export", **flags, truncate=True)
+
+
+@pytest.mark.slow
+def test_a_fitted_head_a_student_and_an_ensemble_read_whole_texts(pretrained, tmp_path):
+    rows = [("text", "label"), *documents({"good": "yes", "": "no"}, 60)]
+    path, models = write_table(tmp_path / "a.csv", rows), [tmp_path / "first", tmp_path / "second"]
+    flags = QUICK | WHOLE | {"train_file": path, "init_checkpoint": pretrained, "eval_fraction": 0}
+    for folder, own in zip(models, ({"fit_head": True}, {"teacher": models[0]}), strict=True):
+        bertkit.run("run_classifier", **flags | own | {"num_train_epochs": 2}, output_dir=folder)
+    flags = {"eval_file": path, "do_eval": True, "output_dir": tmp_path / "scores"}
+    for names in (f"{models[1]}", f"{models[0]},{models[1]}"):
+        assert bertkit.run("run_classifier", init_checkpoint=names, **flags)["eval_accuracy"] > 0.95
 
 
 @pytest.mark.slow
