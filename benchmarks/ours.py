@@ -69,8 +69,8 @@ def train(job: Job) -> Play:
             bertkit.BertConfig.from_dict(job["config"]), dtype=devices.dtype_policy
         )
     stream = ShuffledExamples(_examples(job["sample"] + [e for r in job["rounds"] for e in r]), 0)
-    stream.extent = dataclasses.replace(
-        stream.extent, has_masked_lm=isinstance(model, BertForPreTraining)
+    stream.max_sizes = dataclasses.replace(
+        stream.max_sizes, has_masked_lm=isinstance(model, BertForPreTraining)
     )
     pipeline = InputPipeline(stream, model.config, options, devices, job["num_steps"])
     step = TrainingStep(model, devices, options, WarmupThenDecay(2e-5, 10**6, 0), pipeline.compiles)
@@ -79,7 +79,7 @@ def train(job: Job) -> Play:
 
     def play(examples: list[dict[str, Any]]) -> None:
         for number, batch in enumerate(in_batches(_examples(examples))):
-            step([[stacked(pipeline.layout.micro_batches([batch]))]], number)
+            step([[stacked(pipeline.bucket_plan.micro_batches([batch]))]], number)
 
     return play
 
@@ -121,10 +121,10 @@ def _warm_up(
     step: TrainingStep, pipeline: InputPipeline, stream: ExampleStream, at_step: int = 0
 ) -> None:
     """Compiles each shape or, if nothing is compiled, takes a step."""
-    layout = pipeline.layout
-    for grid in layout.grids:
-        step([[stacked(layout.filled([[stream.take([0])]], grid))]], at_step)
-    if not layout.grids:
+    bucket_plan = pipeline.bucket_plan
+    for bucket in bucket_plan.buckets:
+        step([[stacked(bucket_plan.filled([[stream.take([0])]], bucket))]], at_step)
+    if not bucket_plan.buckets:
         step(list(pipeline.ahead([0])), at_step)
 
 

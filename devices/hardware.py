@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from core.shared_options import TrainingOptions
-from data.batches.layout import row_lengths
+from data.batches.bucketing import row_lengths
 from data.batches.packing import MaxSizes
 from modeling.config import BertConfig
 

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from core.parallel import in_parts
 from core.progress import Progress
+from data.batches.bucketing import row_lengths
 from data.batches.examples import Example
-from data.batches.layout import row_lengths
 from data.batches.packing import BATCH_DTYPES, Batch, BatchShape, MaxSizes, fill_batch, pack
 from devices.hardware import HARDWARE
 from devices.replicas import Devices
@@ -176,13 +176,13 @@ def _plan_batches(
     examples: Sequence[Example], row_length: int, max_rows: int, replicas: int
 ) -> tuple[Batches, BatchShape]:
     """Returns as many batches for each replica, and the smallest shape that holds them."""
-    extent, rows = MaxSizes.of(examples), pack(map(len, examples), row_length)
+    max_sizes, rows = MaxSizes.of(examples), pack(map(len, examples), row_length)
     num_batches = replicas * math.ceil(len(rows) / replicas / max(1, max_rows))
     # Dealt like cards, so that every batch has about as many examples.
     batches = [rows[start::num_batches] for start in range(num_batches)]
     slots = max(sum(map(len, batch)) for batch in batches)
     return batches, BatchShape(
-        len(batches[0]), row_length, slots, extent.output_positions, extent.targets
+        len(batches[0]), row_length, slots, max_sizes.output_positions, max_sizes.targets
     )
 
 

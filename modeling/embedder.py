@@ -32,7 +32,7 @@ class Embedder(TaskModel):
         config: BertConfig,
         sentence: SentenceSettings,
         batch_size: int,
-        texts_a_row: int = 2,
+        texts_per_row: int = 2,
         is_scored: bool = False,
         scale: float = 20.0,
         **kwargs: Any,
@@ -40,7 +40,7 @@ class Embedder(TaskModel):
         super().__init__(config, **kwargs)
         self.head = SentenceHead(config, sentence, name="sentence")
         self.embedding_cache_shape = (
-            batch_size * texts_a_row,
+            batch_size * texts_per_row,
             sentence.size(config.hidden_size) + 1,
         )
         self._batch_size, self._is_scored, self._scale = batch_size, is_scored, scale

@@ -65,7 +65,7 @@ def estimate(
     )
     timing = _time_steps(step, pipeline, devices, steps, steps_per_call)
 
-    num_examples = len(steps) * options.train_batch_size * plan.stream.examples_a_row
+    num_examples = len(steps) * options.train_batch_size * plan.stream.examples_per_row
     sample = plan.stream.take(range(min(num_examples, _SAMPLED_EXAMPLES)))
     tokens = num_examples * statistics.fmean(map(len, sample))
     operations = num_examples * statistics.fmean(_flops(model, each) for each in sample)
@@ -125,7 +125,7 @@ def _time_steps(
             break
     seconds_per_token = sum(step_seconds) / num_tokens
     extras = [max(0.0, seconds - tokens * seconds_per_token) for tokens, seconds in firsts]
-    num_unseen = max(0, len(pipeline.layout.grids) - len(seen))
+    num_unseen = max(0, len(pipeline.bucket_plan.buckets) - len(seen))
     return _Timing(sum(extras) + num_unseen * min(extras), extras[0], seconds_per_token)
 
 

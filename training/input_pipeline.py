@@ -10,8 +10,8 @@ import numpy as np
 
 from core.parallel import available_cores, in_background, parallel_map
 from core.shared_options import TrainingOptions
+from data.batches.bucketing import Costs, plan_buckets
 from data.batches.examples import Example
-from data.batches.layout import Costs, plan_layout
 from data.batches.order import ExampleStream
 from data.batches.packing import Batch, MaxSizes
 from devices import hardware
@@ -41,7 +41,7 @@ class InputPipeline:
     ) -> None:
         self._stream = stream
         self._devices = devices
-        self._batch_size = options.train_batch_size * stream.examples_a_row
+        self._batch_size = options.train_batch_size * stream.examples_per_row
         self._num_groups = devices.num_replicas * options.gradient_accumulation_steps
         self._own_groups = [
             number
@@ -49,21 +49,21 @@ class InputPipeline:
             if number % devices.num_replicas in devices.own_replicas
         ]
 
-        # Always the first steps, so that a resumed run and every worker settle on one layout.
+        # Always the first steps, so that a resumed run and every worker settle on one plan.
         num_sampled = min(num_steps, math.ceil(_SAMPLED_EXAMPLES / self._batch_size))
         sample = list(map(self._lengths_by_group, range(num_sampled)))
         tokens_per_step = sum(sum(map(sum, step)) for step in sample) / num_sampled
         self.compiles = devices.compiles(tokens_per_step * num_steps, config.hidden_size)
         max_shapes = _MAX_SHAPES if self.compiles else None
-        extent = stream.extent
+        max_sizes = stream.max_sizes
         if devices.needs_static_shapes:  # A step with unusually many words would need another.
-            extent = dataclasses.replace(extent, has_masked_lm=False)
-        self.layout = plan_layout(
+            max_sizes = dataclasses.replace(max_sizes, has_masked_lm=False)
+        self.bucket_plan = plan_buckets(
             sample,
-            extent,
+            max_sizes,
             math.ceil(self._batch_size / self._num_groups) * stream.max_windows,
             num_steps,
-            _costs(config, options, devices, extent, self.compiles),
+            _costs(config, options, devices, max_sizes, self.compiles),
             1 if devices.needs_static_shapes or devices.has_workers else max_shapes,
         )
 
@@ -92,11 +92,13 @@ class InputPipeline:
         return [stacked(self._micro_batches(groups[first::count])) for first in range(count)]
 
     def _micro_batches(self, groups: Sequence[Sequence[Example]]) -> list[Batch]:
-        batches = self.layout.micro_batches(groups)
+        batches = self.bucket_plan.micro_batches(groups)
         if not self._devices.needs_static_shapes:
             return batches
         # Room for a step with a row to each example. The empty micro-batches are never run.
-        limit = math.ceil(self.layout.group_size / self.layout.grids[0].rows) * len(groups)
+        limit = math.ceil(self.bucket_plan.group_size / self.bucket_plan.buckets[0].rows) * len(
+            groups
+        )
         empty = {name: np.zeros_like(array) for name, array in batches[0].items()}
         return batches + [empty] * (limit - len(batches))
 

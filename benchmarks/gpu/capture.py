@@ -14,8 +14,8 @@ from tensorflow.compiler.xla.service.hlo_pb2 import HloModuleProto
 import bertkit
 from benchmarks.gpu.cards import Card
 from benchmarks.gpu.replay import seeded_weight
+from data.batches.bucketing import Bucket
 from data.batches.examples import Example
-from data.batches.layout import Bucket
 from data.batches.packing import Batch
 from devices import hardware, replicas
 from training.input_pipeline import InputPipeline
@@ -80,7 +80,7 @@ class Step:
     def check_batch(self) -> Batch:
         """A few examples, a row each: as much as a CPU computes in seconds."""
         rows = [[each] for each in self.examples[:_CHECKED_EXAMPLES]]
-        plan = dataclasses.replace(self.pipeline.layout, slots=len(rows))
+        plan = dataclasses.replace(self.pipeline.bucket_plan, slots=len(rows))
         return plan.filled([rows], Bucket(len(rows), self.first_pass["token_ids"].shape[1]))[0]
 
     def check_program(self) -> Program:

@@ -17,9 +17,9 @@ from data.batches.packing import MaxSizes
 class ExampleStream(Protocol):
     """An endless run of shuffled epochs. Step t takes positions [t * batch, (t + 1) * batch)."""
 
-    extent: MaxSizes
+    max_sizes: MaxSizes
     # For a row of the data that is several examples. A batch and an epoch are counted in rows.
-    examples_a_row: int = 1
+    examples_per_row: int = 1
     # The most that `windows` makes of one example.
     max_windows: int = 1
 
@@ -50,7 +50,7 @@ class ShuffledExamples(ExampleStream):
     """Examples held in memory, all shuffled anew for each epoch."""
 
     def __init__(self, examples: Sequence[Example], seed: int) -> None:
-        self.extent = MaxSizes.of(examples)
+        self.max_sizes = MaxSizes.of(examples)
         self._examples = examples
         self._order = functools.lru_cache(2)(lambda epoch: shuffled(len(examples), seed, epoch))
 
@@ -69,7 +69,7 @@ class ShuffledDocuments(ShuffledExamples):
         super().__init__(examples, seed)
         lengths = [example.lengths or [len(example)] for example in examples]
         self.max_windows = max(map(len, lengths))
-        self.extent = MaxSizes(max(map(max, lengths)), 1, self.extent.targets + 2)
+        self.max_sizes = MaxSizes(max(map(max, lengths)), 1, self.max_sizes.targets + 2)
 
     def windows(self, example: Example, slot: int) -> list[Example]:
         windows = example.sequences()

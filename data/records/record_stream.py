@@ -55,7 +55,7 @@ class ShuffledRecords(ExampleStream):
         if masking_rate is not None:
             max_masks = masking_budget(length, masking_rate, length)
         output_positions = 1 + max_masks if direction == "both" else length
-        self.extent = MaxSizes(length, output_positions, output_positions, has_masked_lm=True)
+        self.max_sizes = MaxSizes(length, output_positions, output_positions, has_masked_lm=True)
         self._first_blocks = np.cumsum([0, *(file.num_blocks for file in files)])
         self._block_sizes = np.full(self._first_blocks[-1], RECORDS_IN_A_BLOCK)
         last_blocks = [(file.num_records - 1) % RECORDS_IN_A_BLOCK + 1 for file in files]

@@ -145,7 +145,7 @@ class EmbedderTask(FineTuningTask[EmbedderOptions]):
             config,
             sentence=self._sentence,
             batch_size=self.options.train_batch_size,
-            texts_a_row=self._stream.examples_a_row if self._stream else 2,
+            texts_per_row=self._stream.examples_per_row if self._stream else 2,
             is_scored=self.data.name == SCORED,
             scale=self.options.scale,
             frozen_layers=self.options.freeze_layers,

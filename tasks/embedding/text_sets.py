@@ -145,8 +145,8 @@ class TextSetStream(ExampleStream):
 
     def __init__(self, sets: TextSets, encode: SentenceEncoder, batch_size: int, seed: int) -> None:
         self._kind, self._rows, self._seed = sets.kind, sets.rows, seed
-        self.examples_a_row = max(2, *(len(row.texts) for row in sets.rows))
-        self._step_size = batch_size * self.examples_a_row
+        self.examples_per_row = max(2, *(len(row.texts) for row in sets.rows))
+        self._step_size = batch_size * self.examples_per_row
         self._order = functools.lru_cache(2)(lambda epoch: shuffled(len(sets.rows), seed, epoch))
         # The empty text fills the place of a negative that a row lacks.
         keys = {("", None)} | {
@@ -157,7 +157,7 @@ class TextSetStream(ExampleStream):
         self.encoded = {(text, role): encode([text], role) for text, role in keys}
         encode.summarize("The training data")
         longest = max(map(len, self.encoded.values()))
-        self.extent = MaxSizes(longest, longest, len(_WEIGHTS))
+        self.max_sizes = MaxSizes(longest, longest, len(_WEIGHTS))
 
         names = (name for row in sets.rows for name in ([row.label] if row.label else row.texts))
         self._group_ids = {name: index for index, name in enumerate(dict.fromkeys(["", *names]))}
@@ -174,7 +174,7 @@ class TextSetStream(ExampleStream):
         return list(map(self._example, fetched))
 
     def _example(self, position: int) -> Example:
-        number, column = divmod(position, self.examples_a_row)
+        number, column = divmod(position, self.examples_per_row)
         epoch, index = divmod(number, len(self))
         row: TextSet = self._rows[self._order(epoch)[index]]
         if self._kind == LABELLED and column:

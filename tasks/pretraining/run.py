@@ -151,7 +151,7 @@ def _plan(
     description = describe_run(
         start,
         None,  # Other records continue a run, as the paper's second phase does.
-        dataclasses.replace(options, max_seq_length=stream.extent.tokens),
+        dataclasses.replace(options, max_seq_length=stream.max_sizes.tokens),
         num_steps=last_step,
         num_warmup_steps=options.num_warmup_steps,
         records=f"{len(stream)} ({fingerprint_of_items(list(file.offsets) for file in files)})",

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from data.batches.bucketing import Costs, plan_buckets
 from data.batches.examples import Example, TextEncoder, fitted_lengths
-from data.batches.layout import Costs, plan_layout
 from data.batches.order import ShuffledExamples
 from data.batches.packing import BatchShape, MaxSizes, fill_batch, pack
 
@@ -42,10 +42,12 @@ def test_positions_restart_and_reads_follow_their_example():
 @settings(max_examples=30)
 @given(LENGTHS, LENGTHS, st.sampled_from([1, 4, None]))
 def test_a_step_unlike_the_sampled_ones_still_loses_no_example(sampled, lengths, max_shapes):
-    layout = plan_layout([[sampled]], MaxSizes(40, 1, 1), 32, 100, Costs(0.01, 5, 50), max_shapes)
-    assert len(layout.grids) <= (max_shapes or 0)
+    bucket_plan = plan_buckets(
+        [[sampled]], MaxSizes(40, 1, 1), 32, 100, Costs(0.01, 5, 50), max_shapes
+    )
+    assert len(bucket_plan.buckets) <= (max_shapes or 0)
     seen = []
-    for batch in layout.micro_batches([numbered(lengths)]):
+    for batch in bucket_plan.micro_batches([numbered(lengths)]):
         is_real = batch["weights"] > 0
         read = batch["token_ids"].ravel()[batch["output_positions"][is_real]]
         assert read.tolist() == batch["targets"][is_real].tolist()
@@ -58,11 +60,11 @@ def test_there_is_room_for_the_words_of_full_rows_and_for_all_if_that_is_too_lit
         example = Example(
             np.ones(20), np.zeros(20), np.arange(1 + num_words), np.ones(1 + num_words)
         )
-        [batch] = layout.micro_batches([[example] * 2])
+        [batch] = bucket_plan.micro_batches([[example] * 2])
         return batch["masked_lm_slots"].ravel().tolist()
 
-    extent = MaxSizes(40, 1 + 4, 1 + 4, has_masked_lm=True)
-    layout = plan_layout([[[20, 20]]], extent, 2, 100, Costs(0.01, 5, 50), 1)
+    max_sizes = MaxSizes(40, 1 + 4, 1 + 4, has_masked_lm=True)
+    bucket_plan = plan_buckets([[[20, 20]]], max_sizes, 2, 100, Costs(0.01, 5, 50), 1)
     assert places(2) == [0, 1, 4, 5]
     assert places(3) == [0, 1, 2, 4, 5, 6, 3, 7]
 
@@ -107,9 +109,9 @@ def test_no_other_choice_fills_the_first_row_better(lengths, row_length):
 
 
 def test_a_step_in_several_passes_has_slots_for_one_passes_examples():
-    costs = Costs(0.01, 5, 50, most_tokens=160)
-    layout = plan_layout([[[40] * 16]], MaxSizes(40, 1, 1), 16, 100, costs, 4)
-    batches = layout.micro_batches([numbered([40] * 16)])
+    costs = Costs(0.01, 5, 50, max_tokens=160)
+    bucket_plan = plan_buckets([[[40] * 16]], MaxSizes(40, 1, 1), 16, 100, costs, 4)
+    batches = bucket_plan.micro_batches([numbered([40] * 16)])
     assert [(batch["token_ids"].size, len(batch["output_positions"])) for batch in batches] == [
         (160, 4)
     ] * 4
@@ -117,8 +119,12 @@ def test_a_step_in_several_passes_has_slots_for_one_passes_examples():
 
 def test_four_shapes_leave_little_padding_in_steps_like_mrpcs():
     steps = np.random.default_rng(0).normal(53, 15, (80, 32)).clip(19, 103).astype(int).tolist()
-    costs = Costs(0.0004, 80, 5000, most_tokens=1280)
-    layout = plan_layout([[step] for step in steps[:64]], MaxSizes(103, 1, 1), 32, 1000, costs, 4)
-    batches = [batch for step in steps[64:] for batch in layout.micro_batches([numbered(step)])]
+    costs = Costs(0.0004, 80, 5000, max_tokens=1280)
+    bucket_plan = plan_buckets(
+        [[step] for step in steps[:64]], MaxSizes(103, 1, 1), 32, 1000, costs, 4
+    )
+    batches = [
+        batch for step in steps[64:] for batch in bucket_plan.micro_batches([numbered(step)])
+    ]
     computed = sum(batch["token_ids"].size for batch in batches)
     assert np.sum(steps[64:]) / computed > 0.93

@@ -14,7 +14,7 @@ from benchmarks.gpu.cards import CARDS
 from core.errors import InputError
 from core.process_settings import users_environment
 from core.shared_options import ModelOptions, TrainingOptions
-from data.batches.layout import Costs, plan_layout
+from data.batches.bucketing import Costs, plan_buckets
 from data.batches.order import ShuffledExamples
 from data.batches.packing import MaxSizes
 from devices import hardware, strategies
@@ -29,7 +29,7 @@ from training.input_pipeline import InputPipeline
 BASE = bertkit.BertConfig.named("base")
 
 
-def feeder_on(kind, lengths, monkeypatch, memory=80e9, **flags):
+def pipeline_on(kind, lengths, monkeypatch, memory=80e9, **flags):
     monkeypatch.setattr(devices, "choose_strategy", lambda _: (tf.distribute.get_strategy(), kind))
     monkeypatch.setattr(hardware, "smallest_memory", lambda _: memory)
     options = TrainingOptions(**flags)
@@ -39,11 +39,11 @@ def feeder_on(kind, lengths, monkeypatch, memory=80e9, **flags):
 
 def test_a_job_of_seconds_is_not_compiled_on_a_gpu_and_a_tpu_gets_whole_tiles(monkeypatch):
     lengths = np.random.default_rng(0).normal(53, 15, 200).clip(19, 103).astype(int).tolist()
-    assert len(feeder_on("CPU", lengths, monkeypatch).layout.grids) > 1
-    assert not feeder_on("GPU", lengths, monkeypatch).compiles
-    assert len(feeder_on("GPU", lengths, monkeypatch, xla="on").layout.grids) == 1
-    [grid] = feeder_on("TPU", lengths, monkeypatch).layout.grids
-    assert grid.row_length in (128, 256)
+    assert len(pipeline_on("CPU", lengths, monkeypatch).bucket_plan.buckets) > 1
+    assert not pipeline_on("GPU", lengths, monkeypatch).compiles
+    assert len(pipeline_on("GPU", lengths, monkeypatch, xla="on").bucket_plan.buckets) == 1
+    [bucket] = pipeline_on("TPU", lengths, monkeypatch).bucket_plan.buckets
+    assert bucket.row_length in (128, 256)
 
 
 @pytest.mark.parametrize(
@@ -68,8 +68,8 @@ def test_a_pass_fills_from_half_to_all_of_a_card(
 
 def test_a_step_is_split_where_the_card_is_small(monkeypatch):
     def rows(memory, **flags):
-        pipeline = feeder_on("GPU", [512] * 9, monkeypatch, memory, train_batch_size=256, **flags)
-        return pipeline.layout.grids[0].rows
+        pipeline = pipeline_on("GPU", [512] * 9, monkeypatch, memory, train_batch_size=256, **flags)
+        return pipeline.bucket_plan.buckets[0].rows
 
     assert rows(16e9) < rows(80e9) < rows(80e9, recompute_activations=True) == 256
     monkeypatch.undo()
@@ -81,8 +81,8 @@ def test_a_shape_suits_the_slowest_replica():
         step = [[8] * 4] * 7 + [[8] * 5]
         costs = Costs(0, 1, 0, replicas=replicas)
         usual = [[8] * 4] * 8
-        layout = plan_layout([step] * 9 + [usual], MaxSizes(8, 1, 1), 5, 100, costs, 1)
-        return layout.grids[0].rows * layout.grids[0].row_length
+        bucket_plan = plan_buckets([step] * 9 + [usual], MaxSizes(8, 1, 1), 5, 100, costs, 1)
+        return bucket_plan.buckets[0].rows * bucket_plan.buckets[0].row_length
 
     assert (rows(1), rows(8)) == (32, 40)
 

@@ -57,9 +57,9 @@ def examples_for(task):
 
 
 def loss_and_gradients(model, examples, rows, row_length, key=None, num_words=None):
-    extent = MaxSizes.of(examples)
+    max_sizes = MaxSizes.of(examples)
     shape = BatchShape(
-        len(rows), row_length, len(examples), extent.output_positions, extent.targets
+        len(rows), row_length, len(examples), max_sizes.output_positions, max_sizes.targets
     )
     arrays = fill_batch([[examples[index] for index in row] for row in rows], shape)
     if num_words:

@@ -51,7 +51,7 @@ def test_a_longer_run_is_timed_for_longer_in_calls_of_the_real_size(
         ahead=lambda steps, _: ([] for _ in steps),
         num_tokens=lambda _: 100,
         compiles=False,
-        layout=SimpleNamespace(grids=[]),
+        bucket_plan=SimpleNamespace(buckets=[]),
     )
     devices = SimpleNamespace(all_have=lambda _: True)
     timing = dry_run._time_steps(

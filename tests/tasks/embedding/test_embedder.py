@@ -161,8 +161,8 @@ def test_the_gradient_is_the_whole_batchs_however_it_is_split(toys, tmp_path, mo
         **{"do_train": True, "train_batch_size": 1024, "num_train_epochs": 1, "eval_fraction": 0},
     }
 
-    def gradient(name, most_tokens):
-        monkeypatch.setattr(hardware, "most_tokens_on_a_cpu", lambda *_: most_tokens)
+    def gradient(name, max_tokens):
+        monkeypatch.setattr(hardware, "max_tokens_on_a_cpu", lambda *_: max_tokens)
         bertkit.run("run_embedder", **flags, output_dir=tmp_path / name)
         weights = read_weights(tmp_path / name, "model.ckpt-1")
         return {name: 10 * mean for name, mean in weights.items() if name.endswith("adam_m")}

@@ -29,7 +29,7 @@ class Bucket(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Costs:
-    """What a layout pays, in units of one token's passage through the dense layers."""
+    """What a plan pays, in units of one token's passage through the dense layers."""
 
     # Attention adds this much to a token's cost for each position in its row.
     attention: float
@@ -38,7 +38,7 @@ class Costs:
     # Every shape pays this once, for compiling.
     shape: float
     # A group with more tokens than this is split, to bound the memory of its activations.
-    most_tokens: float = math.inf
+    max_tokens: float = math.inf
     # Groups go to the replicas in turn, and a step waits for the slowest.
     replicas: int = 1
     # A row's length is a multiple of this.
@@ -47,53 +47,57 @@ class Costs:
 
 @dataclasses.dataclass(frozen=True)
 class BucketPlan:
-    """The shapes on offer. Without `grids`, a step has as many rows of `row_length` as it needs."""
+    """The shapes on offer. Without `buckets`, a step has as many rows as it needs."""
 
-    grids: tuple[Bucket, ...]
+    buckets: tuple[Bucket, ...]
     row_length: int
     group_size: int
     # The examples that a micro-batch has room for. The head computes empty slots too.
     slots: int
-    extent: MaxSizes
+    max_sizes: MaxSizes
     costs: Costs
 
     def micro_batches(self, groups: Sequence[Sequence[Example]]) -> list[Batch]:
         """Packs the groups' examples into micro-batches of one shape, no two groups in one."""
-        grid, packed = self._cheapest([list(map(len, group)) for group in groups])
+        bucket, packed = self._cheapest([list(map(len, group)) for group in groups])
         parts = [
             [[group[index] for index in row] for row in part]
             for group, rows in zip(groups, packed, strict=True)
-            for part in _dealt(rows, grid.rows, self.slots)
+            for part in _dealt(rows, bucket.rows, self.slots)
         ]
-        return self.filled(parts or [[]], grid)
+        return self.filled(parts or [[]], bucket)
 
-    def filled(self, parts: Sequence[Sequence[Sequence[Example]]], grid: Bucket) -> list[Batch]:
+    def filled(self, parts: Sequence[Sequence[Sequence[Example]]], bucket: Bucket) -> list[Batch]:
         """Returns a micro-batch for each part's rows."""
-        extent = self.extent
-        shape = BatchShape(*grid, self.slots, extent.output_positions, extent.targets)
+        max_sizes = self.max_sizes
+        shape = BatchShape(*bucket, self.slots, max_sizes.output_positions, max_sizes.targets)
         batches = [fill_batch(part, shape) for part in parts]
-        if not extent.has_masked_lm:
+        if not max_sizes.has_masked_lm:
             return batches
         # Each slot has room for the longest example's words, but shorter ones have fewer.
-        longest_that_fit = grid.rows * grid.row_length / extent.tokens
-        return with_masked_lm_slots(batches, math.ceil((extent.targets - 1) * longest_that_fit))
+        longest_that_fit = bucket.rows * bucket.row_length / max_sizes.tokens
+        return with_masked_lm_slots(batches, math.ceil((max_sizes.targets - 1) * longest_that_fit))
 
     def fitted_to(self, sample: Sample) -> "BucketPlan":
         """Returns the plan with no more slots than the fullest micro-batch here needs."""
         slots = 1
-        for grid, packed in map(self._cheapest, sample):
-            parts = (part for rows in packed for part in _dealt(rows, grid.rows, self.group_size))
+        for bucket, packed in map(self._cheapest, sample):
+            parts = (part for rows in packed for part in _dealt(rows, bucket.rows, self.group_size))
             slots = max(slots, *(sum(map(len, part)) for part in parts))
         return dataclasses.replace(self, slots=slots)
 
     def _cheapest(self, groups: Sequence[Sequence[int]]) -> tuple[Bucket, list[list[list[int]]]]:
-        """Returns the grid for one step's groups of lengths, and each group's rows in it."""
-        lengths = {grid.row_length for grid in self.grids} or {self.row_length}
+        """Returns the bucket for one step's groups of lengths, and each group's rows in it."""
+        lengths = {bucket.row_length for bucket in self.buckets} or {self.row_length}
         packed = {length: [pack(group, length) for group in groups] for length in lengths}
         needs = {length: np.array([list(map(len, packed[length]))]) for length in lengths}
-        grids = self.grids or _fitting_grids(needs[self.row_length], self.row_length, self.costs)
-        costs = [_group_costs(needs[grid.row_length], grid, self.costs).sum() for grid in grids]
-        best = grids[int(np.argmin(costs))]
+        buckets = self.buckets or _fitting_buckets(
+            needs[self.row_length], self.row_length, self.costs
+        )
+        costs = [
+            _group_costs(needs[bucket.row_length], bucket, self.costs).sum() for bucket in buckets
+        ]
+        best = buckets[int(np.argmin(costs))]
         return best, packed[best.row_length]
 
 
@@ -106,27 +110,27 @@ def _dealt(rows: list[list[Item]], count: int, slots: int) -> list[list[list[Ite
     return [rows[start::num_parts] for start in range(num_parts)]
 
 
-def _fitting_grids(needs: np.ndarray, row_length: int, costs: Costs) -> list[Bucket]:
-    """Returns grids that hold each step's largest group in the fewest parts that fit."""
+def _fitting_buckets(needs: np.ndarray, row_length: int, costs: Costs) -> list[Bucket]:
+    """Returns buckets that hold each step's largest group in the fewest parts that fit."""
     rows = np.maximum(needs.max(axis=1), 1)
-    parts = np.ceil(rows / max(1, min(costs.most_tokens / row_length, rows.max()) // 1))
+    parts = np.ceil(rows / max(1, min(costs.max_tokens / row_length, rows.max()) // 1))
     return [Bucket(int(count), row_length) for count in np.unique(np.ceil(rows / parts))]
 
 
-def _group_costs(needs: np.ndarray, grid: Bucket, costs: Costs) -> np.ndarray:
-    """Returns each group's cost in this grid, given the rows that it needs: [steps, groups]."""
-    tokens = grid.rows * grid.row_length * (1 + costs.attention * grid.row_length)
-    return np.ceil(needs / grid.rows) * (tokens + costs.micro_batch)
+def _group_costs(needs: np.ndarray, bucket: Bucket, costs: Costs) -> np.ndarray:
+    """Returns each group's cost in this bucket, given the rows that it needs: [steps, groups]."""
+    tokens = bucket.rows * bucket.row_length * (1 + costs.attention * bucket.row_length)
+    return np.ceil(needs / bucket.rows) * (tokens + costs.micro_batch)
 
 
-def _step_costs(needs: np.ndarray, grid: Bucket, costs: Costs) -> np.ndarray:
-    by_replica = _group_costs(needs, grid, costs).reshape(len(needs), -1, costs.replicas)
+def _step_costs(needs: np.ndarray, bucket: Bucket, costs: Costs) -> np.ndarray:
+    by_replica = _group_costs(needs, bucket, costs).reshape(len(needs), -1, costs.replicas)
     return by_replica.sum(axis=1).max(axis=1)
 
 
-def plan_layout(
+def plan_buckets(
     sample: Sample,
-    extent: MaxSizes,
+    max_sizes: MaxSizes,
     group_size: int,
     num_steps: int,
     costs: Costs,
@@ -137,36 +141,38 @@ def plan_layout(
     `max_shapes` is None when nothing is compiled, and shapes are free.
     """
     step_costs = {}
-    for row_length in row_lengths(extent.tokens, costs.tile):
+    for row_length in row_lengths(max_sizes.tokens, costs.tile):
         needs = np.array([[len(pack(group, row_length)) for group in step] for step in sample])
-        for grid in _fitting_grids(needs, row_length, costs):
-            step_costs[grid] = _step_costs(needs, grid, costs)
+        for bucket in _fitting_buckets(needs, row_length, costs):
+            step_costs[bucket] = _step_costs(needs, bucket, costs)
 
-    def total(grids: Sequence[Bucket]) -> float:
-        cheapest = np.min([step_costs[grid] for grid in grids], axis=0)
-        compiling = len(grids) * costs.shape if max_shapes else 0
+    def total(buckets: Sequence[Bucket]) -> float:
+        cheapest = np.min([step_costs[bucket] for bucket in buckets], axis=0)
+        compiling = len(buckets) * costs.shape if max_shapes else 0
         return float(num_steps * cheapest.mean() + compiling)
 
     if max_shapes is None:
-        by_length = itertools.groupby(step_costs, lambda grid: grid.row_length)
-        chosen = min((list(grids) for _, grids in by_length), key=total)
+        by_length = itertools.groupby(step_costs, lambda bucket: bucket.row_length)
+        chosen = min((list(buckets) for _, buckets in by_length), key=total)
     else:
         chosen = _cheap_set(list(step_costs), max_shapes, total)
-    grids = tuple(sorted(chosen)) if max_shapes else ()
-    layout = BucketPlan(grids, chosen[0].row_length, group_size, group_size, extent, costs)
-    return layout.fitted_to(sample)
+    buckets = tuple(sorted(chosen)) if max_shapes else ()
+    bucket_plan = BucketPlan(
+        buckets, chosen[0].row_length, group_size, group_size, max_sizes, costs
+    )
+    return bucket_plan.fitted_to(sample)
 
 
 def _cheap_set(
     offers: list[Bucket], most: int, total: Callable[[Sequence[Bucket]], float]
 ) -> list[Bucket]:
-    """Adds or exchanges one grid at a time, for as long as that lowers the total."""
-    chosen = min(([grid] for grid in offers), key=total)
+    """Adds or exchanges one bucket at a time, for as long as that lowers the total."""
+    chosen = min(([bucket] for bucket in offers), key=total)
     while True:
         kept = [chosen[:index] + chosen[index + 1 :] for index in range(len(chosen))]
         if len(chosen) < most:
             kept.append(chosen)
-        best = min(([*others, grid] for others in kept for grid in offers), key=total)
+        best = min(([*others, bucket] for others in kept for bucket in offers), key=total)
         if total(best) >= total(chosen):
             return chosen
         chosen = best
