@@ -18,6 +18,7 @@ from model_io.trained_model import TrainedModel
 from reporting.text_tables import markdown
 from tasks import embedding, task_commands
 from tasks.common.fine_tuning import FineTuningTask
+from tasks.common.held_out import read_training_keys
 from tasks.common.options import FineTuningOptions
 
 Task = FineTuningTask[Any]
@@ -65,8 +66,18 @@ def measure(backend: Backend, task: Task) -> Measured:
     return Measured(scores, sum(len(split.examples) for split in dev) / math.fsum(seconds))
 
 
+def overlap_note(model: TrainedModel, name: str, task: Task) -> str | None:
+    """Says how many of the dev rows the model was trained on, if any."""
+    dev, seen = task.data.dev[0], read_training_keys(model.stored.folder)
+    if count := sum(not seen.isdisjoint(keys) for keys in dev.keys):
+        return f"The {name} was trained on {count:,} of these {len(dev.keys):,} rows."
+    if dev.is_held_out and not seen:
+        return f"The {name} may have learned from these held-out rows. See --eval_file."
+    return None
+
+
 def compare_models(
-    path: str, measured: dict[str, Measured], megabytes: Sequence[float], notes: Sequence[str] = ()
+    path: str, measured: dict[str, Measured], megabytes: Sequence[float], note: str | None
 ) -> None:
     """Prints and writes a table of the models' scores, sizes and speeds."""
     [first, *_] = measured.values()
@@ -75,6 +86,8 @@ def compare_models(
         [model, *(f"{scores[name]:.4f}" for name in names), f"{size:,.1f}", f"{speed:,.1f}"]
         for (model, (scores, speed)), size in zip(measured.items(), megabytes, strict=True)
     ]
-    lines = [*markdown(["Model", *names, "MB", "Sequences/s"], rows), *notes]
+    lines = list(markdown(["Model", *names, "MB", "Sequences/s"], rows))
+    if note:
+        lines += ["", note]
     write_lines(path, lines)
     print(*lines, sep="\n")

@@ -2,7 +2,7 @@
 
 import os
 
-from apps.dev_sets import Task, compare_models, measure, read_dev_set
+from apps.dev_sets import Task, compare_models, measure, overlap_note, read_dev_set
 from apps.options import ExportOptions
 from core import filesystem
 from core.errors import InputError, log
@@ -65,7 +65,8 @@ def _quantize_and_score(
     after = measure(onnx_export.reopen(model, folder), dev_set)
     sizes = size_before, model_megabytes(folder)
     measured = {"float32": before, "int8": after}
-    compare_models(os.path.join(folder, "quantization.md"), measured, sizes)
+    note = overlap_note(model, "model", dev_set)
+    compare_models(os.path.join(folder, "quantization.md"), measured, sizes, note)
     scores_before = {f"{name}_before": value for name, value in before.scores.items()}
     return difference, after.scores | scores_before
 

@@ -5,6 +5,8 @@ import os
 import random
 from collections.abc import Iterator
 
+import numpy as np
+
 from core.arguments import wrong_argument
 from core.errors import InputError, log
 from core.files import new_folder
@@ -47,7 +49,9 @@ def load_bert_model(name: str, bert_config_file: str | None) -> BertModel:
     model = BertModel(stored.spec.config)
     weights = model.named_weights()
     if not stored.has_pooler:
-        log.warning("%s has no pooler, so pooled_output is random until it is trained.", name)
+        log.info("%s has no pooler, so its pooled_output passes on the vector of [CLS].", name)
+        # Random weights would give each process other vectors for one text.
+        weights["bert/pooler/dense/kernel"].assign(np.eye(model.config.hidden_size))
         weights = {key: weight for key, weight in weights.items() if "/pooler/" not in key}
     stored.load(weights)
     return model

@@ -5,7 +5,7 @@ import os
 
 from apps.autotrain.options import DistillOptions
 from apps.autotrain.run import begin, train, usual_settings
-from apps.dev_sets import compare_models, measure, read_task
+from apps.dev_sets import compare_models, measure, overlap_note, read_task
 from core.errors import InputError, log, silently
 from core.invocation import Invocation
 from core.shared_options import LoadOptions
@@ -18,7 +18,6 @@ from model_io.stored_model import open_model
 from model_io.trained_model import TrainedModel
 from tasks import heads
 from tasks.common.distillation import read_texts, unlabelled_files
-from tasks.common.held_out import read_training_keys
 from tasks.loading import load_model
 from tasks.tagging.options import NerOptions
 from tasks.tagging.run import read_unlabelled
@@ -69,14 +68,9 @@ def _compare(models: dict[str, TrainedModel], call: Invocation, options: Distill
             log.info("There is no dev set, so the two are not compared. See --eval_file.")
             return {}
         measured[name] = measure(backend_for(model), task)
-    notes = []
-    dev, seen = task.data.dev[0], read_training_keys(models["teacher"].stored.folder)
-    if count := sum(not seen.isdisjoint(keys) for keys in dev.keys):
-        notes = ["", f"The teacher was trained on {count:,} of these {len(dev.keys):,} rows."]
-    elif dev.is_held_out and not seen:
-        notes = ["", "The teacher may have learned from these held-out rows. See --eval_file."]
+    note = overlap_note(models["teacher"], "teacher", task)
     path = os.path.join(options.output_dir, _TABLE_FILE)
-    compare_models(path, measured, list(map(_megabytes, models.values())), notes)
+    compare_models(path, measured, list(map(_megabytes, models.values())), note)
     return {f"teacher_{name}": value for name, value in measured["teacher"].scores.items()}
 
 

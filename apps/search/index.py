@@ -167,6 +167,8 @@ def _model_fingerprint(model: TrainedModel, weights: str) -> str:
 
 def _corpus_fingerprint(paths: list[str], options: SearchOptions) -> str:
     reading = [options.text_column, options.column_names, options.encoding, options.sheet]
+    if options.skip_bad_rows:  # An index that may lack rows must not answer for the whole corpus.
+        reading.append("skip_bad_rows")
     names = paths if paths[1:] else []
     return fingerprint_of_items([reading, names, *map(fingerprint_of_file, paths)])
 

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import statistics
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -58,7 +59,10 @@ def choose_header(
     if len(header.columns) == 1:
         return header._replace(separator=NO_SEPARATOR)
     # A last column without a name counts only if rows fill it.
-    return header._replace(columns=header.columns[: max(map(_width, [header, *below]))])
+    widths = list(map(_width, below)) or [0]
+    # If only a few do, a comma in their texts may have split them, and they are bad rows.
+    width = statistics.median_high(widths) if header.separator in (",", ";") else max(widths)
+    return header._replace(columns=header.columns[: max(_width(header), width)])
 
 
 def _records(head: FirstLines, separator: str) -> Iterator[Header]:

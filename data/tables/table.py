@@ -151,6 +151,8 @@ class Table:
             fault = None
             if len(cells) < width or any(map(str.strip, cells[width:])):
                 fault = f"the row has {len(cells)} fields, and {header} {width}."
+                if self.separator and len(cells) > width:
+                    fault += f" A text with {self.separator!r} needs quotes, and a column a name."
             elif self._swallows_rows(cells):
                 fault = _STRAY_QUOTE
             yield line, cells[:width], fault

@@ -8,7 +8,7 @@ from typing import Self
 
 from core import filesystem
 from core.comma_lists import join_list, split_list
-from core.errors import InputError, listing, log
+from core.errors import InputError, log
 from core.text import TextFile
 from data.tables.cells import Row
 from data.tables.table import ColumnRole, Table, open_table
@@ -33,7 +33,6 @@ _LABELS = (
 )
 # As pandas saves its index.
 _UNNAMED = re.compile(r"\s*|__index_level_\d+__|Unnamed: \d+")
-_ROWS_SAMPLED = 30
 
 USUAL_TEXT_NAMES = (*_PAIRS, *_SINGLES)
 USUAL_NAMES = (*USUAL_TEXT_NAMES, *_PAIRS.values(), *itertools.chain(*_LABELS))
@@ -86,7 +85,7 @@ class TextTable:
             raise InputError(f"{table.path}: the texts and labels each need a column of their own.")
         label_names = table.describe(labels) or "no column"
         log.info("%s: texts in %s, labels in %s.", table.path, table.describe(texts), label_names)
-        return cls(_allowing_overflow(table, texts, labels), texts, labels)
+        return cls(_allowing_short_rows(table, texts, labels), texts, labels)
 
     @property
     def names(self) -> ColumnNames:
@@ -156,39 +155,14 @@ def find_text_columns(
     return [first] if second is None else [first, second]
 
 
-def _allowing_overflow(table: Table, texts: Sequence[int], labels: Sequence[int]) -> Table:
-    """Mends rows of another width, where a text is the last column read, so no label has moved."""
+def _allowing_short_rows(table: Table, texts: Sequence[int], labels: Sequence[int]) -> Table:
+    """Lets the rows of a TSV without a header end at their last text, as STS-B's may."""
     width = max(*texts, *labels, 0) + 1
-    if width - 1 not in texts:
+    if width - 1 not in texts or table.separator != "\t" or table.has_header:
         return table
-    if table.separator == "\t" and not table.has_header:  # As STS-B notes some rows' sources.
-        blanks = [""] * (len(table.columns) - width)
+    blanks = [""] * (len(table.columns) - width)
 
-        def padded() -> Iterator[Row]:
-            return ((n, row + blanks if len(row) == width else row) for n, row in table.read())
+    def padded() -> Iterator[Row]:
+        return ((n, row + blanks if len(row) == width else row) for n, row in table.read())
 
-        return dataclasses.replace(table, read=padded)
-    separator = table.separator or ""
-    if separator not in (",", ";") or not _has_spill_over_columns(table, width):
-        return table
-
-    def rejoined() -> Iterator[Row]:
-        for line, cells in table.read():
-            if any(map(str.strip, cells[width:])):
-                cells[width - 1 :] = [separator.join(cells[width - 1 :]).rstrip(separator)]
-            yield line, cells
-
-    if lines := [line for line, cells in table.read() if any(map(str.strip, cells[width:]))]:
-        log.warning(
-            f"{table.path}: {len(lines)} rows have cells under no name, which are read as the rest "
-            f"of the text: lines {listing(lines)}."
-        )
-    return dataclasses.replace(table, columns=table.columns[:width], read=rejoined)
-
-
-def _has_spill_over_columns(table: Table, width: int) -> bool:
-    """Tells a table whose spreadsheet split a few texts at their commas, and padded the rest."""
-    extras = [cells[width:] for _, cells in itertools.islice(table.read(), _ROWS_SAMPLED)]
-    num_filled = sum(any(map(str.strip, cells)) for cells in extras)
-    is_padded = 2 * sum(map(bool, extras)) > len(extras) > 2 * num_filled
-    return is_padded and not any(map(str.strip, table.columns[width:]))
+    return dataclasses.replace(table, read=padded)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from core import filesystem
+from core import filesystem, permissions
 from core.errors import InputError, log
 from core.files import write_bytes
 from data.batches.order import shuffled
@@ -48,9 +48,11 @@ def write_training_keys(folder: str, keys: Set[int]) -> None:
 
 def read_training_keys(folder: str) -> set[int]:
     """Returns the stored keys, or none: the file may be absent, or more private than the model."""
+    path = os.path.join(folder, _KEYS_FILE)
     try:
-        with filesystem.opened(os.path.join(folder, _KEYS_FILE), "rb") as file:
+        with filesystem.opened(path, "rb") as file:
             stored = file.read()
+        permissions.note_source(path)  # A run that starts from this model stores them again.
     except OSError:
         return set()
     return set(np.frombuffer(stored, "<u8", len(stored) // 8).tolist())

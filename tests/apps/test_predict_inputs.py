@@ -13,7 +13,7 @@ from apps import predict as command
 from model_io.metadata import ModelMetadata
 from model_io.trained_model import TrainedModel
 from tasks import classification, multiple_choice, pretraining, question_answering, tagging
-from tests.support import PLACES, TOKENS, refusal, write, write_table
+from tests.support import PLACES, TOKENS, refusal, start, write, write_table
 from tests.table_files import write_xlsx
 from tests.tasks import fakes
 
@@ -271,3 +271,17 @@ def test_json_is_never_taken_for_a_text(use, tmp_path):
     path = write(tmp_path / "in.json", '// May\n{"text": "good"}')
     assert "line 1: expected a JSON object" in refusal("predict", model="made-up", input_file=path)
     assert "not valid JSON" in refusal("predict", '{"text": "good"', model="made-up")
+
+
+@pytest.mark.slow
+def test_two_whole_predictions_to_one_file_leave_that_of_one_that_succeeded(trained, tmp_path):
+    flags = {"model": trained("run_classifier"), "output_file": tmp_path / "labels.jsonl"}
+    processes = {}
+    for noun in ("cat", "bird"):
+        file = write(tmp_path / f"{noun}.jsonl", f'{{"text": "a {noun}", "id": "{noun}"}}\n' * 9000)
+        processes[noun] = start("predict", input_file=file, **flags)
+    outputs = {noun: process.communicate(timeout=600)[0] for noun, process in processes.items()}
+    lines = flags["output_file"].read_text().splitlines()
+    [noun] = {json.loads(line)["id"] for line in lines}
+    assert len(lines) == 9000 and processes[noun].returncode == 0
+    assert all("Wrote" in each or "another command wrote" in each for each in outputs.values())

@@ -15,7 +15,7 @@ from inference import sentences
 from tasks import classification
 from tests.apps.serve import made_up
 from tests.processes import start_program
-from tests.support import finish, refusal, write
+from tests.support import finish, refusal, start, write
 from tests.tasks import fakes
 
 
@@ -138,6 +138,25 @@ def test_a_private_corpus_gets_a_private_index(trained, tmp_path):
         bertkit.open_index(trained("run_embedder"), corpus, index_dir=index_dir)
         os.chmod(corpus, 0o600)
     assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.glob("*/*")} == {0o600}
+
+
+def test_an_index_that_skipped_rows_does_not_answer_without_the_flag(trained, tmp_path):
+    model = trained("run_embedder")
+    corpus = write(tmp_path / "a.csv", "id,text\n1,a cat\n2,a dog, a fox\n")
+    assert len(bertkit.open_index(model, corpus, skip_bad_rows=True)) == 1
+    with pytest.raises(bertkit.InputError, match="line 3"):
+        bertkit.open_index(model, corpus)
+
+
+@pytest.mark.slow
+def test_two_whole_searches_on_one_index_find_the_same(trained, tmp_path):
+    corpus = write(tmp_path / "a.txt", "\n".join(f"the cat {n}" for n in range(3000)))
+    flags = {"model": trained("run_embedder"), "corpus": corpus, "top_k": 1}
+    processes = [start("search", "the cat 2999", **flags) for _ in range(2)]
+    outputs = list(map(finish, processes))
+    assert all('"text": "the cat 2999"' in output for output in outputs)
+    assert sum("Embedding 3,000 texts" in output for output in outputs) == 1
+    assert np.load(f"{corpus}.vectors/vectors.npy").any(axis=1).sum() == 3000
 
 
 def test_a_failure_keeps_the_old_vectors_and_other_files_are_left_alone(store, tmp_path):

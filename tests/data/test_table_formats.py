@@ -176,11 +176,13 @@ def test_a_field_too_many_before_the_label_is_a_bad_row(tmp_path):
 
 
 @pytest.mark.parametrize("num_before", [1, 40])
-def test_a_text_that_spilled_into_unnamed_columns_is_joined(tmp_path, caplog, num_before):
+@pytest.mark.parametrize(("text", "label"), [("v2", "v1"), ("v1", "v2")])
+def test_a_cell_under_no_name_is_a_bad_row(tmp_path, num_before, text, label):
+    """It may be a note, or a comma may have split a text and moved the label."""
     lines = ["v1,v2,,,", *["ham,é,,,"] * num_before, "spam,win,now,or never,", *["ham,b,,,"] * 2]
     path = write(tmp_path / "t", "\n".join(lines))
-    assert read(path, text="v2", label="v1")[num_before] == ("win,now,or never", "spam")
-    assert f"lines {num_before + 2}." in caplog.text
+    with pytest.raises(InputError, match=rf"line {num_before + 2}: .*quotes, and a column a name"):
+        read(path, text=text, label=label)
     with pytest.raises(
         InputError, match=r"(?s)'v1', 'v2'.*--text_column.*--label_column.*fastText"
     ):

@@ -238,3 +238,11 @@ def test_int8_is_scored_for_every_task(trained, toys, tmp_path, script, file, me
     scores = bertkit.run("export", model=trained(script), **flags)
     assert scores[metric] == pytest.approx(scores[f"{metric}_before"], rel=0.06)
     assert scores[metric] > 0.8 and "int8" in (tmp_path / "quantization.md").read_text()
+
+
+@pytest.mark.slow
+def test_int8s_scores_say_that_their_rows_were_trained_on(trained, toys, tmp_path):
+    flags = {"format": "onnx", "quantize": "int8", "eval_file": toys / "train.csv"}
+    bertkit.run("export", model=trained("run_classifier"), **flags, output_dir=tmp_path)
+    assert "trained on 320 of these 320 rows" in (tmp_path / "quantization.md").read_text()
+    assert not list(tmp_path.rglob("training_rows.bin"))

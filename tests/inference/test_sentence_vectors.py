@@ -48,6 +48,10 @@ def test_a_model_has_its_own_vector_and_its_exports_do_too(tmp_path):
         ([MEAN, ("LayerNorm", {})], "the module LayerNorm"),
         ([("WordWeights", {}), MEAN], "the module WordWeights"),
         ([MEAN, ("Normalize", {}), ("Dense", {})], "the module Normalize in that place"),
+        (
+            [MEAN, ("Normalize", {"module_input_name": "token_embeddings"})],
+            "the module Normalize on other features than sentence_embedding",
+        ),
         ([("Pooling", {"pooling_mode": "median"})], "the pooling median"),
         ([MEAN, ("Dense", {"activation_function": "mine.Tanh"})], "the activation mine.Tanh"),
         ([MEAN, ("Dense", {"out_features": 2})], "2_Dense without a model.safetensors"),

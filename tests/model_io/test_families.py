@@ -69,6 +69,13 @@ def test_a_family_gives_transformers_vectors_in_packed_rows_and_keeps_its_settin
     assert bertkit.BertConfig.from_dict(config.to_dict()) == config
 
 
+def test_without_a_stored_pooler_the_pooled_output_is_not_random(tmp_path):
+    model = bertkit.load_encoder(write_relative(tmp_path, "distilbert"))
+    outputs = model({"input_ids": np.array([IDS])})
+    first = outputs["sequence_output"][:, 0].numpy()
+    assert np.allclose(outputs["pooled_output"], np.maximum(first, 0), atol=1e-6)
+
+
 @pytest.mark.parametrize("family", WITH_OWN_LAYERS)
 def test_it_is_a_keras_model_that_shows_its_attention_and_can_be_saved(tmp_path, family):
     model = bertkit.load_encoder(write_relative(tmp_path / "a", family))

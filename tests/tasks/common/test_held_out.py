@@ -3,6 +3,8 @@
 import json
 import random
 import shutil
+import stat
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -126,6 +128,20 @@ def test_a_later_command_knows_the_rows_that_were_trained_on(trained, toys, tmp_
     flags = {"init_checkpoint": trained("run_classifier"), "predict_file": toys / "train.csv"}
     scores = bertkit.run("run_classifier", **flags, do_predict=True, output_dir=tmp_path)
     assert scores["test_rows_in_training"] == 320 and "test_accuracy_unseen" not in scores
+
+
+@pytest.mark.slow
+def test_the_stored_rows_stay_as_private_as_their_file(task_flags, toys, tmp_path):
+    private = Path(shutil.copy(toys / "dev.csv", tmp_path))
+    private.chmod(0o600)
+    start = task_flags["run_classifier"]["init_checkpoint"]
+    for name, file in (("first", private), ("second", toys / "train.csv")):
+        flags = {"init_checkpoint": start, "train_file": file, "max_train_examples": 32}
+        start = tmp_path / name
+        bertkit.run("run_classifier", **flags, do_train=True, num_train_epochs=1, output_dir=start)
+        assert stat.S_IMODE((start / "training_rows.bin").stat().st_mode) == 0o600
+    bertkit.run("export", model=start, format="huggingface", output_dir=tmp_path / "export")
+    assert not list((tmp_path / "export").rglob("training_rows.bin"))
 
 
 def test_thresholds_are_cross_validated_on_the_rows_that_they_were_fitted_on(run_of, tmp_path):
