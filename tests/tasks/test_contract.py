@@ -119,5 +119,6 @@ def test_an_ensemble_of_the_stored_model_and_its_export_scores_as_the_run_did(
         del before["global_step"], after["global_step"]
     assert after == pytest.approx(before, abs=1e-5)
     training_only = ("bert", "model.ckpt", "checkpoint", "vocab", "metrics", "events", ".")
+    training_only += ("training_rows.bin",)
     for path in run.iterdir():
         assert path.name.startswith(training_only) or (tmp_path / "again" / path.name).exists()
