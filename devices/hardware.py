@@ -71,7 +71,7 @@ def max_tokens_on_a_gpu(
         values = layers * layer + max(0.5 * layer, logits)
     token_bytes = values * (value_bytes if compiles else _BYTES_A_VALUE_WITHOUT_XLA)
     # Whole GiB, so that a resumed run that finds a little less memory free keeps its shapes.
-    usable = _USABLE_SHARE * (memory >> 30 << 30)
+    usable = _USABLE_SHARE * (memory - memory % 2**30)
     return max(1, (usable - fixed) // token_bytes)
 
 

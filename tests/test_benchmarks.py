@@ -32,7 +32,7 @@ def test_all_contestants_fine_tune_on_the_same_examples():
     class Inputs:
         num_rounds = 3
 
-        def task(self, _):
+        def task(self, *_):
             return [{"token_ids": [n] * (5 + n % 60)} for n in range(1600)]
 
     job = workloads.fine_tuning("MRPC", 2, Inputs()).job

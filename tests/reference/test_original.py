@@ -70,7 +70,7 @@ def test_the_loss_after_ten_steps_is_the_same(shared, tiny_files, tmp_path, xla)
         xla=xla,
         output_dir=tmp_path,
     )
-    expected = read_results(folder / "ten_steps_eval_results.txt")
+    expected = read_results(folder / "ten_steps_eval_results.txt") | {"rows_in_training": 1}
     assert read_results(tmp_path / "eval_results.txt") == pytest.approx(expected, abs=1e-3)
 
 

@@ -28,10 +28,14 @@ def test_scores_do_not_depend_on_the_batch_size(trained, toys, tmp_path):
 
 
 def test_frozen_layers_stay_and_a_foreign_script_is_noticed(two_layers, tmp_path, caplog):
-    path = write(tmp_path / "train.csv", "text,label\n" + "жук жук good,a\nжук жук bad,b\n" * 100)
+    path = write(tmp_path / "train.csv", "text,label\n" + "жук a good,a\nжук a bad,b\n" * 100)
     flags = {"train_file": path, "init_checkpoint": two_layers, "output_dir": tmp_path / "run"}
     flags |= {"do_train": True, "eval_fraction": 0, "num_train_epochs": 0.5}
     assert "only 2 layers" in refusal("run_classifier", **flags, freeze_layers=3)
+    foreign = write(
+        tmp_path / "foreign.csv", (tmp_path / "train.csv").read_text().replace(" a ", " жук ")
+    )
+    assert "mostly as [UNK]" in refusal("run_classifier", **flags | {"train_file": foreign})
     bertkit.run("run_classifier", **flags, freeze_layers=1)
     before, after = read_weights(two_layers), read_weights(tmp_path / "run")
     for name in filter(lambda name: name.endswith(("kernel", "embeddings")), after):

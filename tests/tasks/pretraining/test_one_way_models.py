@@ -10,6 +10,7 @@ def test_a_language_model_stays_one(one_way, toys, tmp_path):
     flags = {"input_file": toys / "train.tfrecord", "init_checkpoint": one_way("rtl")}
     flags |= {"do_eval": True, "max_eval_steps": 2, "output_dir": tmp_path}
     stored = read_results(one_way("rtl") / "eval_results.txt")
+    assert stored.pop("rows_in_training") == 16  # Only the run that trained knows that.
     assert bertkit.run("run_pretraining", **flags) == pytest.approx(stored)
     assert "direction is rtl" in refusal("run_pretraining", **flags, objective="mlm")
     with pytest.raises(bertkit.InputError, match="no masked-LM head"):
