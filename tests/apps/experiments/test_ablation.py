@@ -108,7 +108,7 @@ def test_real_runs_start_from_the_models_that_their_variants_name(flags, launche
     scores, folder = bertkit.run("ablate", **flags), flags["output_dir"]
     for steps in (3, 6):
         start = metadata(folder / f"tags/ltr-{steps}_seed1")["run"]["start"]["name"]
-        assert read_weights(start)["global_step"] == steps
+        assert read_weights(folder / "models" / start)["global_step"] == steps
     assert metadata(folder / "tags/none-0_seed1")["run"]["start"] is None
     final = read_results(folder / "tags/ltr-6_seed1/eval_results.txt")["eval_f1"]
     assert scores["ltr/tags"] == pytest.approx(100 * final)

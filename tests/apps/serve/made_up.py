@@ -11,9 +11,9 @@ from tests.support import TOKENS
 from tests.tasks import fakes
 
 
-def embedder(**settings):
+def embedder(length=8, **settings):
     sentence = SentenceSettings(**settings) if settings else None
-    return fakes.predictor(NO_HEAD, lambda *_: [0], max_seq_length=8, sentence=sentence)
+    return fakes.predictor(NO_HEAD, lambda *_: [0], max_seq_length=length, sentence=sentence)
 
 
 def classifier(

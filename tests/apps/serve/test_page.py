@@ -24,7 +24,7 @@ def submit(browser, *texts):
     ("model", "texts", "best"),
     [
         (lambda: made_up.classifier(labels=("no", HOSTILE)), ["good"], HOSTILE),
-        (made_up.embedder, ["cat", f"{HOSTILE}\n"], HOSTILE),
+        (lambda: made_up.embedder(length=32), ["cat", f"{HOSTILE}\n"], HOSTILE),
         (made_up.reranker, ["cat", f"dog\ngood {HOSTILE}"], f"good {HOSTILE}"),
         (made_up.picker, ["a", "good\nbad"], "good"),
         (made_up.filler, ["the [MASK]"], "1: cat"),
