@@ -24,7 +24,7 @@ def test_ratios_are_taken_within_rounds_and_utilisation_against_the_best_product
 
 def test_the_papers_cost_is_a_little_over_six_operations_a_weight_and_token():
     tokens, dense_weights = 256 * (900_000 * 128 + 100_000 * 512), 12 * 12 * 768**2
-    ratio = cost.pretraining_operations(BertConfig.named("base")) / (6 * dense_weights * tokens)
+    ratio = sum(cost.flops_by_phase(BertConfig.named("base"))) / (6 * dense_weights * tokens)
     assert 1.05 < ratio < 1.15
 
 
