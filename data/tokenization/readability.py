@@ -67,7 +67,9 @@ def _is_mostly_unknown(text: str, tokenizer: Tokenizer) -> bool:
     unknown = tokenizer.vocab[UNK]
     tokens = tokenizer.encode_with_offsets(text)
     lost = "".join(text[start:end] for token_id, start, end in tokens if token_id == unknown)
-    return 2 * sum(map(str.isalpha, lost)) > sum(map(str.isalpha, text))
+    # An overlong word, such as a key or an address, is unknown in any language.
+    is_most = 2 * sum(map(str.isalpha, lost)) > sum(map(str.isalpha, text))
+    return is_most and _has_foreign_letters(lost)
 
 
 def _has_foreign_letters(text: str) -> bool:

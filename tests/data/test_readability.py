@@ -35,7 +35,7 @@ def test_texts_that_are_mostly_unknown_stop_and_a_stray_one_is_named(tokenizer, 
         InputError, match=r"(?s)faq: .* 1 of 10 texts .*'где cat где'.*multilingual"
     ):
         require_readable([ENGLISH] * 9 + ["где cat где"], tokenizer, "faq")
-    require_readable(["😀", "中文", "a good ж"], tokenizer, "faq")
+    require_readable(["😀", "中文", "a good ж", "é " + "a" * 300], tokenizer, "faq")
     assert not caplog.text
     require_readable([ENGLISH] * 99 + ["где"], tokenizer, "faq")
     assert "1 of 100 texts" in caplog.text

@@ -205,12 +205,14 @@ def test_released_embedders_and_a_reranker_agree(hub, ask):
     names = ("all-MiniLM-L6-v2", "paraphrase-multilingual-MiniLM-L12-v2")
     folders = [hub(f"sentence-transformers/{name}") for name in names]
     reranker, passages = hub("cross-encoder/ms-marco-MiniLM-L6-v2"), list(filter(None, AWKWARD))
+    hits = sorted(bertkit.load(reranker).rank("Hi?", passages), key=lambda hit: hit.index)
+    # They would cut the long text, of which we score the best passage.
+    best = [*passages[:-1], passages[-1][hits[-1].start : hits[-1].end]]
     *vectors, scores = ask(
-        *(["vectors", folder, AWKWARD] for folder in folders), ["ranks", reranker, "Hi?", passages]
+        *(["vectors", folder, AWKWARD] for folder in folders), ["ranks", reranker, "Hi?", best]
     )
     for folder, expected in zip(folders, vectors, strict=True):
         assert_same_vectors(folder, AWKWARD, expected)
-    hits = sorted(bertkit.load(reranker).rank("Hi?", passages), key=lambda hit: hit.index)
     assert [hit.score for hit in hits] == pytest.approx(scores, abs=1e-4)
 
 
