@@ -50,6 +50,16 @@ def test_a_job_of_seconds_is_not_compiled_on_a_gpu_and_a_tpu_gets_whole_tiles(mo
     ("size", "length", "flags", "tokens", "temporary_gb", "total_gb"),
     [
         ("base", 128, {}, 10_752, 8.21, 9.97),
+        ("base", 128, {"recompute_activations": True}, 32_128, 3.96, 5.72),
+        ("base", 384, {}, 9_216, 9.80, 11.57),
+        ("base", 384, {"recompute_activations": True}, 45_312, 6.59, 8.35),
+        ("large", 384, {"recompute_activations": True}, 22_656, 5.35, 10.73),
+        ("base", 512, {}, 8_192, 9.85, 11.61),
+        ("large", 128, {}, 2_688, 5.32, 10.70),
+        ("large", 128, {"recompute_activations": True}, 16_128, 3.27, 8.65),
+        ("large", 384, {}, 2_304, 6.38, 11.76),
+        ("large", 512, {}, 2_048, 6.74, 12.12),
+        ("large", 512, {"recompute_activations": True}, 18_944, 4.78, 10.16),
         ("base", 512, {"precision": "float16", "recompute_activations": True}, 47_104, 4.11, 5.87),
     ],
 )
