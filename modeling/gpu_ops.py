@@ -13,7 +13,7 @@ from tensorflow.compiler.tf2xla.python import xla
 
 from modeling.attention import MASKED_SCORE, merge_heads, scaled_dot_product_attention, split_heads
 from modeling.dropout import is_kept, mask_keys
-from modeling.fused_ops import Op, WithGradient, custom_gradient
+from modeling.fused_ops import Op, WithGradient, custom_gradient, layer_norm
 from modeling.layers import add_and_norm
 from modeling.types import Tensor
 
@@ -107,9 +107,7 @@ def _add_and_norm(
             tf.reduce_sum(up, axis=0),
         )
 
-    centred = _float32(total) - _mean(_float32(total))
-    standard = centred * tf.math.rsqrt(_mean(centred * centred) + epsilon)
-    [result] = _barrier(tf.cast(standard * gamma + beta, x.dtype))
+    [result] = _barrier(layer_norm(total, gamma, beta, epsilon=epsilon))
     return result, gradient
 
 

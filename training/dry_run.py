@@ -68,7 +68,7 @@ def estimate(
     num_examples = len(steps) * options.train_batch_size * plan.stream.examples_per_row
     sample = plan.stream.take(range(min(num_examples, _SAMPLED_EXAMPLES)))
     tokens = num_examples * statistics.fmean(map(len, sample))
-    operations = num_examples * statistics.fmean(_flops(model, each) for each in sample)
+    operations = num_examples * statistics.fmean(example_flops(model, each) for each in sample)
     scorings = 1 + (sum(map(plan.validation.is_due, steps[1:])) if plan.validation else 0)
     scored_tokens = scorings * _tokens(evaluation.dev) + _tokens(evaluation.test_only)
     forward_share = model.config.num_hidden_layers / model.layer_passes
@@ -136,7 +136,7 @@ def _is_enough(step_seconds: Sequence[float], num_steps: int) -> bool:
     return len(step_seconds) >= _TIMED_SHARE * num_steps or seconds >= _MAX_SECONDS
 
 
-def _flops(model: TaskModel, example: Example) -> int:
+def example_flops(model: TaskModel, example: Example) -> int:
     weights = np.ones(len(example.targets)) if example.weights is None else example.weights
     return model.training_flops(example.lengths or [len(example)], int(np.count_nonzero(weights)))
 

@@ -15,9 +15,9 @@ import bertkit
 from benchmarks.gpu.cards import Card
 from benchmarks.gpu.replay import seeded_weight
 from data.batches.bucketing import Bucket
-from data.batches.examples import Example
 from data.batches.packing import Batch
 from devices import hardware, replicas
+from training.dry_run import example_flops
 from training.input_pipeline import InputPipeline
 from training.step import TrainingStep
 
@@ -97,14 +97,7 @@ class Step:
 
     def flops(self) -> int:
         """Counts the model's FLOPs in a step, without padding and recomputation."""
-
-        def of(example: Example) -> int:
-            counted = (
-                example.targets if example.weights is None else np.flatnonzero(example.weights)
-            )
-            return self.model.training_flops(example.lengths or [len(example)], len(counted))
-
-        return sum(map(of, self.examples))
+        return sum(example_flops(self.model, each) for each in self.examples)
 
     def _program(self, function: Any, arguments: dict[str, Any]) -> Program:
         tensors = tf.nest.map_structure(tf.constant, list(arguments.values()))
