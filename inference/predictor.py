@@ -216,10 +216,11 @@ class Predictor:
 
     def _check(self, examples: Sequence[Example]) -> None:
         self._model.spec.check_segments(examples)
-        for example in () if self.truncate else examples:
-            if example.num_cut:
-                length = len(example) + example.num_cut
-                raise InputError(f"a text has {length:,} tokens, and {len(example)} are read.")
+        if not self.truncate:
+            for example in examples:
+                if example.num_cut:
+                    length = len(example) + example.num_cut
+                    raise InputError(f"a text has {length:,} tokens, and {len(example)} are read.")
 
     def _run(self, examples: Sequence[Example]) -> Outputs:
         self._check(examples)

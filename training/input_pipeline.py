@@ -96,9 +96,8 @@ class InputPipeline:
         if not self._devices.needs_static_shapes:
             return batches
         # Room for a step with a row to each example. The empty micro-batches are never run.
-        limit = math.ceil(self.bucket_plan.group_size / self.bucket_plan.buckets[0].rows) * len(
-            groups
-        )
+        plan = self.bucket_plan
+        limit = math.ceil(plan.group_size / plan.buckets[0].rows) * len(groups)
         empty = {name: np.zeros_like(array) for name, array in batches[0].items()}
         return batches + [empty] * (limit - len(batches))
 

@@ -129,8 +129,9 @@ class TextEncoder:
         self._num_texts = self._num_long = 0
 
     def __call__(self, texts: Sequence[str]) -> list[Example]:
-        for text in texts if self._long_text in ("whole", "passages") else ():
-            check_length(text)
+        if self._long_text in ("whole", "passages"):
+            for text in texts:
+                check_length(text)
         first = self._encode_first(texts[0])
         second = self._tokenizer.encode(texts[1]) if len(texts) > 1 else []
         pairs = self._pairs(first, second)

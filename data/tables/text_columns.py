@@ -114,10 +114,11 @@ class TextTable:
 
 def find_label_columns(table: Table, name: str | None, is_explicit: bool) -> list[int]:
     """Finds the columns that `name` lists or, unless it is the user's, one with a usual name."""
-    for names in ([name], split_list(name)) if name else ():
-        found = [column for each in names if (column := table.find([each])) is not None]
-        if len(found) == len(names):
-            return found
+    if name:
+        for names in ([name], split_list(name)):
+            found = [column for each in names if (column := table.find([each])) is not None]
+            if len(found) == len(names):
+                return found
     if is_explicit:
         return []
     # A column such as "score" does not stand in for the one that a model was trained on.

@@ -173,8 +173,9 @@ class ClassificationAdapter(PredictionAdapter):
 
     def check(self, texts: list[str]) -> None:
         super().check(texts)
-        for text in texts if self.predictor.long_text == "whole" else ():
-            check_length(text)
+        if self.predictor.long_text == "whole":
+            for text in texts:
+                check_length(text)
 
     def inputs_at_once(self) -> int:
         """Returns fewer for a model of many labels, since a result has a score for each."""
