@@ -36,6 +36,13 @@ class SentenceEncoder:
         )
         return self._with_positions(example, role)
 
+    def ending(self, text: str, role: str | None) -> Example:
+        """Encodes the prompt, and as much of the text's end as fits."""
+        prompt, tokens = self._split(text, role)
+        num_cut = max(0, len(prompt) + len(tokens) - self._room)
+        inputs = build_inputs(self._tokenizer, [token.id for token in prompt + tokens[num_cut:]])
+        return self._with_positions(Example(*inputs, self._positions, num_cut=num_cut), role)
+
     def passages(self, document: str) -> list[Example]:
         """Encodes each overlapping passage after the prompt. The first is the truncated text."""
         check_length(document)
@@ -57,10 +64,15 @@ class SentenceEncoder:
 
     def _windows(self, document: str) -> list[tuple[list[Token], list[Token]]]:
         """Returns the prompt's tokens and the document's, for each passage."""
-        prompt = self._prompts["document"]
-        tokens = self._tokenizer.encode_with_offsets(self._cased(prompt + document))
+        prompt, tokens = self._split(document, "document")
+        return [(prompt, each) for each in windows_of(tokens, self._room - len(prompt))]
+
+    def _split(self, text: str, role: str | None) -> tuple[list[Token], list[Token]]:
+        """Returns the tokens of the role's prompt, and those of the text after it."""
+        prompt = self._prompts[role]
+        tokens = self._tokenizer.encode_with_offsets(self._cased(prompt + text))
         count = sum(token.end <= len(prompt) for token in tokens[: self._room // 2])
-        return [(tokens[:count], each) for each in windows_of(tokens[count:], self._room - count)]
+        return tokens[:count], tokens[count:]
 
     def _with_positions(self, example: Example, role: str | None) -> Example:
         first = min(self._unpooled.get(role, 0), len(example) - 1)

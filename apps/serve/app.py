@@ -5,6 +5,7 @@ import hashlib
 import importlib.resources
 import os
 import re
+import time
 from typing import Any
 
 import prometheus_client
@@ -13,14 +14,16 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
 
-from apps.serve import label_routes, task_routes, vector_routes
+from apps.serve import label_routes, rerank_routes, task_routes, vector_routes
 from apps.serve.batching import BatchingBackend
 from apps.serve.middleware import AuthAndLimitsMiddleware, ConnectionWithTimeout, Metrics
 from apps.serve.options import ServeOptions
 from apps.serve.service import ApiError, Service
 from core.errors import InputError, listing
 from inference.backend import Backend
+from tasks.classification.labels import stored_label_set
 from tasks.loading import predictor_for
 
 _VERSION = "1.0.0"
@@ -59,14 +62,14 @@ def _create_app(backend: Backend, options: ServeOptions) -> FastAPI:
         add_own(app, service)
     if not (model.head.script and model.head.has_weights):
         vector_routes.add_routes(app, service)
-        label_routes.add_rerank(app, service)
+        rerank_routes.add_routes(app, service)
     elif label_routes.is_cross_encoder(model):
-        label_routes.add_rerank(app, service)
+        rerank_routes.add_routes(app, service)
     routes = list(app.openapi()["paths"])
     app.openapi_schema = None
     _add_general_routes(app, _description(service) | {"routes": routes}, metrics)
     _add_error_handlers(app, service, routes)
-    known = {*routes, "/", "/info", "/health", "/metrics", "/openapi.json"}
+    known = {route.path for route in app.routes if isinstance(route, Route)}
     app.add_middleware(AuthAndLimitsMiddleware, options, metrics, known)
     return app
 
@@ -82,8 +85,9 @@ def _description(service: Service) -> dict[str, Any]:
         numbers = {label: number for number, label in enumerate(labels)}
         names = {"id2label": dict(enumerate(labels)), "label2id": numbers}
         kind, length = {kind_name: names}, model.max_seq_length
-    return {
+    description = {
         "model_id": service.model_name,
+        "served_model_name": service.model_name,
         "model_dtype": "int8" if model.stored.is_quantized else "float32",
         "model_type": kind,
         "max_input_length": length,
@@ -95,6 +99,11 @@ def _description(service: Service) -> dict[str, Any]:
         "version": _VERSION,
         "reads_pairs": model.reads_pairs,
     }
+    if model.head.name == "classification":
+        description["problem_type"] = stored_label_set(model.metadata).problem_type
+    elif model.head.name == "question_answering":
+        description["always_answers"] = not model.settings.get("version_2_with_negative")
+    return description
 
 
 def _add_general_routes(app: FastAPI, description: dict[str, Any], metrics: Metrics) -> None:
@@ -103,6 +112,7 @@ def _add_general_routes(app: FastAPI, description: dict[str, Any], metrics: Metr
         "Content-Security-Policy": _content_security_policy(page),
         "X-Content-Type-Options": "nosniff",
     }
+    started = int(time.time())
 
     @app.get("/", include_in_schema=False)
     async def try_it() -> Response:
@@ -112,6 +122,13 @@ def _add_general_routes(app: FastAPI, description: dict[str, Any], metrics: Metr
     async def info() -> dict[str, Any]:
         """The model, its routes and the limits."""
         return description
+
+    @app.get("/v1/models")
+    async def models() -> dict[str, Any]:
+        """The one model, as OpenAI's clients list it."""
+        name = description["model_id"]
+        model = {"id": name, "object": "model", "created": started, "owned_by": "bertkit"}
+        return {"object": "list", "data": [model]}
 
     @app.api_route("/health", methods=["HEAD"], include_in_schema=False)
     @app.get("/health", response_class=Response)

@@ -1,22 +1,21 @@
-"""/predict and /rerank, as text-embeddings-inference defines them."""
+"""/predict, as text-embeddings-inference defines it."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
 from fastapi import FastAPI, Response
 
-from apps.serve.service import ApiError, ListOf, Service, TruncatingRequest, as_json
+from apps.serve.service import ApiError, ListOf, Service, TruncatingRequest
 from model_io.trained_model import TrainedModel
-from tasks.classification.labels import stored_label_set
+from tasks.classification.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL, stored_label_set
 from tasks.classification.metrics import confidence, values_of
-from tasks.classification.predictor import TextClassifier
-from tasks.common.logits import sigmoid
 
 _TextOrPair = Annotated[ListOf[str], pydantic.Field(min_length=1, max_length=2)]
 # A model may have 200,000 labels.
 _MAX_SCORES = 250_000
 _VALUE_LABEL = "value"
+_FUNCTIONS = {SINGLE_LABEL: "softmax", MULTI_LABEL: "sigmoid", REGRESSION: "none"}
 
 
 class PredictRequest(TruncatingRequest):
@@ -27,6 +26,10 @@ class PredictRequest(TruncatingRequest):
     top_k: int | None = pydantic.Field(None, ge=1, description="By default, every label.")
 
 
+class PipelineRequest(PredictRequest):
+    function_to_apply: Literal["softmax", "sigmoid", "none"] | None = None
+
+
 class Prediction(pydantic.BaseModel):
     label: str
     score: float
@@ -35,22 +38,6 @@ class Prediction(pydantic.BaseModel):
         None, description="For such a model, the probability that all of `applies` are right."
     )
     truncated: bool | None = pydantic.Field(None, description="True if part of the text was cut.")
-
-
-class RerankRequest(TruncatingRequest):
-    query: str
-    texts: ListOf[str]
-    raw_scores: bool = False
-    return_text: bool = False
-
-
-class Rank(pydantic.BaseModel):
-    index: int
-    score: float
-    start: int = pydantic.Field(description="Of the best passage, in Unicode characters.")
-    end: int
-    truncated: bool = pydantic.Field(description="Whether part of the query was cut.")
-    text: str | None = None
 
 
 def is_cross_encoder(model: TrainedModel) -> bool:
@@ -99,27 +86,20 @@ def add_predict(app: FastAPI, service: Service) -> None:
                     prediction["truncated"] = True
                 predictions.append(prediction)
             results.append(predictions)
-        return as_json(results if is_batch else results[0])
+        return service.answer(results if is_batch else results[0], map(" ".join, inputs))
 
+    def classify(body: PipelineRequest) -> Response:
+        """Answers as Hugging Face's hosted pipeline does: with a list for each text."""
+        function = body.function_to_apply
+        if function not in (None, "none", _FUNCTIONS[label_set.problem_type]):
+            raise ApiError(422, f"function_to_apply: this model's scores are no {function}.")
+        body.raw_scores |= function == "none"
+        if isinstance(body.inputs, str):
+            body.inputs = [[body.inputs]]
+        return predict(body)
 
-def add_rerank(app: FastAPI, service: Service) -> None:
-    @app.post("/rerank", response_model=list[Rank])
-    def rerank(body: RerankRequest) -> Response:
-        """The texts, best first: by a cross-encoder's probability, or an embedder's similarity.
-
-        A long text is read in overlapping passages, and has the score of its best.
-        """
-        service.check_count(len(body.texts))
-        hits = service.predictor_for(body).matches(body.query, body.texts)
-        names = [name for name in Rank.model_fields if name != "text" or body.return_text]
-        ranks = [
-            {name: getattr(hit, name) for name in names}
-            for hit in sorted(hits, key=lambda hit: -hit.score)
-        ]
-        if isinstance(service.predictor, TextClassifier) and not body.raw_scores:
-            for rank in ranks:
-                rank["score"] = float(sigmoid(np.array(rank["score"])))
-        return as_json(ranks)
+    if not is_reranker(model):
+        app.post("/", include_in_schema=False)(classify)
 
 
 def _check_pairs(model: TrainedModel, inputs: list[list[str]], is_batch: bool) -> None:

@@ -24,6 +24,8 @@ from core.errors import log
 _OPEN_PAGES = ("/", "/health", "/openapi.json")
 # For a client to send its headers, to send its body, and to read the answer.
 CLIENT_TIMEOUT_SECONDS = 30
+# For the rest of a refused request's body.
+_LINGER_SECONDS = 5
 # Names that no other site can point at this machine (DNS rebinding).
 _LOCAL_HOST = re.compile(r"(([\w-]+\.)*localhost\.?|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 
@@ -97,10 +99,12 @@ class AuthAndLimitsMiddleware:
                 self._metrics.seconds.labels(route).observe(time.perf_counter() - started)
             await send(message)
 
+        request = Request(scope, receive)
         try:
             with contextlib.suppress(ClientDisconnect):
-                await self._admit(scope, receive, counting)
+                await self._admit(request, counting)
         except ApiError as error:
+            await _discard_body(request)
             await error.response(path)(scope, receive, counting)
         except Exception as error:
             # Without its message, which may quote a text.
@@ -109,8 +113,9 @@ class AuthAndLimitsMiddleware:
             failure = ApiError(500, "the server failed. Its log says where.")
             await failure.response(path)(scope, receive, counting)
 
-    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_post, headers = scope["method"] == "POST", Headers(scope=scope)
+    async def _admit(self, request: Request, send: Send) -> None:
+        scope, receive, headers = request.scope, request.receive, request.headers
+        is_post = request.method == "POST"
         if self._options.is_local_only:
             self._check_host(headers.get("host", "localhost"))
         if self._key and (is_post or scope["path"] not in _OPEN_PAGES):
@@ -119,10 +124,14 @@ class AuthAndLimitsMiddleware:
             await self._app(scope, receive, send)
             return
         if self._num_open >= self._options.max_requests:
-            raise ApiError(429, f"{self._num_open} requests are waiting already. Try again.")
+            raise ApiError(
+                429,
+                f"{self._num_open} requests are waiting already. "
+                "Try again, send fewer at a time, or raise --max_requests.",
+            )
         self._num_open += 1
         try:
-            await self._run_route(scope, await self._body(Request(scope, receive)), receive, send)
+            await self._run_route(scope, await self._body(request), receive, send)
         finally:
             self._num_open -= 1
 
@@ -156,7 +165,11 @@ class AuthAndLimitsMiddleware:
 
     async def _body(self, request: Request) -> bytes:
         limit, body = self._options.max_body_bytes, bytearray()
-        too_large = ApiError(413, f"the body has more than {limit:,} bytes.")
+        too_large = ApiError(
+            413,
+            f"the body has more than {limit:,} bytes. "
+            "Send fewer or shorter texts, or raise --max_body_bytes.",
+        )
         if int(request.headers.get("content-length", 0)) > limit:
             raise too_large
         # Other sites' pages can send the other types from a browser without asking.
@@ -171,3 +184,12 @@ class AuthAndLimitsMiddleware:
         except TimeoutError as error:
             raise ApiError(408, f"the body took more than {CLIENT_TIMEOUT_SECONDS} s.") from error
         return bytes(body)
+
+
+async def _discard_body(request: Request) -> None:
+    """Lets a refused client finish sending. It would see a broken pipe, and not the answer."""
+    # A RuntimeError says that the body has been read.
+    with contextlib.suppress(RuntimeError, TimeoutError, ClientDisconnect):
+        async with asyncio.timeout(_LINGER_SECONDS):
+            async for _ in request.stream():
+                pass

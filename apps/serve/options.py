@@ -26,12 +26,12 @@ class ServeOptions(LoadOptions, PromptOptions):
     allow_unauthenticated: bool = option(
         False, "Without a key, answer other machines and any host name too: anyone may use it."
     )
-    max_body_bytes: int = option(1 << 20, "A larger request gets status 413.", minimum=1)
+    max_body_bytes: int = option(2 << 20, "A larger request gets status 413.", minimum=1)
     max_texts: int = option(
-        256, "A request with more texts, choices or masks gets status 413.", minimum=1
+        2048, "A request with more texts, choices or masks gets status 413.", minimum=1
     )
     max_requests: int = option(
-        128, "While so many are being answered or waiting, others get status 429.", minimum=1
+        512, "While so many are being answered or waiting, others get status 429.", minimum=1
     )
     max_batch_tokens: int = option(
         2048, "Requests are joined or split into batches of up to so many tokens.", minimum=1

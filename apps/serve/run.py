@@ -3,7 +3,6 @@
 import gc
 import importlib.util
 import ipaddress
-import logging
 import os
 import signal
 import socket
@@ -33,7 +32,7 @@ def run(options: ServeOptions) -> None:
         address = f"[{host}]" if listener.family == socket.AF_INET6 else host
         log.info("Serving %s at http://%s:%d", model.stored.name, address, port)
         gc.freeze()
-        with silently(logging.WARNING):  # Or every long text would have its line.
+        with silently():  # Or every long text would have its line, and a warning may quote one.
             server.run([listener])
     log.info("Stopped.")
 

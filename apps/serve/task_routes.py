@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import pydantic
 from fastapi import FastAPI, Response
 
-from apps.serve.service import ListOf, Service, TruncatingRequest, as_json, as_list
+from apps.serve.service import ApiError, ListOf, Service, TruncatingRequest, as_list
 from core.shared_options import DEFAULT_TOP_K
 from tasks.multiple_choice.predictor import Choice
 from tasks.pretraining.predictor import MaskFiller, MaskGuess
@@ -13,6 +13,8 @@ from tasks.question_answering.predictor import Answer
 from tasks.tagging.tag_set import Entity
 
 _TopK = Annotated[int, pydantic.Field(ge=1, le=100)]
+# Each has a logit for every token of the vocabulary.
+_MAX_MASKS = 256
 
 
 class EntityRequest(TruncatingRequest):
@@ -42,8 +44,8 @@ class ChoiceRequest(TruncatingRequest):
     inputs: Choices | ListOf[Choices]
 
 
-def _shaped_like(inputs: object, results: list[Any]) -> Response:
-    return as_json(results if isinstance(inputs, list) else results[0])
+def _shaped_like(inputs: object, results: list[Any]) -> Any:
+    return results if isinstance(inputs, list) else results[0]
 
 
 def add_entities(app: FastAPI, service: Service) -> None:
@@ -52,7 +54,8 @@ def add_entities(app: FastAPI, service: Service) -> None:
         """Each text's entities. start and end count Unicode characters."""
         texts = as_list(body.inputs)
         service.check_count(len(texts))
-        return _shaped_like(body.inputs, service.predictor_for(body).predict(texts))
+        found = service.predictor_for(body).predict(texts)
+        return service.answer(_shaped_like(body.inputs, found), texts)
 
 
 def add_answers(app: FastAPI, service: Service) -> None:
@@ -62,7 +65,7 @@ def add_answers(app: FastAPI, service: Service) -> None:
         pairs = [(each.question, each.context) for each in as_list(body.inputs)]
         service.check_count(len(pairs))
         found = service.predictor_for(body).best_answers(pairs, body.top_k)
-        return _shaped_like(body.inputs, list(found))
+        return service.answer(_shaped_like(body.inputs, list(found)), map(" ".join, pairs))
 
 
 def add_choices(app: FastAPI, service: Service) -> None:
@@ -72,7 +75,8 @@ def add_choices(app: FastAPI, service: Service) -> None:
         contexts = [each.context for each in as_list(body.inputs)]
         endings = [each.choices for each in as_list(body.inputs)]
         service.check_count(sum(map(len, endings)), "choices")
-        return _shaped_like(body.inputs, service.predictor_for(body).predict(contexts, endings))
+        found = service.predictor_for(body).predict(contexts, endings)
+        return service.answer(_shaped_like(body.inputs, found), contexts)
 
 
 def add_masks(app: FastAPI, service: Service) -> None:
@@ -83,6 +87,9 @@ def add_masks(app: FastAPI, service: Service) -> None:
     def masks(body: MaskRequest) -> Response:
         """The likeliest tokens for each [MASK]."""
         texts = as_list(body.inputs)
-        # Each mask has a logit for every token of the vocabulary.
-        service.check_count(sum(max(1, filler.count_masks(text)) for text in texts), "masks")
-        return _shaped_like(body.inputs, service.predictor_for(body).fill_mask(texts, body.top_k))
+        count = sum(max(1, filler.count_masks(text)) for text in texts)
+        if count > _MAX_MASKS:
+            raise ApiError(413, f"a request may hold {_MAX_MASKS} masks, and this has {count:,}.")
+        service.check_count(count, "masks")
+        found = service.predictor_for(body).fill_mask(texts, body.top_k)
+        return service.answer(_shaped_like(body.inputs, found), texts)

@@ -30,7 +30,7 @@ def require_readable(texts: Iterable[str], tokenizer: Tokenizer, source: str) ->
     example = ""
     for text in texts:
         num_texts += 1
-        if not text.isascii() and _is_mostly_unknown(_sample(text), tokenizer):
+        if is_unreadable(text, tokenizer):
             num_unreadable += 1
             example = example or text[:40]
     if not num_unreadable:
@@ -42,6 +42,11 @@ def require_readable(texts: Iterable[str], tokenizer: Tokenizer, source: str) ->
     if num_unreadable > _MAX_UNREADABLE_SHARE * num_texts:
         raise InputError(message)
     log.warning("%s", message)
+
+
+def is_unreadable(text: str, tokenizer: Tokenizer) -> bool:
+    """Tells whether the tokenizer makes [UNK] of most of the text's letters."""
+    return not text.isascii() and _is_mostly_unknown(_sample(text), tokenizer)
 
 
 def suits_english_model(texts: Sequence[str], english: Tokenizer) -> bool:

@@ -4,6 +4,8 @@ import json
 import urllib.error
 import urllib.request
 
+import numpy as np
+
 from model_io.task_spec import NO_HEAD
 from modeling.sentence_settings import SentenceSettings
 from tasks import classification, multiple_choice, pretraining, question_answering, tagging
@@ -14,6 +16,15 @@ from tests.tasks import fakes
 def embedder(length=8, **settings):
     sentence = SentenceSettings(**settings) if settings else None
     return fakes.predictor(NO_HEAD, lambda *_: [0], max_seq_length=length, sentence=sentence)
+
+
+def bag_of_words():
+    """An embedder whose vector counts the tokens, [CLS] and [SEP] among them."""
+    model = embedder(length=64)
+    model._backend.sentence_vectors = lambda examples: np.array(
+        [np.bincount(each.token_ids % 32, minlength=32) for each in examples], np.float32
+    )
+    return model
 
 
 def classifier(
@@ -47,14 +58,24 @@ def filler():
     return fakes.predictor(pretraining.HEAD, lambda *_: [9 * (each == "cat") for each in TOKENS])
 
 
-def call(url, body=None, **headers):
-    """The status, and the JSON or the text. Bytes are sent as they are."""
+def send(url, body=None, **headers):
+    """The response, whatever its status. Bytes are sent as they are."""
     data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
     request = urllib.request.Request(url, data, {"Content-Type": "application/json"} | headers)
     try:
-        response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
     except urllib.error.HTTPError as error:
-        response = error
-    with response:
+        return error
+
+
+def call(url, body=None, **headers):
+    """The status, and the JSON or the text."""
+    with send(url, body, **headers) as response:
         text, is_json = response.read().decode(), "json" in response.headers.get("Content-Type", "")
         return response.status, json.loads(text) if is_json else text
+
+
+def headers_of(url, body):
+    with send(url, body) as response:
+        assert response.status == 200
+        return response.headers

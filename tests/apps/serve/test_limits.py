@@ -213,7 +213,7 @@ def test_a_full_queue_refuses_and_then_recovers(serve):
         ({"inputs": []}, 400, "no texts"),
         ({"text": "a"}, 422, "inputs: Field required"),
         ({"inputs": 5}, 422, "inputs: Input should be a valid string"),
-        ({"inputs": "a", "truncation_direction": "left"}, 422, "truncation_direction"),
+        ({"inputs": "a", "truncation_direction": "up"}, 422, "truncation_direction"),
         ({"inputs": "a", "prompt_name": "query"}, 422, "no prompt 'query'"),
         (b'{"inputs": ', 422, "JSON"),
         (b'{"inputs": "\xff"}', 422, "UTF-8"),
@@ -229,6 +229,17 @@ def test_masks_and_choices_count_as_texts(serve):
     assert call(serve(made_up.filler(), max_texts=2) + "/masks", {"inputs": "[MASK]" * 3})[0] == 413
     body = {"inputs": {"context": "a", "choices": list("abc")}}
     assert call(serve(made_up.picker(), max_texts=2) + "/choices", body)[0] == 413
+
+
+def test_masks_have_a_lower_limit_than_texts(serve):
+    status, body = call(serve(made_up.filler()) + "/masks", {"inputs": "[MASK]" * 257})
+    assert status == 413 and "256 masks" in body["error"]
+
+
+@pytest.mark.parametrize(("key", "status"), [(None, 413), ("secret", 401)])
+def test_a_client_that_is_still_sending_gets_the_refusal(serve, key, status):
+    # Larger than the sockets' buffers.
+    assert call(serve(made_up.embedder(), key) + "/embed", b" " * 30_000_000)[0] == status
 
 
 def test_a_body_of_unstated_length_is_limited_too(serve):

@@ -1,9 +1,7 @@
-"""The routes, through the clients that people use."""
+"""What each route takes and answers."""
 
 import numpy as np
-import openai
 import pytest
-from huggingface_hub import InferenceClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from apps.serve.vector_routes import as_base64
@@ -12,38 +10,9 @@ from tests.apps.serve import made_up
 from tests.apps.serve.made_up import call
 from tests.tasks import fakes
 
-TEXTS = ["a good cat", "dog"]
-
-
-def test_openais_client_gets_unit_vectors_in_both_encodings(serve):
-    client = openai.OpenAI(base_url=serve(made_up.embedder(), "secret") + "/v1", api_key="secret")
-    for form in ({}, {"encoding_format": "float"}):  # By default it asks for base64.
-        answer = client.embeddings.create(model="any", input=TEXTS, dimensions=4, **form)
-        assert [(each.index, each.embedding) for each in answer.data] == [
-            (0, pytest.approx([0.5] * 4)),
-            (1, pytest.approx([0.5] * 4)),
-        ]
-        assert answer.usage.prompt_tokens == 8
-    for wrong, cause in (
-        ({"input": "a", "encoding_format": "int8"}, "encoding_format"),
-        ({"input": [[1, 2]]}, "input"),
-        ({"input": "a", "dimensions": 33}, "have 32"),
-    ):
-        with pytest.raises(openai.BadRequestError, match=cause):
-            client.embeddings.create(model="any", **wrong)
-    with pytest.raises(openai.AuthenticationError):
-        client.with_options(api_key="other").embeddings.create(model="any", input="a")
-
 
 def test_base64_is_little_endian_float32():
     assert as_base64(np.array([1.0, 0.0])) == "AACAPwAAAAA="
-
-
-def test_hugging_faces_client_gets_the_predictors_vectors(serve):
-    url = serve(model := made_up.embedder())
-    for address in (url, f"{url}/embed"):
-        found = InferenceClient(address, token="none").feature_extraction(TEXTS, normalize=False)
-        np.testing.assert_allclose(found, model.embed(TEXTS))
 
 
 def test_a_long_text_is_cut_unless_the_request_forbids_it(serve):

@@ -1,12 +1,11 @@
 """Long texts on every route: read whole, or marked as cut, or refused."""
 
 import json
-import urllib.request
 
 import pytest
 
 from tests.apps.serve import made_up
-from tests.apps.serve.made_up import call
+from tests.apps.serve.made_up import call, headers_of
 
 LONG = "cat " * 300
 
@@ -18,6 +17,10 @@ LONG = "cat " * 300
         (made_up.embedder, "v1/embeddings", lambda text: {"input": text}),
         (made_up.embedder, "rerank", lambda text: {"query": text, "texts": ["dog"]}),
         (made_up.reranker, "rerank", lambda text: {"query": text, "texts": ["dog"]}),
+        (made_up.embedder, "v1/rerank", lambda text: {"query": text, "documents": ["dog"]}),
+        (made_up.reranker, "v2/rerank", lambda text: {"query": text, "documents": ["dog"]}),
+        (made_up.classifier, "", lambda text: {"inputs": text}),
+        (made_up.reranker, "", lambda text: {"query": text, "texts": ["dog"]}),
         (made_up.filler, "masks", lambda text: {"inputs": f"{text} [MASK]"}),
         (made_up.answerer, "answers", lambda text: {"inputs": {"question": text, "context": "a"}}),
         (made_up.picker, "choices", lambda text: {"inputs": {"context": text, "choices": [*"ab"]}}),
@@ -33,11 +36,26 @@ def test_a_result_says_that_it_was_cut_and_a_request_may_forbid_that(serve, mode
 
 
 def test_a_header_lists_the_vectors_that_were_cut(serve):
-    data = json.dumps({"inputs": ["a", LONG, "a", LONG]}).encode()
-    url, headers = serve(made_up.embedder()) + "/embed", {"Content-Type": "application/json"}
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(urllib.request.Request(url, data, headers)) as response:
-        assert response.headers["X-Truncated"] == "1,3"
+    url = serve(made_up.embedder()) + "/embed"
+    for side in ("right", "left"):
+        body = {"inputs": ["a", LONG, "a", LONG], "truncation_direction": side}
+        assert headers_of(url, body)["X-Truncated"] == "1,3"
+    assert headers_of(url, {"inputs": ["cat " * 7] * 300})["X-Truncated"].endswith(",255,...")
+
+
+@pytest.mark.parametrize("route", ["/similarity", "/"])
+def test_similarity_says_what_it_cut_and_a_request_may_forbid_that(serve, route):
+    url = serve(made_up.embedder()) + route
+    body = {"inputs": {"source_sentence": LONG, "sentences": ["a", LONG]}}
+    assert headers_of(url, body)["X-Truncated"] == "0,2"
+    for forbidding in ({"truncate": False}, {"parameters": {"truncate": False}}):
+        assert "are read" in call(url, body | forbidding)[1]["error"]
+
+
+def test_a_route_that_keeps_only_the_start_refuses_the_left(serve):
+    body = {"inputs": LONG, "truncation_direction": "left"}
+    status, answer = call(serve(made_up.classifier()) + "/predict", body)
+    assert status == 422 and "truncation_direction" in answer["error"]
 
 
 def test_a_document_with_the_answer_at_its_end_is_ranked_first(serve):
