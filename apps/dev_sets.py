@@ -37,17 +37,23 @@ def read_task(call: Invocation, tokenizer: Tokenizer, **overrides: object) -> Ta
     return task
 
 
-def read_dev_set(model: TrainedModel, file: str, user_flags: Mapping[str, object]) -> Task:
-    """Reads the file as the model's script would. A model without a task is an embedder."""
+def scoring_call(model: TrainedModel, file: str, user_flags: Mapping[str, object]) -> Invocation:
+    """Returns the script that scores the model on the file. One without a task is an embedder."""
     command = task_commands()[str(model.head.script or embedding.HEAD.script)]
     assert issubclass(command.options_type, FineTuningOptions)
     has_task = model.head.script and model.head.has_weights
     length = model.max_seq_length if has_task else model.sentence_length
-    metadata = model.stored.as_regression().metadata_for(model.head)
     own: Flags = {"max_seq_length": length, "do_eval": True, "output_dir": "-"}
-    own |= command.options_type.flags_to_score(metadata, file)
-    options = Invocation(command, user_flags, own).options().inheriting(metadata.input_settings)
-    task: Task = import_by_name(command.task)(options)
+    own |= command.options_type.flags_to_score(model.metadata, file)
+    return Invocation(command, user_flags, own)
+
+
+def read_dev_set(model: TrainedModel, file: str, user_flags: Mapping[str, object]) -> Task:
+    """Reads the file as the model's script would."""
+    call = scoring_call(model, file, user_flags)
+    metadata = model.stored.as_regression().metadata_for(model.head)
+    options = call.options().inheriting(metadata.input_settings)
+    task: Task = import_by_name(call.command.task)(options)
     task.data = task.read(model.spec.tokenizer, metadata)
     return task
 

@@ -1,9 +1,17 @@
-"""The options of `predict`, `export`, `info` and `report`."""
+"""The options of `predict`, `evaluate`, `export`, `info` and `report`."""
 
 from core.errors import InputError
+from core.files import split_commas
 from core.options import PassesFlagsOn, TakesArguments, option, path, required_path
 from core.shared_options import DEFAULT_TOP_K, POOLINGS, LoadOptions, TextOptions
 from tasks import task_commands
+
+_SCRIPTS = tuple(each.options_type for each in task_commands().values() if each.task)
+# The scripts' flags that would have them train, or run on another model or file.
+_NOT_FOR_SCORING = (
+    *("do_train", "do_eval", "do_predict", "dry_run", "init_checkpoint", "teacher", "calibrate"),
+    *("train_file", "eval_file", "predict_file", "data_dir"),
+)
 
 
 class PredictOptions(LoadOptions, TextOptions, TakesArguments):
@@ -48,6 +56,46 @@ class PredictOptions(LoadOptions, TextOptions, TakesArguments):
             raise InputError("--column_names is for a table, which must be the --input_file.")
 
 
+class EvaluateOptions(LoadOptions, PassesFlagsOn):
+    """Scores a model on a labelled file and writes its report, or compares two models.
+
+    bertkit evaluate --model=runs/reviews new_reviews.csv
+    bertkit evaluate --model=runs/last_week,runs/this_week new_reviews.csv
+
+    It also takes the training script's flags for reading the file, such as --label_column.
+    """
+
+    receivers = _SCRIPTS
+
+    model: str = required_path(
+        "A model folder, a checkpoint, an ONNX export, a Hugging Face folder or a hub name. "
+        "Two, in a comma list, are compared."
+    )
+    output_dir: str | None = path(
+        "A new folder for the report. By default, evaluation, then evaluation-2 and so on."
+    )
+
+    @property
+    def models(self) -> list[str]:
+        return split_commas(self.model)
+
+    @property
+    def script_flags(self) -> dict[str, object]:
+        """The flags for the model's script."""
+        shared = (self.given & LoadOptions.specs().keys()) - {"model"}
+        return {name: getattr(self, name) for name in shared} | dict(self.other_flags)
+
+    def check(self) -> None:
+        if refused := [name for name in _NOT_FOR_SCORING if name in self.other_flags]:
+            raise InputError(
+                f"--{refused[0]} is not a flag of evaluate. Write: bertkit evaluate --model=… FILE"
+            )
+        if len(self.arguments) != 1:
+            raise InputError("name one labelled file. Two models are written --model=first,second.")
+        if len(self.models) not in (1, 2) or len(set(self.models)) < len(self.models):
+            raise InputError("--model takes one model, or two different ones to compare.")
+
+
 class ExportOptions(LoadOptions, PassesFlagsOn):
     """Writes a model for TensorFlow Serving, transformers or ONNX Runtime, and checks it.
 
@@ -56,7 +104,7 @@ class ExportOptions(LoadOptions, PassesFlagsOn):
     With --eval_file it also takes the training script's flags for reading that file.
     """
 
-    receivers = tuple(each.options_type for each in task_commands().values() if each.task)
+    receivers = _SCRIPTS
 
     format: str = option(
         "",

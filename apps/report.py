@@ -9,7 +9,7 @@ from core import filesystem
 from core.errors import InputError
 from core.files import check_output_file
 from reporting.page import PAGE_FILE, write_page
-from reporting.run_record import REVIEW_FILE, RunRecord
+from reporting.run_record import REVIEW_FILE, RunRecord, named_apart
 
 
 def run(options: ReportOptions) -> None:
@@ -19,7 +19,7 @@ def run(options: ReportOptions) -> None:
     files = (os.path.join(each, name) for each in folders for name in filesystem.listdir(each))
     check_output_file(path, (file for file in files if not file.endswith(".html")))
     try:
-        write_page(runs, path)
+        write_page(named_apart(runs), path)
     except (KeyError, TypeError, ValueError, jinja2.UndefinedError) as error:
         if isinstance(error, InputError):
             raise

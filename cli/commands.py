@@ -5,7 +5,7 @@ from typing import Any
 
 from apps.autotrain.options import DistillOptions, TrainOptions
 from apps.experiments.options import AblationOptions, SweepOptions
-from apps.options import ExportOptions, InfoOptions, PredictOptions, ReportOptions
+from apps.options import EvaluateOptions, ExportOptions, InfoOptions, PredictOptions, ReportOptions
 from apps.pretrain.options import PretrainOptions
 from apps.search.options import SearchOptions
 from apps.serve.options import ServeOptions
@@ -17,6 +17,7 @@ _EXPERIMENT: dict[str, Any] = {"needs_tensorflow": False, "starts_runs": True}
 _GENERAL = (
     Command("train", TrainOptions, "apps.autotrain.run:run"),
     Command("distill", DistillOptions, "apps.autotrain.distillation:run"),
+    Command("evaluate", EvaluateOptions, "apps.evaluate:run"),
     Command("report", ReportOptions, "apps.report:run", needs_tensorflow=False),
     Command("pretrain", PretrainOptions, "apps.pretrain.run:run"),
     Command("predict", PredictOptions, "apps.predict:run", model_flags=("model",)),

@@ -5,6 +5,8 @@ import types
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from inference.intervals import Interval
+
 # The first character, the one after the last, and what they are.
 Mark = tuple[int, int, str]
 
@@ -35,6 +37,8 @@ class Baseline(NamedTuple):
     rule: str
     rule_score: float
     perfect: float = 1.0
+    # The metric's name among the split's scores.
+    key: str = "accuracy"
 
 
 class ClassCounts(NamedTuple):
@@ -78,6 +82,8 @@ class ErrorAnalysis(NamedTuple):
     # By the true class and the predicted one.
     confusions: Mapping[tuple[str, str], int] = types.MappingProxyType({})
     # What the rows are called.
-    method: str = "dev rows"
+    method: str = "rows"
     # Whether the probabilities were fitted on these rows.
     is_calibration_set: bool = False
+    # Of the baseline's metric.
+    interval: Interval | None = None

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 import itertools
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
@@ -19,17 +20,23 @@ from core.text import read_lines
 from data.batches.examples import Example
 from inference.backend import Outputs, run_pooled
 from inference.error_analysis import ErrorAnalysis
+from inference.intervals import Estimate, Interval, jackknife
 from model_io.metadata import ModelMetadata
 
 RESULTS_FILE = "eval_results.txt"
 TEST_SCORES_FILE = "test_scores.txt"
 
 Scores = dict[str, float]
+Estimates = dict[str, Estimate]
 # Computes examples' outputs, given the tokens of a batch and a name for the progress bar.
 Runner = Callable[[Sequence[Example], int, str], Outputs]
 # Hashes of a row's input, the first of its text alone. Rows that share one are duplicates.
 Keys = tuple[int, ...]
 Result = TypeVar("Result")
+Value = TypeVar("Value")
+
+_ERRORS = ("loss", "rmse", "mae")
+_CORRELATIONS = ("spearman", "pearson", "mcc")
 
 
 class Split(abc.ABC, Generic[Result]):
@@ -42,6 +49,8 @@ class Split(abc.ABC, Generic[Result]):
     part_size = sys.maxsize
     # Whether its rows were taken from the training file.
     is_held_out = False
+    # The jackknife scores so many results at a time. They must be enough for a typical score.
+    block_size = 1000
 
     def __init__(
         self, name: str, examples: Sequence[Example], pattern: str, keys: Sequence[Keys] = ()
@@ -55,6 +64,28 @@ class Split(abc.ABC, Generic[Result]):
     @abc.abstractmethod
     def score(self, results: Sequence[Result]) -> Scores:
         """Scores some of the results. Without known answers, there are no scores."""
+
+    def is_scored(self, result: Result) -> bool:
+        """Tells whether the row has a known answer, in a task where only some may."""
+        return True
+
+    def bounds(self, name: str) -> Interval | None:
+        """Returns a score's lowest and highest possible values, or None if it has no interval."""
+        if name.endswith(_ERRORS):
+            return 0.0, math.inf
+        return (-1.0 if name in _CORRELATIONS else 0.0), 1.0
+
+    def estimates(self, results: Sequence[Result], is_wanted: Sequence[bool]) -> Estimates:
+        """Returns the wanted rows' scores with their spread. Duplicates count as one row."""
+        rows = [n for n, wanted in enumerate(is_wanted) if wanted and self.is_scored(results[n])]
+        kept = [results[n] for n in rows]
+        spreads = jackknife(self.score, kept, [self.keys[n][0] for n in rows], self.block_size)
+        scores = self.score(kept) if spreads else {}
+        return {
+            name: Estimate(scores[name], bounds, spread)
+            for name, spread in spreads.items()
+            if (bounds := self.bounds(name))
+        }
 
     def write(self, results: Sequence[Result], folder: str) -> None:
         """Writes predictions into the folder."""
@@ -83,7 +114,7 @@ class Split(abc.ABC, Generic[Result]):
         settings = metadata.run["settings"] if metadata.run else {}
         return bool(metadata.labels and settings.get("calibrate")) and self.was_dev_set(metadata)
 
-    def named(self, scores: Scores) -> Scores:
+    def named(self, scores: Mapping[str, Value]) -> dict[str, Value]:
         return {self.pattern.format(name): value for name, value in scores.items()}
 
 
@@ -153,6 +184,22 @@ class Evaluation:
                 log.info("%s", summary)
         return scores | test_scores | {"global_step": step}
 
+    def estimates(self, results: Results) -> Estimates:
+        """Returns the scores of `report` that have an interval, under the same names."""
+        estimates: Estimates = {}
+        for split, own in results.items():
+            is_unseen = self.unseen(split)
+            found = split.estimates(own, [True] * len(is_unseen))
+            if not all(is_unseen):
+                without = split.estimates(own, is_unseen)
+                found |= {f"{name}_unseen": each for name, each in without.items()}
+            estimates |= split.named(found)
+        return estimates
+
+    def unseen(self, split: Split[Any]) -> list[bool]:
+        """Tells for each row whether it is new to the model."""
+        return list(map(self.training_keys.isdisjoint, split.keys))
+
     def _reported(
         self, splits: Sequence[Split[Any]], results: Results, metadata: ModelMetadata
     ) -> Scores:
@@ -161,7 +208,7 @@ class Evaluation:
         for split in splits:
             if not (scores := split.score(results[split])):
                 continue
-            is_unseen = list(map(self.training_keys.isdisjoint, split.keys))
+            is_unseen = self.unseen(split)
             if not all(is_unseen):
                 unseen = list(itertools.compress(results[split], is_unseen))
                 without = split.score(unseen) if unseen else {}

@@ -1,6 +1,5 @@
 """report.html: one run, or several side by side."""
 
-import dataclasses
 import functools
 import importlib.resources
 import math
@@ -16,8 +15,19 @@ from core.errors import escaped, log
 from core.files import write_json, write_lines
 from data.tables.spreadsheet import write_csv
 from inference.error_analysis import ClassCounts, ErrorAnalysis
+from inference.evaluation import Evaluation, Results, Scores
+from model_io.metadata import ModelMetadata
+from reporting.comparison import Comparison
 from reporting.review import spreadsheet, summarize
-from reporting.run_record import REVIEW_FILE, Curve, RunRecord, caveats, diagnose
+from reporting.run_record import (
+    REVIEW_FILE,
+    Curve,
+    RunRecord,
+    caveats,
+    diagnose,
+    named_apart,
+    write_intervals,
+)
 
 PAGE_FILE = "report.html"
 _ROWS_FILE = "eval_predictions.csv"
@@ -45,6 +55,36 @@ class Chart(NamedTuple):
     y_ticks: list[tuple[float, str]]
 
 
+def write_results(
+    folder: str,
+    evaluation: Evaluation,
+    results: Results,
+    metadata: ModelMetadata,
+    step: int,
+    inputs: Collection[str] = (),
+    source: str | None = None,
+) -> Scores:
+    """Writes the scores, their intervals, the predictions and the dev set's analysis.
+
+    It returns the scores, and spares the `inputs`. A `source` names the file of the dev rows.
+    """
+    scores = evaluation.report(results, metadata, step, folder)
+    estimates = evaluation.estimates(results)
+    write_intervals(folder, estimates)
+    if not evaluation.dev:
+        return scores
+    dev = evaluation.dev[0]
+    if analysis := dev.analyze(results[dev]):
+        headline = estimates.get(dev.pattern.format(analysis.baseline.key))
+        analysis = analysis._replace(
+            method=f"{analysis.method} of {source}" if source else f"dev {analysis.method}",
+            is_calibration_set=dev.calibrated(metadata),
+            interval=headline.interval() if headline else None,
+        )
+    write_analysis(folder, analysis, inputs)
+    return scores
+
+
 def write_analysis(folder: str, analysis: ErrorAnalysis | None, inputs: Collection[str]) -> None:
     """Writes the spreadsheet and the summary, or removes an earlier one. It spares the `inputs`."""
     review_file, rows_file = (os.path.join(folder, name) for name in (REVIEW_FILE, _ROWS_FILE))
@@ -62,20 +102,16 @@ def write_run_page(folder: str, warns: bool) -> None:
     """Writes the page of the run in the folder. It may repeat the page's warnings in the log."""
     record = RunRecord.read(folder)
     if record.scores or record.curves:
-        write_page([record], os.path.join(folder, PAGE_FILE))
+        write_page(named_apart([record]), os.path.join(folder, PAGE_FILE))
     if warns:
         for warning in diagnose(record):
             log.warning("%s", warning)
 
 
-def write_page(runs: Sequence[RunRecord], path: str) -> None:
-    """Writes the page. A run is named by as little of its folder's path as tells it apart."""
-    folders = [os.path.abspath(run.name) for run in runs]
-    parent = os.path.commonpath(list(map(os.path.dirname, folders)))
-    names = (os.path.relpath(folder, parent) for folder in folders)
-    runs = [dataclasses.replace(run, name=name) for run, name in zip(runs, names, strict=True)]
+def write_page(runs: Sequence[RunRecord], path: str, comparison: Comparison | None = None) -> None:
     page = _template().render(
         runs=runs,
+        comparison=comparison,
         warnings=list(map(diagnose, runs)),
         caveats=list(map(caveats, runs)),
         scores=_side_by_side(run.scores for run in runs),

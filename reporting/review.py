@@ -49,6 +49,7 @@ def summarize(analysis: ErrorAnalysis) -> Review:
         "has_entities": results[0].entities is not None,
         "is_calibration_set": analysis.is_calibration_set,
         "baseline": analysis.baseline._asdict(),
+        "interval": analysis.interval,
         "num_classes": len(classes),
         "classes": [[_short(name), *counts] for name, counts in worst],
         "num_unpredicted": len(unpredicted),

@@ -5,21 +5,31 @@ import dataclasses
 import json
 import math
 import os
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from core import filesystem
 from core.errors import InputError
-from core.files import read_chunks
+from core.files import read_chunks, write_json
 from core.json_text import read_json
-from inference.evaluation import RESULTS_FILE, TEST_SCORES_FILE, Scores, read_results, shown
+from inference.evaluation import (
+    RESULTS_FILE,
+    TEST_SCORES_FILE,
+    Estimates,
+    Scores,
+    read_results,
+    shown,
+)
+from inference.intervals import Interval
 from model_io.hub import public_name
 from model_io.metadata import ModelMetadata
 from reporting.review import Review
 
 METRICS_FILE = "metrics.jsonl"
 REVIEW_FILE = "review.json"
+INTERVALS_FILE = "intervals.json"
 
 Curve = list[tuple[float, float]]
 
@@ -47,6 +57,7 @@ class RunRecord:
     # By the figure's name, its value at each step that has one.
     curves: dict[str, Curve]
     review: Review | None
+    intervals: dict[str, Interval]
 
     @classmethod
     def read(cls, folder: str) -> Self:
@@ -65,7 +76,13 @@ class RunRecord:
         scores.pop("loss", None)
         curves = next(map(_curves, present(METRICS_FILE)), {})
         review = next(map(read_json, present(REVIEW_FILE)), None)
-        return cls(folder, metadata, scores, curves, review)
+        # An interval that was stored with another value is an earlier model's.
+        intervals = {
+            name: (each["low"], each["high"])
+            for name, each in _stored_intervals(folder).items()
+            if math.isclose(each["score"], scores.get(name, math.nan), rel_tol=1e-6)
+        }
+        return cls(folder, metadata, scores, curves, review, intervals)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -79,6 +96,30 @@ class RunRecord:
             for name, value in settings.items()
             if value and not isinstance(value, dict) and name != "held_out"
         }
+
+
+def named_apart(runs: Sequence[RunRecord]) -> list[RunRecord]:
+    """Names each run by as little of its folder's path as tells it from the others."""
+    folders = [os.path.abspath(run.name) for run in runs]
+    parent = os.path.commonpath(list(map(os.path.dirname, folders)))
+    names = (os.path.relpath(folder, parent) for folder in folders)
+    return [dataclasses.replace(run, name=name) for run, name in zip(runs, names, strict=True)]
+
+
+def write_intervals(folder: str, estimates: Estimates) -> None:
+    """Adds to the folder's intervals, since its dev and test sets may be scored apart."""
+    if not estimates:
+        return
+    stored = _stored_intervals(folder)
+    for name, estimate in estimates.items():
+        low, high = estimate.interval()
+        stored[name] = {"score": estimate.value, "low": low, "high": high}
+    write_json(os.path.join(folder, INTERVALS_FILE), stored)
+
+
+def _stored_intervals(folder: str) -> dict[str, dict[str, float]]:
+    path = os.path.join(folder, INTERVALS_FILE)
+    return read_json(path) if filesystem.isfile(path) else {}
 
 
 def _curves(path: str) -> dict[str, Curve]:

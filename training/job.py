@@ -19,7 +19,7 @@ from model_io.stored_model import StoredModel, open_model
 from model_io.task_spec import TaskSpec
 from modeling.config import BertConfig
 from modeling.task_model import TaskModel
-from reporting.page import write_analysis, write_run_page
+from reporting.page import write_analysis, write_results, write_run_page
 from training.dry_run import estimate
 from training.loop import Trainer
 from training.plan import Plan
@@ -161,14 +161,10 @@ def _report(
     job: Job[Any], results: Results, metadata: ModelMetadata, step: int, devices: Devices
 ) -> Scores:
     """Returns the scores. The chief writes them, the predictions and the dev set's analysis."""
-    folder = job.options.output_dir if devices.is_chief else None
-    scores = job.evaluation.report(results, metadata, step, folder)
-    if folder and job.evaluation.dev:
-        dev = job.evaluation.dev[0]
-        if analysis := dev.analyze(results[dev]):
-            analysis = analysis._replace(is_calibration_set=dev.calibrated(metadata))
-        write_analysis(folder, analysis, _input_files(job.options))
-    return scores
+    if not devices.is_chief:
+        return job.evaluation.report(results, metadata, step, None)
+    folder, inputs = job.options.output_dir, _input_files(job.options)
+    return write_results(folder, job.evaluation, results, metadata, step, inputs)
 
 
 def _input_files(options: TrainingOptions) -> list[str]:

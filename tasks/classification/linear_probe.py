@@ -74,7 +74,10 @@ def start_head(data: TaskData, inference: "Inference", batch_tokens: int) -> Err
     ]
     split = RowSplit("cross-validation", rows, LabelSet(SINGLE_LABEL, data.labels))
     logits = np.maximum.reduceat(head.held_out_logits, np.cumsum(counts) - counts)
-    analysis = split.analyze(split.results(iter(logits[:, None]), ModelMetadata()))
+    results = split.results(iter(logits[:, None]), ModelMetadata())
+    analysis = split.analyze(results)
+    if accuracy := split.estimates(results, [True] * len(results)).get("accuracy"):
+        analysis = analysis._replace(interval=accuracy.interval())
     log.info("In cross-validation its accuracy is %.4f.", analysis.baseline.score)
     method = "rows in cross-validation, before fine-tuning"
     return analysis._replace(method=method, is_calibration_set=True)

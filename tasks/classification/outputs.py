@@ -75,6 +75,7 @@ class RowSplit(Split[Prediction]):
     """Rows of a table. Those without a text get no prediction, and those with a target a score."""
 
     keeps_logits = False
+    block_size = 10_000  # Macro F1 needs rows of the rare labels too.
 
     def __init__(
         self, name: str, rows: Sequence[LabelledRow], label_set: LabelSet, pattern: str = "eval_{}"
@@ -121,6 +122,9 @@ class RowSplit(Split[Prediction]):
         loss = statistics.fmean(each.loss for each in results)
         return {name: scores[name] for name in self.metric_names} | {"loss": loss}
 
+    def is_scored(self, result: Prediction) -> bool:
+        return bool(result.row.target)
+
     def labelled_logits(
         self, run: Callable[[Sequence[Example]], Outputs]
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -136,15 +140,16 @@ class RowSplit(Split[Prediction]):
         if not labels:
             truths, predictions = _numbers(results)
             error = metrics.regression_scores(truths, predictions)["rmse"]
-            baseline = Baseline("RMSE", error, "always the mean", float(truths.std()), perfect=0.0)
+            baseline = Baseline("RMSE", error, "always the mean", float(truths.std()), 0.0, "rmse")
             return ErrorAnalysis(described, baseline)
         classes = self._classes(results)
         total = ClassCounts.total(classes.values())
         commonest = max(each.support for each in classes.values())
         # With one label a row, micro F1 is the accuracy.
-        metric = "micro F1" if self.label_set.is_multi_label else "accuracy"
+        is_multi_label = self.label_set.is_multi_label
+        metric, key = ("micro F1", "micro_f1") if is_multi_label else ("accuracy", "accuracy")
         rule_score = ClassCounts(total.support, len(results), commonest).f1
-        baseline = Baseline(metric, total.f1, "always the commonest label", rule_score)
+        baseline = Baseline(metric, total.f1, "always the commonest label", rule_score, key=key)
         pairs = self._confusion(results).items()
         confusions = {(labels[truth], labels[predicted]): n for (truth, predicted), n in pairs}
         return ErrorAnalysis(described, baseline, classes, confusions)

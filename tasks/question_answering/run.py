@@ -17,6 +17,7 @@ from data.tokenization.tokenizer import Tokenizer
 from data.tokenization.words import Span
 from inference.error_analysis import Baseline, ErrorAnalysis, ExampleResult
 from inference.evaluation import Keys, Scores, Split
+from inference.intervals import Interval
 from model_io.metadata import ModelMetadata
 from tasks.common.fine_tuning import FineTuningTask
 from tasks.common.held_out import groups_duplicates, hold_out, require_held_out, row_keys
@@ -174,6 +175,13 @@ class QuestionSplit(Split[Answered]):
         scored = answers, _predictions(results), _null_odds(results)
         return metrics.score_version_2(*scored) | metrics.cross_validated_best(*scored)
 
+    def is_scored(self, result: Answered) -> bool:
+        return result.question.answers is not None
+
+    def bounds(self, name: str) -> Interval | None:
+        """Scores are in percent. Counts, and what a fitted threshold gives, have no interval."""
+        return None if name.endswith("total") or name.startswith("best_") else (0.0, 100.0)
+
     def analyze(self, results: Sequence[Answered]) -> ErrorAnalysis:
         answers = _answers(results)
         if self._options.version_2_with_negative:
@@ -183,10 +191,10 @@ class QuestionSplit(Split[Answered]):
             rule = "the whole context"
             contexts = {each.id: each.context for each in self._questions}
             by_rule = metrics.score_version_1(answers, contexts)
-        baseline = Baseline("F1", self.score(results)["f1"], rule, by_rule["f1"], perfect=100.0)
+        baseline = Baseline("F1", self.score(results)["f1"], rule, by_rule["f1"], 100.0, "f1")
         split = metrics.splitter_for(answers)
         described = [_describe(each, split) for each in results if each.question.id in answers]
-        return ErrorAnalysis(described, baseline, method="dev questions")
+        return ErrorAnalysis(described, baseline, method="questions")
 
     def write(self, results: Sequence[Answered], folder: str) -> None:
         if self.is_held_out:

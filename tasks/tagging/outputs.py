@@ -137,15 +137,15 @@ class TagSplit(Split[TaggedSentence]):
             tags = [self.word_tags.get(word, usual) for word in sentence.words]
             looked_up.append(sentence.in_characters(self._tag_set.chunks(tags)))
         by_rule = count_chunks([each.true_chunks for each in results], looked_up)
-        metric = "entity F1" if self._tag_set.scheme else "accuracy"
+        metric, key = ("entity F1", "f1") if self._tag_set.scheme else ("accuracy", "accuracy")
         rule = f"always the tag {usual}"
         if self.word_tags:
             rule = "each word's commonest tag in training"
         score, rule_score = (ClassCounts.total(each.values()).f1 for each in (classes, by_rule))
-        baseline = Baseline(metric, score, rule, rule_score)
+        baseline = Baseline(metric, score, rule, rule_score, key=key)
         confusions = collections.Counter(pair for each in results for pair in _confusions(each))
         described = list(map(self._describe, results))
-        return ErrorAnalysis(described, baseline, classes, confusions, "dev sentences")
+        return ErrorAnalysis(described, baseline, classes, confusions, "sentences")
 
     def write(self, results: Sequence[TaggedSentence], folder: str) -> None:
         if self.has_answers:

@@ -1,0 +1,67 @@
+"""`bertkit evaluate`: one model, or two compared."""
+
+import pytest
+
+import bertkit
+from inference.evaluation import read_results
+from tests.support import refusal, snapshot, write_table
+
+DEV_FILES = {
+    "run_classifier": "dev.csv",
+    "run_ner": "dev.txt",
+    "run_squad": "dev.json",
+    "run_swag": "swag-dev.csv",
+    "run_embedder": "dev.csv",
+}
+
+
+@pytest.mark.parametrize("script", DEV_FILES)
+def test_it_gives_the_runs_own_scores_and_leaves_the_model_alone(trained, toys, tmp_path, script):
+    model = trained(script)
+    before = snapshot(model)
+    scores = bertkit.run("evaluate", toys / DEV_FILES[script], model=model, output_dir=tmp_path)
+    stored = read_results(model / "eval_results.txt")
+    with_interval = [name for name in stored if f"{name}_low" in scores]
+    assert with_interval and snapshot(model) == before
+    for name in with_interval:
+        assert scores[name] == pytest.approx(stored[name], abs=1e-4)
+        assert scores[f"{name}_low"] - 1e-6 <= scores[name] <= scores[f"{name}_high"] + 1e-6
+    assert (tmp_path / "report.html").exists()
+
+
+def test_a_model_and_its_export_do_not_differ(trained, onnx_export, toys, tmp_path, capsys):
+    models = [trained("run_classifier"), onnx_export("run_classifier")]
+    scores = bertkit.run("evaluate", toys / "dev.csv", model=models, output_dir=tmp_path)
+    assert scores["eval_accuracy"] == scores["eval_accuracy_before"]
+    assert scores["eval_macro_f1_p_value"] == 1
+    assert "Neither model is clearly better" in capsys.readouterr().out
+    assert "Neither model is clearly better" in (tmp_path / "report.html").read_text()
+    for name in ("first", "second"):
+        assert "rows of dev.csv" in (tmp_path / name / "report.html").read_text()
+
+
+def test_nothing_is_overwritten(onnx_export, toys, tmp_path, monkeypatch):
+    model, file = onnx_export("run_classifier"), toys / "dev.csv"
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        bertkit.run("evaluate", file, model=model)
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["evaluation", "evaluation-2"]
+    assert "not empty" in refusal("evaluate", file, model=model, output_dir="evaluation")
+    assert "outside it" in refusal("evaluate", file, model=model, output_dir=model / "new")
+    monkeypatch.chdir(model)
+    assert "outside it" in refusal("evaluate", file, model=".")
+
+
+def test_mistakes_stop_it_before_it_writes(trained, toys, tmp_path):
+    model, file = trained("run_classifier"), toys / "dev.csv"
+    flags = {"model": model, "output_dir": tmp_path / "out"}
+    assert "name one labelled file" in refusal("evaluate", **flags)
+    assert "not a flag of evaluate" in refusal("evaluate", file, **flags, do_train=True)
+    new_label = write_table(tmp_path / "a.csv", [("text", "label"), ("good", "maybe")])
+    assert "line 2" in refusal("evaluate", new_label, **flags)
+    for models, fragment in (
+        ([model, model], "two different ones"),
+        ([model, trained("run_embedder")], "different tasks"),
+    ):
+        assert fragment in refusal("evaluate", file, **flags | {"model": models})
+    assert not (tmp_path / "out").exists()
