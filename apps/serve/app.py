@@ -78,7 +78,8 @@ def _description(service: Service) -> dict[str, Any]:
     """Returns the fields of /info, under the names of text-embeddings-inference."""
     model, options = service.model, service.options
     labels = model.metadata.labels or ()
-    kind: dict[str, Any] = {"embedding": {"pooling": model.sentence.pooling[0]}}
+    embedding = {"pooling": model.sentence.pooling[0], "similarity": model.sentence.similarity}
+    kind: dict[str, Any] = {"embedding": embedding}
     length = model.sentence_length
     if model.head.script and model.head.has_weights:
         kind_name = "reranker" if label_routes.is_reranker(model) else "classifier"
