@@ -97,7 +97,10 @@ def _score(task: Task, devices: Devices, file: str) -> tuple[RunRecord, Results]
     make_folder(folder)
     with silently():
         write_results(folder, task.evaluation, results, metadata, model.global_step, source=source)
-    return dataclasses.replace(RunRecord.read(folder), name=model.name, metadata=metadata), results
+    is_new = not task.data.dev[0].was_dev_set(metadata)
+    record = RunRecord.read(folder)
+    record = dataclasses.replace(record, name=model.name, metadata=metadata, has_new_rows=is_new)
+    return record, results
 
 
 def _compare(tasks: Sequence[Task], results: Sequence[Results]) -> Comparison:

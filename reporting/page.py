@@ -5,7 +5,7 @@ import importlib.resources
 import math
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jinja2
 import numpy as np
@@ -17,7 +17,7 @@ from data.tables.spreadsheet import write_csv
 from inference.error_analysis import ClassCounts, ErrorAnalysis
 from inference.evaluation import Evaluation, Results, Scores
 from model_io.metadata import ModelMetadata
-from reporting.comparison import Comparison
+from reporting.comparison import Cell, Comparison, score_cell, score_rows
 from reporting.review import spreadsheet, summarize
 from reporting.run_record import (
     REVIEW_FILE,
@@ -28,10 +28,14 @@ from reporting.run_record import (
     named_apart,
     write_intervals,
 )
+from reporting.score_names import ScoreName, figure, is_listed
+
+Name = TypeVar("Name")
 
 PAGE_FILE = "report.html"
 _ROWS_FILE = "eval_predictions.csv"
 _UNPLOTTED = ("gradient_norm", "learning_rate", "tokens_per_second", "held_out_rows")
+# For each run.
 _MAX_CURVES = 6
 
 # The plot within a picture of 400 by 240.
@@ -114,7 +118,8 @@ def write_page(runs: Sequence[RunRecord], path: str, comparison: Comparison | No
         comparison=comparison,
         warnings=list(map(diagnose, runs)),
         caveats=list(map(caveats, runs)),
-        scores=_side_by_side(run.scores for run in runs),
+        headlines=list(map(_headline, runs)),
+        scores=score_rows(runs, comparison),
         settings=_side_by_side(run.settings for run in runs),
         f1_by_class=_side_by_side(map(_f1_by_class, runs)),
         curves=list(_curves(runs)),
@@ -136,37 +141,50 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": _figure, "percent": "{:.1%}".format}
+    environment.filters |= {"figure": figure, "percent": "{:.1%}".format}
     source = importlib.resources.files(__package__).joinpath("page.html")
     return environment.from_string(source.read_text("utf-8"))
 
 
-def _figure(value: object) -> str:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return "" if value is None else str(value)
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+def _headline(run: RunRecord) -> tuple[Cell, str] | None:
+    """Returns the score that the page opens with, and the baseline's."""
+    if not run.review:
+        return None
+    known = run.review["baseline"]
+    name = ScoreName(
+        known["metric"], to_percent=100 / known["perfect"] if known["perfect"] else None
+    )
+    cell = score_cell(name, known["score"], run.review.get("interval"))
+    return cell, name.shown(known["rule_score"])
 
 
-def _side_by_side(columns: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
+def _side_by_side(columns: Iterable[Mapping[Name, Any]]) -> dict[Name, list[Any]]:
     listed = list(columns)
     return {name: [each.get(name) for each in listed] for column in listed for name in column}
 
 
-def _f1_by_class(run: RunRecord) -> dict[str, float]:
+def _f1_by_class(run: RunRecord) -> dict[str, str]:
     classes = run.review["classes"] if run.review else []
-    return {name: ClassCounts(*counts).f1 for name, *counts in classes}
+    return {name: f"{ClassCounts(*counts).f1:.1%}" for name, *counts in classes}
 
 
 def _curves(runs: Sequence[RunRecord]) -> Iterator[Chart]:
-    by_name = _side_by_side(run.curves for run in runs)
-    names = [
-        name
-        for name, curves in by_name.items()
-        if name not in _UNPLOTTED and any(len(curve or ()) > 1 for curve in curves)
-    ]
-    for name in names[:_MAX_CURVES]:
-        curves = {run.name: run.curves.get(name, []) for run in runs}
-        yield _chart("Training loss" if name == "loss" else name, "step", curves)
+    """Yields a chart for each figure. Runs share one only where it means the same for them."""
+    by_name = _side_by_side(map(_main_curves, runs))
+    for name, by_run in by_name.items():
+        curves = {run.name: curve or [] for run, curve in zip(runs, by_run, strict=True)}
+        if any(len(curve) > 1 for curve in curves.values()):
+            yield _chart(f"{name.title} (%)" if name.to_percent else name.title, "step", curves)
+
+
+def _main_curves(run: RunRecord) -> dict[ScoreName, Curve]:
+    curves = {}
+    for key, curve in run.curves.items():
+        if key not in _UNPLOTTED and is_listed(key):
+            name = ScoreName("Training loss") if key == "loss" else run.name_of(key)
+            curves[name] = [(step, value * (name.to_percent or 1)) for step, value in curve]
+    first = sorted(curves, key=lambda each: each.order)[:_MAX_CURVES]
+    return {name: curves[name] for name in first}
 
 
 def _confidence(runs: Sequence[RunRecord]) -> Iterator[Chart]:
@@ -175,13 +193,14 @@ def _confidence(runs: Sequence[RunRecord]) -> Iterator[Chart]:
         return
 
     def points(key: str) -> dict[str, list[tuple[float, float]]]:
-        return {name: [(x, y) for x, y, _ in review[key]] for name, review in reviews.items()}
+        return {
+            name: [(100 * x, 100 * y) for x, y, *_ in review[key]]
+            for name, review in reviews.items()
+        }
 
-    ideal = {"": [(0.0, 0.0), (1.0, 1.0)]}
-    yield _chart("Share right, by confidence", "confidence", points("calibration") | ideal)
-    yield _chart(
-        "Share right, if the least sure go unanswered", "share answered", points("coverage")
-    )
+    ideal = {"": [(0.0, 0.0), (100.0, 100.0)]}
+    yield _chart("Right (%), by confidence", "confidence (%)", points("calibration") | ideal)
+    yield _chart("Right (%), if the least sure go unanswered", "answered (%)", points("coverage"))
 
 
 def _chart(title: str, x_name: str, curves: Mapping[str, Curve]) -> Chart:

@@ -104,8 +104,8 @@ def _mistake(result: ExampleResult) -> Review:
         "row": _short(result.row),
         "weight": _figure(result),
         "texts": [_parts(text, [], 0) for text in (others if any(sides) else result.texts)],
-        "truth": [[_short(result.truth), None]],
-        "guess": [[_short(result.prediction), None]],
+        "truth": [[_short(result.truth), None]] if result.truth else [],
+        "guess": [[_short(result.prediction), None]] if result.prediction else [],
     }
     differing = sorted(set(sides[0]) ^ set(sides[1]))
     for name, marks in zip(("truth", "guess"), sides, strict=True):

@@ -26,6 +26,7 @@ from inference.intervals import Interval
 from model_io.hub import public_name
 from model_io.metadata import ModelMetadata
 from reporting.review import Review
+from reporting.score_names import TAGGED, ScoreName, score_name, split_name
 
 METRICS_FILE = "metrics.jsonl"
 REVIEW_FILE = "review.json"
@@ -38,6 +39,8 @@ _MIN_PROGRESS = 0.1
 # Of the rows. Rare classes go unpredicted in any run.
 _MAX_UNPREDICTED = 0.05
 _MIN_LOSSES = 10
+# A model that follows the true values this well has learned, whatever its error.
+_MIN_CORRELATION = 0.3
 # From the run's fourth fifth to its last.
 _FAST_FALL = 0.08
 # Of the first loss. Below it, a further fall is mostly memorising.
@@ -58,6 +61,8 @@ class RunRecord:
     curves: dict[str, Curve]
     review: Review | None
     intervals: dict[str, Interval]
+    # Whether its dev scores are from a file other than the dev set of its training.
+    has_new_rows: bool = False
 
     @classmethod
     def read(cls, folder: str) -> Self:
@@ -83,6 +88,13 @@ class RunRecord:
             if math.isclose(each["score"], scores.get(name, math.nan), rel_tol=1e-6)
         }
         return cls(folder, metadata, scores, curves, review, intervals)
+
+    def name_of(self, key: str) -> ScoreName:
+        """Names one of the run's scores. Its other scores tell which kind of model it is."""
+        traits = {split_name(other)[0] for other in (*self.scores, *self.curves)}
+        if "precision" in traits or (self.review and self.review.get("has_entities")):
+            traits.add(TAGGED)
+        return score_name(key, traits)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -139,7 +151,12 @@ def diagnose(run: RunRecord) -> list[str]:
     if review := run.review:
         known = review["baseline"]
         gain, room = (known[name] - known["rule_score"] for name in ("score", "perfect"))
-        if room and not gain / room >= _MIN_PROGRESS:
+        if room < 0 < gain and run.scores.get("eval_pearson", 0) > _MIN_CORRELATION:
+            warnings.append(
+                "the model's numbers follow the file's, but on another scale, as a cross-encoder's "
+                "do. Judge it by the correlations, and not by its errors."
+            )
+        elif room and not gain / room >= _MIN_PROGRESS:
             warnings.append(
                 f"the model has learned little: its {known['metric']} is {known['score']:.3g}, "
                 f"and {known['rule']} gets {known['rule_score']:.3g}. {_TRAIN_MORE} If the loss "
@@ -158,9 +175,9 @@ def diagnose(run: RunRecord) -> list[str]:
 
 def caveats(run: RunRecord) -> list[str]:
     """Says which scores come from rows that the run was trained or fitted on, or read in part."""
-    notes = []
+    notes, dev_part = [], "file's" if run.has_new_rows else "dev"
     for name, count in run.scores.items():
-        part = "test" if name.startswith("test_") else "dev"
+        part = "test" if name.startswith("test_") else dev_part
         if "rows_in_training" in name:
             notes.append(f"{count:,.0f} of the {part} rows are also in the training data.")
             prefix, _, suffix = name.partition("rows_in_training")
@@ -181,12 +198,12 @@ def caveats(run: RunRecord) -> list[str]:
             notes.append(f"{percent}% of the {part} rows' text was read. The rest was cut off.")
         if name.endswith("best_f1"):
             notes.append(
-                f"The best_ scores use the threshold that is best for the {part} rows themselves. "
-                "The cross-validated ones do not."
+                f"Best F1 uses the threshold that is best for the {part} rows themselves. "
+                "Cross-validated F1 does not."
             )
     if run.scores and run.settings.get("long_text") in ("whole", "windows"):
         notes.append("100% of the text was read, long texts in windows.")
-    if run.scores and run.settings.get("keep_best"):
+    if run.scores and run.settings.get("keep_best") and not run.has_new_rows:
         notes.append("The run kept the checkpoint that scored best on its dev set.")
     return notes
 
