@@ -79,7 +79,7 @@ def several_labels():
 
 
 def numbers():
-    return made_up.classifier(lambda *_: [1234.56], labels=None, task="prices")
+    return made_up.classifier(lambda *_: [123456.7], labels=None, task="prices")
 
 
 def pair_scorer():
@@ -110,7 +110,7 @@ KINDS = {
     "labels": (labeller, ["good"], [f"Label: {HOSTILE}"], HOSTILE),
     "pairs": (pairs, ["cat", "good"], ["Label: yes"], "yes"),
     "several labels": (several_labels, ["good"], ["Labels: no, yes"], "no"),
-    "a number": (numbers, ["cat"], ["Value: 1,235"], None),
+    "a number": (numbers, ["cat"], ["Value: 123,457"], None),
     "a pair's number": (pair_scorer, ["cat", "dog"], ["Value: 0.5"], None),
     "several numbers": (several_values, ["good"], ["Values"], "y"),
     "choices": (made_up.picker, ["a", "bad\n\ngood"], ["Best choice: good"], "bad"),
@@ -169,7 +169,7 @@ def test_a_label_of_low_rank_is_shown_if_it_applies(page_of):
     page = page_of(model)
     page.run("cat")
     assert page.each("h2") == ["Labels: L29"]
-    assert [row[0] for row in page.bars] == [*labels[:20], "L29"]
+    assert [row[0] for row in page.bars] == [*labels[:6], "L29"]
 
 
 def test_a_score_that_rounding_lifts_above_one_keeps_its_bar(page_of, monkeypatch):
