@@ -1,9 +1,14 @@
 """`bertkit evaluate`: one model, or two compared."""
 
+import dataclasses
+import shutil
+
 import pytest
 
 import bertkit
 from inference.evaluation import read_results
+from model_io.metadata import ModelMetadata
+from tests import support
 from tests.support import refusal, snapshot, write_table
 
 DEV_FILES = {
@@ -38,6 +43,23 @@ def test_a_model_and_its_export_do_not_differ(trained, onnx_export, toys, tmp_pa
     assert "Neither model is clearly better" in (tmp_path / "report.html").read_text()
     for name in ("first", "second"):
         assert "rows of dev.csv" in (tmp_path / name / "report.html").read_text()
+
+
+def test_the_better_model_is_named_from_rows_that_neither_has_learned(
+    trained, toys, tmp_path, capsys
+):
+    good, swapped = trained("run_classifier"), tmp_path / "swapped"
+    shutil.copytree(good, swapped)
+    metadata = ModelMetadata.read(str(good))
+    dataclasses.replace(metadata, labels=metadata.labels[::-1]).write(str(swapped))
+    rows = [("text", "label"), *support.reviews(320)[:30], *support.reviews(20, seed=5)]
+    file = write_table(tmp_path / "mixed.csv", rows)
+    scores = bertkit.run("evaluate", file, model=[good, swapped], output_dir=tmp_path / "out")
+    assert scores["eval_macro_f1_p_value"] < 0.001 and scores["eval_rows_in_training"] >= 30
+    assert scores["eval_accuracy_unseen_high"] > scores["eval_accuracy_high"]
+    verdict = capsys.readouterr().out.splitlines()[-1]
+    assert "run_classifier is better than" in verdict
+    assert f"leave out {scores['eval_rows_in_training']:.0f} rows" in verdict
 
 
 def test_nothing_is_overwritten(onnx_export, toys, tmp_path, monkeypatch):

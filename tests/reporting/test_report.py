@@ -61,6 +61,13 @@ def test_the_scores_of_a_model_that_has_trained_on_are_not_shown(tmp_path):
     assert RunRecord.read(str(tmp_path)).scores == {"eval_accuracy": 0.75}
 
 
+def test_an_interval_is_shown_only_with_the_score_that_it_is_of(tmp_path):
+    stored = {"score": 2 / 3, "low": 0.5, "high": 0.8}
+    write(tmp_path / "intervals.json", json.dumps({"eval_f1": stored, "eval_accuracy": stored}))
+    write(tmp_path / "eval_results.txt", "eval_accuracy = 0.75\neval_f1 = 0.6666667\n")
+    assert RunRecord.read(str(tmp_path)).intervals == {"eval_f1": (0.5, 0.8)}
+
+
 def test_a_classifiers_rows_are_written_as_text(tmp_path):
     rows = [("text", "label"), ("=good", "yes"), ("good", "no"), ("bad", "no"), ("bad cat", "no")]
     file, run = (
