@@ -1,5 +1,6 @@
 """A file to score trained models on, read by their own task. It also measures size and speed."""
 
+import dataclasses
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,7 @@ from model_io.metadata import ModelMetadata
 from model_io.trained_model import TrainedModel
 from reporting.text_tables import markdown
 from tasks import embedding, task_commands
+from tasks.classification.glue_files import glue_task
 from tasks.common.fine_tuning import FineTuningTask
 from tasks.common.held_out import read_training_keys
 from tasks.common.options import FineTuningOptions
@@ -44,7 +46,10 @@ def scoring_call(model: TrainedModel, file: str, user_flags: Mapping[str, object
     has_task = model.head.script and model.head.has_weights
     length = model.max_seq_length if has_task else model.sentence_length
     own: Flags = {"max_seq_length": length, "do_eval": True, "output_dir": "-"}
-    own |= command.options_type.flags_to_score(model.metadata, file)
+    metadata = model.metadata
+    if task_name := user_flags.get("task_name"):  # The original's checkpoints do not store it.
+        metadata = dataclasses.replace(metadata, task=glue_task(str(task_name)).name)
+    own |= command.options_type.flags_to_score(metadata, file)
     return Invocation(command, user_flags, own)
 
 

@@ -11,7 +11,7 @@ from apps.options import EvaluateOptions
 from core import filesystem
 from core.comma_lists import join_list
 from core.errors import InputError, log, silently
-from core.files import locked, make_folder
+from core.files import locked, make_folder, require_file
 from core.lazy_import import import_by_name
 from devices.replicas import Devices
 from inference.evaluation import Estimates, Results, Scores
@@ -19,23 +19,27 @@ from inference.intervals import difference
 from model_io.trained_model import TrainedModel
 from reporting.comparison import Comparison, summary
 from reporting.page import PAGE_FILE, write_page, write_results
-from reporting.run_record import RunRecord, caveats, named_apart
+from reporting.run_record import RunRecord, caveats, diagnose, named_apart
 from tasks.loading import load_model
 
 _SUBFOLDERS = ("first", "second")
 
 
 def run(options: EvaluateOptions) -> Scores:
+    [file] = options.arguments
+    if not filesystem.isdir(file := os.path.expanduser(file)):
+        require_file(file)
     models = [load_model(dataclasses.replace(options, model=name)) for name in options.models]
     folder = _output_folder(options.output_dir, models)
     folders = [os.path.join(folder, name) for name in _SUBFOLDERS] if models[1:] else [folder]
-    tasks = [_prepare(*each, options) for each in zip(models, folders, strict=True)]
+    tasks = [_prepare(*each, file, options) for each in zip(models, folders, strict=True)]
     if tasks[1:]:
         _require_same_rows(*tasks)
     devices = Devices(tasks[0].options)
     make_folder(folder)
     with locked(folder), devices.at_work():
-        scored = [_score(task, devices, options.arguments[0]) for task in tasks]
+        _require_empty(folder)  # Another command may have filled it during the reading.
+        scored = [_score(task, devices, file) for task in tasks]
         records = named_apart([record for record, _ in scored])
         comparison = _compare(tasks, [results for _, results in scored]) if tasks[1:] else None
         with silently():
@@ -47,6 +51,8 @@ def run(options: EvaluateOptions) -> Scores:
     for record in records:
         for caveat in caveats(record):
             log.info("%s: %s", record.name, caveat)
+        for warning in diagnose(record):
+            log.warning("%s: %s", record.name, warning)
     log.info("The report is %s.", os.path.join(folder, PAGE_FILE))
     return _returned_scores(records, comparison)
 
@@ -62,14 +68,19 @@ def _output_folder(named: str | None, models: Sequence[TrainedModel]) -> str:
                 f"{folder} lies in the folder of {model.stored.name}, which evaluate leaves as it "
                 "is. Name an --output_dir outside it."
             )
-    if filesystem.isdir(folder) and filesystem.listdir(folder):
-        raise InputError(f"--output_dir: {folder} is not empty. Name a new folder.")
+    _require_empty(folder)
     return folder
 
 
-def _prepare(model: TrainedModel, folder: str, options: EvaluateOptions) -> Task:
+def _require_empty(folder: str) -> None:
+    names = filesystem.listdir(folder) if filesystem.isdir(folder) else []
+    if filesystem.isfile(folder) or not all(name.startswith("..lock") for name in names):
+        raise InputError(f"--output_dir: {folder} is not empty. Name a new folder.")
+
+
+def _prepare(model: TrainedModel, folder: str, file: str, options: EvaluateOptions) -> Task:
     """Reads the file as the model's script does for --do_eval."""
-    call = scoring_call(model, options.arguments[0], options.script_flags)
+    call = scoring_call(model, file, options.script_flags)
     name = join_list([model.stored.name])
     task: Task = import_by_name(call.command.task)(
         call.options(init_checkpoint=name, output_dir=folder)

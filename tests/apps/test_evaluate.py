@@ -62,6 +62,16 @@ def test_the_better_model_is_named_from_rows_that_neither_has_learned(
     assert f"leave out {scores['eval_rows_in_training']:.0f} rows" in verdict
 
 
+@pytest.mark.slow
+def test_the_originals_checkpoint_is_scored_on_a_glue_task(shared, released_tiny, tmp_path):
+    run, file = shared / "reference/mrpc", shared / "data/glue/MRPC/dev.tsv"
+    flags = {"vocab_file": released_tiny / "vocab.txt", "task_name": "mrpc"}
+    flags["bert_config_file"] = released_tiny / "bert_config.json"
+    scores = bertkit.run("evaluate", file, model=run, **flags, output_dir=tmp_path)
+    expected = read_results(run / "eval_results.txt")["eval_accuracy"]
+    assert scores["eval_accuracy"] == pytest.approx(expected)
+
+
 def test_nothing_is_overwritten(onnx_export, toys, tmp_path, monkeypatch):
     model, file = onnx_export("run_classifier"), toys / "dev.csv"
     monkeypatch.chdir(tmp_path)
@@ -78,6 +88,7 @@ def test_mistakes_stop_it_before_it_writes(trained, toys, tmp_path):
     model, file = trained("run_classifier"), toys / "dev.csv"
     flags = {"model": model, "output_dir": tmp_path / "out"}
     assert "name one labelled file" in refusal("evaluate", **flags)
+    assert "a.csv: no such file" in refusal("evaluate", tmp_path / "a.csv", **flags)
     assert "not a flag of evaluate" in refusal("evaluate", file, **flags, do_train=True)
     new_label = write_table(tmp_path / "a.csv", [("text", "label"), ("good", "maybe")])
     assert "line 2" in refusal("evaluate", new_label, **flags)
