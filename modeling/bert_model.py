@@ -10,11 +10,9 @@ from keras import ops
 
 from core.arguments import wrong_argument
 from core.errors import InputError
-from modeling.attention import attention_probabilities
 from modeling.config import BertConfig
-from modeling.fused_ops import recording
+from modeling.fused_ops import free_gradients_with_graph, recording
 from modeling.layers import scoped
-from modeling.mpnet import biased_probabilities
 from modeling.relatives import new_encoder
 from modeling.types import Tensor, Variable
 
@@ -120,7 +118,7 @@ class BertModel(keras.Model):
         key = None
         if training:
             key = keras.random.randint((), 0, 2**31 - 1, seed=self.seed_generator)
-        watched = recording(attention_probabilities, biased_probabilities)
+        watched = recording(self.encoder.probabilities_block)
         with watched if return_attention_scores else nullcontext() as attention:
             outputs = self.encoder(rows, key=key)
         shape = (num_rows, length, self.config.hidden_size)
@@ -131,6 +129,7 @@ class BertModel(keras.Model):
             "embedding_output": embedded,
             "all_encoder_layers": layers,
         }
+        free_gradients_with_graph()
         return (vectors, attention) if return_attention_scores else vectors
 
     def compute_mask(self, inputs: Mapping[str, Tensor], mask: Any = None) -> dict[str, Any] | None:

@@ -17,7 +17,7 @@ from typing import Any
 import tensorflow as tf
 from keras import ops
 
-from modeling.attention import SelfAttention
+from modeling.attention import SelfAttention, attention_probabilities
 from modeling.config import BertConfig
 from modeling.directions import mask_and_positions, summary_positions
 from modeling.dropout import subkey
@@ -91,6 +91,8 @@ class Encoder(BertLayer):
     # A relative may replace these, and override `new_layer`, `layer_inputs` and `summaries`.
     embeddings_class: type[BertLayer] = Embeddings
     pooler_class = Pooler
+    # The `jit_block` whose results are the attention maps.
+    probabilities_block = staticmethod(attention_probabilities)
 
     def __init__(
         self,

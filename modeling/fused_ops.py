@@ -11,7 +11,7 @@ import functools
 import inspect
 import math
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -55,15 +55,15 @@ def is_inference() -> bool:
 
 
 @contextlib.contextmanager
-def recording(*blocks: Op) -> Iterator[list[Tensor]]:
-    """Yields a list, which gets the result of each call of these `jit_block`s."""
+def recording(block: Op) -> Iterator[list[Tensor]]:
+    """Yields a list, which gets the result of each call of a `jit_block`."""
     results = []
 
-    def record(block: Op, *arguments: Tensor, **settings: Any) -> Tensor:
+    def record(*arguments: Tensor, **settings: Any) -> Tensor:
         results.append(inspect.unwrap(block)(*arguments, **settings))
         return results[-1]
 
-    with tracing(replacements={block: functools.partial(record, block) for block in blocks}):
+    with tracing(replacements={block: record}):
         yield results
 
 
@@ -108,7 +108,7 @@ def jit_block(function: Op) -> Op:
             result = forward(tf.nest.map_structure(tf.stop_gradient, inputs), **settings)
             return result, lambda up: backward(tf.convert_to_tensor(up), inputs, **settings)
 
-        return _freed_with_graph(compiled(*tf.nest.flatten(inputs)))
+        return compiled(*tf.nest.flatten(inputs))
 
     return call
 
@@ -121,24 +121,18 @@ def custom_gradient(function: Callable[..., WithGradient]) -> Op:
         if not _mode.get().gradients:
             return function(*tensors, **settings)[0]
         differentiable = tf.custom_gradient(lambda *inputs: function(*inputs, **settings))
-        return _freed_with_graph(differentiable(*tensors))
+        return differentiable(*tensors)
 
     return call
 
 
-def _freed_with_graph(result: Tensor) -> Tensor:
-    if tf.is_symbolic_tensor(result):
-        free_gradients_with_graph([result.op])
-    return result
+def free_gradients_with_graph() -> None:
+    """Makes the graph that is being traced the owner of the custom gradients that it has so far.
 
-
-def free_gradients_with_graph(operations: Iterable[tf.Operation]) -> None:
-    """Makes each of the operations the owner of its custom gradient, if it has one.
-
-    TensorFlow's registry would keep that, and so the graph and its weights, until the process ends.
+    TensorFlow's registry would keep them, and so the graph and its weights, until the process ends.
     """
     entries = gradient_registry._registry
-    for op in operations:
+    for op in tf.compat.v1.get_default_graph().get_operations():
         is_custom = op.type == "IdentityN" and "_gradient_op_type" in op.node_def.attr
         if is_custom and op._gradient_function is None:
             name = op.get_attr("_gradient_op_type").decode()

@@ -68,12 +68,14 @@ class RelativeAttention(SelfAttention):
 def _biased_attention(*inputs: Tensor, visible: Tensor, rate: float, key: Tensor) -> Tensor:
     *projections, bias = inputs
     queries, keys, values = (split_heads(each, visible, bias.shape[0]) for each in projections)
-    probabilities = dropout(biased_probabilities(queries, keys, bias, visible=visible), rate, key)
+    probabilities = dropout(_biased_probabilities(queries, keys, bias, visible=visible), rate, key)
     return merge_heads(ops.cast(probabilities, values.dtype) @ values)
 
 
 @jit_block
-def biased_probabilities(queries: Tensor, keys: Tensor, bias: Tensor, *, visible: Tensor) -> Tensor:
+def _biased_probabilities(
+    queries: Tensor, keys: Tensor, bias: Tensor, *, visible: Tensor
+) -> Tensor:
     """Computes softmax(QKᵀ / √D + bias), [R, A, L, L]."""
     scores = tf.matmul(queries * queries.shape[-1] ** -0.5, keys, transpose_b=True)
     return ops.softmax(ops.cast(scores, "float32") + bias + ops.where(visible, 0.0, MASKED_SCORE))
@@ -84,6 +86,8 @@ class MPNetLayer(TransformerLayer):
 
 
 class MPNetEncoder(Encoder):
+    probabilities_block = staticmethod(_biased_probabilities)
+
     def __init__(self, config: BertConfig, *args: Any, **kwargs: Any) -> None:
         super().__init__(config, *args, **kwargs)
         # Each layer reads the table itself, so a recomputed one passes a gradient to it.
