@@ -60,8 +60,6 @@ class Family(NamedTuple):
     required: Mapping[str, Any] = {}
     # Their name for one of BERT's output layers, where it differs.
     output_layers: Mapping[str, str] = {}
-    # Whether its embeddings have a size of their own, which must be the hidden size here.
-    has_embedding_size: bool = False
     # Whether its position embeddings have unused rows, up to and including the padding's id.
     skips_positions: bool = False
     # Whether its masked-LM head has the exact GELU, whatever hidden_act is.
@@ -115,6 +113,8 @@ class Family(NamedTuple):
         }
         if self.skips_positions:
             settings["max_position_embeddings"] -= self.unused_positions(theirs)
+        if settings.get("embedding_size") == settings["hidden_size"]:
+            del settings["embedding_size"]
         settings["gelu_form"] = "erf"
         for form, names in _GELUS.items():
             if settings["hidden_act"] in names:
@@ -131,8 +131,8 @@ class Family(NamedTuple):
         is_gelu = config.activation == "gelu"
         ours["hidden_act"] = _GELUS[config.gelu_form][0] if is_gelu else config.activation
         ours["max_position_embeddings"] += self.unused_positions(theirs)
-        if self.has_embedding_size:
-            ours["embedding_size"] = config.hidden_size
+        if config.traits.has_embedding_size:
+            ours["embedding_size"] = config.for_embeddings().hidden_size
         return theirs | {key: ours[name] for name in ours if (key := self.settings.get(name, name))}
 
 
@@ -236,7 +236,10 @@ _DISTILBERT = Family(
 _ELECTRA = Family(
     "Electra",
     "electra.",
-    encoder={ours: theirs for ours, theirs in _BERT.encoder.items() if ours != POOLER},
+    encoder={
+        **{ours: theirs for ours, theirs in _BERT.encoder.items() if ours != POOLER},
+        "bert/embeddings/projection": "embeddings_project",
+    },
     heads={
         POOLER: "sequence_summary.summary",
         _TRANSFORM + "dense": "generator_predictions.dense",
@@ -245,9 +248,13 @@ _ELECTRA = Family(
         DECODER: "generator_lm_head.weight",
     },
     classifier=_ROBERTA.classifier,
-    defaults={"hidden_size": 256, "num_attention_heads": 4, "intermediate_size": 1024},
+    defaults={
+        "embedding_size": 128,
+        "hidden_size": 256,
+        "num_attention_heads": 4,
+        "intermediate_size": 1024,
+    },
     required={"summary_type": "first", "summary_use_proj": True, "summary_activation": "gelu"},
-    has_embedding_size=True,
     has_fixed_head_activation=True,
 )
 _MPNET = _ROBERTA._replace(
@@ -345,10 +352,7 @@ def family_of(theirs: Mapping[str, Any], name: str) -> Family:
             f"{name} has relative positions or is a decoder, which the paper's BERT is not. "
             "Choose a plain BERT, such as google-bert/bert-base-uncased."
         )
-    required = dict(family.required)
-    if family.has_embedding_size:
-        required["embedding_size"] = family.our_settings(theirs)["hidden_size"]
-    for setting, value in required.items():
+    for setting, value in family.required.items():
         if theirs.get(setting, value) != value:
             raise InputError(
                 f"{name} has {setting} {theirs[setting]}, which bertkit does not follow. "

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 # For each size, a weight and the axis that has it.
 _SIZES_SHOWN = {
     "vocab_size": (WORD_EMBEDDINGS, 0),
-    "hidden_size": (WORD_EMBEDDINGS, -1),
+    "hidden_size": ("bert/encoder/layer_0/output/dense/kernel", -1),
     "intermediate_size": ("bert/encoder/layer_0/output/dense/kernel", 0),
     "max_position_embeddings": (POSITIONS, 0),
     "type_vocab_size": (SEGMENTS, 0),

@@ -43,6 +43,8 @@ class Traits(NamedTuple):
     has_gated_feed_forward: bool = False
     # Whether a head that reads every token reads it through the pooler.
     pools_tokens: bool = False
+    # Whether it follows `embedding_size`.
+    has_embedding_size: bool = False
 
 
 _FAMILIES = {
@@ -53,7 +55,7 @@ _FAMILIES = {
     "roberta": Traits(reads_segments=False),
     "xlm-roberta": Traits(reads_segments=False),
     "camembert": Traits(reads_segments=False),
-    "electra": Traits(pooler_activation="gelu"),
+    "electra": Traits(pooler_activation="gelu", has_embedding_size=True),
     "mpnet": Traits(reads_segments=False, has_segment_embeddings=False, layers="mpnet"),
     "modernbert": Traits(
         reads_segments=False,
@@ -98,6 +100,7 @@ class BertConfig:
         family: "bert", or the name of a relative such as "roberta".
         use_segment_ids: Whether a pair's texts get different segment embeddings. By default, as
             is usual in the family.
+        embedding_size: In ELECTRA, the width of the embeddings. By default, the hidden size.
         local_attention: In ModernBERT, the width of a local layer's window.
         global_attn_every_n_layers: In ModernBERT, how often a layer attends to all tokens.
         global_rope_theta: In ModernBERT, the base of the global layers' rotary positions.
@@ -127,6 +130,7 @@ class BertConfig:
     direction: str = "both"
     family: str = "bert"
     use_segment_ids: bool | None = None
+    embedding_size: int | None = None
     local_attention: int = 128
     global_attn_every_n_layers: int = 3
     global_rope_theta: float = 160000.0
@@ -166,6 +170,9 @@ class BertConfig:
             raise InputError(f"direction must be both, ltr or rtl, not {self.direction!r}")
         if self.family not in _FAMILIES:
             raise InputError(f"family must be one of {', '.join(_FAMILIES)}, not {self.family!r}")
+        size = self.embedding_size
+        if self.projects_embeddings and (type(size) is not int or size < 1):
+            raise InputError(f"embedding_size must be a positive whole number, not {size!r}")
         poolings = ("cls", "mean") if self.traits.pools_tokens else ("cls",)
         if self.classifier_pooling not in poolings:
             raise InputError(
@@ -184,6 +191,17 @@ class BertConfig:
     @property
     def reads_pairs(self) -> bool:
         return self.type_vocab_size > 1 or not self.reads_segments
+
+    @property
+    def projects_embeddings(self) -> bool:
+        is_hidden_size = self.embedding_size in (None, self.hidden_size)
+        return self.traits.has_embedding_size and not is_hidden_size
+
+    def for_embeddings(self) -> Self:
+        """Returns the config of layers that are as wide as the word embeddings."""
+        if not (self.embedding_size and self.projects_embeddings):
+            return self
+        return dataclasses.replace(self, hidden_size=self.embedding_size, num_attention_heads=1)
 
     @property
     def activation(self) -> str:
@@ -217,7 +235,7 @@ class BertConfig:
     def to_dict(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in self._setting_names()}
         # Stored fingerprints of configs lack these keys.
-        for name in ("family", "use_segment_ids", *MODERNBERT_SETTINGS):
+        for name in ("family", "use_segment_ids", "embedding_size", *MODERNBERT_SETTINGS):
             if settings[name] == getattr(BertConfig, name):
                 del settings[name]
         return {**self.extras, **settings}

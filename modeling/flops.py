@@ -13,7 +13,8 @@ def layer_flops(config: BertConfig, length: int) -> int:
 
 def masked_lm_flops(config: BertConfig, num_words: int) -> int:
     """Counts the language-model head's forward pass."""
-    return 2 * num_words * config.hidden_size * (config.hidden_size + config.vocab_size)
+    width = config.for_embeddings().hidden_size
+    return 2 * num_words * width * (config.hidden_size + config.vocab_size)
 
 
 def attention_cost(config: BertConfig) -> float:

@@ -29,9 +29,10 @@ class MaskedLMHead(BertLayer):
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        self.projection = self.dense("dense", config.hidden_size, config.hidden_size)
+        of_words = config.for_embeddings()
+        self.projection = self.dense("dense", config.hidden_size, of_words.hidden_size)
         self.activation = activation(config)
-        self.norm = LayerNorm(config, dtype=self.dtype_policy, name="layer_norm")
+        self.norm = LayerNorm(of_words, dtype=self.dtype_policy, name="layer_norm")
         self.bias = self.add_weight(
             (config.vocab_size,), "zeros", autocast=False, name="output_bias"
         )

@@ -3,6 +3,7 @@
 from typing import Any
 
 from modeling.config import BertConfig
+from modeling.electra import ElectraEncoder
 from modeling.encoder import Encoder
 from modeling.modernbert import ModernBertEncoder
 from modeling.mpnet import MPNetEncoder
@@ -11,4 +12,5 @@ _ENCODERS = {"bert": Encoder, "mpnet": MPNetEncoder, "modernbert": ModernBertEnc
 
 
 def new_encoder(config: BertConfig, *args: Any, **kwargs: Any) -> Encoder:
-    return _ENCODERS[config.traits.layers](config, *args, **kwargs)
+    encoder = ElectraEncoder if config.projects_embeddings else _ENCODERS[config.traits.layers]
+    return encoder(config, *args, **kwargs)

@@ -81,10 +81,12 @@ def write_relative(folder, family, padding=1):
         }
         settings = {"model_type": family, "dim": 32, "n_layers": 1, "n_heads": 2, "hidden_dim": 48}
         settings |= {"vocab_size": NEW + 8, "max_position_embeddings": 128}
-    elif family == "electra":
+    elif family.startswith("electra"):
         tensors = {name: each for name, each in tensors.items() if "pooler" not in name}
         tensors["embeddings.token_type_embeddings.weight"] = segments
-        settings["embedding_size"] = settings["hidden_size"]
+        settings |= {"model_type": "electra", "embedding_size": settings["hidden_size"]}
+        if family == "electra-small":
+            tensors, settings["embedding_size"] = _with_narrow_embeddings(tensors, 21), 21
     elif family == "modernbert":
         tensors = _modernbert_tensors()
         settings |= {"num_hidden_layers": 3, "global_attn_every_n_layers": 2, "local_attention": 8}
@@ -116,6 +118,14 @@ def _renamed(tensors, names):
     for old, new in names.items():
         tensors = {name.replace(old, new): each for name, each in tensors.items()}
     return tensors
+
+
+def _with_narrow_embeddings(tensors, size):
+    rng = np.random.default_rng(1)
+    narrow = {k: each[..., :size].copy() for k, each in tensors.items() if "embeddings" in k}
+    for name, shape in (("weight", (32, size)), ("bias", 32)):
+        narrow[f"embeddings_project.{name}"] = np.float32(rng.normal(0, 0.2, shape))
+    return tensors | narrow
 
 
 def _modernbert_tensors():

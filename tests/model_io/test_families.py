@@ -1,13 +1,17 @@
-"""The contract that every family meets, and what is particular to MPNet and ModernBERT."""
+"""The contract that every family meets, and what is particular to some."""
 
 import json
+import math
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from fastapi.testclient import TestClient
 
 import bertkit
+from apps.serve.app import create_server
+from apps.serve.options import ServeOptions
 from core.shared_options import LoadOptions
 from data.batches.examples import Example
 from model_io.families import FAMILIES, family_of
@@ -19,8 +23,8 @@ from modeling.fused_ops import tracing
 from modeling.relatives import new_encoder
 from tasks.loading import load_backend
 from tasks.pretraining.quick_recipe import new_network
-from tests.support import CONFIG
-from tests.their_folders import write_relative, write_their_folder
+from tests.support import CONFIG, reviews, write
+from tests.their_folders import add_modules, write_relative, write_their_folder
 
 IDS = [5 + 7 * n % 40 for n in range(45)]
 # Of the last layer for IDS: tokens, and a feature of each.
@@ -33,10 +37,12 @@ EXPECTED = {
     "xlm-roberta": [-0.6689, 0.033357, -0.150668, 2.299024],
     "camembert": [-0.6689, 0.033357, -0.150668, 2.299024],
     "electra": [-0.6689, 0.033357, -0.150668, 2.299024],
+    "electra-small": [0.612764, 0.644579, 0.60805, -1.646132],
     "mpnet": [0.017258, 1.277671, 1.006139, 1.010744],
     "modernbert": [-0.614044, 0.738507, -0.0793, -1.144107],
 }
-WITH_OWN_LAYERS = ["mpnet", "modernbert"]
+VARIANTS = [*FAMILIES, "electra-small"]
+WITH_OWN_LAYERS = ["electra-small", "mpnet", "modernbert"]
 
 
 def write_family(folder, family):
@@ -47,12 +53,20 @@ def example(ids):
     return Example(np.array(ids, np.int32), np.zeros(len(ids), np.int32), np.arange(len(ids)))
 
 
+def served(model, route, inputs):
+    server = create_server(load_backend(LoadOptions.of(model=str(model))), ServeOptions())
+    client = TestClient(server.config.app, "http://127.0.0.1")
+    return client.post(route, json={"inputs": inputs}).raise_for_status().json()
+
+
 def config_of(family, **settings):
     settings = {"num_hidden_layers": 2, "family": family, "local_attention": 4, **settings}
+    if family == "electra-small":
+        settings |= {"family": "electra", "embedding_size": 21}
     return bertkit.BertConfig.from_dict(CONFIG | settings)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", VARIANTS)
 def test_a_family_gives_transformers_vectors_in_packed_rows_and_keeps_its_settings(
     tmp_path, monkeypatch, family
 ):
@@ -64,7 +78,7 @@ def test_a_family_gives_transformers_vectors_in_packed_rows_and_keeps_its_settin
     assert ours[SAMPLED] == pytest.approx(EXPECTED[family], abs=1e-4)
 
     config = backend.model.spec.config
-    theirs = FAMILIES[family].their_settings(config, padding_id=1)
+    theirs = FAMILIES[config.family].their_settings(config, padding_id=1)
     assert bertkit.BertConfig.from_dict(family_of(theirs, "a").our_settings(theirs)) == config
     assert bertkit.BertConfig.from_dict(config.to_dict()) == config
 
@@ -134,6 +148,40 @@ def test_it_learns_under_xla_in_bfloat16_and_runs_as_int8(
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("family", WITH_OWN_LAYERS)
+def test_it_is_pre_trained_further_and_then_trained_and_served(toys, tmp_path, family):
+    start, records = write_relative(tmp_path / "start", family), tmp_path / "records"
+    flags = {"input_file": toys / "corpus.txt", "max_seq_length": 48, "dupe_factor": 1}
+    bertkit.run("create_pretraining_data", **flags, vocab_file=start, output_file=records)
+    flags = {"input_file": records, "init_checkpoint": start, "output_dir": tmp_path / "further"}
+    flags |= {"num_train_steps": 30, "num_warmup_steps": 2, "learning_rate": 3e-3}
+    scores = bertkit.run("run_pretraining", **flags, do_train=True, do_eval=True)
+    assert scores["masked_lm_loss"] < math.log(open_model(str(start)).spec.config.vocab_size) - 0.5
+
+    flags = {"init_checkpoint": tmp_path / "further", "output_dir": tmp_path / "run"}
+    bertkit.train(toys / "train.csv", **flags, num_train_epochs=8, eval_every_steps=0)
+    texts, labels = zip(*reviews(20, 1), strict=True)
+    answers = served(tmp_path / "run", "/predict", [[text] for text in texts])
+    assert np.mean(np.equal([answer[0]["label"] for answer in answers], labels)) > 0.8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", WITH_OWN_LAYERS)
+def test_its_int8_embedder_is_searched_and_served(tmp_path, family):
+    start = add_modules(write_relative(tmp_path / "start", family), ("Pooling", {}))
+    bertkit.run("export", model=start, format="onnx", quantize="int8", output_dir=tmp_path / "int8")
+    texts = ["the cat", "a good dog saw the red fox", "bad"]
+    vectors = bertkit.load(start).embed(texts)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    corpus = write(tmp_path / "corpus.txt", "\n".join(texts))
+    for model, error in ((start, 1e-5), (tmp_path / "int8", 0.02)):
+        hits = bertkit.open_index(model, corpus, index_dir=f"{model}_index").search(texts[1])
+        expected = dict(zip(texts, vectors @ vectors[1], strict=True))
+        assert {hit.text: hit.score for hit in hits} == pytest.approx(expected, abs=error)
+        assert np.allclose(served(model, "/embed", texts), vectors, atol=error)
+
+
+@pytest.mark.slow
 def test_attention_in_blocks_is_the_same_when_compiled_for_free_sizes(monkeypatch):
     monkeypatch.setattr(modernbert, "_QUERIES_AT_ONCE", 8)
     encoder, ids = new_encoder(config_of("modernbert")), np.reshape(IDS[:38], (2, 19))
@@ -191,7 +239,7 @@ def test_modernberts_settings_are_read_as_transformers_5_writes_them():
         ("modernbert", {"layer_types": ["sliding_attention", "full_attention"]}, "layer_types"),
         ("modernbert", {"rope_parameters": {"full_attention": {"rope_type": "yarn"}}}, "yarn"),
         ("mpnet", {"relative_attention_num_buckets": 64}, "num_buckets 64"),
-        ("electra", {"embedding_size": 128}, "embedding_size 128"),
+        ("electra", {"summary_type": "mean"}, "summary_type mean"),
     ],
 )
 def test_a_setting_that_is_not_followed_is_refused(family, settings, cause):

@@ -12,10 +12,9 @@ from tokenizers import Tokenizer, processors
 import bertkit
 from core.shared_options import LoadOptions
 from data.batches.examples import Example, TextEncoder
-from model_io.families import FAMILIES
 from tasks.loading import load_backend
 from tasks.tagging.words import encode_words
-from tests.model_io.test_families import EXPECTED, IDS, SAMPLED, write_family
+from tests.model_io.test_families import EXPECTED, IDS, SAMPLED, VARIANTS, write_family
 from tests.support import write
 from tests.their_folders import add_modules, write_relative, write_their_folder
 
@@ -111,15 +110,16 @@ def test_transformers_reads_every_export_of_a_relative(task_flags, toys, ask, tm
 
 
 def test_the_stored_outputs_of_each_family_are_transformers(ask, tmp_path):
-    folders = [write_family(tmp_path / family, family) for family in FAMILIES]
+    folders = [write_family(tmp_path / family, family) for family in VARIANTS]
     outputs = ask(*(["last_layer", folder, IDS] for folder in folders))
-    for family, theirs in zip(FAMILIES, outputs, strict=True):
+    for family, theirs in zip(VARIANTS, outputs, strict=True):
         assert np.array(theirs)[SAMPLED] == pytest.approx(EXPECTED[family], abs=1e-5), family
 
 
 def test_models_that_transformers_makes_agree_and_are_exported_unchanged(ask, tmp_path):
     heads = ("classifier", "chooser", "filler")
     kinds = {"camembert": heads[:1], "electra": heads, "mpnet": heads[:1]}
+    kinds["electra-small"] = ("classifier", "filler")
     kinds["modernbert"] = (*heads, "tagger", "answerer")
     starts = {family: write_relative(tmp_path / family, family) for family in kinds}
     cases = [(kind, starts[f], tmp_path / f"{f}_{kind}") for f in kinds for kind in kinds[f]]
