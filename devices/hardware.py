@@ -8,6 +8,7 @@ from core.shared_options import TrainingOptions
 from data.batches.bucketing import row_lengths
 from data.batches.packing import MaxSizes
 from modeling.config import BertConfig
+from modeling.flops import dense_width
 
 
 class Hardware(NamedTuple):
@@ -21,6 +22,7 @@ class Hardware(NamedTuple):
     tokens_that_repay_compiling: float
     # A row's length is a multiple of this.
     tile: int
+    max_shapes: int = 4
 
 
 # The CPU's are measured. The others assume 100,000 tokens a second, and half a minute to compile.
@@ -30,11 +32,14 @@ HARDWARE = {
     "TPU": Hardware(600, 3_000_000, 0, tile=128),
 }
 
+# A block is compiled once for all layers, so more shapes repay it, and leave less padding.
+BLOCKWISE_CPU = HARDWARE["CPU"]._replace(shape_cost=1000, max_shapes=8)
+
 BASE_HIDDEN_SIZE = 768
 # Layers times width. In a smaller model, much of the work lies outside the layers.
 MIN_SIZE_FOR_BLOCKWISE_JIT = 6 * 384
 # A CPU gains little from a larger pass than BERT-Base's on 1,280 tokens, so memory is spared.
-_CPU_ACTIVATIONS = 1280 * 12 * BASE_HIDDEN_SIZE
+_CPU_ACTIVATIONS = 1280 * 12 * dense_width(BertConfig.named("base"))
 _MIN_TOKENS = 768
 _USABLE_SHARE = 0.9
 # Op by op, float32 intermediates and dropout masks are kept too. This is an estimate.
@@ -42,7 +47,7 @@ _BYTES_A_VALUE_WITHOUT_XLA = 8
 
 
 def max_tokens_on_a_cpu(config: BertConfig, precision: str) -> float:
-    fitting = _CPU_ACTIVATIONS / (config.num_hidden_layers * config.hidden_size)
+    fitting = _CPU_ACTIVATIONS / (config.num_hidden_layers * dense_width(config))
     # In half precision twice as many fit, and every pass must cast all the weights.
     return max(_MIN_TOKENS, fitting) * (1 if precision == "float32" else 2)
 
@@ -54,16 +59,17 @@ def max_tokens_on_a_gpu(
 
     `python -m benchmarks.gpu` holds this against what XLA allocates.
     """
-    hidden, inner, layers = config.hidden_size, config.intermediate_size, config.num_hidden_layers
-    embeddings = config.vocab_size * hidden
-    parameters = embeddings + layers * hidden * (4 * hidden + 2 * inner)
+    hidden, layers, width = config.hidden_size, config.num_hidden_layers, dense_width(config)
+    embeddings = config.vocab_size * config.for_embeddings().hidden_size
+    parameters = embeddings + layers * hidden * width
     value_bytes = 4 if options.precision == "float32" else 2
     # The weights, their gradients and two moments; copies in half precision; the table's gradient.
     fixed = parameters * (16 if value_bytes == 4 else 18) + embeddings * 12
 
     row_length = row_lengths(sizes.tokens, HARDWARE["GPU"].tile)[-1]
     # For each token: what a layer's backward pass needs, and the logits over the vocabulary.
-    layer = 8 * hidden + 2 * inner + 2 * config.num_attention_heads * row_length
+    # Each matrix of the feed-forward network, gated or not, keeps as many values as it is wide.
+    layer = 4 * hidden + width + 2 * config.num_attention_heads * row_length
     logits = 3 * config.vocab_size * sizes.targets / sizes.tokens if sizes.has_masked_lm else 0
     if options.recompute_activations:
         values = layers * hidden + max(1.75 * layer, logits)

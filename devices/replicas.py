@@ -11,7 +11,7 @@ import tensorflow as tf
 from core.errors import InputError, log
 from core.parallel import available_cores
 from core.shared_options import ModelOptions
-from devices.hardware import HARDWARE, MIN_SIZE_FOR_BLOCKWISE_JIT
+from devices.hardware import BLOCKWISE_CPU, HARDWARE, MIN_SIZE_FOR_BLOCKWISE_JIT, Hardware
 from devices.strategies import choose_strategy
 from modeling.config import BertConfig
 from modeling.fused_ops import free_gradients_with_graph, tracing
@@ -87,6 +87,10 @@ class Devices:
         size = config.num_hidden_layers * config.hidden_size
         return self.kind == "CPU" and self.num_replicas == 1 and size >= MIN_SIZE_FOR_BLOCKWISE_JIT
 
+    def hardware_for(self, config: BertConfig) -> Hardware:
+        """Returns the costs of a compiled step of this model."""
+        return BLOCKWISE_CPU if self.uses_blockwise_jit(config) else self.hardware
+
     def graph_of(
         self, function: Any, config: BertConfig, compiles: bool, gradients: bool = True
     ) -> Any:
@@ -97,8 +101,7 @@ class Devices:
         def traced(*arguments: Any) -> Any:
             with tracing(gradients=gradients, blockwise_jit=blockwise, replacements=replacements):
                 results = function(*arguments)
-            # Recomputing activations makes custom gradients of its own.
-            free_gradients_with_graph(tf.compat.v1.get_default_graph().get_operations())
+            free_gradients_with_graph()
             return results
 
         return tf.function(traced, jit_compile=compiles and not blockwise, autograph=False)

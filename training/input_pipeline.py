@@ -20,7 +20,6 @@ from modeling.config import BertConfig
 from modeling.flops import attention_cost
 
 _SAMPLED_EXAMPLES = 4096
-_MAX_SHAPES = 4
 # So many steps are packed before the devices ask, which hides the reading of a window of records.
 _STEPS_AHEAD = 16
 
@@ -54,7 +53,7 @@ class InputPipeline:
         sample = list(map(self._lengths_by_group, range(num_sampled)))
         tokens_per_step = sum(sum(map(sum, step)) for step in sample) / num_sampled
         self.compiles = devices.compiles(tokens_per_step * num_steps, config.hidden_size)
-        max_shapes = _MAX_SHAPES if self.compiles else None
+        max_shapes = devices.hardware_for(config).max_shapes if self.compiles else None
         max_sizes = stream.max_sizes
         if devices.needs_static_shapes:  # A step with unusually many words would need another.
             max_sizes = dataclasses.replace(max_sizes, has_masked_lm=False)
@@ -128,11 +127,12 @@ def _costs(
         max_tokens = hardware.max_tokens_on_a_gpu(config, options, sizes, compiles, memory)
     # Compiling takes as long for a narrow layer as for a wide one, whose tokens cost more.
     narrowness = (hardware.BASE_HIDDEN_SIZE / config.hidden_size) ** 2
+    device = devices.hardware_for(config)
     return Costs(
         attention_cost(config),
-        devices.hardware.pass_cost,
-        devices.hardware.shape_cost * narrowness,
+        device.pass_cost,
+        device.shape_cost * narrowness,
         max_tokens,
         devices.num_replicas,
-        devices.hardware.tile,
+        device.tile,
     )

@@ -27,18 +27,20 @@ from tests.support import refusal
 from training.input_pipeline import InputPipeline
 
 BASE = bertkit.BertConfig.named("base")
+MODERNBERT = bertkit.BertConfig(50368, 768, 22, 12, 1152, family="modernbert")
+MRPC_LENGTHS = np.random.default_rng(0).normal(53, 15, 200).clip(19, 103).astype(int).tolist()
 
 
-def pipeline_on(kind, lengths, monkeypatch, memory=80e9, **flags):
+def pipeline_on(kind, lengths, monkeypatch, memory=80e9, config=BASE, **flags):
     monkeypatch.setattr(devices, "choose_strategy", lambda _: (tf.distribute.get_strategy(), kind))
     monkeypatch.setattr(hardware, "smallest_memory", lambda _: memory)
     options = TrainingOptions(**flags)
     stream = ShuffledExamples(numbered(lengths), 0)
-    return InputPipeline(stream, BASE, options, devices.Devices(options), num_steps=343)
+    return InputPipeline(stream, config, options, devices.Devices(options), num_steps=343)
 
 
 def test_a_job_of_seconds_is_not_compiled_on_a_gpu_and_a_tpu_gets_whole_tiles(monkeypatch):
-    lengths = np.random.default_rng(0).normal(53, 15, 200).clip(19, 103).astype(int).tolist()
+    lengths = MRPC_LENGTHS
     assert len(pipeline_on("CPU", lengths, monkeypatch).bucket_plan.buckets) > 1
     assert not pipeline_on("GPU", lengths, monkeypatch).compiles
     assert len(pipeline_on("GPU", lengths, monkeypatch, xla="on").bucket_plan.buckets) == 1
@@ -74,6 +76,22 @@ def test_a_pass_fills_from_half_to_all_of_a_card(
     assert (
         fitting / 2 < hardware.max_tokens_on_a_gpu(config, options, sizes, True, memory) < fitting
     )
+
+
+def test_a_gated_feed_forward_takes_the_memory_of_a_plain_one_half_as_wide_again():
+    plain = bertkit.BertConfig(50368, 768, 22, 12, 1728)
+    gated_tokens, plain_tokens = (
+        hardware.max_tokens_on_a_gpu(each, TrainingOptions(), MaxSizes(128, 1, 1), True, 2**34)
+        for each in (MODERNBERT, plain)
+    )
+    assert gated_tokens == plain_tokens
+
+
+def test_on_a_cpu_modernberts_steps_on_mrpc_take_two_passes_with_little_padding(monkeypatch):
+    pipeline = pipeline_on("CPU", MRPC_LENGTHS, monkeypatch, config=MODERNBERT)
+    steps = [share["sequence_ids"] for [share] in pipeline.ahead(range(40))]
+    assert np.median(list(map(len, steps))) == 2
+    assert sum(map(np.count_nonzero, steps)) / sum(step.size for step in steps) > 0.95
 
 
 def test_a_step_is_split_where_the_card_is_small(monkeypatch):
