@@ -16,6 +16,7 @@ from core.lazy_import import import_by_name
 from devices.replicas import Devices
 from inference.evaluation import Estimates, Results, Scores
 from inference.intervals import difference
+from inference.tensorflow_backend import BATCH_TOKENS
 from model_io.trained_model import TrainedModel
 from reporting.comparison import Comparison, summary
 from reporting.page import PAGE_FILE, write_page, write_results
@@ -104,10 +105,16 @@ def _score(task: Task, devices: Devices, file: str) -> tuple[RunRecord, Results]
     """Runs the model, and writes all that --do_eval does but the page."""
     [model], folder = task.models, task.options.output_dir
     metadata, source = task.metadata_of(model), os.path.basename(os.path.normpath(file))
-    results = task.evaluation.results(task.runner(model, devices), metadata)
+    evaluation, tokens = task.evaluation, BATCH_TOKENS.get(devices.kind)
+    if tokens and not task.options.given & {"eval_batch_size", "predict_batch_size"}:
+        # As in `predict`. The scripts have the original's small batches.
+        evaluation = dataclasses.replace(
+            evaluation, dev_batch_tokens=tokens, test_batch_tokens=tokens
+        )
+    results = evaluation.results(task.runner(model, devices), metadata)
     make_folder(folder)
     with silently():
-        write_results(folder, task.evaluation, results, metadata, model.global_step, source=source)
+        write_results(folder, evaluation, results, metadata, model.global_step, source=source)
     is_new = not task.data.dev[0].was_dev_set(metadata)
     record = RunRecord.read(folder)
     record = dataclasses.replace(record, name=model.name, metadata=metadata, has_new_rows=is_new)

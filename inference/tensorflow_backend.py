@@ -18,7 +18,7 @@ from modeling.task_model import TaskModel
 from modeling.types import Variable
 
 # On a CPU, BERT-Base is no faster on 2,000 tokens at once than on 1,000.
-_BATCH_TOKENS = {"CPU": 1024, "GPU": 16384}
+BATCH_TOKENS = {"CPU": 1024, "GPU": 16384}
 
 
 class TensorFlowBackend:
@@ -33,7 +33,7 @@ class TensorFlowBackend:
             self.sentence_head = sentence_head = SentenceHead(model.spec.config, model.sentence)
         load_encoder(self.network, stored, will_train=False)
         stored.load(self.network.head_weights() | sentence_head.named_weights())
-        self._batch_tokens = _BATCH_TOKENS[devices.kind]
+        self._batch_tokens = BATCH_TOKENS[devices.kind]
         self._vectors = self._outputs = Inference(self.network, devices, self.network.last_layer)
         encoder = self.network.encoder
         self._sentences = Inference(
