@@ -82,6 +82,7 @@ def load(
     bert_config_file: _Path | None = None,
     vocab_file: _Path | None = None,
     do_lower_case: bool | None = None,
+    min_confidence: float | None = None,
 ) -> "Predictor":
     """Returns the predictor for a trained model.
 
@@ -95,6 +96,7 @@ def load(
         bert_config_file: A bert_config.json.
         vocab_file: A WordPiece vocabulary.
         do_lower_case: Whether to lower-case the text and strip its accents.
+        min_confidence: A classifier gives no label below this confidence; 0 for always a label.
 
     Example:
         >>> bertkit.load("runs/reviews").predict("Arrived broken.").label
@@ -107,6 +109,7 @@ def load(
         "bert_config_file": bert_config_file,
         "vocab_file": vocab_file,
         "do_lower_case": do_lower_case,
+        "min_confidence": min_confidence,
     }
     return load_predictor(keywords)
 

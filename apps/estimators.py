@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from apps.autotrain.options import TrainOptions
 from core import stopwatch
 from core.arguments import as_texts, wrong_argument
+from core.errors import InputError
 from core.flags import from_keywords
 from core.invocation import execute
 from core.options import Command
@@ -87,6 +88,8 @@ class SklearnClassifier(ClassifierMixin, _TextEstimator):
         texts, y = _texts(X), column_or_1d(y, warn=True)
         check_consistent_length(texts, y)
         check_classification_targets(y)
+        if {"out_of_scope_label", "min_confidence"} & set(self.flags or ()):
+            raise InputError("a scikit-learn classifier cannot abstain. Use bertkit.train.")
         # Numbered, so that no class is taken for a list, an amount or a missing value.
         classes, numbers = np.unique(y, return_inverse=True)
         rows = [

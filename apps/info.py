@@ -40,6 +40,7 @@ def _model(name: str) -> Facts:
     yield "head", model.head_among(heads()).name or "none"
     yield "task", metadata.task
     yield "labels", listing(metadata.labels, 30) if metadata.labels else None
+    yield "min_confidence", metadata.min_confidence
     yield "parameters", f"{sum(math.prod(shapes[key]) for key in model.model_weight_names()):,}"
     settings = model.settings or dict(zip(SHAPE_SETTINGS, shapes[WORD_EMBEDDINGS], strict=False))
     for setting in (*SHAPE_SETTINGS, "hidden_act", "gelu_form", "direction", "family"):

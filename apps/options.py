@@ -3,7 +3,7 @@
 from core.errors import InputError
 from core.files import split_commas
 from core.options import PassesFlagsOn, TakesArguments, option, path, required_path
-from core.shared_options import DEFAULT_TOP_K, POOLINGS, LoadOptions, TextOptions
+from core.shared_options import DEFAULT_TOP_K, POOLINGS, PredictorOptions, TextOptions
 from tasks import task_commands
 
 _SCRIPTS = tuple(each.options_type for each in task_commands().values() if each.task)
@@ -14,7 +14,7 @@ _NOT_FOR_SCORING = (
 )
 
 
-class PredictOptions(LoadOptions, TextOptions, TakesArguments):
+class PredictOptions(PredictorOptions, TextOptions, TakesArguments):
     """Runs a model on texts from the arguments, a file or a pipe, and writes JSON Lines.
 
     bertkit predict --model=runs/reviews "Arrived broken." "Works well."
@@ -56,7 +56,7 @@ class PredictOptions(LoadOptions, TextOptions, TakesArguments):
             raise InputError("--column_names is for a table, which must be the --input_file.")
 
 
-class EvaluateOptions(LoadOptions, PassesFlagsOn):
+class EvaluateOptions(PredictorOptions, PassesFlagsOn):
     """Scores a model on a labelled file and writes its report, or compares two models.
 
     bertkit evaluate --model=runs/reviews new_reviews.csv
@@ -74,6 +74,11 @@ class EvaluateOptions(LoadOptions, PassesFlagsOn):
     output_dir: str | None = path(
         "A new folder for the report. By default, evaluation, then evaluation-2 and so on."
     )
+    out_of_scope_label: str | None = option(
+        None,
+        "The label of the rows that belong to no class. They choose a threshold for a classifier "
+        "that has none. By default, as in training.",
+    )
 
     @property
     def models(self) -> list[str]:
@@ -82,7 +87,7 @@ class EvaluateOptions(LoadOptions, PassesFlagsOn):
     @property
     def script_flags(self) -> dict[str, object]:
         """The flags for the model's script."""
-        shared = (self.given & LoadOptions.specs().keys()) - {"model"}
+        shared = self.given - {"model", "output_dir", "arguments", "other_flags"}
         return {name: getattr(self, name) for name in shared} | dict(self.other_flags)
 
     def check(self) -> None:
@@ -96,7 +101,7 @@ class EvaluateOptions(LoadOptions, PassesFlagsOn):
             raise InputError("--model takes one model, or two different ones to compare.")
 
 
-class ExportOptions(LoadOptions, PassesFlagsOn):
+class ExportOptions(PredictorOptions, PassesFlagsOn):
     """Writes a model for TensorFlow Serving, transformers or ONNX Runtime, and checks it.
 
     bertkit export --model=runs/reviews --format=onnx --output_dir=exports/reviews

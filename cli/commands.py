@@ -3,7 +3,7 @@
 import difflib
 from typing import Any
 
-from apps.autotrain.options import DistillOptions, TrainOptions
+from apps.autotrain.options import CheckLabelsOptions, DistillOptions, TrainOptions
 from apps.experiments.options import AblationOptions, SweepOptions
 from apps.options import EvaluateOptions, ExportOptions, InfoOptions, PredictOptions, ReportOptions
 from apps.pretrain.options import PretrainOptions
@@ -18,6 +18,7 @@ _GENERAL = (
     Command("train", TrainOptions, "apps.autotrain.run:run"),
     Command("distill", DistillOptions, "apps.autotrain.distillation:run"),
     Command("evaluate", EvaluateOptions, "apps.evaluate:run"),
+    Command("check-labels", CheckLabelsOptions, "apps.autotrain.label_check:run"),
     Command("report", ReportOptions, "apps.report:run", needs_tensorflow=False),
     Command("pretrain", PretrainOptions, "apps.pretrain.run:run"),
     Command("predict", PredictOptions, "apps.predict:run", model_flags=("model",)),

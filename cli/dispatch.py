@@ -20,7 +20,10 @@ from core.process_settings import configure_process, import_tensorflow, leaving_
 # From Python, these flags may hold a table in memory.
 _TABLE_FLAGS = ("train_file", "eval_file", "predict_file", "unlabelled_file", "data_dir", "corpus")
 # So may the arguments and the --input_file of these commands.
-_TABLE_COMMANDS = ("train", "distill", "evaluate", "pretrain", "prepare-corpus", "build-vocab")
+_TABLE_COMMANDS = (
+    *("train", "distill", "evaluate", "check-labels"),
+    *("pretrain", "prepare-corpus", "build-vocab"),
+)
 
 
 class _Exit(SystemExit):

@@ -38,6 +38,16 @@ class PromptOptions(Options):
     document_prompt: str | None = option(None, "Put before each document, likewise.")
 
 
+class ConfidenceOptions(Options):
+    min_confidence: float | None = option(
+        None,
+        "A classifier gives no label below this confidence; 0 for always a label. By default, the "
+        "model's own threshold, if it has one.",
+        minimum=0,
+        maximum=1,
+    )
+
+
 class ModelOptions(TextOptions):
     """Which model to run, and on what."""
 
@@ -141,3 +151,7 @@ class LoadOptions(Options):
     max_seq_length: int | None = option(
         None, "The most tokens in a sequence. By default, as it was trained.", minimum=5
     )
+
+
+class PredictorOptions(LoadOptions, ConfidenceOptions):
+    """A trained model that is to predict."""

@@ -42,6 +42,11 @@ def export(backend: TensorFlowBackend, folder: str, check: ExportCheck) -> float
             f"{model.stored.name} reads in one direction, or has a BiLSTM or another head that "
             "transformers' BERT lacks. Choose another --format."
         )
+    if model.metadata.min_confidence:
+        raise InputError(
+            f"{model.stored.name} abstains, and transformers would give every text a label. Choose "
+            "another --format, or accept that with --min_confidence=0."
+        )
     _write_folder(backend, folder)
     reloaded = TrainedModel.of(open_model(folder, [model.head]), model.head)
     if _sample_inputs(reloaded) != _sample_inputs(model):

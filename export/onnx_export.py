@@ -15,7 +15,13 @@ import tensorflow as tf
 from core.errors import InputError
 from core.files import write_json
 from export.fusable_forms import NUMBERS, fusable_ops
-from export.padded_model import INPUT_SPECS, ExportCheck, padded_outputs, settings_of
+from export.padded_model import (
+    ABSTENTION_OUTPUTS,
+    INPUT_SPECS,
+    ExportCheck,
+    padded_outputs,
+    settings_of,
+)
 from inference.onnx_backend import OnnxBackend, open_session
 from inference.tensorflow_backend import TensorFlowBackend
 from model_io.exported import MODEL_FILE, SENTENCE_OUTPUT, WORDS_FILE, describe_weights
@@ -41,7 +47,9 @@ def export(backend: TensorFlowBackend, folder: str, check: ExportCheck) -> float
     """Writes the export, and returns its largest difference from the model."""
     graph, weights = _convert(backend, lambda *ids: padded_outputs(backend, *ids), INPUT_SPECS)
     # Last, so that the other outputs have the same places in every export.
-    graph.graph.output.sort(key=lambda output: output.name == SENTENCE_OUTPUT)
+    graph.graph.output.sort(
+        key=lambda output: output.name in (SENTENCE_OUTPUT, *ABSTENTION_OUTPUTS)
+    )
     for value in graph.graph.input:
         batch, length = value.type.tensor_type.shape.dim
         batch.dim_param, length.dim_param = "batch", "length"

@@ -14,6 +14,7 @@ from inference.backend import Backend
 from inference.onnx_backend import Arrays, padded, stacked
 from inference.tensorflow_backend import TensorFlowBackend
 from model_io.exported import INPUT_NAMES, SENTENCE_OUTPUT
+from model_io.metadata import LEAST_PROBABILITY, ModelMetadata
 from model_io.task_spec import SEQUENCE_OUTPUT
 from model_io.trained_model import TrainedModel
 from modeling.bert_model import padded_rows
@@ -23,6 +24,7 @@ from modeling.types import Tensor
 
 INPUT_SPECS = [tf.TensorSpec([None, None], tf.int32, name) for name in INPUT_NAMES]
 
+ABSTENTION_OUTPUTS = ("abstained", "confidence")
 TOLERANCE = 1e-4
 
 
@@ -38,9 +40,21 @@ def padded_outputs(backend: TensorFlowBackend, *arrays: Tensor) -> dict[str, Ten
         mask = tf.sign(rows["sequence_ids"])
         batch = rows | {"output_positions": every_token, "output_mask": mask}
         outputs[SENTENCE_OUTPUT] = backend.sentence_head(hidden, batch)
+    if backend.model.metadata.min_confidence:
+        outputs |= _abstention(backend.model.metadata, outputs["probabilities"])
     if not backend.model.stored.has_pooler:
         outputs.pop("pooled_output", None)
     return outputs
+
+
+def _abstention(metadata: ModelMetadata, probabilities: Tensor) -> dict[str, Tensor]:
+    """Computes in the graph what tasks/classification/abstention.py does outside it."""
+    confidence = tf.reduce_max(probabilities, -1)
+    if metadata.scope_scaling:
+        scale, shift = metadata.scope_scaling
+        sharpness = -tf.reduce_mean(tf.math.log(tf.maximum(probabilities, LEAST_PROBABILITY)), -1)
+        confidence *= tf.sigmoid(scale * sharpness + shift)
+    return {"abstained": confidence < metadata.min_confidence, "confidence": confidence}
 
 
 def exports_sentence_vector(backend: TensorFlowBackend) -> bool:
@@ -67,6 +81,8 @@ def settings_of(model: TrainedModel) -> dict[str, Any]:
         settings["sentence"] = dataclasses.asdict(sentence)
     if model.metadata.thresholds:
         settings["thresholds"] = model.metadata.thresholds
+    if model.metadata.min_confidence:
+        settings["min_confidence"] = model.metadata.min_confidence
     return settings | model.head.export_settings(model.metadata)
 
 

@@ -11,7 +11,12 @@ from core.errors import InputError
 from core.files import make_folder, write_json
 from data.batches.examples import TextEncoder
 from data.tokenization.hf_tokenizer import HuggingFaceTokenizer
-from export.padded_model import INPUT_SPECS, ExportCheck, padded_outputs, settings_of
+from export.padded_model import (
+    INPUT_SPECS,
+    ExportCheck,
+    padded_outputs,
+    settings_of,
+)
 from inference.tensorflow_backend import TensorFlowBackend
 from model_io.exported import INPUT_NAMES
 from model_io.trained_model import TrainedModel
@@ -65,7 +70,10 @@ def _label_signatures(labels: tuple[str, ...]) -> dict[str, Any]:
 def _with_labels(model: TrainedModel, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
     if not model.metadata.labels or "logits" not in outputs:
         return outputs
-    return outputs | {"label": tf.gather(model.metadata.labels, tf.argmax(outputs["logits"], -1))}
+    labels = tf.gather(model.metadata.labels, tf.argmax(outputs["logits"], -1))
+    if "abstained" in outputs:
+        labels = tf.where(outputs["abstained"], "", labels)
+    return outputs | {"label": labels}
 
 
 def _text_signatures(backend: TensorFlowBackend, module: Any) -> dict[str, Any]:

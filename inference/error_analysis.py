@@ -27,6 +27,9 @@ class ExampleResult(NamedTuple):
     # A tagger has no confidence in a row, but a score for each entity, and each is right or not.
     # The weight then only ranks the mistakes.
     entities: Sequence[tuple[float, bool]] | None = None
+    # For a model that may abstain: whether no label is right, and whether the likeliest would be.
+    is_out_of_scope: bool = False
+    is_right_if_answered: bool = False
 
 
 class Baseline(NamedTuple):

@@ -64,8 +64,16 @@ def with_mean_layer(model: StoredModel) -> StoredModel:
     weights: Weights = model.weights
     if config.traits.pools_tokens:  # It needs no layer for that.
         settings = config.to_dict() | {"classifier_pooling": "mean"}
+    elif _ends_in_mean_layer(model):
+        return model
     else:
         settings = config.to_dict() | {"num_hidden_layers": config.num_hidden_layers + 1}
         weights = _WithMeanLayer(model)
     overrides = model.overrides._replace(bert_config_file=None)
     return dataclasses.replace(model, weights=weights, settings=settings, overrides=overrides)
+
+
+def _ends_in_mean_layer(model: StoredModel) -> bool:
+    """Such a layer's queries and keys give each other no gradient, so they stay zero."""
+    last = model.spec.config.num_hidden_layers - 1
+    return not model.weights.read(f"bert/encoder/layer_{last}/attention/self/query/kernel").any()

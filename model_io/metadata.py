@@ -1,6 +1,7 @@
 """`bertkit.json`: what a model folder knows beyond the original's three files."""
 
 import dataclasses
+import math
 import os
 from typing import Any, Self, TypedDict
 
@@ -16,11 +17,16 @@ CONFIG_FILE = "bert_config.json"
 VOCAB_FILE = "vocab.txt"
 WEIGHTS_PREFIX = "bert_model.ckpt"
 
+# `scope_scaling` takes the logarithm of no lower probability.
+LEAST_PROBABILITY = 1e-30
+
 # In bert_config.json, where the model would be misread without its bertkit.json.
 NEEDS_METADATA = "needs_bertkit_json"
 
 # Version 1 has no tokenizer_rules, sentence or thresholds, and no relative of BERT.
 FORMAT_VERSION = 2
+# Only for a model that abstains, which an earlier bertkit would have give a label to every text.
+_ABSTAINING_VERSION = 3
 _STORED_TYPES: dict[str, Any] = {
     "do_lower_case": bool,
     "head": str,
@@ -46,6 +52,10 @@ class ClassifierSettings(TypedDict, total=False):
     eval_fraction: float
     # The fingerprint of the rows that were held out.
     held_out: str
+    out_of_scope_label: str
+    min_confidence: float
+    # The scale and shift that give the probability that a text is in scope.
+    scope_scaling: list[float]
 
 
 class TaggerSettings(TypedDict, total=False):
@@ -119,10 +129,10 @@ class ModelMetadata:
             return None
         stored = read_json(path)
         version = stored.pop("format_version", None)
-        if version not in (1, FORMAT_VERSION):
+        if version not in (1, FORMAT_VERSION, _ABSTAINING_VERSION):
             raise InputError(
                 f"{path} has format version {version}, and this bertkit reads versions up to "
-                f"{FORMAT_VERSION}. Upgrade bertkit."
+                f"{_ABSTAINING_VERSION}. Upgrade bertkit."
             )
         known = {key: stored[key] for key in _STORED_TYPES if stored.get(key) is not None}
         for key, value in known.items():
@@ -134,8 +144,21 @@ class ModelMetadata:
                 ) from error
         return cls(**known)
 
+    @property
+    def min_confidence(self) -> float | None:
+        """The confidence below which a classifier gives no label."""
+        return self.input_settings.get("min_confidence")
+
+    @property
+    def scope_scaling(self) -> list[float] | None:
+        return self.input_settings.get("scope_scaling")
+
+    def with_settings(self, settings: InputSettings) -> Self:
+        return dataclasses.replace(self, input_settings=self.input_settings | settings)
+
     def write(self, folder: str) -> None:
-        stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        version = _ABSTAINING_VERSION if self.min_confidence else FORMAT_VERSION
+        stored = {"format_version": version, **dataclasses.asdict(self)}
         rules = self.tokenizer_rules
         stored["tokenizer_rules"] = None if rules == PLAIN else rules.to_dict()
         write_json(os.path.join(folder, METADATA_FILE), stored)
@@ -150,4 +173,8 @@ def _field(name: str, stored: Any) -> Any:
         return SentenceSettings.from_dict(stored)
     if name == "thresholds" and not all(0 <= each <= 1 for each in stored):
         raise TypeError(name)
+    if name == "input_settings":
+        has_scaling = len(list(filter(math.isfinite, stored.get("scope_scaling", [0, 0])))) == 2
+        if not (has_scaling and 0 <= stored.get("min_confidence", 0) <= 1):
+            raise TypeError(name)
     return tuple(stored) if isinstance(stored, list) else stored

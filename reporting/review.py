@@ -19,6 +19,8 @@ _MAX_LABEL_LENGTH = 120
 _BEFORE_A_MARK = 150
 _CALIBRATION_BINS = 10
 _UNANSWERED_SHARES = (0.0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+# Most of the rows out of scope are refused within the first few.
+_FINER_SHARES = (0.005, 0.01, 0.02, 0.03)
 
 
 def spreadsheet(results: Sequence[ExampleResult]) -> Iterator[Sequence[str]]:
@@ -62,23 +64,34 @@ def summarize(analysis: ErrorAnalysis) -> Review:
 
 def _calibration(results: Sequence[ExampleResult]) -> Review:
     """Compares the confidences with the share that is right, in bins and above thresholds."""
-    answers = [(each.weight, each.is_right) for each in results if each.entities is None]
+    outside = np.array([each.weight for each in results if each.is_out_of_scope])
+    rows = (each for each in results if each.entities is None and not each.is_out_of_scope)
+    answers = [(each.weight, each.is_right or each.is_right_if_answered) for each in rows]
     answers += (entity for each in results for entity in each.entities or ())
     if not answers or results[0].is_right is None:
         return {}
     confidences, rights = np.nan_to_num(np.array(answers, float)).T
-    bins = np.minimum(confidences * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
-    groups = [bins == each for each in np.unique(bins)]
-    curve = [[confidences[each].mean(), rights[each].mean(), int(each.sum())] for each in groups]
+    # Out of scope, any label is wrong.
+    curve = _by_confidence(np.append(confidences, outside), np.pad(rights, (0, len(outside))))
+    error = sum(abs(said - right) * n for said, right, n in curve) / (len(answers) + len(outside))
     # Rounded down to the digits that the page shows, so that a threshold works as it is printed.
     floors = np.floor(confidences * 10_000) / 10_000
-    places = np.multiply(_UNANSWERED_SHARES, len(answers)).astype(int)
+    shares = (*_UNANSWERED_SHARES, *_FINER_SHARES) if len(outside) else _UNANSWERED_SHARES
+    places = np.multiply(shares, len(answers)).astype(int)
     thresholds = np.unique(np.sort(floors)[places]).tolist()
     return {
         "calibration": curve,
-        "calibration_error": sum(abs(said - right) * n for said, right, n in curve) / len(answers),
+        "calibration_error": error,
         "coverage": [[np.mean(floors >= t), rights[floors >= t].mean(), t] for t in thresholds],
+        "let_in": [np.mean(outside >= t) for t in thresholds] if len(outside) else [],
     }
+
+
+def _by_confidence(confidences: np.ndarray, rights: np.ndarray) -> list[list[float]]:
+    """Returns each bin's mean confidence, share right and size."""
+    bins = np.minimum(confidences * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
+    groups = [bins == each for each in np.unique(bins)]
+    return [[confidences[each].mean(), rights[each].mean(), int(each.sum())] for each in groups]
 
 
 def _figure(result: ExampleResult) -> float | None:

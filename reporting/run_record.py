@@ -193,6 +193,11 @@ def caveats(run: RunRecord) -> list[str]:
             )
             if run.metadata.thresholds:
                 notes[-1] += " For F1 and accuracy, the thresholds were cross-validated."
+        if name.endswith("rows_choosing_threshold"):
+            notes.append(
+                f"The {part} rows chose the threshold, --min_confidence. For their scores it was "
+                "cross-validated."
+            )
         if "share_read" in name:
             percent = math.floor(1000 * count) / 10
             notes.append(f"{percent}% of the {part} rows' text was read. The rest was cut off.")

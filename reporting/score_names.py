@@ -46,6 +46,11 @@ _GLOSSARY = (
     ("micro_f1", "", _share("Micro F1", "Wrong and missed labels in one figure, over all rows.")),
     ("accuracy", "micro_f1", _share("All labels right", "The share of rows with no mistake.")),
     ("accuracy", "", _share("Accuracy", "The share of the rows that it got right.")),
+    ("in_scope_accuracy", "", _share("Accuracy in scope", "No label counts as a wrong one.")),
+    ("out_of_scope_recall", "", _share("Recall out of scope", "The share that got no label.")),
+    ("share_answered", "", _share("Answered", "The share of all rows that got a label.")),
+    ("min_confidence", "", ScoreName("Threshold", "Below this confidence it gives no label.")),
+    ("best_min_confidence", "", ScoreName("Best threshold", "What these rows would choose.")),
     ("macro_f1", "", _share("Macro F1", "The mean of the classes' F1. Rare ones count as much.")),
     ("f1", "exact_match", ScoreName("Answer F1", _OVERLAP, 1)),
     ("exact_match", "", ScoreName("Exact match", _EXACT, 1)),
@@ -81,7 +86,7 @@ _GLOSSARY = (
 _UNLISTED = (
     *("rows_in_training", "rows_calibrated_on", "share_read", "exact", "NoAns_f1"),
     *("total", "HasAns_total", "NoAns_total", "best_exact", "best_exact_cross_validated"),
-    *("best_exact_thresh", "best_f1_thresh"),
+    *("best_exact_thresh", "best_f1_thresh", "rows_choosing_threshold"),
 )
 _QUALIFIERS = {
     "test_": "test set",

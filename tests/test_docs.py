@@ -23,6 +23,7 @@ SMALL_SIZES = {
     r"--num_train_epochs=\d+": "--num_train_epochs=1",
     r"bertkit train": "bertkit train --init_checkpoint=google/any",
     r"bertkit (train|distill)": r"\g<0> --num_train_epochs=1",
+    r"bertkit check-labels": r"\g<0> --model=google/any",
     r"EPOCHS, BATCH_SIZE = \d+": "EPOCHS, BATCH_SIZE = 1",
     # Two replicas, on one CPU.
     r"import tensorflow as tf\n": r"\g<0>tf.config.set_logical_device_configuration("
@@ -94,6 +95,8 @@ def shell_with_forks(script, folder):
             [
                 "exports/tickets/1/saved_model.pb",
                 "runs/tickets/predictions.csv",
+                "labels_to_check.csv",
+                "runs/week2/report.html",
                 "exports/tickets-int8/quantization.md",
                 "runs/student/distillation.md",
             ],

@@ -1,4 +1,4 @@
-"""The options of `bertkit train` and `bertkit distill`."""
+"""The options of `bertkit train`, `distill` and `check-labels`."""
 
 from core.errors import InputError
 from core.options import PassesFlagsOn, option, path, required_path
@@ -11,6 +11,11 @@ SCRIPTS = {
     "choices": "run_swag",
     "embedder": "run_embedder",
 }
+
+_FLAGS_FOR_READING = (
+    *("encoding", "sheet", "text_column", "label_column", "column_names", "labels"),
+    *("problem_type", "missing_labels", "skip_bad_rows", "out_of_scope_label"),
+)
 
 
 class _ChoosingOptions(PassesFlagsOn):
@@ -46,7 +51,9 @@ class TrainOptions(_ChoosingOptions):
     prefer: str = option(
         "balance", "Which start model to take.", choices=("speed", "balance", "quality")
     )
-    init_checkpoint: str | None = path("A start model of your own choice.")
+    init_checkpoint: str | None = path(
+        "A start model of your own choice. An earlier classifier keeps what it knows of its labels."
+    )
 
 
 class DistillOptions(_ChoosingOptions):
@@ -61,3 +68,24 @@ class DistillOptions(_ChoosingOptions):
     teacher: str = required_path("The trained model.")
     init_checkpoint: str = required_path("The student: a pre-trained model, of any vocabulary.")
     unlabelled_file: str | None = path("More texts, one a line or in a table: a comma list.")
+
+
+class CheckLabelsOptions(PassesFlagsOn):
+    """Ranks a training file's rows by how likely their label is wrong, in a spreadsheet.
+
+    bertkit check-labels reviews.csv
+
+    It also lists equal texts with different labels. It reads the file as `bertkit train` does,
+    and takes its flags for that, such as --label_column.
+    """
+
+    receivers = (task_commands()[SCRIPTS["labels"]].options_type,)
+
+    output_file: str = option("labels_to_check.csv", "The spreadsheet to write.", is_path=True)
+    model: str | None = path("The embedder. By default, a MiniLM for the texts' language.")
+
+    def check(self) -> None:
+        if len(self.arguments) != 1:
+            raise InputError("name one labelled file, such as reviews.csv.")
+        if strays := sorted(self.other_flags.keys() - set(_FLAGS_FOR_READING)):
+            raise InputError(f"--{strays[0]} is for training. check-labels only reads the file.")

@@ -22,10 +22,11 @@ from model_io.mean_layer import can_pool_by_mean
 from model_io.metadata import ModelMetadata
 from model_io.model_spec import Overrides
 from model_io.stored_model import StoredModel, open_model
-from tasks import heads, task_commands
+from tasks import classification, heads, task_commands
 from tasks.classification.excerpts import short_versions
 from tasks.common.options import FineTuningOptions
 from tasks.common.split_files import find_split
+from tasks.common.start_models import shared_outputs
 from tasks.common.task_data import TaskData, TrainingSet
 from tasks.question_answering.squad import read_questions
 from training.run_folder import RunFolder
@@ -42,21 +43,17 @@ _MAX_LABELS_TO_FIT = 500
 
 def run(options: TrainOptions) -> Scores:
     call, detected = begin(options, options.task and SCRIPTS[options.task])
-    # Some flags need one, and none is opened yet.
-    call.defaults["init_checkpoint"] = hyperparameters.MINILM
-    # The data is surveyed before a model is chosen, with one token for each word.
-    wordless = Tokenizer(Vocabulary(["[PAD]", "[UNK]", "[CLS]", "[SEP]"]))
-    survey = read_task(call, wordless).data
+    survey = survey_task(call)
     assert survey.train is not None
     size = survey.train.epoch_size
     has_few_rows = size <= hyperparameters.FEW_ROWS_A_CLASS * survey.num_outputs
     is_few = has_few_rows and survey.name == "single_label" and _can_fit_head(call, survey)
     name = options.init_checkpoint
     if not name:
-        name = _start_model(detected.task, options.prefer, survey.train, is_few)
+        name = start_model(detected.task, options.prefer, survey.train, is_few)
     call.defaults["init_checkpoint"] = name
     start = open_model(name, heads(), Overrides.of(call.options()))
-    is_fitted = is_few and start.metadata.sentence
+    is_fitted = is_few and bool(_head_on_vectors(survey, start, call))
     wants_dev = getattr(call.options(), "eval_fraction", 0) > 0
     if wants_dev and not (survey.dev or is_fitted):
         log.warning("there are too few rows to hold any out, so the model gets no score.")
@@ -109,6 +106,13 @@ def begin(
     return call, detected
 
 
+def survey_task(call: Invocation) -> TaskData:
+    """Reads the data before a model is chosen, with one token for each word."""
+    wordless = Tokenizer(Vocabulary(["[PAD]", "[UNK]", "[CLS]", "[SEP]"]))
+    # Some flags need a start model, and none is opened yet.
+    return read_task(call.with_defaults({"init_checkpoint": hyperparameters.MINILM}), wordless).data
+
+
 def _files_of_questions(
     source: str, options: TrainOptions | DistillOptions, reading: TextOptions
 ) -> Flags:
@@ -141,12 +145,15 @@ def _can_fit_head(call: Invocation, task: TaskData) -> bool:
     return is_classifier and not is_pair and 0 < len(task.labels or ()) <= _MAX_LABELS_TO_FIT
 
 
-def _start_model(task: str, prefer: str, train: TrainingSet, is_few: bool) -> str:
+def start_model(task: str, prefer: str, train: TrainingSet, needs_vectors: bool) -> str:
+    """Names a model for the texts' language."""
     sample = shuffled(len(train.sources), 0)[:_TEXTS_SAMPLED]
     texts = [text for index in sample for text in train.sources[index].texts]
     english = open_model(hyperparameters.MINILM).spec.tokenizer
     is_english = suits_english_model(texts, english)
-    name = hyperparameters.start_model(task, prefer, is_english, is_few or task == "embedder")
+    name = hyperparameters.start_model(
+        task, prefer, is_english, needs_vectors or task == "embedder"
+    )
     verdict = "can" if is_english else "cannot"
     log.info("An English model %s read the texts, so it starts from %s.", verdict, name)
     return name
@@ -233,15 +240,19 @@ def _early_stopping(options: FineTuningOptions, size: int) -> Flags:
 
 
 def _head_on_vectors(task: TaskData, start: StoredModel, call: Invocation) -> Flags:
-    """Returns the flags for a linear probe on an embedder's mean vector, if one can be fitted."""
-    if not (start.metadata.sentence and _can_fit_head(call, task)):
+    """Returns the flags for a linear probe on an embedder's or an earlier classifier's vectors."""
+    if not _can_fit_head(call, task):
         return {}
+    if not start.metadata.sentence:
+        begun = ModelMetadata.read(call.options().output_dir)
+        if begun and begun.run and not begun.run["settings"].get("fit_head"):
+            return {}  # A run goes on as it began.
+        return {"fit_head": True} if shared_outputs(start, classification.HEAD, task) else {}
     is_mean = start.metadata.sentence.pooling == ("mean",) and can_pool_by_mean(start.spec.config)
     return {"pooling": "mean" if is_mean else None, "fit_head": True}
 
 
 def _for_few_rows(call: Invocation, start: StoredModel, size: int) -> Flags:
-    assert start.metadata.sentence
     uses_all = "eval_fraction" in call.defaults and not call.options().needs_dev
     flags: Flags = {"eval_fraction": 0} if uses_all else {}
     task = read_task(call.with_defaults(flags), start.spec.tokenizer).data

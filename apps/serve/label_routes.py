@@ -9,7 +9,7 @@ from fastapi import FastAPI, Response
 from apps.serve.service import ApiError, ListOf, Service, TruncatingRequest
 from model_io.trained_model import TrainedModel
 from tasks.classification.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL, stored_label_set
-from tasks.classification.metrics import confidence, values_of
+from tasks.classification.metrics import abstains, confidence, values_of
 
 _TextOrPair = Annotated[ListOf[str], pydantic.Field(min_length=1, max_length=2)]
 # A model may have 200,000 labels.
@@ -31,12 +31,13 @@ class PipelineRequest(PredictRequest):
 
 
 class Prediction(pydantic.BaseModel):
-    label: str
+    label: str | None = pydantic.Field(description="Null, and first, where the model abstains.")
     score: float
     applies: bool | None = pydantic.Field(None, description="For a model of several labels a text.")
     confidence: float | None = pydantic.Field(
-        None, description="For such a model, the probability that all of `applies` are right."
+        None, description="The probability that the whole answer is right, if that is no `score`."
     )
+    abstained: bool | None = pydantic.Field(None, description="True beside a null label.")
     truncated: bool | None = pydantic.Field(None, description="True if part of the text was cut.")
 
 
@@ -81,11 +82,15 @@ def add_predict(app: FastAPI, service: Service) -> None:
             for index in order[: body.top_k].tolist():
                 prediction = {"label": labels[index], "score": float(scores[row, index])}
                 if applying is not None:
-                    prediction |= {"applies": bool(applying[row, index]), "confidence": whole}
+                    prediction["applies"] = bool(applying[row, index])
+                if applying is not None or label_set.scope_scaling:
+                    prediction["confidence"] = whole
                 if truncated[row]:
                     prediction["truncated"] = True
                 predictions.append(prediction)
-            results.append(predictions)
+            if abstains(label_set, values[row]):
+                predictions.insert(0, predictions[0] | {"label": None, "abstained": True})
+            results.append(predictions[: body.top_k])
         return service.answer(results if is_batch else results[0], map(" ".join, inputs))
 
     def classify(body: PipelineRequest) -> Response:

@@ -3,12 +3,12 @@
 import os
 
 from core.options import option
-from core.shared_options import LoadOptions, PromptOptions
+from core.shared_options import PredictorOptions, PromptOptions
 
 KEY_VARIABLE = "BERTKIT_API_KEY"
 
 
-class ServeOptions(LoadOptions, PromptOptions):
+class ServeOptions(PredictorOptions, PromptOptions):
     """Answers HTTP requests with a model, as OpenAI's and Hugging Face's servers do.
 
     bertkit serve --model=exports/reviews --port=8080

@@ -33,7 +33,7 @@ class GlueSplit(RowSplit):
             return
         glue, values = self._glue, list(map(self.values, results))
         if glue.labels:
-            answers = [glue.labels[each.labels[0]] for each in results]
+            answers = [glue.labels[row.argmax()] for row in values]
         else:
             answers = [f"{row[0]:.3f}" for row in values]
         # The diagnostic set is predicted in MNLI's folder, beside MNLI's own results.

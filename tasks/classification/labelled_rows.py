@@ -152,7 +152,7 @@ def _minus_one_rows(rows: Sequence[LabelledRow], label_set: LabelSet) -> list[La
     if label_set.problem_type == REGRESSION:
         is_real = any(is_negative(cell) and not is_minus_one(cell) for cell in cells)
     else:
-        is_real = any(map(is_minus_one, label_set.labels))
+        is_real = any(map(is_minus_one, (*label_set.labels, label_set.out_of_scope_label or "")))
     minus_ones = set() if is_real else {(cell,) for cell in cells if is_minus_one(cell)}
     return [row for row in rows if row.cells in minus_ones]
 

@@ -17,6 +17,8 @@ SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label", "multi_label", "regressi
 MAX_LABELS = 200_000
 # A label with at least this share of the votes counts as a yes.
 APPLIES = 0.5
+# In place of a class's index, for a row whose right answer is no label.
+OUT_OF_SCOPE = -1
 DEFAULT_SEPARATOR = "|"
 # Latin, Chinese and Arabic. They may also stand within a label, as in "Food, Drink".
 COMMAS = ",，、،"
@@ -49,6 +51,11 @@ class LabelSet:
     separator: str | None = None
     # With several labels a row: the probability above which each applies, if not one half.
     thresholds: tuple[float, ...] | None = None
+    # With one label a row: what marks the rows of no class, and the confidence that a label needs.
+    out_of_scope_label: str | None = None
+    min_confidence: float | None = None
+    # See abstention.py.
+    scope_scaling: Sequence[float] | None = None
 
     @property
     def is_multi_label(self) -> bool:
@@ -57,6 +64,9 @@ class LabelSet:
     def applying(self, probabilities: Any) -> Any:
         """Tells which labels apply, for an array that has a probability for each."""
         return probabilities > (self.thresholds or APPLIES)
+
+    def is_out_of_scope(self, target: Target) -> bool:
+        return bool(self.out_of_scope_label) and target == (OUT_OF_SCOPE,)
 
     def target(
         self, cells: Sequence[str], columns: Sequence[str], mark: str, by_position: bool
@@ -121,6 +131,8 @@ class LabelSet:
     def _indices(self) -> dict[str, int]:
         """Each label's index, also by its folded spelling unless two labels share that."""
         exact = {label: index for index, label in enumerate(self.labels)}
+        if self.out_of_scope_label:
+            exact[self.out_of_scope_label] = OUT_OF_SCOPE
         folded = {fold(label): index for label, index in exact.items()}
         return folded | exact if len(folded) == len(exact) else exact
 
@@ -132,7 +144,7 @@ class LabelSet:
 def classes_of(target: Target) -> list[int]:
     """Returns the indices of the labels that a row has."""
     if not isinstance(target, SparseVector):
-        return [int(target[0])]
+        return [] if target[0] == OUT_OF_SCOPE else [int(target[0])]
     pairs = zip(target.indices, target.values, strict=True)
     return [index for index, share in pairs if share >= APPLIES]
 
@@ -144,7 +156,12 @@ def stored_label_set(metadata: ModelMetadata) -> LabelSet:
     if metadata.head_settings.get("multi_label"):
         separator = metadata.input_settings.get("label_separator") or DEFAULT_SEPARATOR
         return LabelSet(MULTI_LABEL, metadata.labels, separator, metadata.thresholds)
-    return LabelSet(SINGLE_LABEL, metadata.labels)
+    return LabelSet(
+        SINGLE_LABEL,
+        metadata.labels,
+        min_confidence=metadata.min_confidence,
+        scope_scaling=metadata.scope_scaling,
+    )
 
 
 def tidy(cell: str) -> str:

@@ -37,13 +37,15 @@ class FittedHead(NamedTuple):
     held_out_logits: np.ndarray | None = None
 
 
-def check_labels(labels: Sequence[str] | None) -> None:
+def check_labels(labels: Sequence[str] | None, user: str = "--fit_head") -> None:
     if not labels or len(labels) > _MAX_LABELS:
-        raise InputError(f"--fit_head needs labels, and at most {_MAX_LABELS:,} of them.")
+        raise InputError(f"{user} needs labels, and at most {_MAX_LABELS:,} of them.")
 
 
-def start_head(data: TaskData, inference: "Inference", batch_tokens: int) -> ErrorAnalysis | None:
-    """Sets the output layer. For one label a row and no dev set, it returns a cross-validation."""
+def start_head(
+    data: TaskData, inference: "Inference", batch_tokens: int, kept: Sequence[int]
+) -> ErrorAnalysis | None:
+    """Sets all but the `kept` outputs. For one label a row and no dev set, it cross-validates."""
     assert data.train is not None and data.labels
     indices = np.sort(shuffled(len(data.train.sources), 0)[:_MAX_ROWS]).tolist()
     examples = [data.train.examples[index] for index in indices]
@@ -63,8 +65,13 @@ def start_head(data: TaskData, inference: "Inference", batch_tokens: int) -> Err
     else:
         numbers = np.repeat(group_numbers([source.keys for source in sources]), counts)
         head = fit_and_cross_validate(vectors, targets[:, 0].astype(int), numbers, data.num_outputs)
-    network.head.kernel.assign(head.kernel.astype(np.float32))
-    network.head.bias.assign(head.bias.astype(np.float32))
+    stored = FittedHead(network.head.kernel.numpy(), network.head.bias.numpy())
+    if kept and not data.head_settings.get("multi_label"):
+        head = rescaled_to(stored, head, np.intersect1d(kept, targets[:, 0].astype(int)))
+    is_kept = np.isin(range(data.num_outputs), kept)
+    kernel = np.where(is_kept[:, None], stored.kernel, head.kernel)
+    network.head.kernel.assign(kernel.astype(np.float32))
+    network.head.bias.assign(np.where(is_kept, stored.bias, head.bias).astype(np.float32))
     if head.held_out_logits is None:
         return None
 
@@ -103,6 +110,22 @@ def fit_head(vectors: np.ndarray, classes: np.ndarray, num_classes: int) -> Fitt
     return FittedHead(kernel, bias)
 
 
+def rescaled_to(stored: FittedHead, head: FittedHead, shared: np.ndarray) -> FittedHead:
+    """Gives the head the stored one's scale and offset, as the `shared` classes show them.
+
+    Its new classes can then stand beside the stored ones in one softmax.
+    """
+    if len(shared) < 2:
+        return head
+    spreads = [np.sqrt(each.kernel[shared].var(axis=0).sum()) for each in (stored, head)]
+    scale = spreads[0] / (spreads[1] or spreads[0])
+    kernel = scale * (head.kernel - head.kernel[shared].mean(axis=0))
+    bias = scale * (head.bias - head.bias[shared].mean())
+    return head._replace(
+        kernel=kernel + stored.kernel[shared].mean(axis=0), bias=bias + stored.bias[shared].mean()
+    )
+
+
 def fit_head_by_label(vectors: np.ndarray, shares: np.ndarray) -> FittedHead:
     """Fits each label by itself, from shares [row, label]. A rare one gets only its odds."""
     applies = shares >= APPLIES
@@ -117,7 +140,16 @@ def fit_head_by_label(vectors: np.ndarray, shares: np.ndarray) -> FittedHead:
 def fit_and_cross_validate(
     vectors: np.ndarray, classes: np.ndarray, groups: np.ndarray, num_classes: int
 ) -> FittedHead:
-    """Fits a head, and calibrates it on rows left out in turn. A group's rows go together."""
+    """Fits a head, and calibrates it by cross-validation."""
+    logits, scale = cross_validate(vectors, classes, groups, num_classes)
+    kernel, bias, _ = fit_head(vectors, classes, num_classes)
+    return FittedHead(kernel * scale, bias * scale, logits)
+
+
+def cross_validate(
+    vectors: np.ndarray, classes: np.ndarray, groups: np.ndarray, num_classes: int
+) -> tuple[np.ndarray, np.ndarray | float]:
+    """Returns calibrated logits of rows left out in turn, and their scale. Groups go together."""
     _, firsts, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
     order = shuffled(len(firsts), 0)
     by_class = order[np.argsort(classes[firsts][order], kind="stable")]
@@ -131,5 +163,4 @@ def fit_and_cross_validate(
     scale: np.ndarray | float = 1.0
     if has_others.any():
         scale = fit_temperature(logits[has_others], classes[has_others]).scale
-    kernel, bias, _ = fit_head(vectors, classes, num_classes)
-    return FittedHead(kernel * scale, bias * scale, logits * scale)
+    return logits * scale, scale

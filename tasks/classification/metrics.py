@@ -10,6 +10,7 @@ from scipy import special
 from inference.backend import Outputs
 from inference.error_analysis import ClassCounts
 from inference.evaluation import Scores
+from tasks.classification.abstention import in_scope_probability
 from tasks.classification.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL, LabelSet
 from tasks.common.logits import probabilities, sigmoid
 
@@ -33,14 +34,22 @@ def predicted_labels(label_set: LabelSet, values: np.ndarray) -> list[int]:
     """Returns the indices of the labels that one row's probabilities stand for."""
     if label_set.is_multi_label:
         return np.flatnonzero(label_set.applying(values)).tolist()
-    return [int(values.argmax())] if label_set.labels else []
+    return [int(values.argmax())] if label_set.labels and not abstains(label_set, values) else []
 
 
 def confidence(label_set: LabelSet, values: np.ndarray) -> float | None:
     """Returns the probability that one row's predicted labels are exactly right."""
     if label_set.is_multi_label:
         return float(np.where(label_set.applying(values), values, 1 - values).prod(dtype=float))
+    if label_set.scope_scaling:
+        return float(values.max()) * in_scope_probability(values, label_set.scope_scaling)
     return float(values.max()) if label_set.labels else None
+
+
+def abstains(label_set: LabelSet, values: np.ndarray) -> bool:
+    """Tells whether one row's confidence is too low for a label."""
+    threshold = label_set.min_confidence
+    return bool(threshold and (confidence(label_set, values) or 0) < threshold)
 
 
 def losses(problem_type: str, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ import os
 from core import filesystem
 from core.errors import InputError
 from core.options import TakesArguments, option, path
+from core.shared_options import ConfidenceOptions
 from model_io.metadata import ModelMetadata
 from tasks.classification.glue_files import GLUE_TASKS
 from tasks.common.options import LabelOptions, TableOptions
@@ -13,10 +14,11 @@ _FOR_OWN_DATA = (
     *("train_file", "eval_file", "predict_file", "eval_fraction", "column_names"),
     *("text_column", "text_pair_column", "label_column", "problem_type", "labels"),
     *("label_separator", "decimal_mark", "missing_labels", "class_weights", "long_text"),
+    *("out_of_scope_label", "min_confidence"),
 )
 
 
-class ClassifierOptions(TableOptions, LabelOptions):
+class ClassifierOptions(TableOptions, LabelOptions, ConfidenceOptions):
     """Fine-tunes BERT to classify or score texts: your own table, a GLUE task or XNLI.
 
     python run_classifier.py --train_file=reviews.csv --do_train \\
@@ -62,6 +64,11 @@ class ClassifierOptions(TableOptions, LabelOptions):
         "What to make of -1 and of an empty cell or list, which may mark a row that nobody "
         "labelled: keep learns them as they are, and skip leaves their rows out.",
         choices=("keep", "skip"),
+    )
+    out_of_scope_label: str | None = option(
+        None,
+        "The label of the rows that belong to no class. They are not learned, but join the dev set "
+        "to choose --min_confidence.",
     )
     class_weights: str | None = option(
         None, "balanced, so that rare labels count as much as common ones, or a list: spam=3,ham=1."
@@ -112,6 +119,14 @@ class ClassifierOptions(TableOptions, LabelOptions):
     @property
     def may_hold_out(self) -> bool:
         return bool(self.train_file and self.eval_fraction)
+
+    @property
+    def chooses_min_confidence(self) -> bool:
+        return bool(self.out_of_scope_label) and self.min_confidence is None
+
+    @property
+    def needs_dev(self) -> bool:
+        return super().needs_dev or (self.do_train and self.chooses_min_confidence)
 
 
 class SubmissionOptions(TakesArguments):

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from typing import cast
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from data.tables.cells import as_cell
 from data.tables.text_columns import ColumnNames, TextTable
 from data.tokenization.normalized import NormalizingTokenizer
 from data.tokenization.tokenizer import Tokenizer
-from model_io.metadata import HeadSettings, ModelMetadata
+from model_io.metadata import HeadSettings, InputSettings, ModelMetadata
 from tasks.classification.class_weights import label_counts, label_weights, log_odds, target_weights
 from tasks.classification.label_inference import infer_label_set
 from tasks.classification.labelled_rows import (
@@ -33,10 +34,13 @@ from tasks.classification.labels import (
     SINGLE_LABEL,
     LabelSet,
     Target,
+    fold,
     hold_names,
     label_list,
     names_in,
+    split_labels,
     stored_label_set,
+    tidy,
 )
 from tasks.classification.options import ClassifierOptions
 from tasks.classification.outputs import METRICS, PREDICTIONS_FILE, PredictSplit, RowSplit, keys_of
@@ -48,28 +52,40 @@ Rows = list[LabelledRow]
 
 
 def read_task(
-    options: ClassifierOptions, tokenizer: Tokenizer, metadata: ModelMetadata
+    options: ClassifierOptions,
+    tokenizer: Tokenizer,
+    metadata: ModelMetadata,
+    seen: Set[int] = frozenset(),
 ) -> TaskData:
-    """Reads the user's tables. In training, the metadata is the teacher's if there is one."""
+    """Reads the user's tables. In training, the metadata is the teacher's if there is one.
+
+    `seen` has the keys of the rows that the model has learned already.
+    """
     reader = _Reader(options, tokenizer, metadata)
     eval_files = optional_files(options, "eval_file")
     train: Rows = []
     dev, test = [], []
     held_out: Rows = []
+    out_of_scope: Rows = []
     # A run that version 0.1 began keeps its split, and its form of fingerprint.
     is_old_run = not groups_duplicates(options, metadata)
     if options.do_train or (options.needs_dev and not eval_files):
         train = reader.labelled(find_files(options, "train_file"))
+        train, out_of_scope = _by_scope(train, reader.label_set)
         if not eval_files:
-            train, held_out = _hold_out(train, reader.label_set, options, metadata, is_old_run)
+            train, held_out = _hold_out(train, reader.label_set, options, metadata, seen)
     if held_out or (eval_files and (options.do_train or options.needs_dev)):
-        rows = held_out or reader.labelled(eval_files)
+        rows = (held_out or reader.labelled(eval_files)) + out_of_scope
         dev.append(RowSplit(listing(eval_files) or "the held-out rows", rows, reader.label_set))
         dev[0].is_held_out = bool(held_out)
+        if out_of_scope:
+            log.info(f"{len(out_of_scope):,} training rows are out of scope, and join the dev set.")
+    if options.chooses_min_confidence:
+        _prepare_to_choose(dev, options)
     if options.do_predict:
         test.append(reader.to_predict(find_file(options, "predict_file")))
 
-    label_set, missing_labels = reader.label_set, options.missing_labels
+    label_set = reader.label_set
     return TaskData(
         name=label_set.problem_type,
         num_outputs=len(label_set.labels) or 1,
@@ -83,7 +99,7 @@ def read_task(
             "columns": dataclasses.asdict(reader.learned or ColumnNames()),
             "held_out": fingerprint_of_rows(held_out, is_old_run),
         },
-        output_settings={"missing_labels": missing_labels} if missing_labels else {},
+        output_settings=_output_settings(options),
         train=_training_set(train, label_set, options, is_old_run) if options.do_train else None,
         dev=dev,
         test=test,
@@ -114,7 +130,8 @@ class _Reader:
         self._label_set = None
         if not options.do_train or options.teacher:
             labels = tuple(split_list(options.labels or "")) or metadata.labels
-            self._label_set = stored_label_set(dataclasses.replace(metadata, labels=labels))
+            stored = stored_label_set(dataclasses.replace(metadata, labels=labels))
+            self._label_set = _abstaining(stored, options)
 
     @property
     def label_set(self) -> LabelSet:
@@ -132,7 +149,7 @@ class _Reader:
             rows = usable_rows(rows, path, self._options.missing_labels, bad_rows)
             files.append((source, rows, bad_rows))
         if self._label_set is None:
-            self._label_set = self._infer([file[:2] for file in files])
+            self._label_set = _abstaining(self._infer([file[:2] for file in files]), self._options)
             for source, rows, _ in files:
                 if not (source.table.has_header or self._options.labels):
                     check_first_row(rows, source.table.path, self._label_set)
@@ -199,6 +216,11 @@ class _Reader:
             labels = labels or stored
             has_lists = any(label_list(cell) is not None for cell in places.keys() - stored)
             problem_type = problem_type or (MULTI_LABEL if has_lists else SINGLE_LABEL)
+        if name := options.out_of_scope_label:
+            places = {cell: place for cell, place in places.items() if not _spells(cell, name)}
+            labels = [label for label in labels if not _spells(label, name)]
+            if not places:
+                raise InputError(f"{first.table.path}: every row is out of scope. Add the others.")
         num_rows = sum(len(rows) for _, rows in files)
         return infer_label_set(
             places,
@@ -211,18 +233,74 @@ class _Reader:
         )
 
 
+def _spells(cell: str, label: str) -> bool:
+    return list(map(fold, split_labels(cell, None))) == [fold(tidy(label))]
+
+
+def _abstaining(label_set: LabelSet, options: ClassifierOptions) -> LabelSet:
+    """Adds the flags for abstaining. In training, a threshold waits for the finished model."""
+    name, threshold = options.out_of_scope_label, options.min_confidence
+    if (name or threshold) and label_set.problem_type != SINGLE_LABEL:
+        raise InputError(
+            f"--{'out_of_scope_label' if name else 'min_confidence'} needs one label a row, and "
+            f"the task is {label_set.problem_type}. Leave it out, or see --problem_type."
+        )
+    if name and any(_spells(label, name) for label in label_set.labels):
+        raise InputError(
+            f"the model has learned {name!r} as a class. Leave out --out_of_scope_label, or train "
+            "a model with it."
+        )
+    return dataclasses.replace(
+        label_set,
+        out_of_scope_label=name and tidy(name),
+        min_confidence=None if options.do_train else threshold,
+    )
+
+
+def _by_scope(rows: Rows, label_set: LabelSet) -> tuple[Rows, Rows]:
+    """Returns the rows that have a class, and those that are out of scope."""
+    sides: tuple[Rows, Rows] = ([], [])
+    for row in rows:
+        sides[label_set.is_out_of_scope(row.target)].append(row)
+    return sides
+
+
+def _prepare_to_choose(dev: Sequence[RowSplit], options: ClassifierOptions) -> None:
+    """Checks that the dev set can choose a threshold. Only training hands one on to a test set."""
+    if options.do_predict and not options.do_train:
+        raise InputError(
+            "the model has no threshold to predict with. Pass --min_confidence, which "
+            "`bertkit evaluate --out_of_scope_label` can choose."
+        )
+    if not all(_by_scope(dev[0].rows, dev[0].label_set)):
+        raise InputError(
+            f"{dev[0].name}: choosing a threshold takes rows with the label "
+            f"{options.out_of_scope_label!r}, and rows with others. Check --out_of_scope_label, or "
+            "pass --min_confidence."
+        )
+    dev[0].chooses_min_confidence = not options.do_train
+
+
+def _output_settings(options: ClassifierOptions) -> InputSettings:
+    names = options.given & {"missing_labels", "out_of_scope_label", "min_confidence"}
+    return cast(InputSettings, {name: getattr(options, name) for name in sorted(names)})
+
+
 def _hold_out(
     rows: Rows,
     label_set: LabelSet,
     options: ClassifierOptions,
     metadata: ModelMetadata,
-    is_old_run: bool,
+    seen: Set[int],
 ) -> tuple[Rows, Rows]:
     held: Rows = []
+    is_old_run = not groups_duplicates(options, metadata)
     if options.eval_fraction:
         keys = None if is_old_run else keys_of
         strata = functools.partial(strata_of, problem_type=label_set.problem_type)
-        rows, held = hold_out(rows, options.eval_fraction, lambda r: r.digest, keys, strata, round)
+        rows, held = hold_out(
+            rows, options.eval_fraction, lambda r: r.digest, keys, strata, round, seen
+        )
     if held or options.needs_dev:
         require_held_out(rows, held)
     stored = metadata.input_settings.get("held_out")

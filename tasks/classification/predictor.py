@@ -16,7 +16,13 @@ from inference.backend import run_pooled
 from inference.prediction_adapter import Fields, PredictionAdapter
 from inference.predictor import Hit, Predictor
 from tasks.classification.labels import REGRESSION, LabelSet, stored_label_set
-from tasks.classification.metrics import confidence, pool_windows, predicted_labels, values_of
+from tasks.classification.metrics import (
+    abstains,
+    confidence,
+    pool_windows,
+    predicted_labels,
+    values_of,
+)
 from tasks.common.logits import sigmoid
 
 _SCORES_AT_ONCE = 1_000_000
@@ -32,12 +38,13 @@ class Classification:
     """What a `TextClassifier` predicts for a text or a pair.
 
     Args:
-        label: The likeliest label. None for a regression.
-        score: That label's probability, or a regression's value.
+        label: The likeliest label. None for a regression, and where the model abstained.
+        score: The likeliest label's probability, or a regression's value.
         scores: Every label's probability. A regression of several values has them here.
         labels: The labels that apply: one, or any number for a multi-label model.
         confidence: The probability that exactly those labels are right, as in the report.
         truncated: Whether the text was too long for this model, so that part of it went unread.
+        abstained: Whether the confidence is below `min_confidence`, so that no label is given.
 
     Example:
         result = model.predict("My parcel is late.")
@@ -50,6 +57,7 @@ class Classification:
     labels: tuple[str, ...]
     confidence: float | None = None
     truncated: bool = False
+    abstained: bool = False
 
 
 class TextClassifier(Predictor):
@@ -64,6 +72,11 @@ class TextClassifier(Predictor):
     def labels(self) -> tuple[str, ...]:
         """The labels, in the order of the model's outputs."""
         return self._model.metadata.labels or ()
+
+    @property
+    def min_confidence(self) -> float:
+        """The confidence below which it gives no label. With 0 it never abstains."""
+        return self._model.metadata.min_confidence or 0.0
 
     @property
     def long_text(self) -> str:
@@ -159,6 +172,8 @@ class TextClassifier(Predictor):
         best = self.labels[values.argmax()]
         labels = tuple(self.labels[index] for index in predicted_labels(label_set, values))
         whole = confidence(label_set, values)
+        if abstains(label_set, values):
+            return Classification(None, scores[best], scores, (), whole, truncated, abstained=True)
         return Classification(best, scores[best], scores, labels, whole, truncated)
 
 
@@ -185,15 +200,21 @@ class ClassificationAdapter(PredictionAdapter):
     def results(self, inputs: list[list[str]]) -> list[Fields]:
         # Not `asdict`, which would copy the score of every label.
         results = [dict(vars(each)) for each in self.predictor.predict(inputs)]
-        if self.top_k:
-            for result in results:
+        for result in results:
+            if not self.predictor.min_confidence:
+                del result["abstained"]
+            if self.top_k:
                 best = collections.Counter(result["scores"]).most_common(self.top_k)
                 result["scores"] = dict(best)
         return results
 
     def readable(self, result: Fields) -> list[str]:
-        if result["label"] is None:
+        if result["confidence"] is None:
             named = [f"{value:.4g}  {name}" for name, value in result["scores"].items()]
             return named or [f"{result['score']:.4g}"]
         shown = result["scores"] if self.top_k else result["labels"]
-        return [f"{result['scores'][label]:.3f}  {label}" for label in shown]
+        lines = [f"{result['scores'][label]:.3f}  {label}" for label in shown]
+        if result.get("abstained"):
+            below = f"{result['confidence']:.4f} is below {self.predictor.min_confidence:g}"
+            return [f"(no label: the confidence of {below})", *lines]
+        return lines

@@ -30,8 +30,10 @@ from tasks.classification.glue_files import glue_task
 from tasks.classification.labels import SINGLE_LABEL, stored_label_set
 from tasks.classification.metrics import values_of
 from tasks.classification.options import ClassifierOptions
+from tasks.classification.outputs import RowSplit
 from tasks.classification.predictor import TextClassifier
 from tasks.common.distillation import StudentTask, read_texts, set_soft_targets, unlabelled_files
+from tasks.common.held_out import read_training_keys
 from tasks.common.start_models import output_order
 from tasks.common.task_data import TaskData
 from training.job import run_job
@@ -54,6 +56,19 @@ class ClassificationTask(StudentTask[ClassifierOptions]):
     head = HEAD
     recipe_flags = ("calibrate", "fit_head")
 
+    def prepare(self) -> None:
+        super().prepare()
+        if self.options.given & {"out_of_scope_label", "min_confidence"}:
+            return
+        # A threshold holds for one model's probabilities, and no other.
+        sources = [*self.models, self.teacher.stored] if self.teacher else self.models
+        for model in sources if self.options.do_train or len(sources) > 1 else ():
+            if model.metadata.min_confidence and not self.options.task_name:
+                raise InputError(
+                    f"{model.name} abstains, by a threshold that holds for it alone. Choose a new "
+                    "one with --out_of_scope_label, or set --min_confidence; 0 is for none."
+                )
+
     def choose_models(self) -> list[StoredModel]:
         models = super().choose_models()
         if self.options.pooling == "mean" and self.options.do_train:
@@ -61,12 +76,21 @@ class ClassificationTask(StudentTask[ClassifierOptions]):
         return models
 
     def read(self, tokenizer: Tokenizer, metadata: ModelMetadata) -> TaskData:
-        reader = glue if self.options.task_name else own_data
         metadata = self.teacher.metadata if self.teacher else metadata
-        data = reader.read_task(self.options, tokenizer, metadata)
+        if self.options.task_name:
+            data = glue.read_task(self.options, tokenizer, metadata)
+        else:
+            data = own_data.read_task(self.options, tokenizer, metadata, self._seen_keys())
         if self.options.fit_head and self.options.do_train:
             linear_probe.check_labels(data.labels)
         return data
+
+    def _seen_keys(self) -> set[int]:
+        """Returns the models' training keys. By its own, a run finds its dev rows again."""
+        folders = [model.folder for model in self.models]
+        if self.options.do_train:
+            folders.append(self.options.output_dir)
+        return set().union(*map(read_training_keys, folders))
 
     @property
     def _learns_documents(self) -> bool:
@@ -142,7 +166,21 @@ class ClassificationTask(StudentTask[ClassifierOptions]):
     def before_training(self, inference: Inference) -> ErrorAnalysis | None:
         if not self.options.fit_head:
             return None
-        return linear_probe.start_head(self.data, inference, self.evaluation.dev_batch_tokens)
+        batch_tokens = self.evaluation.dev_batch_tokens
+        analysis = linear_probe.start_head(self.data, inference, batch_tokens, self.kept_outputs)
+        if not (analysis and self.kept_outputs):
+            return analysis
+        return analysis._replace(method=f"{analysis.method}, though the start model may know them")
+
+    def after_training(self, inference: Inference, metadata: ModelMetadata) -> ModelMetadata:
+        metadata = super().after_training(inference, metadata)
+        if not (self.options.out_of_scope_label and self.data.dev):
+            return metadata
+        [dev] = self.data.dev
+        assert isinstance(dev, RowSplit)
+        metadata = dev.fit_abstention(list(self.evaluation.outputs(inference)[dev]), metadata)
+        log.info("Below a confidence of %g, the model gives no label.", metadata.min_confidence)
+        return metadata
 
 
 def _set_targets(example: Example, logits: np.ndarray, problem_type: str, share: float) -> None:

@@ -1,7 +1,7 @@
 """Fine-tuning (section 3.2 of the paper): what all tasks share. A task is a subclass."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
@@ -49,6 +49,8 @@ class FineTuningTask(Job[OptionsT]):
     # Flags of its own that decide what a run learns, and so are stored with it.
     recipe_flags: ClassVar[tuple[str, ...]] = ()
     data: TaskData
+    # The outputs whose weights come from the start model.
+    kept_outputs: Sequence[int] = ()
     _rtl_start: StoredModel | None = None
 
     @abc.abstractmethod
@@ -181,7 +183,7 @@ class FineTuningTask(Job[OptionsT]):
 
     def load_start(self, network: Any, start: StoredModel) -> None:
         load_encoder(network, start, will_train=True)
-        reuse_output_layer(network, start, self.head, self.data)
+        self.kept_outputs = reuse_output_layer(network, start, self.head, self.data)
         if self._rtl_start:
             load_rtl_encoder(network, self._rtl_start)
 
@@ -207,7 +209,8 @@ class FineTuningTask(Job[OptionsT]):
 
     def load(self, network: Any, model: StoredModel) -> None:
         load_encoder(network, model, will_train=False)
-        load_output_layer(network, model, output_order(model, self.head, self.data))
+        order = output_order(model, self.head, self.data)
+        load_output_layer(network, model, dict(enumerate(order)))
 
     def runner(self, model: StoredModel, devices: Devices) -> Runner:
         if model.is_export:

@@ -71,6 +71,7 @@ def hold_out(
     keys_of: Callable[[Row], Keys] | None,
     strata_of: Callable[[list[Row]], Sequence[int]] | None = None,
     rounding: Callable[[float], int] = lambda count: max(1, round(count)),
+    seen: Set[int] = frozenset(),
 ) -> tuple[list[Row], list[Row]]:
     """Splits the rows into those to train on and those to score on. No seed plays a part.
 
@@ -80,9 +81,10 @@ def hold_out(
         keys_of: A row's keys. Units that share one stay on one side.
         strata_of: The strata of some rows, one of each unit. The units must then be sortable.
         rounding: Makes a whole number of the units to hold out.
+        seen: The keys of the rows that the start model has learned. They are held out last.
     """
     units: list[Any] = list(map(unit_of, rows))
-    keys = map(keys_of, rows) if keys_of else [()] * len(rows)
+    keys = list(map(keys_of, rows)) if keys_of else [()] * len(rows)
     groups = group_numbers([((unit,), *own) for unit, own in zip(units, keys, strict=True)])
     last_rows = {unit: index for index, unit in enumerate(units)}
     sizes = collections.Counter(groups[index] for index in last_rows.values())
@@ -98,7 +100,8 @@ def hold_out(
         # Remainders carry over, or many small classes would together give nothing.
         owed += fraction * len(members)
         room = min(rounding(owed), len(members) - 1)
-        for index in np.array(members)[shuffled(len(members), 0)].tolist():
+        order = np.array(members)[shuffled(len(members), 0)].tolist()
+        for index in sorted(order, key=lambda index: not seen.isdisjoint(keys[index])):
             # A group is drawn by its last row alone, or large ones would be held out more often.
             if groups[index] == index and sizes[index] <= room:
                 held.add(index)

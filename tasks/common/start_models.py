@@ -1,5 +1,7 @@
 """The models that a script starts from or runs: choosing them, and fitting their outputs to it."""
 
+from collections.abc import Mapping
+
 from core.errors import InputError, listing, log
 from core.files import split_commas
 from core.shared_options import TrainingOptions
@@ -60,33 +62,47 @@ def _with_own_model(
     return [own]
 
 
-def load_output_layer(network: FineTuningModel, stored: StoredModel, order: list[int]) -> None:
-    """Loads all that is above the encoder. `order` comes from `output_order`."""
+def load_output_layer(
+    network: FineTuningModel, stored: StoredModel, outputs: Mapping[int, int]
+) -> None:
+    """Loads all that is above the encoder. `outputs` has the stored output for each one to load."""
     layer = {network.scope + name: weight for name, weight in network.head.named_weights().items()}
     stored.load({name: each for name, each in network.head_weights().items() if name not in layer})
     for name, weight in layer.items():
         if stored.weights.shapes.get(name, ())[1:] != tuple(weight.shape[1:]):
             raise InputError(f"{stored.name} lacks {name}, or holds it in another shape.")
-        weight.assign(stored.weights.read(name)[order])
+        rows = weight.numpy()
+        rows[list(outputs)] = stored.weights.read(name)[list(outputs.values())]
+        weight.assign(rows)
 
 
 def reuse_output_layer(
     network: FineTuningModel, stored: StoredModel, head: TaskSpec, task: TaskData
-) -> None:
-    """Loads the stored output layer if it fits the task. Otherwise training starts a new one."""
+) -> list[int]:
+    """Loads the rows of the stored output layer that fit the task, and returns their places."""
     if not stored.has_head(head):
-        return
+        return []
+    outputs = shared_outputs(stored, head, task)
+    if not outputs:
+        log.info("%s has other outputs. A new output layer is trained.", stored.name)
+        return []
+    load_output_layer(network, stored, outputs)
+    if new := [label for index, label in enumerate(task.labels or ()) if index not in outputs]:
+        log.info("%s knows %d of the labels. New: %s.", stored.name, len(outputs), listing(new))
+    return list(outputs)
+
+
+def shared_outputs(model: StoredModel, head: TaskSpec, task: TaskData) -> dict[int, int]:
+    """Returns, for those of the task's outputs that the model has too, its own output."""
+    if not model.has_head(head) or model.metadata.head_settings != task.head_settings:
+        return {}
     try:
-        order = output_order(stored, head, task)
-    except InputError as error:
-        log.info("%s A new output layer is trained.", error)
-        return
-    if stored.metadata.head_settings == task.head_settings:
-        load_output_layer(network, stored, order)
-    else:
-        log.info(
-            "The outputs of %s mean something else. A new output layer is trained.", stored.name
-        )
+        return dict(enumerate(output_order(model, head, task)))
+    except InputError:
+        places = {label.casefold(): n for n, label in enumerate(model.metadata.labels or ())}
+        labels = enumerate(map(str.casefold, task.labels or ()))
+        shared = {index: places[label] for index, label in labels if label in places}
+        return shared if len(shared) > 1 else {}  # A logit means something only beside another.
 
 
 def output_order(model: StoredModel, head: TaskSpec, task: TaskData) -> list[int]:

@@ -83,6 +83,15 @@ def test_predict_tells_a_pair_from_a_batch(serve):
     assert call(url, {"inputs": ["a", "b", "c"]})[0] == 422
 
 
+def test_below_the_threshold_the_first_label_is_null(serve):
+    url = serve(made_up.classifier(input_settings={"min_confidence": 0.8})) + "/predict"
+    sure, unsure = call(url, {"inputs": [["good"], ["dog"]]})[1]
+    assert [each["label"] for each in sure] == ["yes", "no"]
+    assert [each["label"] for each in unsure] == [None, "no", "yes"]
+    assert unsure[0] == {"label": None, "score": unsure[1]["score"], "abstained": True}
+    assert call(url, {"inputs": "dog", "top_k": 1})[1] == unsure[:1]
+
+
 def test_several_labels_apply_by_their_thresholds(serve):
     model = made_up.classifier(head_settings={"multi_label": True}, thresholds=(0.8, 0.4))
     _, labels = call(serve(model) + "/predict", {"inputs": "dog"})
