@@ -161,6 +161,15 @@ def test_finding_nothing_is_said_in_words(page_of, model, texts, words):
     assert page.each("h2") == [words] and not page.each("mark")
 
 
+def test_a_model_that_abstains_says_so_above_its_scores(page_of):
+    page = page_of(made_up.classifier(input_settings={"min_confidence": 0.8}))
+    page.run("dog")
+    assert page.each("h2") == ["No label: the model is not sure enough of any."]
+    assert [row[0] for row in page.bars] == ["no", "yes"]
+    page.run("good")
+    assert page.each("h2") == ["Label: yes"]
+
+
 def test_a_label_of_low_rank_is_shown_if_it_applies(page_of):
     labels, thresholds = tuple(f"L{n}" for n in range(30)), (0.99,) * 29 + (0.01,)
     model = made_up.classifier(
