@@ -69,11 +69,16 @@ def count_classes(
     rows: Iterable[tuple[Collection[Any], Collection[Any]]], class_of: Callable[[Any], str]
 ) -> dict[str, ClassCounts]:
     """Counts by class, from each row's true and predicted items, such as labels or entities."""
-    support, predicted, right = (collections.Counter[str]() for _ in ClassCounts._fields)
+    truths: list[Any] = []
+    predictions: list[Any] = []
+    hits: list[Any] = []
     for truth, prediction in rows:
-        support.update(map(class_of, truth))
-        predicted.update(map(class_of, prediction))
-        right.update(map(class_of, set(truth).intersection(prediction)))
+        truths += truth
+        predictions += prediction
+        hits += set(truth).intersection(prediction)
+    support, predicted, right = (
+        collections.Counter(map(class_of, items)) for items in (truths, predictions, hits)
+    )
     names = sorted(support | predicted)
     return {name: ClassCounts(support[name], predicted[name], right[name]) for name in names}
 

@@ -65,17 +65,21 @@ def losses(problem_type: str, logits: np.ndarray, targets: np.ndarray) -> np.nda
 
 
 def class_scores(label_set: LabelSet, classes: Mapping[str, ClassCounts]) -> Scores:
-    """Computes F1 and Matthews correlation as scikit-learn does. `f1` is the second label's."""
+    """Computes F1 and Matthews correlation as scikit-learn does, from the classes that occur.
+
+    `f1` is the second label's.
+    """
+    counted = list(classes.values())
     # With one label a row, macro F1 passes over the labels that never occur.
-    counted = [each for each in classes.values() if any(each) or label_set.is_multi_label]
+    num_labels = len(label_set.labels if label_set.is_multi_label else counted)
     total = ClassCounts.total(counted)
-    support, predicted, _ = np.array(counted, float).T
+    support, predicted, _ = np.array(counted, float).reshape(-1, 3).T
     covariance = total.true_positives * total.support - support @ predicted
     variances = (total.support**2 - support @ support) * (total.support**2 - predicted @ predicted)
     return {
-        "macro_f1": float(np.mean([each.f1 for each in counted])),
+        "macro_f1": math.fsum(each.f1 for each in counted) / num_labels,
         "micro_f1": total.f1,
-        "f1": classes[label_set.labels[-1]].f1,
+        "f1": classes.get(label_set.labels[-1], ClassCounts()).f1,
         "mcc": float(covariance / math.sqrt(variances)) if variances > 0 else 0.0,
     }
 

@@ -150,7 +150,7 @@ class RowSplit(Split[Prediction]):
         if not in_scope:
             return abstaining
         if self.label_set.labels:
-            scores = metrics.class_scores(self.label_set, self._classes(results))
+            scores = metrics.class_scores(self.label_set, self._occurring_classes(results))
             scores["accuracy"] = _accuracy(results)
         else:
             scores = metrics.regression_scores(*_numbers(results))
@@ -294,9 +294,14 @@ class RowSplit(Split[Prediction]):
             results[n].scored_labels = np.flatnonzero(row).tolist()
 
     def _classes(self, results: Sequence[Prediction]) -> dict[str, ClassCounts]:
-        labels = self.label_set.labels
+        return dict.fromkeys(self.label_set.labels, ClassCounts()) | self._occurring_classes(
+            results
+        )
+
+    def _occurring_classes(self, results: Sequence[Prediction]) -> dict[str, ClassCounts]:
+        """Spends no time on the other labels, since the jackknife scores dozens of times."""
         pairs = ((classes_of(each.row.target), each.scored_labels) for each in results)
-        return dict.fromkeys(labels, ClassCounts()) | count_classes(pairs, labels.__getitem__)
+        return count_classes(pairs, self.label_set.labels.__getitem__)
 
     def _confusion(self, results: Sequence[Prediction]) -> dict[tuple[int, int], int]:
         """Counts the pairs of a true and a predicted label. No label comes after the last."""
