@@ -13,7 +13,7 @@ from model_io import checkpoints
 from model_io.checkpoints import WORD_EMBEDDINGS
 from model_io.model_spec import Overrides, resolve
 from model_io.stored_model import open_model, tokenizer_for
-from modeling.config import SHAPE_SETTINGS
+from modeling.config import SHAPE_SETTINGS, BertConfig
 from reporting.text_tables import format_table
 from tasks import heads
 
@@ -48,7 +48,7 @@ def _model(name: str) -> Facts:
     yield from metadata.head_settings.items()
     if sentence := metadata.sentence:
         yield "pooling", sentence.unsupported or listing(sentence.pooling)
-        yield "vector size", sentence.size(shapes[WORD_EMBEDDINGS][-1])
+        yield "vector size", sentence.size(settings.get("hidden_size", BertConfig.hidden_size))
         yield from ((f"prompt {name}", repr(text)) for name, text in sentence.prompts.items())
     vocabulary = model.vocabulary
     yield "vocabulary", "none" if vocabulary is None else f"{len(vocabulary):,} entries"

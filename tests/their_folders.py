@@ -106,7 +106,7 @@ def write_relative(folder, family, padding=1):
         names = {"model_input_names": ["input_ids", "attention_mask"], "pad_token": "<pad>"}
         names["tokenizer_class"] = "PreTrainedTokenizerFast"
         write(folder / "tokenizer_config.json", json.dumps(names))
-    if family not in ("distilbert", "electra"):
+    if family not in ("distilbert", "electra", "electra-small"):
         (folder / "vocab.txt").unlink()
         _toy_tokenizer(family).save(str(folder / "tokenizer.json"))
     write(folder / "config.json", json.dumps(settings))
