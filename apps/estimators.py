@@ -13,11 +13,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
 from apps.autotrain.options import TrainOptions
+from apps.experiments.runs import launch
 from core import stopwatch
 from core.arguments import as_texts, wrong_argument
 from core.errors import InputError
 from core.flags import from_keywords
-from core.invocation import execute
+from core.invocation import Flags, Invocation, execute
 from core.options import Command
 from core.process_settings import configure_process, import_tensorflow
 from data.tables.in_memory import temporary_files
@@ -96,18 +97,12 @@ class SklearnClassifier(ClassifierMixin, _TextEstimator):
             dict(zip(("text_a", "text_b"), parts, strict=False), label=number)
             for parts, number in zip(texts, numbers, strict=True)
         ]
-        # TensorFlow keeps all that XLA compiles until the process ends.
         flags = {"xla": "off", **(self.flags or {}), "problem_type": "single_label"}
         flags |= {name: each for name, each in self.get_params().items() if each is not None}
         flags |= {"flags": None, "labels": list(range(len(classes)))}
         folder = self._new_folder()
-        configure_process()
-        stopwatch.start()
         with temporary_files() as saved:
-            flags |= {"train_file": saved("X", rows), "output_dir": folder}
-            options = from_keywords(TrainOptions, flags)
-            import_tensorflow()
-            execute(_TRAIN, options)
+            _train(flags | {"train_file": saved("X", rows), "output_dir": folder})
         if earlier := getattr(self, "model_dir_", None):
             shutil.rmtree(earlier, ignore_errors=True)
         self.classes_, self.model_dir_ = classes, folder
@@ -187,6 +182,25 @@ class SklearnEmbedder(TransformerMixin, _TextEstimator):
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
         return tags
+
+
+def _train(flags: Flags) -> None:
+    """Runs `bertkit train`, and leaves none of its memory in this process."""
+    options = from_keywords(TrainOptions, flags)
+    if flags["xla"] != "off":  # TensorFlow keeps all that XLA compiles until its process ends.
+        try:
+            launch(Invocation(_TRAIN, {}, flags))
+        except InputError as error:
+            raise InputError("the fit's process failed. Its own output says why.") from error
+        return
+    configure_process()
+    stopwatch.start()
+    import_tensorflow()
+    from tensorflow.python.eager import context
+
+    execute(_TRAIN, options)
+    # It holds the kernels of dead graphs. Keras's clear_session would also reset user settings.
+    context.context().clear_kernel_cache()
 
 
 def _texts(X: Any) -> list[list[str]]:

@@ -1,6 +1,8 @@
+import ctypes
 import gc
 import os
 import pickle
+import platform
 
 import numpy as np
 import pandas as pd
@@ -68,6 +70,36 @@ def test_a_grid_search_on_pairs_finds_the_rate_that_learns(classifier):
     search.fit(pairs, [label == "positive" for label in LABELS])
     assert search.best_params_ == {"sklearnclassifier__learning_rate": 3e-3}
     assert search.best_score_ > -0.3
+
+
+class MallocInfo(ctypes.Structure):
+    """glibc's mallinfo2."""
+
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
+
+
+def megabytes_in_use():
+    """Unlike the resident size, this leaves out what malloc has kept for later."""
+    while gc.collect():
+        pass
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = MallocInfo
+    _, _, _, _, mapped, _, _, on_the_heap, _, _ = mallinfo2().counts
+    return (mapped + on_the_heap) / 1e6
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it asks glibc's allocator")
+def test_a_fit_leaves_no_memory_in_use_with_or_without_xla(classifier):
+    def grown(xla):
+        before = megabytes_in_use()
+        classifier.set_params(num_train_epochs=0.2, flags={"xla": xla, "eval_fraction": 0})
+        assert len(classifier.fit(TEXTS, LABELS).predict(TEXTS)) == len(TEXTS)
+        return megabytes_in_use() - before
+
+    _, _, plain, compiled = map(grown, ["off", "off", "off", "on"])
+    # Were they kept, the kernels would take 2 MB, and XLA's programs 38.
+    assert plain < 1 and compiled < 5
 
 
 @pytest.mark.slow
