@@ -9,11 +9,14 @@ import numpy as np
 
 from core.errors import InputError, listing, log
 from core.lazy_import import import_by_name
+from core.parallel import in_parts
+from core.progress import Progress
+from data.batches.examples import Example
 from data.batches.order import ShuffledExamples
 from data.tokenization.readability import require_readable
 from data.tokenization.tokenizer import Tokenizer, warn_if_mostly_unknown
 from devices.replicas import Devices
-from inference.backend import Backend
+from inference.backend import Backend, Outputs
 from inference.evaluation import Evaluation, Runner
 from inference.onnx_backend import OnnxBackend
 from inference.packed_inference import Inference
@@ -213,9 +216,16 @@ class FineTuningTask(Job[OptionsT]):
         load_output_layer(network, model, dict(enumerate(order)))
 
     def runner(self, model: StoredModel, devices: Devices) -> Runner:
-        if model.is_export:
-            return self.backend_runner(OnnxBackend(TrainedModel.of(model, self.head)))
-        return super().runner(model, devices)
+        if not model.is_export:
+            return super().runner(model, devices)
+        run = self.backend_runner(OnnxBackend(TrainedModel.of(model, self.head)))
+
+        def with_progress(examples: Sequence[Example], batch_tokens: int, name: str) -> Outputs:
+            with Progress(name, len(examples), "examples") as progress:
+                parts = in_parts(progress.counting(examples))
+                return [output for part in parts for output in run(part, batch_tokens, name)]
+
+        return with_progress
 
     def backend_runner(self, backend: Backend) -> Runner:
         """Returns a function that computes a back end's outputs, in the task's order."""
