@@ -10,7 +10,7 @@ from modeling.config import BertConfig
 
 _TINY = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-_DEEPER_MINILM = "sentence-transformers/all-MiniLM-L12-v2"
+_BEST_EMBEDDER = "nomic-ai/modernbert-embed-base"
 # It has learned to answer already, which a few hundred questions would not teach.
 _ANSWERER = "distilbert/distilbert-base-cased-distilled-squad"
 
@@ -26,7 +26,7 @@ def start_model(task: str, prefer: str, is_english: bool, needs_vectors: bool) -
         is_large = prefer == "quality" and not needs_vectors
         return "FacebookAI/xlm-roberta-base" if is_large else MULTILINGUAL_MINILM
     if needs_vectors:
-        return _DEEPER_MINILM if prefer == "quality" else MINILM
+        return _BEST_EMBEDDER if prefer == "quality" else MINILM
     if task == "answers":
         return MINILM if prefer == "speed" else _ANSWERER
     return {"speed": _TINY, "balance": MINILM, "quality": "FacebookAI/roberta-base"}[prefer]

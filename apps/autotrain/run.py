@@ -38,6 +38,8 @@ _MAX_HELD_OUT = 3000
 _MAX_SCORES = 10
 _PATIENCE = 4
 _MAX_LENGTH = 256
+# In training, attention's memory grows with the square of the length.
+_MAX_EMBEDDER_LENGTH = 512
 _MAX_LABELS_TO_FIT = 500
 
 
@@ -267,6 +269,10 @@ def _for_an_embedder(call: Invocation, start: StoredModel, size: int, has_dev: b
     flags = _optimizer_flags(start, size, epochs)
     if start.metadata.sentence:  # One that is trained already has much to forget.
         flags = _optimizer_flags(start, size, min(max(epochs // 3, 1), 4), lr_divisor=4)
+    sentence, settings = start.metadata.sentence, start.metadata.input_settings
+    own_length = (sentence and sentence.max_seq_length) or settings.get("max_seq_length", 0)
+    if own_length > _MAX_EMBEDDER_LENGTH:
+        flags["max_seq_length"] = _MAX_EMBEDDER_LENGTH
     flags |= _fewer_held_out(call, size)
     if has_dev and call.options().eval_every_steps != 0:
         flags |= _early_stopping(call.with_defaults(flags).options(), size)

@@ -16,6 +16,7 @@ from model_io.mean_layer import with_mean_layer
 from model_io.stored_model import open_model
 from tests import support
 from tests.support import largest_difference, read_weights, refusal, write, write_table
+from tests.their_folders import add_modules, write_relative
 
 REVIEWS = "".join(
     f"the {text}\t{label}\tid{n}\n" for n, (text, label) in enumerate(support.reviews(20))
@@ -143,6 +144,20 @@ def test_few_rows_a_class_get_a_fitted_head_and_all_train(chosen, trained, tmp_p
     file = write_table(tmp_path / "few.csv", [("text", "label"), *support.reviews(20)])
     options = chosen(file, init_checkpoint=trained("run_embedder"))
     assert (options.fit_head, options.pooling, options.eval_fraction) == (True, "mean", 0)
+
+
+@pytest.mark.parametrize(("own", "expected"), [(8192, 512), (256, None)])
+def test_an_embedder_for_long_texts_trains_on_512_tokens(chosen, tmp_path, own, expected):
+    start = add_modules(
+        write_relative(tmp_path / "start", "modernbert"),
+        ("Pooling", {}),
+        sentence_bert_config={"max_seq_length": own},
+    )
+    config = json.loads((start / "config.json").read_text()) | {"max_position_embeddings": 8192}
+    write(start / "config.json", json.dumps(config))
+    rows = [(text, f"the {text}") for text, _ in support.reviews(20)]
+    pairs = write_table(tmp_path / "pairs.csv", [("query", "positive"), *rows])
+    assert chosen(pairs, init_checkpoint=start).explicit("max_seq_length") == expected
 
 
 def test_a_flag_that_needs_a_dev_set_gets_one_from_few_rows(chosen, trained, tmp_path):
