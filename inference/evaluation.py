@@ -49,6 +49,8 @@ class Split(abc.ABC, Generic[Result]):
     part_size = sys.maxsize
     # Whether its rows were taken from the training file.
     is_held_out = False
+    # Those of its scores that measure no quality. They have no interval, and no second figure.
+    facts: tuple[str, ...] = ()
     # The jackknife scores so many results at a time. They must be enough for a typical score.
     block_size = 1000
 
@@ -71,6 +73,8 @@ class Split(abc.ABC, Generic[Result]):
 
     def bounds(self, name: str) -> Interval | None:
         """Returns a score's lowest and highest possible values, or None if it has no interval."""
+        if name in self.facts:
+            return None
         if name.endswith(_ERRORS):
             return 0.0, math.inf
         return (-1.0 if name in _CORRELATIONS else 0.0), 1.0
@@ -212,7 +216,8 @@ class Evaluation:
             if not all(is_unseen):
                 unseen = list(itertools.compress(results[split], is_unseen))
                 without = split.score(unseen) if unseen else {}
-                scores |= {f"{name}_unseen": value for name, value in without.items()}
+                names = (name for name in without if name not in split.facts)
+                scores |= {f"{name}_unseen": without[name] for name in names}
                 scores["rows_in_training"] = is_unseen.count(False)
             if split.calibrated(metadata):
                 scores["rows_calibrated_on"] = len(split.keys)

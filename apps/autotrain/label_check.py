@@ -11,7 +11,7 @@ import numpy as np
 
 from apps.autotrain.options import SCRIPTS, CheckLabelsOptions, TrainOptions
 from apps.autotrain.run import begin, start_model, survey_task
-from core.errors import InputError, escaped, listing, log
+from core.errors import InputError, escaped, listing, log, silently
 from core.files import check_output_file, expand_globs
 from core.shared_options import LoadOptions
 from data.tables.spreadsheet import write_csv
@@ -42,7 +42,8 @@ def run(options: CheckLabelsOptions) -> Scores:
         raise InputError(f"{options.arguments[0]} is several files. Check one at a time.")
     check_output_file(options.output_file, [file])
     training = TrainOptions(arguments=options.arguments, other_flags=options.other_flags)
-    call, _ = begin(training, SCRIPTS["labels"])
+    with silently():
+        call, _ = begin(training, SCRIPTS["labels"])
     call.defaults |= {"output_dir": "-", "eval_fraction": 0, "min_confidence": 0}
     survey = survey_task(call)
     _require_one_label(survey, file)

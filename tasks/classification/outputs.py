@@ -27,7 +27,6 @@ from inference.error_analysis import (
     count_classes,
 )
 from inference.evaluation import Keys, Scores, Split
-from inference.intervals import Interval
 from model_io.metadata import ModelMetadata
 from reporting.text_tables import write_class_table
 from tasks.classification import metrics
@@ -61,7 +60,6 @@ METRICS = {
 }
 _ADDED_COLUMNS = ("predicted_label", "confidence")
 _NO_LABEL = "(no label)"
-_NO_ESTIMATES = ("min_confidence", "best_min_confidence", "rows_choosing_threshold")
 _LOGITS_PER_PART = 1 << 26
 _LOGITS_PER_BLOCK = 1 << 18
 
@@ -90,6 +88,7 @@ class RowSplit(Split[Prediction]):
     """Rows of a table. Those without a text get no prediction, and those with a target a score."""
 
     keeps_logits = False
+    facts = ("min_confidence", "best_min_confidence", "rows_choosing_threshold")
     # Whether these rows are to choose a threshold for a model that has none.
     chooses_min_confidence = False
     block_size = 10_000  # Macro F1 needs rows of the rare labels too.
@@ -161,9 +160,6 @@ class RowSplit(Split[Prediction]):
         """Rows out of scope count once there is a threshold, and so not while the model trains."""
         awaits_threshold = result.min_confidence is None and self._is_out_of_scope(result)
         return bool(result.row.target) and not awaits_threshold
-
-    def bounds(self, name: str) -> Interval | None:
-        return None if name in _NO_ESTIMATES else super().bounds(name)
 
     def fit_abstention(self, outputs: Outputs, metadata: ModelMetadata) -> ModelMetadata:
         """Returns the metadata with a scope scaling and, unless it has one, a threshold."""

@@ -143,6 +143,14 @@ def test_a_stored_or_given_threshold_is_scored(run, table, flags, in_scope, reca
     assert scores["eval_loss"] == pytest.approx(-np.log([0.9, 0.9, 0.75, 0.1]).mean())
 
 
+def test_a_threshold_has_no_second_figure_for_unseen_rows(run, table):
+    files = {"train_file": table(SEVEN_ROWS[:2], "train.csv"), "eval_file": table(SEVEN_ROWS)}
+    task = run.read(**files, out_of_scope_label="oos")
+    scores = run.report(task, sentiment, stored(min_confidence=0.6))
+    assert scores["eval_in_scope_accuracy_unseen"] == 1 / 2
+    assert "eval_min_confidence" in scores and "eval_min_confidence_unseen" not in scores
+
+
 def test_a_file_chooses_a_threshold_for_a_model_without_one(run, table):
     rows = [(f"{text} {text}", label) for text, label in reviews(20)] + others(10)
     rows.append(("a good dog", "oos"))
