@@ -11,6 +11,8 @@ from modeling.config import BertConfig
 _TINY = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _BEST_EMBEDDER = "nomic-ai/modernbert-embed-base"
+# The multilingual MiniLM was distilled to sentence vectors, and tags poorly.
+_MULTILINGUAL_BERT = "google-bert/bert-base-multilingual-cased"
 # It has learned to answer already, which a few hundred questions would not teach.
 _ANSWERER = "distilbert/distilbert-base-cased-distilled-squad"
 
@@ -23,8 +25,10 @@ SMALL_DATA = 2000
 def start_model(task: str, prefer: str, is_english: bool, needs_vectors: bool) -> str:
     """Chooses a model. With `needs_vectors`, its sentence vector has to be good as it is."""
     if not is_english:
-        is_large = prefer == "quality" and not needs_vectors
-        return "FacebookAI/xlm-roberta-base" if is_large else MULTILINGUAL_MINILM
+        if prefer == "quality" and not needs_vectors:
+            return "FacebookAI/xlm-roberta-base"
+        is_tagger = task == "entities" and prefer == "balance"
+        return _MULTILINGUAL_BERT if is_tagger else MULTILINGUAL_MINILM
     if needs_vectors:
         return _BEST_EMBEDDER if prefer == "quality" else MINILM
     if task == "answers":

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
+import numpy as np
+
 OUTSIDE = "O"
 OUTSIDE_SPELLINGS = (OUTSIDE, "o", "0", "-", "_")
 
@@ -48,6 +50,27 @@ def find_chunks(tags: Sequence[str]) -> list[Chunk]:
             chunks.append(Chunk(index, index + 1, kind))
         is_open = prefix in ("B", "I")
     return chunks
+
+
+def viterbi(scores: np.ndarray, labels: Sequence[str]) -> np.ndarray:
+    """Returns the label numbers of the likeliest tags that are valid IOB2.
+
+    An I- tag must follow a tag of its type. Taken word by word, a doubtful name falls into pieces.
+    """
+    is_inside = np.array([label.startswith("I") for label in labels])
+    types = np.array([label[1:] if label != OUTSIDE else label for label in labels])
+    penalties = np.where(is_inside & (types[:, None] != types), -np.inf, 0.0)  # [from, to]
+    logs = np.log(np.maximum(scores, np.finfo(scores.dtype).tiny))
+    best = logs[0] + np.where(is_inside, -np.inf, 0.0)
+    origins = []
+    for row in logs[1:]:
+        candidates = best[:, None] + penalties
+        origins.append(candidates.argmax(axis=0))
+        best = candidates.max(axis=0) + row
+    path = [best.argmax()]
+    for origin in reversed(origins):
+        path.append(origin[path[-1]])
+    return np.array(path[::-1])
 
 
 def tags_at(places: Sequence[tuple[int, int]], marks: Iterable[Chunk]) -> list[str]:

@@ -73,6 +73,7 @@ class TaggingTask(StudentTask[NerOptions]):
         else:
             tag_set = TagSet.of_model(metadata, options.tag_kind)
             units = Units(options.tag_units, tokenizer)
+        tag_set = dataclasses.replace(tag_set, uses_viterbi=units.kind is not None)
         self._units, self._tag_set = units, tag_set
 
         def split_of(file: TaggedFile, pattern: str) -> TagSplit:

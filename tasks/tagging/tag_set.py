@@ -26,6 +26,7 @@ from tasks.tagging.chunks import (
     retag,
     scheme_of,
     tags_at,
+    viterbi,
 )
 from tasks.tagging.sentences import LAYOUTS, TaggedFile, Tags
 
@@ -46,6 +47,8 @@ class TagSet:
     labels: tuple[str, ...]
     scheme: str | None
     multiline_entities: bool = False
+    # Taggers from 0.1 and from elsewhere take each word's likeliest tag, as they were scored.
+    uses_viterbi: bool = True
 
     @classmethod
     def of_model(cls, metadata: ModelMetadata, kind: str | None = None) -> Self:
@@ -60,7 +63,8 @@ class TagSet:
         if kind:
             scheme = (scheme or "IOB2") if kind == "entities" else None
         is_from_0_1 = "tag_scheme" in metadata.input_settings
-        return cls(labels, scheme, metadata.input_settings.get("multiline_entities", is_from_0_1))
+        is_multiline = metadata.input_settings.get("multiline_entities", is_from_0_1)
+        return cls(labels, scheme, is_multiline, "tag_units" in metadata.input_settings)
 
     @functools.cached_property
     def spelling(self) -> Spelling:
@@ -80,6 +84,13 @@ class TagSet:
         """Returns the file's entity tags in the usual spelling."""
         read = functools.cache(self.spelling_of(file).read)
         return [list(map(read, tags)) for tags in tags_of(file)]
+
+    def decode(self, scores: np.ndarray) -> np.ndarray:
+        """Returns each word's label number, from the probabilities [words, labels]."""
+        is_iob2 = self.scheme and self.spelling == USUAL
+        if not (is_iob2 and self.uses_viterbi):
+            return np.asarray(scores.argmax(axis=1))
+        return viterbi(scores, self.labels)
 
     def scored_tags(self, file: TaggedFile) -> Tags:
         return self.usual_tags(file) if self.scheme else tags_of(file)
@@ -301,7 +312,8 @@ def find_entities(
 ) -> list[Entity]:
     """Decodes the logits of the words at these places. With plain tags, each word is a result."""
     scores = probabilities(logits)
-    labels = [tag_set.labels[index] for index in scores.argmax(axis=1)]
+    chosen = tag_set.decode(scores)
+    labels = [tag_set.labels[index] for index in chosen]
     chunks = tag_set.chunks(tag_set.usual_labels(labels) if tag_set.scheme else labels)
     if isinstance(source, str) and not tag_set.multiline_entities:
         chunks = [part for chunk in chunks for part in split_at_lines(chunk, source, places)]
@@ -309,6 +321,6 @@ def find_entities(
     for first, after, label in chunks:
         start, end = places[first][0], places[after - 1][1]
         text = source[start:end] if isinstance(source, str) else " ".join(source[start:end])
-        score = float(scores[first:after].max(axis=1).mean())
+        score = float(scores[range(first, after), chosen[first:after]].mean())
         entities.append(Entity(label, text, start, end, score))
     return entities
