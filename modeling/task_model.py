@@ -7,6 +7,7 @@ tokens that the head reads, with `output_mask`; and `targets`, with their `weigh
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 import tensorflow as tf
 from keras import ops
 
@@ -38,6 +39,8 @@ class TaskModel(BertLayer):
     reads_every_token = True
     # For a loss that compares all of a step's examples: see modeling/embedder.py.
     embedding_cache_shape: tuple[int, int] | None = None
+    # For weights that are frozen in part, by name: True where an entry learns.
+    update_masks: Mapping[str, np.ndarray] = {}
 
     def __init__(
         self,

@@ -45,7 +45,7 @@ def trace(step, steps, *_):
     assert shares[0]["token_ids"].shape[-1] % 128 == 0
     learning = step._trace(shares).get_concrete_function()
     batches = [{name: arrays[0] for name, arrays in share.items()} for share in shares]
-    scoring = Inference(step._model, step._devices)._graphs[True].get_concrete_function(batches)
+    scoring = Inference(step.model, step.devices)._graphs[True].get_concrete_function(batches)
     assert replicas_in(scoring) == replicas_in(learning)
     print(f"Traced for {replicas_in(learning)} cores.", flush=True)
     raise TracedError

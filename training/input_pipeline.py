@@ -38,9 +38,9 @@ class InputPipeline:
         devices: Devices,
         num_steps: int,
     ) -> None:
-        self._stream = stream
+        self.stream = stream
         self._devices = devices
-        self._batch_size = options.train_batch_size * stream.examples_per_row
+        self.batch_size = options.train_batch_size * stream.examples_per_row
         self._num_groups = devices.num_replicas * options.gradient_accumulation_steps
         self._own_groups = [
             number
@@ -49,7 +49,7 @@ class InputPipeline:
         ]
 
         # Always the first steps, so that a resumed run and every worker settle on one plan.
-        num_sampled = min(num_steps, math.ceil(_SAMPLED_EXAMPLES / self._batch_size))
+        num_sampled = min(num_steps, math.ceil(_SAMPLED_EXAMPLES / self.batch_size))
         sample = list(map(self._lengths_by_group, range(num_sampled)))
         tokens_per_step = sum(sum(map(sum, step)) for step in sample) / num_sampled
         self.compiles = devices.compiles(tokens_per_step * num_steps, config.hidden_size)
@@ -60,7 +60,7 @@ class InputPipeline:
         self.bucket_plan = plan_buckets(
             sample,
             max_sizes,
-            math.ceil(self._batch_size / self._num_groups) * stream.max_windows,
+            math.ceil(self.batch_size / self._num_groups) * stream.max_windows,
             num_steps,
             _costs(config, options, devices, max_sizes, self.compiles),
             1 if devices.needs_static_shapes or devices.has_workers else max_shapes,
@@ -102,13 +102,13 @@ class InputPipeline:
 
     def _fetch(self, step: int, numbers: Sequence[int]) -> Any:
         """Fetches these groups of a step together, since each call to decode has a fixed cost."""
-        positions = range(step * self._batch_size, (step + 1) * self._batch_size)
+        positions = range(step * self.batch_size, (step + 1) * self.batch_size)
         groups = (positions[number :: self._num_groups] for number in numbers)
-        return self._stream.fetch(itertools.chain.from_iterable(groups))
+        return self.stream.fetch(itertools.chain.from_iterable(groups))
 
     def _groups(self, fetched: Any, numbers: Sequence[int]) -> list[list[Example]]:
-        examples, windows = iter(self._stream.examples(fetched)), self._stream.windows
-        slots = (range(number, self._batch_size, self._num_groups) for number in numbers)
+        examples, windows = iter(self.stream.examples(fetched)), self.stream.windows
+        slots = (range(number, self.batch_size, self._num_groups) for number in numbers)
         return [[part for slot in own for part in windows(next(examples), slot)] for own in slots]
 
 

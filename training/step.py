@@ -65,8 +65,8 @@ class TrainingStep:
         schedule: WarmupThenDecay,
         compiles: bool,
     ) -> None:
-        self._model = model
-        self._devices = devices
+        self.model = model
+        self.devices = devices
         self._schedule = schedule
         self._seed = options.random_seed % 2**32
         self._shapes_seen: set[tuple[int, ...]] = set()
@@ -75,7 +75,7 @@ class TrainingStep:
             self._optimizer = OPTIMIZERS[options.optimizer]()
             self._optimizer.build(list(self._weights.values()))
             # Summed in place, so that a step of many small passes holds one gradient, not two.
-            self._gradients = [_zeros_on_each_replica(each) for each in self._weights.values()]
+            self.gradients = [_zeros_on_each_replica(each) for each in self._weights.values()]
 
         blockwise = compiles and devices.uses_blockwise_jit(model.config)
         self._add, self._update_one = _add, self._clip_and_update
@@ -84,9 +84,9 @@ class TrainingStep:
             self._update_one = _compiled_for_each_shape(self._update_one)
 
         # Only what runs on one replica is compiled: XLA cannot span the sum over them.
-        self._compiled_pass = devices.graph_of(self._add_gradients, model.config, compiles)
+        self.compiled_pass = devices.graph_of(self.add_gradients, model.config, compiles)
         self._compiled_rows = devices.graph_of(model.embedding_cache_rows, model.config, compiles)
-        self._compiled_update = devices.graph_of(self._update, model.config, compiles)
+        self.compiled_update = devices.graph_of(self._update, model.config, compiles)
         self._graph: Any = None
 
     def __call__(
@@ -104,7 +104,7 @@ class TrainingStep:
             self._shapes_seen |= shapes
             _release_freed_memory()
         # A TPU loops over its steps by itself.
-        calls = [steps] if self._devices.needs_static_shapes else [[each] for each in steps]
+        calls = [steps] if self.devices.needs_static_shapes else [[each] for each in steps]
         scalars = np.float32(loss_scale), np.float32(signal)
         pending = [
             self._graph(list(map(stacked, zip(*call, strict=True))), np.int64(step), *scalars)
@@ -123,34 +123,34 @@ class TrainingStep:
             for slot_name, slot in self._optimizer.slots(weight).items()
         }
 
-    def _add_gradients(
+    def add_gradients(
         self, batch: Batch, cache: Tensor, factors: dict[str, Tensor], key: Tensor, is_first: Tensor
     ) -> Tensor:
         """Adds a micro-batch's gradient to the step's. Returns its share of the step's loss."""
-        weights = self._model.by_loss(batch["weights"])
+        weights = self.model.by_loss(batch["weights"])
         with tf.GradientTape() as tape:
-            losses = self._model.named_losses({**batch, "embedding_cache": cache}, key)
+            losses = self.model.named_losses({**batch, "embedding_cache": cache}, key)
             loss = sum(
                 tf.reduce_sum(losses[name] * weights[name]) * factors[name] for name in losses
             )
         gradients = tape.gradient(loss, list(self._weights.values()))
-        for total, gradient in zip(self._gradients, gradients, strict=True):
+        for total, gradient in zip(self.gradients, gradients, strict=True):
             self._add(total, gradient, is_first)
         return loss
 
     def _embedding_cache(self, stack: Batch, key: Tensor, num_filled: Tensor) -> Tensor:
         """Returns the vectors of all micro-batches, from forward passes with the same dropout."""
-        if self._model.embedding_cache_shape is None:
+        if self.model.embedding_cache_shape is None:
             return tf.zeros([])
-        if self._devices.num_replicas == 1:  # A lone pass has no others.
+        if self.devices.num_replicas == 1:  # A lone pass has no others.
             num_filled *= tf.sign(num_filled - 1)
 
         def add_rows(index: Tensor, cache: Tensor) -> tuple[Tensor, Tensor]:
             batch = {name: arrays[index] for name, arrays in stack.items()}
             rows = self._compiled_rows(batch, subkey(key, index))
-            return index + 1, self._model.merged_caches(cache, rows)
+            return index + 1, self.model.merged_caches(cache, rows)
 
-        start = 0, tf.zeros(self._model.embedding_cache_shape)
+        start = 0, tf.zeros(self.model.embedding_cache_shape)
         _, cache = tf.while_loop(
             lambda n, _: n < num_filled, add_rows, start, parallel_iterations=1
         )
@@ -160,7 +160,7 @@ class TrainingStep:
         """Takes one replica's part in a step. Returns the fields of a StepResult."""
         # A mean of means is not the batch's mean, so every pass divides by the whole count.
         weights = tf.reshape(stack["weights"], (-1, tf.shape(stack["weights"])[-1]))
-        by_loss = self._model.by_loss(weights)
+        by_loss = self.model.by_loss(weights)
         own_signal = tf.identity(signal)  # A sum needs a tensor on each replica's own device.
         signals, *counts = self._sum_over_replicas(
             [own_signal, *map(tf.reduce_sum, by_loss.values())]
@@ -177,7 +177,7 @@ class TrainingStep:
 
         def one_pass(index: Tensor, loss: Tensor) -> tuple[Tensor, Tensor]:
             batch = {name: arrays[index] for name, arrays in stack.items()}
-            share = self._compiled_pass(
+            share = self.compiled_pass(
                 batch, cache, factors, subkey(key, index), tf.equal(index, 0)
             )
             return index + 1, loss + share
@@ -188,17 +188,17 @@ class TrainingStep:
             (0, 0.0),
             parallel_iterations=1,  # Or several passes would hold their activations at once.
         )
-        if self._devices.num_replicas > 1:
-            loss, *sums = self._sum_over_replicas([loss, *map(tf.identity, self._gradients)])
-            for own, total in zip(self._gradients, sums, strict=True):
+        if self.devices.num_replicas > 1:
+            loss, *sums = self._sum_over_replicas([loss, *map(tf.identity, self.gradients)])
+            for own, total in zip(self.gradients, sums, strict=True):
                 own.assign(total)
         rate = self._schedule(step)
-        norm = self._compiled_update(scale, step, rate)
+        norm = self.compiled_update(scale, step, rate)
         return tf.stack([loss / scale, norm, rate, signals])
 
     def _trace(self, shares: PerReplicaBatches) -> Any:
         arrays = shares[0].items()
-        if self._devices.needs_static_shapes:
+        if self.devices.needs_static_shapes:
             spec = {name: tf.TensorSpec([None, *a.shape], a.dtype) for name, a in arrays}
         else:  # With free sizes, one trace serves every shape. XLA still compiles for each.
             spec = {name: tf.TensorSpec([None] * 4, a.dtype) for name, a in arrays}
@@ -213,29 +213,36 @@ class TrainingStep:
         def one_step(index: Tensor) -> Tensor:
             stacks = [{name: arrays[index] for name, arrays in share.items()} for share in shares]
             step = first_step + tf.cast(index, tf.int64)
-            return self._devices.run(self.replica_step, stacks, step, *scalars)[0]
+            return self.devices.run(self.replica_step, stacks, step, *scalars)[0]
 
-        if not self._devices.needs_static_shapes:
+        if not self.devices.needs_static_shapes:
             return one_step(0)[None]
         indices = tf.range(tf.shape(shares[0]["token_ids"])[0])
         return tf.map_fn(one_step, indices, fn_output_signature=tf.float32, parallel_iterations=1)
 
     def _sum_over_replicas(self, values: list[Tensor]) -> list[Tensor]:
-        if self._devices.num_replicas == 1:
+        if self.devices.num_replicas == 1:
             return values
         return list(tf.distribute.get_replica_context().all_reduce("SUM", values))
 
     def _update(self, scale: Tensor, step: Tensor, rate: Tensor) -> Tensor:
-        gradients = list(map(tf.convert_to_tensor, self._gradients))
+        update_masks = self.model.update_masks.items()
+        masks = {name: tf.constant(mask.astype(np.float32)) for name, mask in update_masks}
+        gradients = [
+            total * masks[name] if name in masks else tf.convert_to_tensor(total)
+            for name, total in zip(self._weights, self.gradients, strict=True)
+        ]
         norm = tf.linalg.global_norm(gradients) / scale
         factor = CLIP_NORM / tf.maximum(norm, CLIP_NORM) / scale
 
         def apply() -> None:
-            for gradient, weight in zip(gradients, self._weights.values(), strict=True):
-                self._update_one(self._optimizer.state_of(weight), gradient, factor, step, rate)
+            for (name, weight), gradient in zip(self._weights.items(), gradients, strict=True):
+                # Weight decay and Muon would move an entry even without a gradient.
+                own_rate = rate * masks[name] if name in masks else rate
+                self._update_one(self._optimizer.state_of(weight), gradient, factor, step, own_rate)
 
         # An overflow is routine in float16. In other types it ends the run, so needs no branch.
-        if self._model.compute_dtype == "float16":
+        if self.model.compute_dtype == "float16":
             tf.cond(tf.math.is_finite(norm), apply, lambda: None)
         else:
             apply()

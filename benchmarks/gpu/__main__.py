@@ -52,15 +52,15 @@ def main(line: Sequence[str] | None = None) -> int:
 
     card = CARDS[arguments.card]
     step = build_step(arguments.command, card)
-    programs, precision = step.programs(), step.model.compute_dtype
+    precision = step.model.compute_dtype
     if arguments.bundle:
         in_float32 = build_step([*arguments.command, "--precision=float32"], card)
         expected = in_float32.results_on_the_cpu(step.check_batch)
-        write_bundle(arguments.bundle, step, programs, expected, arguments.card)
+        write_bundle(arguments.bundle, step, expected, arguments.card)
     if not names:
         return 0
 
-    found = compiled_costs(arguments.card, precision, [programs[name].hlo for name in names])
+    found = compiled_costs(arguments.card, precision, [step.program(name).hlo for name in names])
     costs = dict(zip(names, found, strict=True))
     num_passes, rows, length = step.passes["token_ids"].shape
     print(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.gpu.capture import Program, Step, flattened
+from benchmarks.gpu.capture import Step, flattened
 from benchmarks.gpu.cards import CARDS
 from modeling.config import SHAPE_SETTINGS
 from modeling.fine_tuning import BertForSequenceClassification
@@ -15,14 +15,12 @@ from modeling.pretraining import BertForPreTraining
 _IGNORED = -100
 
 
-def write_bundle(
-    path: str, step: Step, programs: dict[str, Program], expected: dict[str, float], card: str
-) -> None:
+def write_bundle(path: str, step: Step, expected: dict[str, float], card: str) -> None:
     model, num_passes = step.model, len(step.passes["token_ids"])
     programs = {
         "check": step.check_program(),
-        "pass": programs["pass"],
-        "update": programs["update"],
+        "pass": step.program("pass"),
+        "update": step.program("update"),
     }
     groups = {
         "check": step.pass_arguments(step.check_batch),
@@ -72,15 +70,21 @@ def _for_transformers(step: Step) -> tuple[str | None, dict[str, np.ndarray]]:
         "token_type_ids": padded([each.segment_ids for each in examples]),
         "attention_mask": padded([np.ones(len(each)) for each in examples]),
     }
-    first_targets = np.array([each.targets[0] for each in examples], np.int64)
     if type(model) is BertForSequenceClassification and not (
         model.is_regression or model.multi_label
     ):
-        return "BertForSequenceClassification", inputs | {"labels": first_targets}
+        labels = np.array([each.targets[0] for each in examples], np.int64)
+        return "BertForSequenceClassification", inputs | {"labels": labels}
     if not isinstance(model, BertForPreTraining) or not model.uses_pooler:
         return None, {}
-    labels = np.full((len(examples), length), _IGNORED)
+    labels, is_random_next = np.full((len(examples), length), _IGNORED), []
     for row, example in zip(labels, examples, strict=True):
-        masks = 1 + np.flatnonzero(np.asarray(example.weights)[1:])
-        row[example.output_positions[masks]] = np.asarray(example.targets)[masks]
-    return "BertForPreTraining", inputs | {"labels": labels, "next_sentence_label": first_targets}
+        positions, targets, weights = (
+            model.by_loss(np.array([values]))
+            for values in (example.output_positions, example.targets, example.weights)
+        )
+        is_real = weights["masked_lm"] > 0
+        row[positions["masked_lm"][is_real]] = targets["masked_lm"][is_real]
+        is_random_next.append(int(targets["next_sentence"][0]))
+    pair_labels = {"next_sentence_label": np.array(is_random_next)}
+    return "BertForPreTraining", inputs | {"labels": labels} | pair_labels

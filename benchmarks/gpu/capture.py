@@ -41,27 +41,28 @@ class Step:
     pipeline: InputPipeline
 
     def __post_init__(self) -> None:
-        self.model = self.step._model
-        self.examples = self.pipeline._stream.take(range(self.pipeline._batch_size))
+        self.model = self.step.model
+        self.examples = self.pipeline.stream.take(range(self.pipeline.batch_size))
         [[self.passes]] = self.pipeline.ahead([0])
         self.variables = {name: each.value for name, each in self.model.named_weights().items()}
         self.variables |= {name: each.value for name, each in self.step.slots().items()}
         gradient_names = (f"{name}/gradient" for name in self.model.learned_weights())
-        self.variables |= dict(zip(gradient_names, self.step._gradients, strict=True))
+        self.variables |= dict(zip(gradient_names, self.step.gradients, strict=True))
 
     @property
     def first_pass(self) -> Batch:
         return {name: arrays[0] for name, arrays in self.passes.items()}
 
-    def programs(self) -> dict[str, Program]:
-        devices, config = self.step._devices, self.model.config
-        predict = devices.graph_of(self.model.evaluation_outputs, config, True, gradients=False)
-        batch = self.first_pass
-        return {
-            "pass": self._program(self.step._compiled_pass, self.pass_arguments(batch)),
-            "update": self._program(self.step._compiled_update, self.update_arguments()),
-            "prediction": self._program(predict, {"batch": batch}),
-        }
+    def program(self, name: str) -> Program:
+        """Traces the "pass", the "update" or the "prediction"."""
+        if name == "pass":
+            return self._program(self.step.compiled_pass, self.pass_arguments(self.first_pass))
+        if name == "update":
+            return self._program(self.step.compiled_update, self.update_arguments())
+        predict = self.step.devices.graph_of(
+            self.model.evaluation_outputs, self.model.config, compiles=True, gradients=False
+        )
+        return self._program(predict, {"batch": self.first_pass})
 
     def pass_arguments(self, batch: Batch) -> dict[str, Any]:
         weights = self.model.by_loss(batch["weights"])
@@ -84,15 +85,15 @@ class Step:
         return plan.filled([rows], Bucket(len(rows), self.first_pass["token_ids"].shape[1]))[0]
 
     def check_program(self) -> Program:
-        return self._program(self.step._compiled_pass, self.pass_arguments(self.check_batch))
+        return self._program(self.step.compiled_pass, self.pass_arguments(self.check_batch))
 
     def results_on_the_cpu(self, batch: Batch) -> dict[str, float]:
         """Returns the loss and the gradient's norm, from seeded weights and without XLA."""
         for name, weight in self.model.named_weights().items():
             weight.assign(seeded_weight(name, weight.shape))
         arguments = tf.nest.map_structure(tf.constant, self.pass_arguments(batch))
-        loss = self.step._add_gradients(**arguments)
-        norm = tf.linalg.global_norm(self.step._gradients)
+        loss = self.step.add_gradients(**arguments)
+        norm = tf.linalg.global_norm(self.step.gradients)
         return {"loss": float(loss), "gradient_norm": float(norm)}
 
     def flops(self) -> int:

@@ -17,6 +17,7 @@ from data.records.record_files import RecordFile
 from model_io.metadata import ModelMetadata
 from modeling.config import BertConfig
 from modeling.pretraining import BertForPreTraining
+from tasks.pretraining import matching_head
 from tasks.pretraining.options import PretrainingOptions
 from tasks.pretraining.record_reading import sample_text
 from training.run_folder import RunFolder
@@ -63,10 +64,19 @@ _COMPONENT_WEIGHT = 0.3
 
 def starts_from_nothing(options: PretrainingOptions) -> bool:
     """Tells whether the run has no start model. One that resumes goes on as it began."""
+    begun = _resumed_run(options)
+    return begun["start"] is None if begun else not options.init_checkpoint
+
+
+def has_matching_head(options: PretrainingOptions, config: BertConfig) -> bool:
+    """Tells whether a run from nothing has that head. One that began without it stays so."""
+    begun = _resumed_run(options)
+    return "matching_head" in begun["settings"] if begun else matching_head.fits(config)
+
+
+def _resumed_run(options: PretrainingOptions) -> Mapping[str, Any] | None:
     metadata = ModelMetadata.read(options.output_dir)
-    if metadata and metadata.run and RunFolder(options.output_dir).saved_steps():
-        return metadata.run["start"] is None
-    return not options.init_checkpoint
+    return metadata.run if metadata and RunFolder(options.output_dir).saved_steps() else None
 
 
 def filled_in(
@@ -96,7 +106,7 @@ def filled_in(
 
 def new_network(config: BertConfig, **kwargs: Any) -> BertForPreTraining:
     """Builds a network without dropout. The stored config keeps that for fine-tuning."""
-    if config.traits.layers != "bert":
+    if config.traits.layers != "bert" or config.projects_embeddings:
         raise InputError(
             f"the quick recipe cannot start a new {config.family} model, since it sets the weights "
             "of BERT's layers. Pass --recipe=paper, or an --init_checkpoint."
@@ -109,16 +119,42 @@ def new_network(config: BertConfig, **kwargs: Any) -> BertForPreTraining:
 
 
 def initialize(
-    network: BertForPreTraining, files: Sequence[RecordFile], options: PretrainingOptions
+    network: BertForPreTraining,
+    files: Sequence[RecordFile],
+    options: PretrainingOptions,
+    matches: bool,
 ) -> None:
-    if RunFolder(options.output_dir).saved_steps():  # A checkpoint will replace the weights.
-        return
-    weights = network.named_weights()
+    """Sets the initial weights and, if the model `matches`, freezes those of its matching head."""
+    config, weights = network.config, network.named_weights()
     shapes = {name: tuple(weight.shape) for name, weight in weights.items()}
     rng = np.random.default_rng(options.random_seed % 2**32)
-    text = sample_text(files, network.config)
-    for name, value in initial_weights(network.config, shapes, text, rng).items():
+    text = sample_text(files, config)
+    fixed = _matching_weights(config, shapes, text, rng) if matches else {}
+    # The words' rows are frozen alike, so one row spares a mask as large as their table.
+    network.update_masks = {
+        name: np.isnan(value[:1] if name == matching_head.WORD_TABLE else value)
+        for name, value in fixed.items()
+    }
+    if RunFolder(options.output_dir).saved_steps():  # A checkpoint will replace the weights.
+        return
+    for name, value in initial_weights(config, shapes, text, rng).items():
         weights[name].assign(value.astype(np.float32))
+    for name, value in fixed.items():
+        weights[name].assign(np.where(np.isnan(value), weights[name].numpy(), value))
+
+
+def _matching_weights(
+    config: BertConfig,
+    shapes: Mapping[str, tuple[int, ...]],
+    text: np.ndarray,
+    rng: np.random.Generator,
+) -> Weights:
+    wave_size, word_share = 2 * len(_frequencies(config)), 1 - _WAVE_SHARE
+    norm = _EMBEDDING_STDDEV * ((config.hidden_size - wave_size) / word_share) ** 0.5
+    head = matching_head.MatchingHead(
+        config, shapes, text, rng, wave_size=wave_size, word_share=word_share, embedding_norm=norm
+    )
+    return head.weights
 
 
 def initial_weights(
@@ -165,11 +201,14 @@ def _embeddings(
     words = _EMBEDDING_STDDEV * (
         _COUNTED_SHARE**0.5 * counted + (1 - _COUNTED_SHARE) ** 0.5 * drawn
     )
+    # With one length for all, each token matches its copies equally well.
+    words *= _EMBEDDING_STDDEV * word_size**0.5 / np.linalg.norm(words, axis=1, keepdims=True)
     segments = rng.normal(0, _SEGMENT_STDDEV, (config.type_vocab_size, word_size))
 
     angles = np.outer(np.arange(config.max_position_embeddings), frequencies)
     square_norm = word_size * _EMBEDDING_STDDEV**2 * _WAVE_SHARE / (1 - _WAVE_SHARE)
     waves = np.hstack([np.cos(angles), np.sin(angles)]) * (square_norm / len(frequencies)) ** 0.5
+    waves[0] = 0  # So [CLS] has no neighbours, and starts out attending to the whole text.
     return {
         "bert/embeddings/position_embeddings": np.pad(waves, ((0, 0), (0, word_size))),
         "bert/embeddings/word_embeddings": np.pad(words, ((0, 0), (wave_size, 0))),

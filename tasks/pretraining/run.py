@@ -54,11 +54,12 @@ class PretrainingJob(Job[PretrainingOptions]):
         self.evaluation = _evaluation(options, held_out or files, config, objective)
         is_quick = options.do_train and options.recipe == "quick"
         self._is_quick_start = is_quick and quick_recipe.starts_from_nothing(options)
+        self._matches = self._is_quick_start and quick_recipe.has_matching_head(options, config)
         if is_quick:
             self.options = quick_recipe.filled_in(options, config, self._is_quick_start)
         if options.do_train:
             spec = dataclasses.replace(spec, config=config)
-            self.plan = _plan(self.options, start, spec, files, objective)
+            self.plan = _plan(self.options, start, spec, files, objective, self._matches)
 
     def build(self, config: BertConfig, **settings: Any) -> BertForPreTraining:
         network = quick_recipe.new_network if self._is_quick_start else BertForPreTraining
@@ -68,7 +69,7 @@ class PretrainingJob(Job[PretrainingOptions]):
         if self.models:
             _load(network, self.models[0], will_train=True)
         elif self._is_quick_start:
-            quick_recipe.initialize(network, self._files, self.options)
+            quick_recipe.initialize(network, self._files, self.options, self._matches)
 
     def write_files(self) -> None:
         self._index.save()
@@ -132,6 +133,7 @@ def _plan(
     spec: ModelSpec,
     files: Sequence[RecordFile],
     objective: str,
+    has_matching_head: bool,
 ) -> Plan:
     masker = None
     if options.uses_dynamic_masking and objective not in ONE_WAY_OBJECTIVES:
@@ -160,6 +162,8 @@ def _plan(
     )
     if options.recipe != "paper":
         description["settings"]["recipe"] = options.recipe
+    if has_matching_head:
+        description["settings"]["matching_head"] = True
     if masking_rate is not None:
         description["settings"]["masked_lm_prob"] = masking_rate
     metadata = ModelMetadata(spec.do_lower_case, HEAD.name, objective, run=description)

@@ -1,6 +1,7 @@
 import json
 import math
 import random
+import types
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from data.records.record_files import RECORDS_IN_A_BLOCK
 from data.records.record_format import RecordFormat
 from data.records.shards import write_records
 from modeling.config import BertConfig
+from tasks.pretraining import matching_head, quick_recipe
 from tasks.pretraining import run as pretraining
 from tasks.pretraining.quick_recipe import initial_weights, log_frequencies, word_vectors
 from tests.support import TOKENS, largest_difference, read_weights, refusal, write_config
@@ -65,8 +67,64 @@ def test_the_first_heads_start_on_their_neighbours_at_all_512_positions(
 ):
     config = BertConfig(200, hidden, 1, heads, direction=direction)
     for head, offset in enumerate(offsets):
-        on_the_neighbour = np.diagonal(attention_at_the_start(config, 0, head), offset)
+        # [CLS] is nobody's neighbour.
+        on_the_neighbour = np.diagonal(attention_at_the_start(config, 0, head)[1:, 1:], offset)
         assert on_the_neighbour.mean() > 0.8 and on_the_neighbour.min() > 0.3
+
+
+def started(config, monkeypatch, tmp_path):
+    """A network with the recipe's initial weights, for a text in which only token 5 is common."""
+    text = np.concatenate([np.full(5000, 5), np.arange(config.vocab_size).repeat(10)])
+    text = np.random.default_rng(0).permutation(text)
+    monkeypatch.setattr(quick_recipe, "sample_text", lambda *_: text)
+    network = quick_recipe.new_network(config)
+    options = types.SimpleNamespace(output_dir=str(tmp_path), random_seed=0)
+    quick_recipe.initialize(network, [], options, matches=True)
+    return network
+
+
+def layer_outputs(network, first, second):
+    ids = np.array([[2, *first, 3, *second, 3]], np.int32)
+    positions = np.arange(ids.size, dtype=np.int32)[None]
+    rows = {"token_ids": ids, "position_ids": positions, "sequence_ids": np.ones_like(ids)}
+    rows["segment_ids"] = (positions > len(first) + 1).astype(np.int32)
+    return [each.numpy() for each in network.encoder(rows)]
+
+
+@pytest.mark.parametrize(("hidden", "heads"), [(128, 2), (192, 3), (768, 12)])
+def test_the_first_layer_marks_rare_tokens_that_the_other_segment_has(
+    hidden, heads, monkeypatch, tmp_path
+):
+    network = started(BertConfig(4000, hidden, 1, heads, 8), monkeypatch, tmp_path)
+    # 10 and 11 are in both, 12 is repeated within one, and 5 is common.
+    first, second = [10, 12, 11, 12, 5, 13], [14, 11, 15, 5, 10]
+    marks = layer_outputs(network, first, second)[1][:, -1]
+    is_copy = np.isin([2, *first, 3, *second, 3], [10, 11])
+    is_other = np.isin([2, *first, 3, *second, 3], [5, 12, 13, 14, 15])
+    assert marks[is_copy].min() > 2 and marks[is_other].max() < 1
+
+
+def test_cls_starts_out_knowing_how_much_two_texts_overlap(monkeypatch, tmp_path):
+    network = started(BertConfig(4000, 192, 2, 3, 8), monkeypatch, tmp_path)
+    rng, vectors, overlaps = np.random.default_rng(0), [], np.tile([0, 8], 20)
+    for overlap in overlaps:
+        words = rng.choice(np.arange(10, 4000), 20, replace=False)
+        second = rng.permutation(words[10 - overlap : 20 - overlap])
+        vectors.append(layer_outputs(network, words[:10], second)[-1][0])
+    learned, held_out = np.array(vectors).reshape(2, 10, 2, -1)
+    scores = held_out @ (learned[:, 1] - learned[:, 0]).mean(axis=0)
+    assert scores[:, 1].min() > scores[:, 0].max()
+
+
+def test_a_run_that_began_without_a_matching_head_stays_so(quick_flags, tmp_path, monkeypatch):
+    segments = "bert/embeddings/token_type_embeddings"
+    with monkeypatch.context() as patch:
+        patch.setattr(matching_head, "fits", lambda _: False)
+        bertkit.run("run_pretraining", **quick_flags, stop_at_step=2, output_dir=tmp_path)
+    before = read_weights(tmp_path)[segments]
+    bertkit.run("run_pretraining", **quick_flags, output_dir=tmp_path)
+    assert (read_weights(tmp_path)[segments] != before).all()
+    assert "matching_head" not in (tmp_path / "bertkit.json").read_text()
 
 
 def test_pieces_with_like_neighbours_get_like_vectors():
@@ -117,6 +175,10 @@ def test_it_resumes_bit_for_bit_and_writes_a_stock_model(quick_flags, pretrained
     whole, parts = tmp_path / "whole", tmp_path / "parts"
     bertkit.run("run_pretraining", **quick_flags, output_dir=whole)
     bertkit.run("run_pretraining", **quick_flags, stop_at_step=2, output_dir=parts)
+    query = LAYER.format(0) + "attention/self/query/kernel"
+    has_moved = read_weights(whole)[query] != read_weights(parts)[query]
+    neighbour_head, matching = np.split(has_moved, 2, axis=1)
+    assert neighbour_head.all() and not matching.any()
     paper = quick_flags | {"recipe": "paper", "output_dir": parts}
     assert "begun with --recipe=quick" in refusal("run_pretraining", **paper)
     bertkit.run("run_pretraining", **quick_flags, output_dir=parts)
