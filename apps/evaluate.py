@@ -1,7 +1,6 @@
 """`bertkit evaluate`: a model's scores and report on a labelled file, or two models' compared."""
 
 import dataclasses
-import itertools
 import os
 import pathlib
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from apps.options import EvaluateOptions
 from core import filesystem
 from core.comma_lists import join_list
 from core.errors import InputError, log, silently
-from core.files import locked, make_folder, require_file
+from core.files import locked, make_folder, require_file, unused_name
 from core.lazy_import import import_by_name
 from devices.replicas import Devices
 from inference.evaluation import Estimates, Results, Scores
@@ -21,6 +20,7 @@ from model_io.trained_model import TrainedModel
 from reporting.comparison import Comparison, summary
 from reporting.page import PAGE_FILE, write_page, write_results
 from reporting.run_record import RunRecord, caveats, diagnose, named_apart
+from tasks.classification.outputs import RowSplit
 from tasks.loading import load_model
 
 _SUBFOLDERS = ("first", "second")
@@ -60,9 +60,7 @@ def run(options: EvaluateOptions) -> Scores:
 
 def _output_folder(named: str | None, models: Sequence[TrainedModel]) -> str:
     """Returns a folder that holds nothing to lose, outside the models' own."""
-    numbered = (f"evaluation-{number}" for number in itertools.count(2))
-    unused = itertools.filterfalse(filesystem.exists, itertools.chain(["evaluation"], numbered))
-    folder = named or next(unused)
+    folder = named or unused_name("evaluation")
     for model in models:
         if pathlib.Path(folder).resolve().is_relative_to(os.path.realpath(model.stored.folder)):
             raise InputError(
@@ -86,6 +84,7 @@ def _prepare(model: TrainedModel, folder: str, file: str, options: EvaluateOptio
     task: Task = import_by_name(call.command.task)(
         call.options(init_checkpoint=name, output_dir=folder)
     )
+    task.scores_unknown_labels = True
     task.prepare()
     return task
 
@@ -94,11 +93,17 @@ def _require_same_rows(first: Task, second: Task) -> None:
     names = f"{first.models[0].name} and {second.models[0].name}"
     if first.head != second.head or first.data.main_metric != second.data.main_metric:
         raise InputError(f"{names} are models for different tasks. Evaluate each by itself.")
-    if first.data.dev[0].fingerprint != second.data.dev[0].fingerprint:
+    if _rows_read(first) != _rows_read(second):
         raise InputError(
             f"{names} read different rows or columns of this file. Say which with --text_column, "
-            "--label_column or --missing_labels, or evaluate each by itself."
+            "--label_column, --missing_labels or --out_of_scope_label, or evaluate each by itself."
         )
+
+
+def _rows_read(task: Task) -> tuple[str, list[tuple[str, ...]]]:
+    """Returns the texts' fingerprint, and the label cells: each classifier has its own columns."""
+    dev = task.data.dev[0]
+    return dev.fingerprint, [row.cells for row in dev.rows] if isinstance(dev, RowSplit) else []
 
 
 def _score(task: Task, devices: Devices, file: str) -> tuple[RunRecord, Results]:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import glob
 import hashlib
+import itertools
 import json
 import os
 import pathlib
@@ -158,6 +159,13 @@ def make_folder(path: str) -> None:
         filesystem.makedirs(path)
     except OSError as error:
         raise InputError(f"cannot create the folder {path}: {cause_of(error)}") from error
+
+
+def unused_name(name: str) -> str:
+    """Returns the name or, if it is taken, the first free one with -2, -3 and so on."""
+    stem, extension = os.path.splitext(name)
+    numbered = (f"{stem}-{number}{extension}" for number in itertools.count(2))
+    return next(itertools.filterfalse(filesystem.exists, itertools.chain([name], numbered)))
 
 
 def check_output_file(path: str, inputs: Iterable[str], flag: str = "output_file") -> None:

@@ -95,3 +95,5 @@ class ErrorAnalysis(NamedTuple):
     is_calibration_set: bool = False
     # Of the baseline's metric.
     interval: Interval | None = None
+    # The classes that the model has no output for.
+    unknown_labels: Collection[str] = ()

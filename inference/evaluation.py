@@ -79,11 +79,16 @@ class Split(abc.ABC, Generic[Result]):
             return 0.0, math.inf
         return (-1.0 if name in _CORRELATIONS else 0.0), 1.0
 
+    @functools.cached_property
+    def units(self) -> list[int]:
+        """A hash for each result, shared by those that are not independent, such as duplicates."""
+        return [keys[0] for keys in self.keys]
+
     def estimates(self, results: Sequence[Result], is_wanted: Sequence[bool]) -> Estimates:
-        """Returns the wanted rows' scores with their spread. Duplicates count as one row."""
+        """Returns the wanted rows' scores with their spread."""
         rows = [n for n, wanted in enumerate(is_wanted) if wanted and self.is_scored(results[n])]
         kept = [results[n] for n in rows]
-        spreads = jackknife(self.score, kept, [self.keys[n][0] for n in rows], self.block_size)
+        spreads = jackknife(self.score, kept, [self.units[n] for n in rows], self.block_size)
         scores = self.score(kept) if spreads else {}
         return {
             name: Estimate(scores[name], bounds, spread)

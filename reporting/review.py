@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from core.errors import listing
 from inference.error_analysis import ClassCounts, ErrorAnalysis, ExampleResult, Mark
 
 Review = dict[str, Any]
@@ -40,7 +41,9 @@ def summarize(analysis: ErrorAnalysis) -> Review:
     results = analysis.results
     classes = {name: each for name, each in analysis.classes.items() if any(each)}
     worst = heapq.nlargest(_MAX_CLASSES, classes.items(), key=lambda each: _errors(each[1]))
-    unpredicted = [each.support for each in classes.values() if not each.predicted]
+    unknown = {name: classes[name].support for name in analysis.unknown_labels}
+    learned = (each for name, each in classes.items() if name not in unknown)
+    unpredicted = [each.support for each in learned if not each.predicted]
     confusions = (each for each in analysis.confusions.items() if each[0][0] != each[0][1])
     commonest = heapq.nlargest(_MAX_CONFUSIONS, confusions, key=lambda each: each[1])
     wrong = (each for each in results if not each.is_right)
@@ -54,6 +57,8 @@ def summarize(analysis: ErrorAnalysis) -> Review:
         "interval": analysis.interval,
         "num_classes": len(classes),
         "classes": [[_short(name), *counts] for name, counts in worst],
+        "unknown_labels": listing(map(_short, unknown)),
+        "num_unknown_rows": sum(unknown.values()),
         "num_unpredicted": len(unpredicted),
         "unpredicted_share": sum(unpredicted) / max(1, ClassCounts.total(classes.values()).support),
         "confusions": [[*map(_short, pair), count] for pair, count in commonest],

@@ -149,6 +149,11 @@ def diagnose(run: RunRecord) -> list[str]:
     """Returns warnings that the model has not learned, each with what to change."""
     warnings = []
     if review := run.review:
+        if count := review.get("num_unknown_rows"):
+            warnings.append(
+                f"the model lacks the labels of {count:,} rows, which count as wrong: "
+                f"{review['unknown_labels']}. If one means no class, pass --out_of_scope_label."
+            )
         known = review["baseline"]
         gain, room = (known[name] - known["rule_score"] for name in ("score", "perfect"))
         if room < 0 < gain and run.scores.get("eval_pearson", 0) > _MIN_CORRELATION:

@@ -12,7 +12,7 @@ import numpy as np
 from apps.autotrain.options import SCRIPTS, CheckLabelsOptions, TrainOptions
 from apps.autotrain.run import begin, start_model, survey_task
 from core.errors import InputError, escaped, listing, log, silently
-from core.files import check_output_file, expand_globs
+from core.files import check_output_file, expand_globs, unused_name
 from core.shared_options import LoadOptions
 from data.tables.spreadsheet import write_csv
 from data.tokenization.readability import require_readable
@@ -40,7 +40,9 @@ def run(options: CheckLabelsOptions) -> Scores:
     file, *others = expand_globs(options.arguments[0], "FILE")
     if others:
         raise InputError(f"{options.arguments[0]} is several files. Check one at a time.")
-    check_output_file(options.output_file, [file])
+    # An earlier spreadsheet may hold somebody's corrections.
+    path = options.explicit("output_file") or unused_name(options.output_file)
+    check_output_file(path, [file])
     training = TrainOptions(arguments=options.arguments, other_flags=options.other_flags)
     with silently():
         call, _ = begin(training, SCRIPTS["labels"])
@@ -65,11 +67,11 @@ def run(options: CheckLabelsOptions) -> Scores:
 
     conflicts = find_conflicts(sources, [data.labels[index] for index in classes])
     rows = ranked_rows(sources, data.labels, classes, probabilities(logits), conflicts)
-    write_csv(options.output_file, rows)
+    write_csv(path, rows)
     num_doubted = int(np.sum(logits.argmax(axis=1) != classes))
     print(f"Another label is likelier for {num_doubted:,} of the {len(sources):,} rows.")
     print(*_conflict_lines(sources, conflicts), sep="\n")
-    log.info("Wrote %s, with the least likely labels first.", options.output_file)
+    log.info("Wrote %s, with the least likely labels first.", path)
     return {"rows": len(sources), "doubted_rows": num_doubted, "conflicting_texts": len(conflicts)}
 
 

@@ -81,7 +81,11 @@ class CheckLabelsOptions(PassesFlagsOn):
 
     receivers = (task_commands()[SCRIPTS["labels"]].options_type,)
 
-    output_file: str = option("labels_to_check.csv", "The spreadsheet to write.", is_path=True)
+    output_file: str = option(
+        "labels_to_check.csv",
+        "The spreadsheet to write. If the default exists, the name gets a number.",
+        is_path=True,
+    )
     model: str | None = path("The embedder. By default, a MiniLM for the texts' language.")
 
     def check(self) -> None:

@@ -6,7 +6,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from core.errors import InputError, listing
 from data.batches.sparse import SparseVector
@@ -56,6 +56,13 @@ class LabelSet:
     min_confidence: float | None = None
     # See abstention.py.
     scope_scaling: Sequence[float] | None = None
+    # A scored file's labels that the model has no output for.
+    unknown_labels: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        """The label for each index that a target may hold."""
+        return (*self.labels, *self.unknown_labels)
 
     @property
     def is_multi_label(self) -> bool:
@@ -82,9 +89,7 @@ class LabelSet:
         if not tidy(cells[0]):
             raise InputError("the label is empty.")
         if self.problem_type == SINGLE_LABEL:
-            names = split_labels(cells[0], None)
-            is_list_of_one = len(names) == 1 and tidy(cells[0]) not in self._indices
-            return (self.index(names[0] if is_list_of_one else tidy(cells[0])),)
+            return (self.index(self._single_label(cells[0])),)
         if (value := parse_number(cells[0], mark)) is None or abs(value) > 1e30:
             raise InputError(f"{cells[0]!r} is not a number such as 3{mark}8.")
         return (value,)
@@ -100,6 +105,20 @@ class LabelSet:
 
     def is_unlabelled(self, cells: Sequence[str]) -> bool:
         return len(cells) == 1 and tidy(cells[0]) == UNLABELLED and UNLABELLED not in self._indices
+
+    def with_unknown_labels(self, cells: Iterable[str]) -> Self:
+        """Adds the cells' other labels. If none is the model's, the file is for another task."""
+        found = names_in([self._single_label(cell) for cell in dict.fromkeys(cells)])
+        unknown = [name for name in found if self._indices.keys().isdisjoint((name, fold(name)))]
+        if len(unknown) == len(found):
+            return self
+        by_spelling = {fold(name): name for name in unknown if not is_minus_one(name)}
+        return dataclasses.replace(self, unknown_labels=tuple(by_spelling.values()))
+
+    def _single_label(self, cell: str) -> str:
+        names = split_labels(cell, None)
+        is_list_of_one = len(names) == 1 and tidy(cell) not in self._indices
+        return names[0] if is_list_of_one else tidy(cell)
 
     def _named(self, cells: Sequence[str]) -> dict[int, float]:
         if len(cells) == 1:
@@ -130,7 +149,7 @@ class LabelSet:
     @functools.cached_property
     def _indices(self) -> dict[str, int]:
         """Each label's index, also by its folded spelling unless two labels share that."""
-        exact = {label: index for index, label in enumerate(self.labels)}
+        exact = {label: index for index, label in enumerate(self.names)}
         if self.out_of_scope_label:
             exact[self.out_of_scope_label] = OUT_OF_SCOPE
         folded = {fold(label): index for label, index in exact.items()}

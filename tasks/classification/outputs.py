@@ -126,7 +126,8 @@ class RowSplit(Split[Prediction]):
             logits = _pooled(outputs, rows)
             values = metrics.values_of(problem, logits)
             losses = np.zeros(len(rows))
-            if labelled := [n for n, row in enumerate(rows) if row.target]:
+            labelled = [n for n, row in enumerate(rows) if row.target]
+            if labelled and not label_set.unknown_labels:
                 targets = _targets([rows[n] for n in labelled])
                 losses[labelled] = metrics.losses(problem, logits[labelled], targets)
             for n, row in enumerate(rows):
@@ -153,8 +154,10 @@ class RowSplit(Split[Prediction]):
             scores["accuracy"] = _accuracy(results)
         else:
             scores = metrics.regression_scores(*_numbers(results))
-        loss = statistics.fmean(each.loss for each in in_scope)
-        return {name: scores[name] for name in self.metric_names} | {"loss": loss} | abstaining
+        scores = {name: scores[name] for name in self.metric_names}
+        if not self.label_set.unknown_labels:  # Their loss is infinite.
+            scores["loss"] = statistics.fmean(each.loss for each in in_scope)
+        return scores | abstaining
 
     def is_scored(self, result: Prediction) -> bool:
         """Rows out of scope count once there is a threshold, and so not while the model trains."""
@@ -185,7 +188,7 @@ class RowSplit(Split[Prediction]):
         return logits, _targets(rows)[:, 0].astype(int)
 
     def analyze(self, results: Sequence[Prediction]) -> ErrorAnalysis:
-        labels, described = self.label_set.labels, list(map(self._describe, results))
+        labels, described = self.label_set.names, list(map(self._describe, results))
         if not labels:
             truths, predictions = _numbers(results)
             error = metrics.regression_scores(truths, predictions)["rmse"]
@@ -203,7 +206,8 @@ class RowSplit(Split[Prediction]):
         baseline = Baseline(metric, score, "always the commonest label", rule_score, key=key)
         names, pairs = (*labels, _NO_LABEL), self._confusion(results).items()
         confusions = {(names[truth], names[predicted]): n for (truth, predicted), n in pairs}
-        return ErrorAnalysis(described, baseline, classes, confusions)
+        unknown = self.label_set.unknown_labels
+        return ErrorAnalysis(described, baseline, classes, confusions, unknown_labels=unknown)
 
     def write(self, results: Sequence[Prediction], folder: str) -> None:
         self._write_class_table(results, folder)
@@ -212,7 +216,7 @@ class RowSplit(Split[Prediction]):
             from tasks.classification.confusion_picture import draw_confusion
 
             path = os.path.join(folder, "confusion_matrix.png")
-            names, confusion = self.label_set.labels, self._confusion(results)
+            names, confusion = self.label_set.names, self._confusion(results)
             if any(len(names) in pair for pair in confusion):
                 names = (*names, _NO_LABEL)
             draw_confusion(path, names, confusion)
@@ -297,13 +301,13 @@ class RowSplit(Split[Prediction]):
     def _occurring_classes(self, results: Sequence[Prediction]) -> dict[str, ClassCounts]:
         """Spends no time on the other labels, since the jackknife scores dozens of times."""
         pairs = ((classes_of(each.row.target), each.scored_labels) for each in results)
-        return count_classes(pairs, self.label_set.labels.__getitem__)
+        return count_classes(pairs, self.label_set.names.__getitem__)
 
     def _confusion(self, results: Sequence[Prediction]) -> dict[tuple[int, int], int]:
         """Counts the pairs of a true and a predicted label. No label comes after the last."""
         if self.label_set.is_multi_label:
             return {}
-        none = [len(self.label_set.labels)]
+        none = [len(self.label_set.names)]
         sides = ((classes_of(each.row.target) or none, each.labels or none) for each in results)
         return collections.Counter((truth, predicted) for [truth], [predicted] in sides)
 
@@ -328,7 +332,7 @@ class RowSplit(Split[Prediction]):
 
     def _cell(self, indices: Sequence[int]) -> str:
         separator = self.label_set.separator or DEFAULT_SEPARATOR
-        return separator.join(self.label_set.labels[index] for index in indices)
+        return separator.join(self.label_set.names[index] for index in indices)
 
     def _write_class_table(self, results: Sequence[Prediction], folder: str) -> None:
         if self.label_set.labels and (labelled := [each for each in results if each.row.target]):

@@ -56,6 +56,7 @@ def read_task(
     tokenizer: Tokenizer,
     metadata: ModelMetadata,
     seen: Set[int] = frozenset(),
+    scores_unknown_labels: bool = False,
 ) -> TaskData:
     """Reads the user's tables. In training, the metadata is the teacher's if there is one.
 
@@ -75,7 +76,7 @@ def read_task(
         if not eval_files:
             train, held_out = _hold_out(train, reader.label_set, options, metadata, seen)
     if held_out or (eval_files and (options.do_train or options.needs_dev)):
-        rows = (held_out or reader.labelled(eval_files)) + out_of_scope
+        rows = (held_out or reader.labelled(eval_files, scores_unknown_labels)) + out_of_scope
         dev.append(RowSplit(listing(eval_files) or "the held-out rows", rows, reader.label_set))
         dev[0].is_held_out = bool(held_out)
         if out_of_scope:
@@ -138,7 +139,7 @@ class _Reader:
         assert self._label_set is not None
         return self._label_set
 
-    def labelled(self, paths: Sequence[str]) -> Rows:
+    def labelled(self, paths: Sequence[str], keeps_unknown_labels: bool = False) -> Rows:
         files = []
         for path in paths:
             source = self._open(path)
@@ -153,6 +154,9 @@ class _Reader:
             for source, rows, _ in files:
                 if not (source.table.has_header or self._options.labels):
                     check_first_row(rows, source.table.path, self._label_set)
+        elif keeps_unknown_labels and self._label_set.problem_type == SINGLE_LABEL:
+            cells = (row.cells[0] for _, rows, _ in files for row in rows)
+            self._label_set = self._label_set.with_unknown_labels(cells)
         return [
             row
             for source, rows, bad_rows in files

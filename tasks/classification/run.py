@@ -80,7 +80,9 @@ class ClassificationTask(StudentTask[ClassifierOptions]):
         if self.options.task_name:
             data = glue.read_task(self.options, tokenizer, metadata)
         else:
-            data = own_data.read_task(self.options, tokenizer, metadata, self._seen_keys())
+            data = own_data.read_task(
+                self.options, tokenizer, metadata, self._seen_keys(), self.scores_unknown_labels
+            )
         if self.options.fit_head and self.options.do_train:
             linear_probe.check_labels(data.labels)
         return data

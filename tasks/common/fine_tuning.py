@@ -54,6 +54,8 @@ class FineTuningTask(Job[OptionsT]):
     data: TaskData
     # The outputs whose weights come from the start model.
     kept_outputs: Sequence[int] = ()
+    # Whether a dev row whose label the model lacks counts as wrong, where the task can score it.
+    scores_unknown_labels = False
     _rtl_start: StoredModel | None = None
 
     @abc.abstractmethod

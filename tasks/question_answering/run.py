@@ -152,6 +152,12 @@ class QuestionSplit(Split[Answered]):
         if 0 < num_answered < len(questions):
             log.info("%s: only the %d questions with answers are scored.", path, num_answered)
 
+    @functools.cached_property
+    def units(self) -> list[int]:
+        """A context's questions go together, since a hard context makes them all hard."""
+        key_of = functools.cache(lambda context: row_keys([context])[0])
+        return [key_of(question.context) for question in self._questions]
+
     def results(self, outputs: Iterator[np.ndarray], metadata: ModelMetadata) -> list[Answered]:
         options, results = self._options, []
         for question, windows in zip(self._questions, self._windows, strict=True):

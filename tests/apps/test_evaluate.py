@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import bertkit
+from core.errors import InputError
 from inference.evaluation import read_results
 from model_io.metadata import ModelMetadata
 from tests import support
@@ -60,6 +61,36 @@ def test_the_better_model_is_named_from_rows_that_neither_has_learned(
     verdict = capsys.readouterr().out.splitlines()[-1]
     assert "run_classifier is better than" in verdict
     assert f"leave out {scores['eval_rows_in_training']:.0f} rows" in verdict
+
+
+def test_rows_with_a_label_that_the_model_lacks_count_as_wrong(onnx_export, tmp_path, caplog):
+    def evaluate(name, rows):
+        file = write_table(tmp_path / f"{name}.csv", [("text", "label"), *rows])
+        return bertkit.run("evaluate", file, model=model, output_dir=tmp_path / name)
+
+    model, rows = onnx_export("run_classifier"), support.reviews(18, seed=5)
+    known = evaluate("known", rows)
+    scores = evaluate("new", [*rows, ("a cat", "JOBS"), ("a dog", "jobs")])
+    assert scores["eval_accuracy"] == pytest.approx(known["eval_accuracy"] * 18 / 20)
+    assert "eval_loss" in known and "eval_loss" not in scores
+    page = (tmp_path / "new/report.html").read_text()
+    for text in (page, caplog.text):
+        assert "2 rows, which count as wrong: jobs." in text and "never predicted" not in text
+    for cell in ("", "N/A", "-1"):
+        with pytest.raises(InputError, match="line 20"):
+            evaluate("unlabelled", [*rows, ("a cat", cell)])
+
+
+def test_models_that_read_different_label_columns_are_not_compared(trained, tmp_path):
+    model, other = trained("run_classifier"), tmp_path / "other"
+    shutil.copytree(model, other)
+    metadata = ModelMetadata.read(str(model))
+    columns = metadata.input_settings["columns"] | {"label": "mood"}
+    metadata.with_settings({"columns": columns}).write(str(other))
+    rows = [(text, label, "positive") for text, label in support.reviews(8)]
+    file = write_table(tmp_path / "a.csv", [("text", "label", "mood"), *rows])
+    flags = {"model": [model, other], "output_dir": tmp_path / "out"}
+    assert "different rows or columns" in refusal("evaluate", file, **flags)
 
 
 @pytest.mark.slow

@@ -33,6 +33,15 @@ def test_flipped_labels_come_first_and_equal_texts_are_listed(trained, tmp_path,
     assert "'=a good cat" in [each["text"] for each in ranked]
 
 
+def test_an_earlier_spreadsheet_is_kept(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    earlier = tmp_path / "labels_to_check.csv"
+    earlier.write_text("my notes")
+    file = write_table(tmp_path / "a.csv", [("text", "label"), *reviews(20)])
+    bertkit.run("check-labels", file, model=trained("run_embedder"))
+    assert earlier.read_text() == "my notes" and (tmp_path / "labels_to_check-2.csv").exists()
+
+
 @pytest.mark.parametrize(
     ("rows", "flags", "message"),
     [

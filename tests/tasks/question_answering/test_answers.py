@@ -112,6 +112,23 @@ def test_only_questions_with_answers_are_scored(run, tmp_path, caplog):
     assert "only the 1 questions" in caplog.text
 
 
+def test_more_questions_of_the_same_contexts_do_not_narrow_the_interval(run, tmp_path):
+    def interval(wordings):
+        paragraphs = json.loads(squad(40))["data"][0]["paragraphs"]
+        for n, each in enumerate(paragraphs):
+            answers = each["qas"][0]["answers"] if n % 4 else [{"text": "nowhere"}]
+            each["qas"] = [{"id": f"{n}{q}", "question": q, "answers": answers} for q in wordings]
+        path = write(tmp_path / "dev.json", json.dumps({"data": [{"paragraphs": paragraphs}]}))
+        [dev] = run.read(ModelMetadata(), predict_file=path, do_predict=True).dev
+        outputs = fakes.FakeBackend(at_a_place).outputs(dev.examples)
+        results = dev.results(iter(outputs), ModelMetadata())
+        return dev.estimates(results, [True] * len(results))["f1"].interval()
+
+    low, high = interval(["Where?"])
+    assert low < 75 < high
+    assert interval(["Where?", "Which town?", "What place?"]) == pytest.approx((low, high))
+
+
 @pytest.mark.parametrize(
     ("entries", "cause"),
     [([], "no questions"), ([{}, {}], "q recurs"), ([{"answers": []}], "no answers to score")],
