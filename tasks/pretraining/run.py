@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import os
+import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from data.batches.examples import Example
 from data.records.masking import Masker
 from data.records.record_files import RecordFile, RecordIndex
 from data.records.record_stream import ShuffledRecords
-from inference.evaluation import Evaluation, Scores, Split
+from inference.evaluation import Evaluation, Keys, Scores, Split
+from inference.intervals import Interval
 from inference.weights import load_encoder
 from model_io.metadata import ModelMetadata
 from model_io.model_spec import ModelSpec, Overrides, resolve
@@ -31,6 +33,7 @@ from training.plan import Plan, Validation
 from training.resume import describe_run
 
 _INDEX_FILE = "record_index.json"
+_KEY_TOKENS = 16
 _HEAD_NAMES = {"cls/predictions/": "masked-LM", "cls/seq_relationship/": "next-sentence"}
 
 
@@ -177,33 +180,51 @@ def _plan(
     return Plan(stream, last_step, schedule, spec, metadata, start, validation, has_phases=True)
 
 
-class RecordSplit(Split[np.ndarray]):
-    """Held-out records. A result has a row for each target: its loss, and 1 if it was right."""
+class ScoredRecord(NamedTuple):
+    weights: np.ndarray
+    # A row for each target: its loss, and 1 if it was right.
+    outputs: np.ndarray
+
+
+class RecordSplit(Split[ScoredRecord]):
+    """Held-out records."""
+
+    facts = ("rows_in_training",)
 
     def __init__(
         self, examples: Sequence[Example], batch_size: int, objective: str, is_seen: bool = False
     ) -> None:
-        super().__init__("Scoring", examples, "{}")
-        self._is_seen = is_seen
-        self._batch_starts = range(0, len(examples), batch_size)
+        super().__init__("Scoring", examples, "{}", list(map(_keys_of, examples)))
+        self._is_seen, self._batch_size = is_seen, batch_size
         self._terms = {"lm" if objective in ONE_WAY_OBJECTIVES else "masked_lm": slice(1, None)}
         if objective == "mlm_nsp":
             self._terms["next_sentence"] = slice(1)
 
-    def results(self, outputs: Iterator[np.ndarray], metadata: ModelMetadata) -> list[np.ndarray]:
-        return list(outputs)
+    def results(self, outputs: Iterator[np.ndarray], metadata: ModelMetadata) -> list[ScoredRecord]:
+        weights = (np.asarray(example.weights, float) for example in self.examples)
+        return list(map(ScoredRecord, weights, outputs))
 
-    def score(self, results: Sequence[np.ndarray]) -> Scores:
+    def score(self, results: Sequence[ScoredRecord]) -> Scores:
         """Averages over targets. Only `loss` is a mean over batches, as the original's is."""
-        scores = {"loss": 0.0}
+        scores, batch_starts = {"loss": 0.0}, range(0, len(results), self._batch_size)
         for name, places in self._terms.items():
-            weights = [np.asarray(example.weights, float)[places] for example in self.examples]
-            sums = np.array([w @ each[places] for w, each in zip(weights, results, strict=True)])
-            counts = np.array([each.sum() for each in weights])
+            sums = np.array([each.weights[places] @ each.outputs[places] for each in results])
+            counts = np.array([each.weights[places].sum() for each in results])
             loss, accuracy = sums.sum(axis=0) / max(counts.sum(), 1e-5)
             scores |= {f"{name}_loss": loss, f"{name}_accuracy": accuracy}
-            losses, sizes = np.add.reduceat([sums[:, 0], counts], self._batch_starts, axis=1)
+            losses, sizes = np.add.reduceat([sums[:, 0], counts], batch_starts, axis=1)
             scores["loss"] += np.mean(losses / sizes.clip(1e-5))
         if self._is_seen:
             scores["rows_in_training"] = len(results)
         return {name: float(value) for name, value in scores.items()}
+
+    def bounds(self, name: str) -> Interval | None:
+        # Leaving rows out moves the others between batches, so that mean has no jackknife.
+        return None if name == "loss" else super().bounds(name)
+
+
+def _keys_of(record: Example) -> Keys:
+    """Hashes a record's start without its masks, so that --dupe_factor's copies count once."""
+    words, is_target = record.token_ids.copy(), np.asarray(record.weights)[1:] > 0
+    words[record.output_positions[1:][is_target]] = np.asarray(record.targets)[1:][is_target]
+    return (zlib.crc32(words[:_KEY_TOKENS].tobytes()),)

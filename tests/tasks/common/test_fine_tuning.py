@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import bertkit
+from data.batches.examples import Example
 from inference.evaluation import Evaluation, read_results
 from model_io import checkpoints
 from model_io.metadata import ModelMetadata
@@ -109,7 +110,8 @@ def test_an_ensemble_averages_probabilities_label_by_label(trained, toys, tmp_pa
 
 @pytest.mark.parametrize(("axis", "expected"), [(None, [1.5, 0]), (-1, np.log([0.7263, 0.2737]))])
 def test_an_ensemble_averages_logits_or_probabilities_as_the_task_says(axis, expected):
-    split = RecordSplit([], 1, "mlm")  # Its results are the outputs.
+    record = Example(np.zeros(1), np.zeros(1), np.arange(1), [0], [1])
+    split = RecordSplit([record], 1, "mlm")  # Its results hold the outputs.
     members = [{split: [np.array([logit, 0.0])]} for logit in (0, 3)]
     [mean] = Evaluation([split], softmax_axis=axis).ensemble_results(members)[split]
-    np.testing.assert_allclose(mean, expected, atol=1e-3)
+    np.testing.assert_allclose(mean.outputs, expected, atol=1e-3)

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 
@@ -76,10 +77,11 @@ def test_the_mask_shares_reach_dynamic_masks(pretraining_flags, tmp_path, monkey
 
 def test_scores_are_over_targets_and_the_loss_is_over_batches():
     weights = [[1, 1, 0], [1, 1, 1]]
-    examples = [Example(np.zeros(4), np.zeros(4), np.arange(3), weights=each) for each in weights]
+    examples = [Example(np.zeros(4), np.zeros(4), np.arange(3), [0] * 3, each) for each in weights]
     # For the pair and for two masks: the loss, and whether the guess was right.
     outputs = np.array([[[0.5, 1], [1, 1], [99, 1]], [[1.5, 0], [2, 1], [6, 0]]])
-    assert RecordSplit(examples, 1, "mlm_nsp").score(outputs) == pytest.approx(
+    split = RecordSplit(examples, 1, "mlm_nsp")
+    assert split.score(split.results(outputs, None)) == pytest.approx(
         {
             "masked_lm_loss": 3,
             "masked_lm_accuracy": 2 / 3,
@@ -88,6 +90,25 @@ def test_scores_are_over_targets_and_the_loss_is_over_batches():
             "loss": (1 + 4) / 2 + 1,
         }
     )
+
+
+def test_a_texts_copies_under_other_masks_do_not_narrow_the_intervals():
+    def interval(copies):
+        examples, outputs = [], []
+        for number, place in itertools.product(range(60), range(1, copies + 1)):
+            tokens = np.full(6, 10 + number)
+            tokens[place] = 4
+            examples.append(
+                Example(tokens, tokens * 0, np.array([0, place]), [0, 10 + number], [1, 1])
+            )
+            outputs.append(np.array([[0, 0], [1 + number % 3, 0]]))
+        split = RecordSplit(examples, 8, "mlm")
+        estimates = split.estimates(split.results(outputs, None), [True] * len(examples))
+        return estimates["masked_lm_loss"].interval()
+
+    low, high = interval(1)
+    assert 1.7 < low < 1.9 and 2.1 < high < 2.3
+    assert interval(4) == pytest.approx((low, high))
 
 
 def repeating(pieces, read):
