@@ -37,10 +37,11 @@ _MEAN_GAIN = 2
 
 
 def fits(config: BertConfig) -> bool:
-    """Tells whether the model has segments, and a head to spare beside one for neighbours."""
+    """Tells whether the model has segments, and heads to spare beside those for neighbours."""
     has_segments = config.reads_segments and config.type_vocab_size > 1
     heads = config.num_attention_heads
-    return has_segments and heads > 1 and config.hidden_size // heads >= _MIN_HEAD_SIZE
+    has_room = heads > 1 and config.num_hidden_layers > 1
+    return has_segments and has_room and config.hidden_size // heads >= _MIN_HEAD_SIZE
 
 
 class MatchingHead:
@@ -74,8 +75,7 @@ class MatchingHead:
         self._embed(text, _SEGMENT_SHARE**0.5 * embedding_norm)
         self._attend_to_copies(word_share)
         self._mark_copies()
-        if config.num_hidden_layers > 1:
-            self._average_marks()
+        self._average_marks()
 
     def _reserve_features(self) -> None:
         """Lets nothing else write to the head's features before the second layer."""

@@ -12,7 +12,7 @@ from devices import replicas as devices
 from inference.evaluation import read_results
 from model_io import checkpoints
 from tests.processes import start_program
-from tests.support import as_flags, finish, largest_difference, read_weights, write
+from tests.support import as_flags, finish, largest_difference, read_weights, write, write_config
 from tests.workers import worker_environments
 from training import input_pipeline, step
 
@@ -21,6 +21,7 @@ RUNS = [
     "run_pretraining",
     "run_pretraining-quick",
     "run_classifier",
+    "run_classifier-whole",
     "run_squad",
     "run_ner",
     "run_swag",
@@ -40,13 +41,18 @@ for line in sys.argv[1:]:
 
 
 @pytest.fixture(scope="module")
-def short_flags(task_flags, pretraining_flags):
+def short_flags(task_flags, pretraining_flags, tmp_path_factory):
     """A few steps of each script. An odd batch leaves the replicas unequal shares."""
     short = {"num_train_epochs": 0.1, "train_batch_size": 7, "learning_rate": 1e-4}
     flags = {script: each | short for script, each in task_flags.items()}
     pretraining = pretraining_flags | {"do_eval": True, "max_eval_steps": 3}
-    quick = pretraining | {"recipe": "quick"}
-    return flags | {"run_pretraining": pretraining, "run_pretraining-quick": quick}
+    folder = tmp_path_factory.mktemp("short")
+    # With two layers, the recipe has its partly frozen matching head.
+    config = write_config(folder / "config.json", num_hidden_layers=2)
+    quick = pretraining | {"recipe": "quick", "bert_config_file": config}
+    whole = flags["run_classifier"] | {"long_text": "whole", "max_seq_length": 8}
+    variants = {"run_pretraining-quick": quick, "run_classifier-whole": whole}
+    return flags | {"run_pretraining": pretraining} | variants
 
 
 def script_of(run):

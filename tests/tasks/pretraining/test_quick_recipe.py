@@ -28,6 +28,12 @@ def quick_flags(toys, pretraining_flags, tmp_path_factory):
 
 
 @pytest.fixture
+def matching_flags(quick_flags, tmp_path_factory):
+    config = write_config(tmp_path_factory.mktemp("matching") / "c.json", num_hidden_layers=2)
+    return quick_flags | {"bert_config_file": config}
+
+
+@pytest.fixture
 def job_of(monkeypatch, tmp_path):
     """The job that the flags make. Nothing trains."""
     monkeypatch.setattr(pretraining, "run_job", lambda job: job.prepare() or {"job": job})
@@ -95,7 +101,7 @@ def layer_outputs(network, first, second):
 def test_the_first_layer_marks_rare_tokens_that_the_other_segment_has(
     hidden, heads, monkeypatch, tmp_path
 ):
-    network = started(BertConfig(4000, hidden, 1, heads, 8), monkeypatch, tmp_path)
+    network = started(BertConfig(4000, hidden, 2, heads, 8), monkeypatch, tmp_path)
     # 10 and 11 are in both, 12 is repeated within one, and 5 is common.
     first, second = [10, 12, 11, 12, 5, 13], [14, 11, 15, 5, 10]
     marks = layer_outputs(network, first, second)[1][:, -1]
@@ -116,13 +122,30 @@ def test_cls_starts_out_knowing_how_much_two_texts_overlap(monkeypatch, tmp_path
     assert scores[:, 1].min() > scores[:, 0].max()
 
 
-def test_a_run_that_began_without_a_matching_head_stays_so(quick_flags, tmp_path, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "changes", [{}, {"objective": "mlm", "precision": "float16"}, {"objective": "ltr"}], ids=str
+)
+def test_the_matching_head_stays_frozen_and_resumes_bit_for_bit(matching_flags, tmp_path, changes):
+    flags, whole, parts = matching_flags | changes, tmp_path / "whole", tmp_path / "parts"
+    bertkit.run("run_pretraining", **flags, output_dir=whole)
+    bertkit.run("run_pretraining", **flags, stop_at_step=2, output_dir=parts)
+    query = LAYER.format(0) + "attention/self/query/kernel"
+    has_moved = read_weights(whole)[query] != read_weights(parts)[query]
+    neighbour_head, matching = np.split(has_moved, 2, axis=1)
+    assert neighbour_head.all() and not matching.any()
+    bertkit.run("run_pretraining", **flags, output_dir=parts)
+    assert largest_difference(read_weights(whole), read_weights(parts)) == 0
+
+
+@pytest.mark.slow
+def test_a_run_that_began_without_a_matching_head_stays_so(matching_flags, tmp_path, monkeypatch):
     segments = "bert/embeddings/token_type_embeddings"
     with monkeypatch.context() as patch:
         patch.setattr(matching_head, "fits", lambda _: False)
-        bertkit.run("run_pretraining", **quick_flags, stop_at_step=2, output_dir=tmp_path)
+        bertkit.run("run_pretraining", **matching_flags, stop_at_step=2, output_dir=tmp_path)
     before = read_weights(tmp_path)[segments]
-    bertkit.run("run_pretraining", **quick_flags, output_dir=tmp_path)
+    bertkit.run("run_pretraining", **matching_flags, output_dir=tmp_path)
     assert (read_weights(tmp_path)[segments] != before).all()
     assert "matching_head" not in (tmp_path / "bertkit.json").read_text()
 
@@ -175,10 +198,6 @@ def test_it_resumes_bit_for_bit_and_writes_a_stock_model(quick_flags, pretrained
     whole, parts = tmp_path / "whole", tmp_path / "parts"
     bertkit.run("run_pretraining", **quick_flags, output_dir=whole)
     bertkit.run("run_pretraining", **quick_flags, stop_at_step=2, output_dir=parts)
-    query = LAYER.format(0) + "attention/self/query/kernel"
-    has_moved = read_weights(whole)[query] != read_weights(parts)[query]
-    neighbour_head, matching = np.split(has_moved, 2, axis=1)
-    assert neighbour_head.all() and not matching.any()
     paper = quick_flags | {"recipe": "paper", "output_dir": parts}
     assert "begun with --recipe=quick" in refusal("run_pretraining", **paper)
     bertkit.run("run_pretraining", **quick_flags, output_dir=parts)
