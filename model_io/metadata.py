@@ -25,7 +25,7 @@ NEEDS_METADATA = "needs_bertkit_json"
 
 # Version 1 has no tokenizer_rules, sentence or thresholds, and no relative of BERT.
 FORMAT_VERSION = 2
-# Only for a model that abstains, which an earlier bertkit would have give a label to every text.
+# Only for a model that abstains, since an earlier bertkit would give every text a label.
 _ABSTAINING_VERSION = 3
 _STORED_TYPES: dict[str, Any] = {
     "do_lower_case": bool,

@@ -320,3 +320,11 @@ def test_several_labels_start_at_their_odds_or_fitted(trained, tmp_path, fit_hea
     if fit_head:
         said = [each["positive"] > 0.5 for each in scores]
         assert said == [label.startswith("positive") for _, label in rows]
+
+
+def test_entities_in_other_languages_start_from_a_model_that_was_trained_on_tokens():
+    def chosen(task, prefer):
+        return hyperparameters.start_model(task, prefer, is_english=False, needs_vectors=False)
+
+    assert chosen("entities", "balance").endswith("bert-base-multilingual-cased")
+    assert "MiniLM" in chosen("entities", "speed") and "MiniLM" in chosen("labels", "balance")
