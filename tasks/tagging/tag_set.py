@@ -64,7 +64,8 @@ class TagSet:
             scheme = (scheme or "IOB2") if kind == "entities" else None
         is_from_0_1 = "tag_scheme" in metadata.input_settings
         is_multiline = metadata.input_settings.get("multiline_entities", is_from_0_1)
-        return cls(labels, scheme, is_multiline, "tag_units" in metadata.input_settings)
+        has_units = metadata.input_settings.get("tag_units") is not None
+        return cls(labels, scheme, is_multiline, has_units)
 
     @functools.cached_property
     def spelling(self) -> Spelling:

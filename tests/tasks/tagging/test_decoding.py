@@ -29,3 +29,4 @@ def test_a_doubtful_word_splits_a_name_only_in_taggers_without_units():
 
     assert found(tag_units="words") == [("Orla de Vries", 0.77)]
     assert found() == [("Orla", 0.96), ("de", 0.57), ("Vries", 0.96)]
+    assert found(tag_units=None) == found()  # As a run of 0.1 stores it, once it is resumed.
