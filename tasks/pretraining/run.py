@@ -202,7 +202,7 @@ class RecordSplit(Split[ScoredRecord]):
 
     def results(self, outputs: Iterator[np.ndarray], metadata: ModelMetadata) -> list[ScoredRecord]:
         weights = (np.asarray(example.weights, float) for example in self.examples)
-        return list(map(ScoredRecord, weights, outputs))
+        return [ScoredRecord(*each) for each in zip(weights, outputs, strict=True)]
 
     def score(self, results: Sequence[ScoredRecord]) -> Scores:
         """Averages over targets. Only `loss` is a mean over batches, as the original's is."""
