@@ -5,6 +5,7 @@ import pytest
 
 from apps.serve.app import create_server
 from apps.serve.options import ServeOptions
+from tests.apps.serve import made_up
 
 
 class Servers:
@@ -37,3 +38,19 @@ def serve(servers, monkeypatch):
     yield servers
     for server, _ in servers.started:
         server.should_exit = True
+
+
+@pytest.fixture
+def slow_for_dogs(monkeypatch):
+    """A classifier that stalls on the text "dog", and the events for its start and its release."""
+    model, has_begun, may_go = made_up.classifier(), threading.Event(), threading.Event()
+    encode = model.tokenizer.encode
+
+    def slow_for_dogs(text):
+        if text == "dog":
+            has_begun.set()
+            assert may_go.wait(60)
+        return encode(text)
+
+    monkeypatch.setattr(model.tokenizer, "encode", slow_for_dogs)
+    return model, has_begun, may_go

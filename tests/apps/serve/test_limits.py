@@ -127,17 +127,9 @@ def test_a_split_request_keeps_its_order(serve):
     assert vectors == model.embed(texts).tolist()
 
 
-def test_a_request_that_is_being_tokenized_holds_up_no_other(serve, monkeypatch):
-    model, has_begun, may_go = made_up.classifier(), threading.Event(), threading.Event()
-    url, encode = serve(model), model.tokenizer.encode
-
-    def slow_for_dogs(text):
-        if text == "dog":
-            has_begun.set()
-            assert may_go.wait(60)
-        return encode(text)
-
-    monkeypatch.setattr(model.tokenizer, "encode", slow_for_dogs)
+def test_a_request_that_is_being_tokenized_holds_up_no_other(serve, slow_for_dogs):
+    model, has_begun, may_go = slow_for_dogs
+    url = serve(model)
     with ThreadPoolExecutor(1) as pool:
         slow = pool.submit(call, f"{url}/predict", {"inputs": "dog"})
         assert has_begun.wait(60)

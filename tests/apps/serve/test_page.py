@@ -1,7 +1,6 @@
 """The page for trying a model, in a real browser."""
 
 import re
-import threading
 
 import numpy as np
 import pytest
@@ -293,17 +292,8 @@ def test_a_lost_connection_is_said_in_words(page_of, serve):
     assert page.error.startswith("The server cannot be reached.")
 
 
-def test_it_shows_that_it_is_busy_and_a_late_answer_is_dropped(page_of, serve, monkeypatch):
-    model, has_begun, may_go = made_up.classifier(), threading.Event(), threading.Event()
-    encode = model.tokenizer.encode
-
-    def slow_for_dogs(text):
-        if text == "dog":
-            has_begun.set()
-            assert may_go.wait(60)
-        return encode(text)
-
-    monkeypatch.setattr(model.tokenizer, "encode", slow_for_dogs)
+def test_it_shows_that_it_is_busy_and_a_late_answer_is_dropped(page_of, serve, slow_for_dogs):
+    model, has_begun, may_go = slow_for_dogs
     page = page_of(model)
     try:
         page.click("dog")
