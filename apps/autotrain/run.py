@@ -64,7 +64,9 @@ def run(options: TrainOptions) -> Scores:
         name = start_model(detected.task, options.prefer, survey.train, is_few)
     call.defaults["init_checkpoint"] = name
     start = open_model(name, heads(), Overrides.of(call.options()))
-    is_fitted = is_few and bool(_head_on_vectors(survey, start, call))
+    head = _head_on_vectors(survey, start, call)
+    fits_head = getattr(call.with_defaults(head).options(), "fit_head", False)
+    is_fitted = is_few and bool(head) and fits_head
     wants_dev = getattr(call.options(), "eval_fraction", 0) > 0
     if wants_dev and not (survey.dev or is_fitted):
         log.warning("there are too few rows to hold any out, so the model gets no score.")
@@ -74,8 +76,6 @@ def run(options: TrainOptions) -> Scores:
         log.info("There are few rows a class, so the head is fitted on frozen sentence vectors.")
         call.defaults |= _for_few_rows(call, start, size)
     else:
-        head = _head_on_vectors(survey, start, call)
-        fits_head = getattr(call.with_defaults(head).options(), "fit_head", False)
         call.defaults |= head | usual_settings(call, start, fits_head=fits_head)
     return train(call)
 
@@ -212,7 +212,8 @@ def usual_settings(
     elif fits_head and epochs > 3 and _has_head_start(call, task, start):
         # So short a run is best at its end, and needs no dev scores on the way.
         flags["eval_every_steps"] = 0
-        epochs, lr_factor, stops_early = math.ceil(epochs / 2), 2, False
+        epochs = hyperparameters.for_windows(math.ceil(epochs / 2), num_windows)
+        lr_factor, stops_early = 2, False
     else:
         epochs = hyperparameters.for_windows(epochs, num_windows)
     flags |= _optimizer_flags(start, size, epochs, lr_factor)
@@ -279,9 +280,7 @@ def _head_on_vectors(task: TaskData, start: StoredModel, call: Invocation) -> Fl
     if not _can_fit_head(call, task):
         return {}
     if not start.metadata.sentence:
-        flags: Flags = {"fit_head": True}
-        is_wanted = call.with_defaults(flags).options().fit_head
-        return flags if is_wanted and shared_outputs(start, classification.HEAD, task) else {}
+        return {"fit_head": True} if shared_outputs(start, classification.HEAD, task) else {}
     is_mean = start.metadata.sentence.pooling == ("mean",) and can_pool_by_mean(start.spec.config)
     return {"pooling": "mean" if is_mean else None, "fit_head": True}
 

@@ -175,13 +175,16 @@ def test_a_run_that_0_1_began_keeps_what_that_version_chose(chosen, trained, tmp
     assert choices == [("head", 3, True), ("whole", 0, False)]
 
 
-def test_an_earlier_classifier_without_a_fitted_head_gets_the_usual_run(chosen, trained, tmp_path):
-    file = write_table(tmp_path / "few.csv", [("text", "label"), *support.reviews(40)])
+@pytest.mark.parametrize(("script", "epochs"), [("run_classifier", 2), ("run_embedder", 0)])
+def test_few_rows_without_a_fitted_head_get_the_usual_run(
+    chosen, trained, tmp_path, script, epochs
+):
+    file = write_table(tmp_path / "few.csv", [("text", "label"), *support.reviews(20)])
     fitted, usual = (
-        chosen(file, init_checkpoint=trained("run_classifier"), **flags)
+        chosen(file, init_checkpoint=trained(script), **flags)
         for flags in ({}, {"fit_head": False})
     )
-    assert (fitted.eval_fraction, fitted.num_train_epochs) == (0, 2)
+    assert (fitted.eval_fraction, fitted.num_train_epochs) == (0, epochs)
     assert (usual.eval_fraction, usual.num_train_epochs) == (0.1, 30)
 
 
@@ -236,6 +239,15 @@ def test_many_classes_on_an_embedder_get_half_the_epochs_at_twice_the_rate(
     assert (short.num_train_epochs, usual.num_train_epochs) == (15, 30)
     assert short.learning_rate == pytest.approx(2 * usual.learning_rate, rel=0.05)
     assert short.calibrate and not short.keep_best
+
+
+def test_many_classes_of_long_texts_get_fewer_epochs_still(chosen, trained, tmp_path):
+    draw = random.Random(0)
+    rows = [(" ".join(draw.choices(support.NOUNS, k=45)), f"class {n % 50}") for n in range(2500)]
+    file = write_table(tmp_path / "many.csv", [("text", "label"), *rows])
+    flags = {"init_checkpoint": trained("run_embedder"), "max_seq_length": 20}
+    whole, cut = chosen(file, **flags), chosen(file, **flags, long_text="head")
+    assert whole.fit_head and whole.num_train_epochs < cut.num_train_epochs == 15
 
 
 def test_a_file_too_small_for_a_dev_set_is_told_so(chosen, toys, pretrained, tmp_path, caplog):
