@@ -130,8 +130,9 @@ def initialize(
     rng = np.random.default_rng(options.random_seed % 2**32)
     # A checkpoint will replace the weights, and which of them are frozen depends on no text.
     resumes = bool(RunFolder(options.output_dir).saved_steps())
-    text = np.zeros(1, int) if resumes else sample_text(files, config)
-    fixed = _matching_weights(config, shapes, text, rng) if matches else {}
+    text, masked = np.zeros((2, 1), int) if resumes else sample_text(files, config)
+    # [MASK] has to count as common, or each mask would be marked as a copy of the others.
+    fixed = _matching_weights(config, shapes, masked, rng) if matches else {}
     # The words' rows are frozen alike, so one row spares a mask as large as their table.
     network.update_masks = {
         name: np.isnan(value[:1] if name == matching_head.WORD_TABLE else value)

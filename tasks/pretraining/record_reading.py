@@ -74,12 +74,16 @@ def _blocks_of(
         yield records
 
 
-def sample_text(files: Sequence[RecordFile], config: BertConfig) -> np.ndarray:
-    """Returns the token ids of blocks from all over the records, end to end and without masks."""
+def sample_text(files: Sequence[RecordFile], config: BertConfig) -> tuple[np.ndarray, np.ndarray]:
+    """Returns token ids from all over the records, end to end: without their masks, and with."""
     total = sum(file.num_records * file.format.max_seq_length for file in files)
     blocks = _blocks_of(files, config, every_nth_block=math.ceil(total / _SAMPLED_TOKENS))
-    rows = (pair for block in blocks for pair in zip(block.words(), block.lengths, strict=True))
-    return np.concatenate([words[:length] for words, length in rows])
+    text, masked = [], []
+    for block in blocks:
+        is_real = np.arange(block.token_ids.shape[1]) < block.lengths[:, None]
+        text.append(block.words()[is_real])
+        masked.append(block.token_ids[is_real])
+    return np.concatenate(text), np.concatenate(masked)
 
 
 def evaluation_examples(

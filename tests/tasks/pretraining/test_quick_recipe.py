@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bertkit
-from data.records.record_files import RECORDS_IN_A_BLOCK
+from data.records.record_files import RECORDS_IN_A_BLOCK, RecordIndex
 from data.records.record_format import RecordFormat
 from data.records.shards import write_records
 from modeling.config import BertConfig
@@ -82,7 +82,7 @@ def started(config, monkeypatch, tmp_path):
     """A network with the recipe's initial weights, for a text in which only token 5 is common."""
     text = np.concatenate([np.full(5000, 5), np.arange(config.vocab_size).repeat(10)])
     text = np.random.default_rng(0).permutation(text)
-    monkeypatch.setattr(quick_recipe, "sample_text", lambda *_: text)
+    monkeypatch.setattr(quick_recipe, "sample_text", lambda *_: (text, text))
     network = quick_recipe.new_network(config)
     options = types.SimpleNamespace(output_dir=str(tmp_path), random_seed=0)
     quick_recipe.initialize(network, [], options, matches=True)
@@ -108,6 +108,17 @@ def test_the_first_layer_marks_rare_tokens_that_the_other_segment_has(
     is_copy = np.isin([2, *first, 3, *second, 3], [10, 11])
     is_other = np.isin([2, *first, 3, *second, 3], [5, 12, 13, 14, 15])
     assert marks[is_copy].min() > 2 and marks[is_other].max() < 1
+
+
+def test_masks_are_not_marked_as_copies_of_each_other(tmp_path):
+    layout, path, mask = RecordFormat(8, 1, has_pairs=False), str(tmp_path / "a.tfrecord"), 4
+    records = [layout.serialize([2, mask, 7, 3], 4, [1], [word], None) for word in range(10, 4000)]
+    write_records([path], records)
+    network = quick_recipe.new_network(BertConfig(4000, 128, 2, 2, 8))
+    options = types.SimpleNamespace(output_dir=str(tmp_path), random_seed=0)
+    quick_recipe.initialize(network, [RecordIndex().open(path)], options, matches=True)
+    _, masked, copy, *_ = layer_outputs(network, [mask, 10], [10, mask])[1][:, -1]
+    assert masked < 1 and copy > 2
 
 
 def test_cls_starts_out_knowing_how_much_two_texts_overlap(monkeypatch, tmp_path):
