@@ -7,9 +7,15 @@ from keras import ops
 from modeling.types import Tensor, Variable
 from training.optimizer import BETA_1, BertAdam
 
-# Five rounds of this polynomial in a matrix bring its singular values to about 1.
-_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-_NEWTON_SCHULZ_ROUNDS = 5
+# Each round's factors of x, x³ and x⁵: the minimax fit to 1 over what the round before leaves, as
+# in Amsel et al. (2025), with 2% of room for rounding. They take 0.01 to 1 into 0.71 to 1.29.
+_NEWTON_SCHULZ = (
+    (7.9424, -22.2873, 15.8239),
+    (3.5875, -2.5845, 0.4893),
+    (2.6604, -1.9134, 0.4194),
+)
+# Only a matrix too faint to be normalized falls below this. Its powers would underflow.
+_MIN_BOUND = 0.01
 # The root mean square of Muon's update: about twice Adam's, so that one rate suits both.
 _MUON_UPDATE_SIZE = 0.4
 
@@ -29,7 +35,7 @@ class Lamb(AdamW):
     """Moves each matrix by the same share of its own norm (You et al., 2020)."""
 
     def _scaled(self, update: Tensor, matrix: Variable) -> Tensor:
-        size, distance = (ops.sqrt(ops.sum(ops.square(each))) for each in (matrix, update))
+        size, distance = _norm(matrix), _norm(update)
         return update * ops.where((size > 0) & (distance > 0), size / distance, 1.0)
 
 
@@ -59,12 +65,19 @@ def _orthogonalized(matrix: Tensor) -> Tensor:
     """Returns the matrix with its singular vectors kept, and its singular values near 1."""
     if matrix.shape[0] > matrix.shape[1]:  # The products are then of the shorter side.
         return ops.transpose(_orthogonalized(ops.transpose(matrix)))
-    linear, cubic, quintic = _NEWTON_SCHULZ
-    matrix /= ops.sqrt(ops.sum(ops.square(matrix))) + 1e-12
-    for _ in range(_NEWTON_SCHULZ_ROUNDS):
+    matrix /= _norm(matrix) + 1e-12
+    for index, (linear, cubic, quintic) in enumerate(_NEWTON_SCHULZ):
         gram = matrix @ ops.transpose(matrix)
-        matrix = linear * matrix + (cubic * gram + quintic * (gram @ gram)) @ matrix
+        squared = gram @ gram
+        if index == 0:  # A closer bound on the largest singular value, which costs no product.
+            bound = ops.maximum(_norm(squared) ** 0.25, _MIN_BOUND)
+            linear, cubic, quintic = linear / bound, cubic / bound**3, quintic / bound**5
+        matrix = linear * matrix + (cubic * gram + quintic * squared) @ matrix
     return matrix
+
+
+def _norm(values: Tensor) -> Tensor:
+    return ops.sqrt(ops.sum(ops.square(values)))
 
 
 OPTIMIZERS = {"bert_adam": BertAdam, "adamw": AdamW, "lamb": Lamb, "muon": Muon}

@@ -46,6 +46,17 @@ def test_muon_moves_a_dense_layer_about_equally_in_each_of_the_gradients_directi
     np.testing.assert_allclose(table, adams_first_step, atol=1e-4)
 
 
+@pytest.mark.parametrize("rank", [1, 16])
+def test_muon_moves_no_further_than_its_limit_at_any_size_of_gradient(rank):
+    rng = np.random.default_rng(0)
+    gradient = rng.normal(size=(16, rank)) @ rng.normal(size=(rank, 16))
+    for size in [0, *np.geomspace(1e-24, 1e4, 29)]:
+        kernel = keras.Variable(np.zeros((16, 16), "float32"), name="kernel")
+        OPTIMIZERS["muon"](1.0).apply([keras.ops.array(size * gradient, "float32")], [kernel])
+        furthest = np.linalg.norm(kernel.numpy(), 2) / (0.4 * 16**0.5)
+        assert (0.7 if size > 1e-10 else 0) <= furthest < 1.3, size
+
+
 def test_the_rate_rises_then_falls_on_a_line_from_step_zero():
     rates = [float(WarmupThenDecay(1.0, 10, 4)(step)) for step in range(12)]
     assert rates == pytest.approx(
