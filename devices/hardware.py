@@ -23,11 +23,13 @@ class Hardware(NamedTuple):
     # A row's length is a multiple of this.
     tile: int
     max_shapes: int = 4
+    # The share by which a row may exceed the longest example. A GPU's memory rule allows none.
+    row_slack: float = 0
 
 
 # The CPU's are measured. The others assume 100,000 tokens a second, and half a minute to compile.
 HARDWARE = {
-    "CPU": Hardware(80, 5000, 300_000, tile=8),
+    "CPU": Hardware(80, 5000, 300_000, tile=8, row_slack=1 / 8),
     "GPU": Hardware(600, 3_000_000, 10_000_000, tile=8),
     "TPU": Hardware(600, 3_000_000, 0, tile=128),
 }

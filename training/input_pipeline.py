@@ -135,4 +135,5 @@ def _costs(
         max_tokens,
         devices.num_replicas,
         device.tile,
+        device.row_slack,
     )

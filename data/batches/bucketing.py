@@ -21,6 +21,10 @@ Item = TypeVar("Item")
 # The lengths of the examples in each group of each step.
 Sample = Sequence[Sequence[Sequence[int]]]
 
+# In rows up to this long, attention costs too little for shorter ones to repay a shape.
+_CHEAP_ROW_LENGTH = 128
+_MAX_ROW_LENGTHS_TRIED = 32
+
 
 class Bucket(NamedTuple):
     rows: int
@@ -43,6 +47,8 @@ class Costs:
     replicas: int = 1
     # A row's length is a multiple of this.
     tile: int = 8
+    # A row may exceed the longest example by this share, since few long rows are hard to fill.
+    row_slack: float = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,17 +94,21 @@ class BucketPlan:
 
     def _cheapest(self, groups: Sequence[Sequence[int]]) -> tuple[Bucket, list[list[list[int]]]]:
         """Returns the bucket for one step's groups of lengths, and each group's rows in it."""
-        lengths = {bucket.row_length for bucket in self.buckets} or {self.row_length}
+        longest = _longest(groups)
+        offers = [bucket for bucket in self.buckets if bucket.row_length >= longest]
+        lengths = {bucket.row_length for bucket in offers} or {self.row_length}
         packed = {length: [pack(group, length) for group in groups] for length in lengths}
         needs = {length: np.array([list(map(len, packed[length]))]) for length in lengths}
-        buckets = self.buckets or _fitting_buckets(
-            needs[self.row_length], self.row_length, self.costs
-        )
+        buckets = offers or _fitting_buckets(needs[self.row_length], self.row_length, self.costs)
         costs = [
             _group_costs(needs[bucket.row_length], bucket, self.costs).sum() for bucket in buckets
         ]
         best = buckets[int(np.argmin(costs))]
         return best, packed[best.row_length]
+
+
+def _longest(groups: Sequence[Sequence[int]]) -> int:
+    return max(itertools.chain(*groups), default=0)
 
 
 def _dealt(rows: list[list[Item]], count: int, slots: int) -> list[list[list[Item]]]:
@@ -141,12 +151,19 @@ def plan_buckets(
     `max_shapes` is None when nothing is compiled, and shapes are free.
     """
     step_costs = {}
-    for row_length in row_lengths(max_sizes.tokens, costs.tile):
-        needs = np.array([[len(pack(group, row_length)) for group in step] for step in sample])
+    longest = np.array(list(map(_longest, sample)))
+    for row_length in _lengths_to_try(int(longest.min()), max_sizes.tokens, costs):
+        fits = longest <= row_length
+        steps = itertools.compress(sample, fits)
+        needs = np.array([[len(pack(group, row_length)) for group in step] for step in steps])
         for bucket in _fitting_buckets(needs, row_length, costs):
-            step_costs[bucket] = _step_costs(needs, bucket, costs)
+            step_costs[bucket] = np.full(len(sample), math.inf)
+            step_costs[bucket][fits] = _step_costs(needs, bucket, costs)
 
     def total(buckets: Sequence[Bucket]) -> float:
+        # The sample may lack the longest example.
+        if max(bucket.row_length for bucket in buckets) < max_sizes.tokens:
+            return math.inf
         cheapest = np.min([step_costs[bucket] for bucket in buckets], axis=0)
         compiling = len(buckets) * costs.shape if max_shapes else 0
         return float(num_steps * cheapest.mean() + compiling)
@@ -176,6 +193,15 @@ def _cheap_set(
         if total(best) >= total(chosen):
             return chosen
         chosen = best
+
+
+def _lengths_to_try(least_needed: int, longest: int, costs: Costs) -> list[int]:
+    """Returns row lengths around `longest`. The shorter ones serve steps without a long example."""
+    usual = row_lengths(longest, costs.tile)
+    first = min(usual[0], max(least_needed, _CHEAP_ROW_LENGTH))
+    last = max(usual[-1], int(longest * (1 + costs.row_slack)))
+    lengths = range(costs.tile * math.ceil(first / costs.tile), last + 1, costs.tile)
+    return sorted({usual[0], *lengths[:: math.ceil(len(lengths) / _MAX_ROW_LENGTHS_TRIED)]})
 
 
 def row_lengths(longest: int, tile: int) -> list[int]:

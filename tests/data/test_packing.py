@@ -1,10 +1,11 @@
 import itertools
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data.batches.bucketing import Costs, plan_buckets
+from data.batches.bucketing import Costs, plan_buckets, row_lengths
 from data.batches.examples import Example, TextEncoder, fitted_lengths
 from data.batches.order import ShuffledExamples
 from data.batches.packing import BatchShape, MaxSizes, fill_batch, pack
@@ -128,3 +129,28 @@ def test_four_shapes_leave_little_padding_in_steps_like_mrpcs():
     ]
     computed = sum(batch["token_ids"].size for batch in batches)
     assert np.sum(steps[64:]) / computed > 0.93
+
+
+def test_long_rows_leave_little_padding_in_steps_like_squads():
+    steps = np.random.default_rng(0).gamma(5, 32, (160, 32)).clip(30, 384).astype(int).tolist()
+    costs = Costs(0.0004, 80, 1000, max_tokens=1280, row_slack=1 / 8)
+    bucket_plan = plan_buckets(
+        [[step] for step in steps[:128]], MaxSizes(384, 1, 1), 32, 1000, costs, 8
+    )
+    batches = [
+        batch for step in steps[128:] for batch in bucket_plan.micro_batches([numbered(step)])
+    ]
+    assert np.sum(steps[128:]) / sum(batch["token_ids"].size for batch in batches) > 0.92
+
+
+@pytest.mark.parametrize("longest", [300, 512, 8192])
+@pytest.mark.parametrize("max_shapes", [1, 4, None])
+def test_one_long_text_lengthens_only_its_own_steps_rows(longest, max_shapes):
+    costs = Costs(0.01, 5, 50)
+    bucket_plan = plan_buckets([[[20] * 32]], MaxSizes(longest, 1, 1), 32, 100, costs, max_shapes)
+    [usual] = bucket_plan.micro_batches([numbered([20] * 32)])
+    assert (usual["token_ids"].shape[1] < 256) == (max_shapes == 4)
+    batches = bucket_plan.micro_batches([numbered([20] * 31), numbered([longest])])
+    assert sum(np.count_nonzero(batch["token_ids"]) for batch in batches) == 20 * 31 + longest
+    # Without slack, as on a GPU, no row is longer than the memory rule expects.
+    assert batches[0]["token_ids"].shape[1] == row_lengths(longest, costs.tile)[-1]
