@@ -4,8 +4,13 @@ import numpy as np
 import pytest
 
 from benchmarks.gpu import compiler, replay
-from benchmarks.gpu.__main__ import JAX_PYTHON, main
+from benchmarks.gpu.__main__ import JAX_PYTHON, compiled_costs, main
+from benchmarks.gpu.capture import build_step
+from benchmarks.gpu.cards import CARDS
+from modeling.gpu_ops import GPU_OPS
 from tests.support import write_config
+
+needs_jax = pytest.mark.skipif(not JAX_PYTHON.exists(), reason="it needs: scripts/setup gpu")
 
 HLO = """
 %fused_add (a: bf16[4,2]) -> bf16[4,2] {
@@ -29,7 +34,7 @@ def test_a_kernel_moves_its_operands_and_results():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not JAX_PYTHON.exists(), reason="it needs: scripts/setup gpu")
+@needs_jax
 def test_a_step_compiles_for_a_gpu_and_its_replay_notices_a_wrong_loss(
     pretraining_flags, tmp_path, capsys
 ):
@@ -53,3 +58,28 @@ def test_a_step_compiles_for_a_gpu_and_its_replay_notices_a_wrong_loss(
     np.savez(path, **bundle | {"check:factors.masked_lm": 2 * bundle["check:factors.masked_lm"]})
     wrong = replayed()
     assert wrong.returncode == 1 and "FAILED" in wrong.stdout
+
+
+@pytest.mark.slow
+@needs_jax
+def test_each_gpu_form_saves_bytes(pretraining_flags, tmp_path, monkeypatch):
+    config = write_config(
+        tmp_path / "config.json",
+        num_hidden_layers=2,
+        hidden_size=256,
+        num_attention_heads=4,
+        intermediate_size=1024,
+        hidden_dropout_prob=0.1,
+        attention_probs_dropout_prob=0.1,
+    )
+    changes = {"bert_config_file": config, "train_batch_size": 256, "precision": "bfloat16"}
+    flags = [f"--{name}={value}" for name, value in (pretraining_flags | changes).items()]
+
+    def program(without=None):
+        with monkeypatch.context() as patch:
+            patch.delitem(GPU_OPS, without, raising=False)
+            return build_step(["run_pretraining", *flags], CARDS["H100"]).program("pass").hlo
+
+    costs = compiled_costs("H100", "bfloat16", [program(), *map(program, list(GPU_OPS))])
+    with_all, *without_one = (each["bytes_moved"] for each in costs)
+    assert min(without_one) > 1.005 * with_all
