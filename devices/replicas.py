@@ -14,6 +14,7 @@ from core.shared_options import ModelOptions
 from devices.hardware import BLOCKWISE_CPU, HARDWARE, MIN_SIZE_FOR_BLOCKWISE_JIT, Hardware
 from devices.strategies import choose_strategy
 from modeling.config import BertConfig
+from modeling.cpu_ops import BFLOAT16_SPLIT_BLOCKS
 from modeling.fused_ops import free_gradients_with_graph, tracing
 from modeling.gpu_ops import GPU_OPS
 
@@ -96,10 +97,13 @@ class Devices:
     ) -> Any:
         """Returns a function that runs a model as a graph, in the form that suits the devices."""
         blockwise = compiles and self.uses_blockwise_jit(config)
-        replacements = GPU_OPS if compiles and self.kind == "GPU" else {}
+        forms = {
+            "replacements": GPU_OPS if compiles and self.kind == "GPU" else {},
+            "split_blocks": BFLOAT16_SPLIT_BLOCKS if self._precision == "bfloat16" else {},
+        }
 
         def traced(*arguments: Any) -> Any:
-            with tracing(gradients=gradients, blockwise_jit=blockwise, replacements=replacements):
+            with tracing(gradients=gradients, blockwise_jit=blockwise, **forms):
                 results = function(*arguments)
             free_gradients_with_graph()
             return results

@@ -30,6 +30,8 @@ CUBIC = 0.044715
 class _Mode(NamedTuple):
     # Compiles each `jit_block` by itself, for a graph that is not compiled as a whole.
     blockwise_jit: bool = False
+    # With that, functions that do a block's work in smaller blocks.
+    split_blocks: Mapping[Op, Op] = {}
     # Inference does without custom gradients, and may take forms that have no derivative.
     gradients: bool = True
     # For a runtime that fuses these functions only if they are spelled its own way.
@@ -106,6 +108,8 @@ def jit_block(function: Op) -> Op:
             return plain(inputs, **settings)
         if not _mode.get().gradients:
             return forward(inputs, **settings)
+        if in_parts := _mode.get().split_blocks.get(call):
+            return in_parts(*inputs, **settings)
 
         @tf.custom_gradient
         def compiled(*_: Tensor) -> WithGradient:

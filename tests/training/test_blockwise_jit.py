@@ -5,9 +5,10 @@ import pytest
 import tensorflow as tf
 
 import bertkit
-from core.shared_options import LoadOptions
+from core.shared_options import LoadOptions, ModelOptions
 from data.batches.examples import Example
 from devices import replicas as devices
+from modeling.attention import SelfAttention, attention_mask
 from modeling.dropout import subkey
 from modeling.encoder import Encoder
 from modeling.fused_ops import tracing
@@ -93,6 +94,30 @@ def test_more_layers_compile_no_more_and_have_the_plain_gradient(precision):
     expected = traced(3, False)()
     share = 1e-4 if precision == "float32" else 0.05
     assert tf.norm(blocks() - expected) < share * tf.norm(expected)
+
+
+@pytest.mark.parametrize(("precision", "num_products"), [("float32", 0), ("bfloat16", 6)])
+def test_attention_leaves_its_products_to_onednn_in_bfloat16(precision, num_products, monkeypatch):
+    monkeypatch.setattr(devices, "MIN_SIZE_FOR_BLOCKWISE_JIT", 0)
+    config = bertkit.BertConfig(**CONFIG | DROPOUT)
+    cpu = devices.Devices(ModelOptions(precision=precision))
+    attention = SelfAttention(config, dtype=cpu.dtype_policy)
+    visible = attention_mask(tf.constant([[1, 1, 1, 2, 2], [1, 1, 1, 1, 0]]))
+
+    def output_and_gradient(hidden):
+        with tf.GradientTape() as tape:
+            tape.watch(hidden)
+            context = tf.cast(attention(hidden, visible, key=subkey(1, 2)), tf.float32)
+            loss = tf.reduce_sum(context * context)
+        return context, tape.gradient(loss, hidden)
+
+    # So large that attention is far from uniform.
+    hidden = tf.random.stateless_normal((10, config.hidden_size), (0, 0), stddev=3)
+    graph = cpu.graph_of(output_and_gradient, config, compiles=True).get_concrete_function(hidden)
+    types = [op.type for op in graph.graph.get_operations()]
+    assert types.count("BatchMatMulV2") == num_products
+    for found, expected in zip(graph(hidden), output_and_gradient(hidden), strict=True):
+        assert tf.norm(found - expected) < 0.03 * tf.norm(expected)
 
 
 def test_blocks_predict_what_the_plain_graph_does(pretrained, monkeypatch):
