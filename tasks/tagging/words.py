@@ -89,26 +89,36 @@ def encode_words(words: Sequence[str], tokenizer: Tokenizer) -> list[list[int]]:
 
 
 def word_windows(
-    sentences: Sequence[Sequence[Sequence[int]]], tokenizer: Tokenizer, max_seq_length: int
+    sentences: Sequence[Sequence[Sequence[int]]],
+    tokenizer: Tokenizer,
+    max_seq_length: int,
+    to_learn: bool = False,
 ) -> list[Example]:
     """Returns windows over some sentences in a row, each a list of its words' tokens.
 
     A window reads one sentence, or a part of a long one. The tokens on both sides fill the rest
-    of it. Taken in order, the windows' output positions are all the words.
+    of it. Taken in order, the windows' output positions are all the words. Sentences that have
+    the same window share it, unless they are `to_learn`: a training batch counts sentences.
     """
     room = max_seq_length - 2
     words = [word for sentence in sentences for word in sentence]
     tokens = [piece for word in words for piece in word]
     starts = [0, *itertools.accumulate(map(len, words))]
-    examples = []
+    # Each window's first token, and the first tokens of the words that it reads.
+    windows: list[tuple[int, list[int]]] = []
     for first, last in _word_ranges(sentences, starts, room):
         spare = room - (starts[last] - starts[first])
         begin = max(0, min(starts[first] - max(spare, 0) // 2, len(tokens) - room))
-        output_positions = np.array(starts[first:last], np.int32) - begin + 1
-        examples.append(
-            Example(*build_inputs(tokenizer, tokens[begin : begin + room]), output_positions)
+        if to_learn or not windows or windows[-1][0] != begin:
+            windows.append((begin, []))
+        windows[-1][1].extend(starts[first:last])
+    return [
+        Example(
+            *build_inputs(tokenizer, tokens[begin : begin + room]),
+            np.array(read, np.int32) - begin + 1,
         )
-    return examples
+        for begin, read in windows
+    ]
 
 
 def _word_ranges(

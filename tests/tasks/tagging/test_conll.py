@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -68,6 +70,20 @@ def test_every_word_is_read_once_at_its_first_piece(tokenizer, piece_counts, len
     assert all(len(example) <= length for example in examples)
     read = [token for example in examples for token in example.token_ids[example.output_positions]]
     assert read == [word[0] for sentence in sentences for word in sentence]
+
+
+@given(st.lists(st.lists(st.integers(1, 5), min_size=1), max_size=6), st.integers(5, 40))
+def test_scoring_reads_each_word_as_training_does_and_no_window_twice_in_a_row(
+    tokenizer, piece_counts, length
+):
+    def readings(examples):
+        return [(each.token_ids.tolist(), at) for each in examples for at in each.output_positions]
+
+    numbers = iter(range(1000, 10_000))
+    sentences = [[[next(numbers) for _ in range(n)] for n in counts] for counts in piece_counts]
+    scored, learned = (word_windows(sentences, tokenizer, length, each) for each in (False, True))
+    assert readings(scored) == readings(learned) and len(learned) >= len(sentences)
+    assert all(a.token_ids.tolist() != b.token_ids.tolist() for a, b in itertools.pairwise(scored))
 
 
 def test_a_document_surrounds_the_sentence_that_is_read(tokenizer):

@@ -76,6 +76,7 @@ def test_plain_tags_in_a_data_dir_are_scored_by_accuracy(run, tmp_path):
         write(tmp_path / name, re.sub(r"[BI]-\w+", "PROPN", tagged(10)).replace(" O", " WORD"))
     task = run.read(data_dir=tmp_path, document_context=True, do_eval=True, do_predict=True)
     assert all(len(each) > 2 * len(each.output_positions) for each in task.train.examples)
+    assert len(task.dev[0].examples) < len(task.train.examples) == 10
     scores = run.report(task, by_capital)
     assert scores[task.main_metric] == scores["eval_accuracy"] == 1 and "eval_f1" not in scores
 
