@@ -21,7 +21,8 @@ from modeling.gpu_ops import GPU_OPS
 _TINY_HIDDEN_SIZE = 128
 
 # The processor features that make each half-precision type fast.
-_CPU_FEATURES = {"bfloat16": ("amx_bf16", "avx512_bf16", "bf16"), "float16": ("amx_fp16",)}
+_X86_BFLOAT16 = ("amx_bf16", "avx512_bf16")
+_CPU_FEATURES = {"bfloat16": (*_X86_BFLOAT16, "bf16"), "float16": ("amx_fp16",)}
 
 _LOST_WORKER_ERRORS = (
     tf.errors.UnavailableError,
@@ -45,6 +46,7 @@ class Devices:
         self.hardware = HARDWARE[self.kind]
         self.needs_static_shapes = self.kind == "TPU"
         self.num_replicas: int = self.strategy.num_replicas_in_sync
+        self._is_one_cpu = self.kind == "CPU" and self.num_replicas == 1
         self.has_workers = isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy)
         self.is_chief = True
         # The replicas that this process feeds.
@@ -86,7 +88,14 @@ class Devices:
     def uses_blockwise_jit(self, config: BertConfig) -> bool:
         """Whether a compiled step leaves its matrix products to oneDNN."""
         size = config.num_hidden_layers * config.hidden_size
-        return self.kind == "CPU" and self.num_replicas == 1 and size >= MIN_SIZE_FOR_BLOCKWISE_JIT
+        # XLA multiplies bfloat16 no faster than float32, so then a model of any size gains.
+        gains = size >= MIN_SIZE_FOR_BLOCKWISE_JIT or self._precision == "bfloat16"
+        return self._is_one_cpu and gains
+
+    @property
+    def trains_faster_in_bfloat16(self) -> bool:
+        """Whether this is a CPU with instructions that oneDNN uses for that type."""
+        return self._is_one_cpu and not _cpu_features().isdisjoint(_X86_BFLOAT16)
 
     def hardware_for(self, config: BertConfig) -> Hardware:
         """Returns the costs of a compiled step of this model."""

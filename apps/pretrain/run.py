@@ -232,6 +232,8 @@ class _Pretraining:
         config = choice.config
         if self._devices.kind != "CPU" and self._devices.compiles(tokens, config.hidden_size):
             flags["xla"] = "on"
+        if self._devices.trains_faster_in_bfloat16:
+            flags["precision"] = "bfloat16"
         if self._start_config:
             return flags | {"init_checkpoint": self._options.init_checkpoint}
         path = self.path(f"L-{config.num_hidden_layers}_H-{config.hidden_size}.json")

@@ -150,6 +150,27 @@ def test_an_accelerator_is_reached_first_and_timed_as_it_will_train(
 
 
 @pytest.mark.parametrize(
+    ("kind", "feature", "typed", "expected"),
+    [
+        ("CPU", "avx512_bf16", {}, "bfloat16"),
+        ("CPU", "amx_bf16", {}, "bfloat16"),
+        ("CPU", "amx_bf16", {"precision": "float32"}, "float32"),
+        ("CPU", "avx2", {}, "float32"),
+        ("GPU", "amx_bf16", {}, "float32"),
+    ],
+)
+def test_a_cpu_that_has_bfloat16_is_timed_and_trains_in_it(
+    machine, documents, flags, monkeypatch, kind, feature, typed, expected
+):
+    monkeypatch.setattr(replicas, "choose_strategy", lambda _: (tf.distribute.get_strategy(), kind))
+    monkeypatch.setattr(replicas, "_cpu_features", lambda: {"sse2", feature})
+    bertkit.run("pretrain", documents, **flags, **typed, hours=0.1)
+    runs = machine.options_of("run_pretraining")
+    found = {(each.dry_run, each.precision) for each in runs}
+    assert found == {(True, expected), (False, expected)}
+
+
+@pytest.mark.parametrize(
     ("mended", "times_prepared"),
     [({"train_batch_size": 4}, 1), ({"hours": 0.2}, 1), ({"max_seq_length": 16}, 2)],
 )

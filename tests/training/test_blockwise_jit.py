@@ -47,8 +47,16 @@ def test_blocks_learn_what_the_plain_graph_does(train, flags, tolerance):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("precision", "share"), [("bfloat16", 0.05), ("float16", 0.01)])
-def test_blocks_in_half_precision_have_the_gradient_of_float32(train, tmp_path, precision, share):
+@pytest.mark.parametrize(
+    ("half", "share"),
+    [
+        ({"precision": "bfloat16"}, 0.05),
+        ({"precision": "bfloat16", "recompute_activations": True}, 0.05),
+        ({"precision": "float16"}, 0.01),
+    ],
+    ids=["bfloat16", "recomputation", "float16"],
+)
+def test_blocks_in_half_precision_have_the_gradient_of_float32(train, tmp_path, half, share):
     def gradients(name, **flags):
         """After one step, Adam's first moment is a tenth of the gradient."""
         train(name, stop_at_step=1, **flags)
@@ -57,16 +65,27 @@ def test_blocks_in_half_precision_have_the_gradient_of_float32(train, tmp_path, 
         # A softmax ignores the keys' bias, so its gradient is rounding error.
         return {each: reader.get_tensor(each) for each in names if "key/bias" not in each}
 
-    expected, found = gradients("plain", xla="off"), gradients("half", precision=precision)
+    expected, found = gradients("plain", xla="off"), gradients("half", **half)
     assert len(expected) > 30
     for name, gradient in expected.items():
         assert np.linalg.norm(found[name] - gradient) < share * np.linalg.norm(gradient), name
 
 
 @pytest.mark.slow
-def test_blocks_resume_bit_for_bit(train):
-    train("resumed", stop_at_step=3)
-    assert largest_difference(train("resumed"), train("unbroken")) == 0
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_blocks_resume_bit_for_bit(train, precision):
+    train("resumed", stop_at_step=3, precision=precision)
+    resumed, unbroken = (train(name, precision=precision) for name in ("resumed", "unbroken"))
+    assert largest_difference(resumed, unbroken) == 0
+
+
+@pytest.mark.parametrize(
+    ("size", "precision", "expected"),
+    [("base", "float32", True), ("tiny", "float32", False), ("tiny", "bfloat16", True)],
+)
+def test_a_small_model_has_blocks_only_in_bfloat16(size, precision, expected):
+    cpu = devices.Devices(ModelOptions(precision=precision))
+    assert cpu.uses_blockwise_jit(bertkit.BertConfig.named(size)) == expected
 
 
 @pytest.mark.parametrize("precision", ["float32", "mixed_bfloat16"])
