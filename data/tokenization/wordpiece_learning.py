@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import heapq
 import importlib.util
 import itertools
 import math
@@ -20,6 +21,8 @@ _MAX_WORDS = 2_000_000
 _MAX_WORD_LENGTH = 50
 # As in the released vocabularies, which puts [UNK], [CLS], [SEP] and [MASK] at 100 to 103.
 _UNUSED_SLOTS = 99
+# A missing character makes its whole word [UNK], so it earns an entry with fewer uses than a word.
+_CHARACTER_WORTH = 10
 _MAX_TRIES = 6
 _CLOSE_ENOUGH = 1.05
 
@@ -98,7 +101,14 @@ def _alphabet(counts: Counts, room: int) -> list[str]:
         raise InputError(
             f"the text's characters alone need {needed:,} entries. Raise --vocab_size."
         )
-    return sorted(piece for piece, _ in ranked[: max(needed, room // 4)])
+    word_uses = heapq.nlargest(room, (count for word, count in counts.items() if len(word) > 1))
+    least = word_uses[-1] / _CHARACTER_WORTH if len(word_uses) == room else 0
+    rare = [
+        piece
+        for piece, _ in ranked[needed:]
+        if piece.isascii() or uses[piece[-1]] + uses[f"##{piece[-1]}"] >= least
+    ]
+    return sorted([piece for piece, _ in ranked[:needed]] + rare[: max(0, room // 4 - needed)])
 
 
 def _fill(pieces_above: Callable[[int], list[str]], room: int, threshold: int) -> list[str]:

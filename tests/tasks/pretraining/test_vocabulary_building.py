@@ -1,3 +1,5 @@
+import collections
+import itertools
 import json
 from pydoc_data.topics import topics
 
@@ -5,6 +7,7 @@ import numpy as np
 import pytest
 
 import bertkit
+from data.tokenization.wordpiece_learning import learn_vocabulary
 from tests.support import TOKENS, python, read_weights, refusal, write
 
 THEIR_PIECES = """
@@ -53,6 +56,17 @@ def test_it_splits_held_out_text_no_more_than_hugging_faces(learned, peers):
     theirs = json.loads(python(THEIR_PIECES, *files, 2000, interpreter=peers))
     ours = len(bertkit.load_tokenizer(learned / "vocab.txt").encode(files[1].read_text()))
     assert ours <= 1.03 * theirs
+
+
+def test_stray_characters_give_way_to_common_words():
+    words = ["".join(each) for each in itertools.product("abcdefghij", repeat=3)]
+    strays = [chr(0x4E00 + number) for number in range(300)]
+    counts = collections.Counter(dict.fromkeys(words, 200) | dict.fromkeys(strays, 1))
+    counts.update({"é": 30, "~": 1})
+    tokens = set(learn_vocabulary(counts, 600))
+    assert len(tokens) == 600 and tokens.isdisjoint(strays)
+    assert {"é", "##é", "~"} <= tokens
+    assert set(learn_vocabulary(counts, 2000)) >= {*words, *strays}
 
 
 def test_a_size_that_cannot_hold_the_alphabet_is_refused(learned, tmp_path):
