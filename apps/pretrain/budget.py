@@ -23,7 +23,7 @@ _MIN_BATCH_TOKENS = 2048
 _MAX_BATCH_SIZE = 2048
 # A longer run takes larger batches instead, which accelerators need to be busy.
 _MAX_STEPS = 30_000
-_BYTES_PER_VOCABULARY_ENTRY = 5000
+_BYTES_PER_VOCABULARY_ENTRY = 2800
 
 
 class ComputeBudget(NamedTuple):

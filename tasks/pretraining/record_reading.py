@@ -15,7 +15,7 @@ from data.records.record_format import Records
 from modeling.config import BertConfig
 from tasks.pretraining.options import PretrainingOptions
 
-_SAMPLED_TOKENS = 2_000_000
+_SAMPLED_TOKENS = 16_000_000
 
 
 def open_records(
