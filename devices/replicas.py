@@ -89,13 +89,15 @@ class Devices:
         """Whether a compiled step leaves its matrix products to oneDNN."""
         size = config.num_hidden_layers * config.hidden_size
         # XLA multiplies bfloat16 no faster than float32, so then a model of any size gains.
-        gains = size >= MIN_SIZE_FOR_BLOCKWISE_JIT or self._precision == "bfloat16"
-        return self._is_one_cpu and gains
+        if self._precision == "bfloat16" and self.trains_faster_in_bfloat16:
+            return True
+        return self._is_one_cpu and size >= MIN_SIZE_FOR_BLOCKWISE_JIT
 
     @property
     def trains_faster_in_bfloat16(self) -> bool:
         """Whether this is a CPU with instructions that oneDNN uses for that type."""
-        return self._is_one_cpu and not _cpu_features().isdisjoint(_X86_BFLOAT16)
+        has_onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
+        return self._is_one_cpu and has_onednn and not _cpu_features().isdisjoint(_X86_BFLOAT16)
 
     def hardware_for(self, config: BertConfig) -> Hardware:
         """Returns the costs of a compiled step of this model."""

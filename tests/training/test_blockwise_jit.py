@@ -80,10 +80,20 @@ def test_blocks_resume_bit_for_bit(train, precision):
 
 
 @pytest.mark.parametrize(
-    ("size", "precision", "expected"),
-    [("base", "float32", True), ("tiny", "float32", False), ("tiny", "bfloat16", True)],
+    ("size", "precision", "feature", "onednn", "expected"),
+    [
+        ("base", "float32", "avx2", "1", True),
+        ("tiny", "float32", "amx_bf16", "1", False),
+        ("tiny", "bfloat16", "amx_bf16", "1", True),
+        ("tiny", "bfloat16", "amx_bf16", "0", False),
+        ("tiny", "bfloat16", "avx2", "1", False),
+    ],
 )
-def test_a_small_model_has_blocks_only_in_bfloat16(size, precision, expected):
+def test_a_small_model_has_blocks_only_where_bfloat16_is_fast(
+    monkeypatch, size, precision, feature, onednn, expected
+):
+    monkeypatch.setattr(devices, "_cpu_features", lambda: {feature})
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", onednn)
     cpu = devices.Devices(ModelOptions(precision=precision))
     assert cpu.uses_blockwise_jit(bertkit.BertConfig.named(size)) == expected
 
