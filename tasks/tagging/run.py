@@ -79,7 +79,7 @@ class TaggingTask(StudentTask[NerOptions]):
 
         def split_of(file: TaggedFile, pattern: str) -> TagSplit:
             as_read = units.to_score(file, tag_set)
-            examples = _examples([as_read], units, options)
+            examples = _examples(as_read, units, options)
             return TagSplit(file, as_read, examples, pattern, tag_set, tokenizer)
 
         dev, test = [], []
@@ -125,7 +125,11 @@ class TaggingTask(StudentTask[NerOptions]):
         options = self.options
         unlabelled = [read_unlabelled(path, options) for path in unlabelled_files(options)]
         unlabelled = [self._units.to_score(file, self._tag_set) for file in unlabelled]
-        added = _examples(unlabelled, self._units, options, to_learn=True)
+        added = [
+            each
+            for file in unlabelled
+            for each in _examples(file, self._units, options, to_learn=True)
+        ]
         examples = [*self.data.train.examples, *added]
         log.info(
             f"The teacher reads {sum(len(each.output_positions) for each in examples):,} words."
@@ -137,7 +141,7 @@ class TaggingTask(StudentTask[NerOptions]):
         )
         files = (*self._train_files, *unlabelled)
         units = Units.of_model(teacher.metadata, teacher.spec.tokenizer)
-        windows = (each for file in files for each in _examples([file], units, as_trained))
+        windows = (each for file in files for each in _examples(file, units, as_trained))
         backend = backend_for(teacher, "auto")
         by_word = (
             row for part in in_parts(windows) for each in backend.outputs(part) for row in each
@@ -221,24 +225,19 @@ def _hold_out(
 
 
 def _examples(
-    files: Sequence[TaggedFile], units: Units, options: NerOptions, to_learn: bool = False
+    file: TaggedFile, units: Units, options: NerOptions, to_learn: bool = False
 ) -> list[Example]:
+    contexts = [[sentence] for sentence in file.sentences]
+    if options.document_context:
+        documents = itertools.groupby(file.sentences, lambda sentence: sentence.document)
+        contexts = [list(sentences) for _, sentences in documents]
+        if len(contexts) == 1:
+            log.info("%s is one document: no -DOCSTART- or document_id divides it.", file.path)
     examples = []
-    for sentences in (each for file in files for each in _contexts(file, options)):
+    for sentences in contexts:
         tokens = [units.encode(each.located_text, each.word_places) for each in sentences]
         examples += word_windows(tokens, units.tokenizer, options.max_seq_length, to_learn)
     return examples
-
-
-def _contexts(file: TaggedFile, options: NerOptions) -> list[list[Sentence]]:
-    """Returns the runs of sentences that may stand in one window."""
-    if not options.document_context:
-        return [[sentence] for sentence in file.sentences]
-    documents = itertools.groupby(file.sentences, lambda sentence: sentence.document)
-    contexts = [list(sentences) for _, sentences in documents]
-    if len(contexts) == 1:
-        log.info("%s is one document: no -DOCSTART- or document_id divides it.", file.path)
-    return contexts
 
 
 def _training_set(
@@ -249,7 +248,9 @@ def _training_set(
     options: NerOptions,
 ) -> TrainingSet:
     ids = {label: index for index, label in enumerate(tag_set.labels)}
-    examples = _examples(in_units, units, options, to_learn=True)
+    examples = [
+        each for file in in_units for each in _examples(file, units, options, to_learn=True)
+    ]
     targets = (ids[tag] for file in in_units for tags in tag_set.gold(file) for tag in tags)
     for example in examples:
         example.targets = list(itertools.islice(targets, len(example.output_positions)))
