@@ -210,12 +210,25 @@ def _mean(values: Tensor) -> Tensor:
     return tf.reduce_mean(values, axis=-1, keepdims=True)
 
 
-def linear_cross_entropy(hidden: Tensor, table: Tensor, bias: Tensor, labels: Tensor) -> Tensor:
-    """Returns the cross-entropy of the logits `hidden @ table.T + bias`, for each of `hidden`."""
+def linear_cross_entropy(
+    hidden: Tensor,
+    table: Tensor,
+    bias: Tensor,
+    labels: Tensor,
+    sample: tuple[Tensor, Tensor] | None = None,
+) -> Tensor:
+    """Returns the cross-entropy of the logits `hidden @ table.T + bias`, for each of `hidden`.
+
+    With a `sample` of rows and their weights, the softmax's sum is estimated from those alone.
+    """
     table, bias = tf.convert_to_tensor(table), tf.convert_to_tensor(bias)
     label_products = tf.reduce_sum(tf.cast(hidden, tf.float32) * tf.gather(table, labels), -1)
+    label_biases = tf.gather(bias, labels)
+    if sample is not None:
+        rows, weights = sample
+        table, bias = tf.gather(table, rows), tf.gather(bias, rows) + tf.math.log(weights)
     log_partition = _log_sum_exp_of_logits(hidden, tf.cast(table, hidden.dtype), bias)
-    return log_partition - label_products - tf.gather(bias, labels)
+    return log_partition - label_products - label_biases
 
 
 @custom_gradient

@@ -10,6 +10,7 @@ import tensorflow as tf
 from keras import ops
 
 from modeling.config import BertConfig
+from modeling.dropout import subkey
 from modeling.flops import TRAIN_FLOPS_FACTOR, masked_lm_flops
 from modeling.fused_ops import linear_cross_entropy
 from modeling.layers import BertLayer, LayerNorm, activation, scoped
@@ -53,12 +54,20 @@ class MaskedLMHead(BertLayer):
 class BertForPreTraining(TaskModel):
     """Learns from the mean masked-LM loss plus the mean next-sentence loss (appendix A.2).
 
-    Calling it gives the logits [N, K, V] of the words at the output positions.
+    Calling it gives the logits [N, K, V] of the words at the output positions. With a
+    `softmax_size`, which must exceed a pass's number of masks, training scores only so many words.
     """
 
-    def __init__(self, config: BertConfig, next_sentence: bool = True, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        config: BertConfig,
+        next_sentence: bool = True,
+        softmax_size: int | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(config, **kwargs)
         self.uses_pooler = next_sentence
+        self.softmax_size = softmax_size or config.vocab_size
         self.next_sentence = OutputLayer(
             config, config.hidden_size, 2, stddev=config.initializer_range
         )
@@ -71,7 +80,9 @@ class BertForPreTraining(TaskModel):
     def named_losses(self, batch: Batch, key: Tensor = None) -> dict[str, Tensor]:
         vectors, labels = self._vectors(batch, key), self.by_loss(batch["targets"])
         losses = {
-            "masked_lm": self.masked_lm_loss(vectors["masked_lm"], labels["masked_lm"], batch)
+            "masked_lm": self.masked_lm_loss(
+                vectors["masked_lm"], labels["masked_lm"], batch, subkey(key, 1)
+            )
         }
         if self.uses_pooler:
             losses["next_sentence"] = self.next_sentence_loss(
@@ -79,7 +90,9 @@ class BertForPreTraining(TaskModel):
             )
         return losses
 
-    def masked_lm_loss(self, vectors: Tensor, word_ids: Tensor, batch: Batch) -> Tensor:
+    def masked_lm_loss(
+        self, vectors: Tensor, word_ids: Tensor, batch: Batch, key: Tensor = None
+    ) -> Tensor:
         """Returns the cross-entropy of each masked token's original word (section 3.1, task 1)."""
         vectors = ops.reshape(vectors, (-1, self.config.hidden_size))
         labels = ops.cast(ops.ravel(word_ids), "int32")
@@ -88,7 +101,10 @@ class BertForPreTraining(TaskModel):
         if slots is not None:
             vectors, labels = tf.gather(vectors, slots), tf.gather(labels, slots)
         head, table = self.masked_lm, self.encoder.embeddings.words
-        losses = linear_cross_entropy(head.transform(vectors), table, head.bias, labels)
+        sample = None
+        if self.softmax_size < self.config.vocab_size and key is not None:
+            sample = softmax_sample(labels, self.config.vocab_size, self.softmax_size, key)
+        losses = linear_cross_entropy(head.transform(vectors), table, head.bias, labels, sample)
         if slots is not None:
             losses = tf.math.unsorted_segment_sum(losses, slots, tf.size(word_ids))
         return ops.reshape(losses, ops.shape(word_ids))
@@ -136,6 +152,22 @@ class BertForPreTraining(TaskModel):
     def training_flops(self, lengths: Sequence[int], num_targets: int) -> int:
         head = TRAIN_FLOPS_FACTOR * masked_lm_flops(self.config, num_targets)
         return super().training_flops(lengths, num_targets) + head
+
+
+def softmax_sample(
+    labels: Tensor, vocab_size: int, size: int, key: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Returns `size` distinct word ids for a sampled softmax, and how many words each stands for.
+
+    The labels count once. They include the common words, so the rest can be drawn uniformly.
+    """
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(labels, tf.float32), labels, vocab_size)
+    is_label = counts > 0
+    draws = tf.cast(subkey(key, tf.range(vocab_size)), tf.float32)
+    _, ids = tf.math.top_k(tf.where(is_label, 2.0**33, draws), size)
+    num_labels = tf.reduce_sum(tf.cast(is_label, tf.float32))
+    weight = (vocab_size - num_labels) / (size - num_labels)
+    return ids, tf.where(tf.gather(is_label, ids), 1.0, weight)
 
 
 def _loss_and_accuracy(logits: Tensor, labels: Tensor) -> Tensor:

@@ -1,11 +1,12 @@
-"""The quick recipe's matching head, which marks each token that the other segment has too.
+"""The quick recipe's matching head, which marks each token whose stem the other segment has too.
 
 A short run does not grow such a head, and without one a model cannot compare two texts. So it is
 written into the initial weights, and pre-training leaves those entries as they are. It has the
-last four features of each vector:
+last four features of each vector, and those before them in the word embeddings:
 
-1. The embeddings set `_SEGMENT` to +s or -s, and `_COMMONNESS` from 0 for a rare token up to s.
-2. The first layer's last head scores equal tokens high, and higher still across segments. So a
+1. The embeddings set `_SEGMENT` to +s or -s, and `_COMMONNESS` from 0 for a rare stem up to s.
+   They give each stem a random code, which "Played" shares with "player".
+2. The first layer's last head scores equal codes high, and higher still across segments. So a
    token attends to its copy in the other segment or, if there is none, to itself. The head writes
    that token's segment to `_ATTENDED`.
 3. `_SEGMENT` and `_ATTENDED` differ just where there is a copy. Two feed-forward units, one for
@@ -13,7 +14,7 @@ last four features of each vector:
 4. The second layer's last head averages `_MARK`, so [CLS] knows how much the texts overlap.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -23,12 +24,13 @@ WORD_TABLE = "bert/embeddings/word_embeddings"
 
 _OWN_FEATURES = [_SEGMENT, _ATTENDED, _COMMONNESS, _MARK] = [-4, -3, -2, -1]
 _MIN_HEAD_SIZE = 8
-# The segment's share of an embedding's square norm.
-_SEGMENT_SHARE = 0.05
-# Attention scores: for an equal token, and what the other segment adds and the own one takes off.
-_MATCH_SCORE = 24
+_STEM_LETTERS = 5
+# The segment's and the code's shares of an embedding's square norm.
+_SEGMENT_SHARE, _CODE_SHARE = 0.05, 0.16
+# Attention scores: for an equal code, and what the other segment adds and the own one takes off.
+_MATCH_SCORE = 36
 _CROSSING_SCORE = 6
-# The shares of the text at which a token's mark starts to fade, and at which it is gone.
+# The shares of the text at which a stem's mark starts to fade, and at which it is gone.
 _RARE, _COMMON = 1e-4, 3e-2
 # Adam picks up a direction through all features sooner than one feature, so marks are spread too.
 # These are that direction's length beside the vector's, and the gain on the marks' mean.
@@ -44,36 +46,48 @@ def fits(config: BertConfig) -> bool:
     return has_segments and has_room and config.hidden_size // heads >= _MIN_HEAD_SIZE
 
 
+def stem_ids(tokens: Sequence[str], vocab_size: int) -> np.ndarray:
+    """Returns, for each id, the first id that has its stem: a word's first letters, in any case."""
+    stems = (token.casefold()[:_STEM_LETTERS] if token.isalpha() else token for token in tokens)
+    ids, first = np.arange(vocab_size), dict[str, int]()
+    for index, stem in zip(range(vocab_size), stems, strict=False):
+        ids[index] = first.setdefault(stem, index)
+    return ids
+
+
 class MatchingHead:
     """Holds the `weights` that the head has a part in. They are NaN where they are to be learned.
 
-    An embedding has the length `embedding_norm`. Its word features follow the `wave_size` features
-    for the position, and have `word_share` of its square.
+    An embedding has about the length `embedding_norm`. Its word features follow the `wave_size`
+    features for the position.
     """
 
     def __init__(
         self,
         config: BertConfig,
         shapes: Mapping[str, tuple[int, ...]],
+        tokens: Sequence[str],
         text: np.ndarray,
         rng: np.random.Generator,
         *,
         wave_size: int,
-        word_share: float,
         embedding_norm: float,
     ) -> None:
         self.weights: dict[str, np.ndarray] = {}
         self._config, self._shapes, self._rng = config, shapes, rng
         hidden = config.hidden_size
         self._words = slice(wave_size, hidden - len(_OWN_FEATURES))
-        self._head = slice(hidden - hidden // config.num_attention_heads, hidden)
+        head_size = hidden // config.num_attention_heads
+        self._head = slice(hidden - head_size, hidden)
+        self._code_size = min(head_size - 1, (self._words.stop - self._words.start) // 4)
+        self._code = slice(self._words.stop - self._code_size, self._words.stop)
         self._one_hot = np.eye(hidden)
         # After a LayerNorm, a vector's square norm is H.
         self._segment_size = (_SEGMENT_SHARE * hidden) ** 0.5
 
         self._reserve_features()
-        self._embed(text, _SEGMENT_SHARE**0.5 * embedding_norm)
-        self._attend_to_copies(word_share)
+        self._embed(stem_ids(tokens, config.vocab_size), text, embedding_norm)
+        self._attend_to_copies()
         self._mark_copies()
         self._average_marks()
 
@@ -88,24 +102,26 @@ class MatchingHead:
             self._weight(f"{scope}/LayerNorm/gamma")[_OWN_FEATURES] = 1
             self._weight(f"{scope}/LayerNorm/beta")[_OWN_FEATURES] = 0
 
-    def _embed(self, text: np.ndarray, size: float) -> None:
+    def _embed(self, stems: np.ndarray, text: np.ndarray, norm: float) -> None:
+        size = _SEGMENT_SHARE**0.5 * norm
         # Anything else in this table would make a token differ from its copy.
         segments = self._weight("bert/embeddings/token_type_embeddings")
         segments[:] = 0
         segments[:2, _SEGMENT] = size, -size
-        shares = (np.bincount(text, minlength=self._config.vocab_size) + 1) / len(text)
+        shares = (np.bincount(stems[text], minlength=len(stems))[stems] + 1) / len(text)
         commonness = np.interp(np.log(shares), np.log([_RARE, _COMMON]), [0, size])
         self._weight(WORD_TABLE)[:, _COMMONNESS] = commonness
+        codes = self._rng.normal(size=(len(stems), self._code_size))
+        codes *= _CODE_SHARE**0.5 * norm / np.linalg.norm(codes, axis=1, keepdims=True)
+        self._weight(WORD_TABLE)[:, self._code] = codes[stems]
 
-    def _attend_to_copies(self, word_share: float) -> None:
-        """Makes query and key one random projection of the word, and opposite in the segment."""
-        word_size, head_size = (each.stop - each.start for each in (self._words, self._head))
-        rank = min(word_size, head_size - 1)
-        projection, _ = np.linalg.qr(self._rng.normal(size=(word_size, rank)))
-        projected_square = word_share * self._config.hidden_size * rank / word_size
+    def _attend_to_copies(self) -> None:
+        """Makes query and key equal in the stem's code, and opposite in the segment."""
+        head_size = self._head.stop - self._head.start
+        gain = (_MATCH_SCORE / (_CODE_SHARE * self._config.hidden_size)) ** 0.5
         for name, sign in (("query", -1), ("key", 1)):
             kernel = self._silenced(_in_layer(0, f"attention/self/{name}"))
-            kernel[self._words, :rank] = projection * (_MATCH_SCORE / projected_square) ** 0.5
+            kernel[self._code, : self._code_size] = gain * np.eye(self._code_size)
             kernel[_SEGMENT, -1] = sign * _CROSSING_SCORE**0.5 / self._segment_size
             kernel *= head_size**0.25  # Attention divides their product by the root of that size.
         self._set_value(0, reads=self._one_hot[_SEGMENT], writes=self._one_hot[_ATTENDED])

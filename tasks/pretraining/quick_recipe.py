@@ -23,6 +23,8 @@ from tasks.pretraining.record_reading import sample_text
 from training.run_folder import RunFolder
 
 MASKING_RATE = 0.3
+# The softmax scores a step's own masked words, and at least so many others.
+SAMPLED_WORDS = 1400
 _WARMUP_SHARE = 0.03
 _MAX_WARMUP_STEPS = 1000
 
@@ -121,6 +123,7 @@ def new_network(config: BertConfig, **kwargs: Any) -> BertForPreTraining:
 def initialize(
     network: BertForPreTraining,
     files: Sequence[RecordFile],
+    tokens: Sequence[str],
     options: PretrainingOptions,
     matches: bool,
 ) -> None:
@@ -132,7 +135,7 @@ def initialize(
     resumes = bool(RunFolder(options.output_dir).saved_steps())
     text, masked = np.zeros((2, 1), int) if resumes else sample_text(files, config)
     # [MASK] has to count as common, or each mask would be marked as a copy of the others.
-    fixed = _matching_weights(config, shapes, masked, rng) if matches else {}
+    fixed = _matching_weights(config, shapes, tokens, masked, rng) if matches else {}
     # The words' rows are frozen alike, so one row spares a mask as large as their table.
     network.update_masks = {
         name: np.isnan(value[:1] if name == matching_head.WORD_TABLE else value)
@@ -149,13 +152,14 @@ def initialize(
 def _matching_weights(
     config: BertConfig,
     shapes: Mapping[str, tuple[int, ...]],
+    tokens: Sequence[str],
     text: np.ndarray,
     rng: np.random.Generator,
 ) -> Weights:
-    wave_size, word_share = 2 * len(_frequencies(config)), 1 - _WAVE_SHARE
-    norm = _EMBEDDING_STDDEV * ((config.hidden_size - wave_size) / word_share) ** 0.5
+    wave_size = 2 * len(_frequencies(config))
+    norm = _EMBEDDING_STDDEV * ((config.hidden_size - wave_size) / (1 - _WAVE_SHARE)) ** 0.5
     head = matching_head.MatchingHead(
-        config, shapes, text, rng, wave_size=wave_size, word_share=word_share, embedding_norm=norm
+        config, shapes, tokens, text, rng, wave_size=wave_size, embedding_norm=norm
     )
     return head.weights
 

@@ -66,14 +66,19 @@ class PretrainingJob(Job[PretrainingOptions]):
             self.plan = _plan(self.options, start, spec, files, objective, self._matches)
 
     def build(self, config: BertConfig, **settings: Any) -> BertForPreTraining:
-        network = quick_recipe.new_network if self._is_quick_start else BertForPreTraining
-        return network(config, next_sentence=self._objective == "mlm_nsp", **settings)
+        settings["next_sentence"] = self._objective == "mlm_nsp"
+        if not (self._is_quick_start and self.plan):
+            return BertForPreTraining(config, **settings)
+        num_targets = self.options.train_batch_size * self.plan.stream.max_sizes.targets
+        softmax_size = num_targets + quick_recipe.SAMPLED_WORDS
+        return quick_recipe.new_network(config, softmax_size=softmax_size, **settings)
 
     def initialize(self, network: BertForPreTraining) -> None:
         if self.models:
             _load(network, self.models[0], will_train=True)
-        elif self._is_quick_start:
-            quick_recipe.initialize(network, self._files, self.options, self._matches)
+        elif self._is_quick_start and self.plan:
+            tokens = self.plan.spec.tokenizer.vocabulary.tokens
+            quick_recipe.initialize(network, self._files, tokens, self.options, self._matches)
 
     def write_files(self) -> None:
         self._index.save()

@@ -13,7 +13,7 @@ from modeling.fine_tuning import (
     BertForSequenceClassification,
     BertForTokenClassification,
 )
-from modeling.pretraining import BertForPreTraining
+from modeling.pretraining import BertForPreTraining, softmax_sample
 from tests.support import DEEP_CONFIG
 
 TOY = BertConfig.from_dict(DEEP_CONFIG)
@@ -94,6 +94,29 @@ def test_predicting_the_weighted_words_alone_gives_the_same_loss_and_gradient(nu
     expected = loss_and_gradients(*arguments)
     found = loss_and_gradients(*arguments, num_words=num_words)
     np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
+
+
+def test_a_softmax_sample_has_each_label_once_and_counts_every_word_once_on_average():
+    labels, keys = tf.constant([7, 0, 7, 19, 0]), tf.cast(tf.range(4000), tf.uint32)
+    draw = tf.function(lambda key: softmax_sample(labels, 20, 10, key))
+    ids, weights = map(np.array, zip(*map(draw, keys.numpy()[:, None]), strict=True))
+    counts = np.zeros((len(keys), 20))
+    np.put_along_axis(counts, ids, weights, axis=1)
+    assert (counts[:, [0, 7, 19]] == 1).all() and (np.count_nonzero(counts, axis=1) == 10).all()
+    np.testing.assert_allclose(counts.mean(axis=0), 1, atol=0.08)
+
+
+def test_a_sampled_softmax_gives_the_full_loss_and_gradient_on_average():
+    model, examples = BertForPreTraining(TOY), examples_for("pretrainer")
+    arguments = model, examples, pack(map(len, examples), 24), 24
+    full = loss_and_gradients(*arguments)
+    model.softmax_size = TOY.vocab_size // 2
+    np.testing.assert_array_equal(loss_and_gradients(*arguments), full)  # Only training samples.
+    keys = tf.cast(tf.range(16), tf.uint32)
+    sampled = np.array([loss_and_gradients(*arguments, key) for key in keys])
+    assert sampled[:, 0].mean() == pytest.approx(full[0], rel=0.01)
+    errors = np.linalg.norm(sampled - full, axis=1)
+    assert 0 < np.linalg.norm(sampled.mean(axis=0) - full) < errors.mean() / 2
 
 
 def test_recomputing_activations_gives_the_same_gradient_under_dropout():

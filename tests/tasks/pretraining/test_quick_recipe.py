@@ -78,14 +78,14 @@ def test_the_first_heads_start_on_their_neighbours_at_all_512_positions(
         assert on_the_neighbour.mean() > 0.8 and on_the_neighbour.min() > 0.3
 
 
-def started(config, monkeypatch, tmp_path):
+def started(config, monkeypatch, tmp_path, tokens=()):
     """A network with the recipe's initial weights, for a text in which only token 5 is common."""
     text = np.concatenate([np.full(5000, 5), np.arange(config.vocab_size).repeat(10)])
     text = np.random.default_rng(0).permutation(text)
     monkeypatch.setattr(quick_recipe, "sample_text", lambda *_: (text, text))
     network = quick_recipe.new_network(config)
     options = types.SimpleNamespace(output_dir=str(tmp_path), random_seed=0)
-    quick_recipe.initialize(network, [], options, matches=True)
+    quick_recipe.initialize(network, [], tokens, options, matches=True)
     return network
 
 
@@ -110,13 +110,24 @@ def test_the_first_layer_marks_rare_tokens_that_the_other_segment_has(
     assert marks[is_copy].min() > 2 and marks[is_other].max() < 1
 
 
+@pytest.mark.parametrize(("hidden", "heads"), [(128, 2), (256, 4)])
+def test_a_word_is_marked_by_its_stem_in_any_case(hidden, heads, monkeypatch, tmp_path):
+    first, second = ["Played", "1990000", "cat", "The"], ["player", "1990001", "cats", "the"]
+    tokens = [*"abcde", "the", *first, *second[:-1]]
+    network = started(BertConfig(4000, hidden, 2, heads, 8), monkeypatch, tmp_path, tokens)
+    ids = ([tokens.index(word) for word in words] for words in (first, second))
+    marks = layer_outputs(network, *ids)[1][1:, -1].reshape(2, -1)[:, :4]
+    # "The" is as common as "the", which is token 5.
+    assert marks[:, 0].min() > 2 and marks[:, 1:].max() < 1
+
+
 def test_masks_are_not_marked_as_copies_of_each_other(tmp_path):
     layout, path, mask = RecordFormat(8, 1, has_pairs=False), str(tmp_path / "a.tfrecord"), 4
     records = [layout.serialize([2, mask, 7, 3], 4, [1], [word], None) for word in range(10, 4000)]
     write_records([path], records)
     network = quick_recipe.new_network(BertConfig(4000, 128, 2, 2, 8))
     options = types.SimpleNamespace(output_dir=str(tmp_path), random_seed=0)
-    quick_recipe.initialize(network, [RecordIndex().open(path)], options, matches=True)
+    quick_recipe.initialize(network, [RecordIndex().open(path)], [], options, matches=True)
     _, masked, copy, *_ = layer_outputs(network, [mask, 10], [10, mask])[1][:, -1]
     assert masked < 1 and copy > 2
 
@@ -147,6 +158,21 @@ def test_the_matching_head_stays_frozen_and_resumes_bit_for_bit(matching_flags, 
     assert neighbour_head.all() and not matching.any()
     bertkit.run("run_pretraining", **flags, output_dir=parts)
     assert largest_difference(read_weights(whole), read_weights(parts)) == 0
+
+
+@pytest.mark.parametrize("xla", ["on", "off"])
+@pytest.mark.slow
+def test_a_sampled_softmax_trains_and_resumes_bit_for_bit(quick_flags, tmp_path, monkeypatch, xla):
+    config = write_config(tmp_path / "c.json", vocab_size=3000)
+    flags = quick_flags | {"bert_config_file": config, "xla": xla}
+    whole, parts, exact = (tmp_path / name for name in ("whole", "parts", "exact"))
+    bertkit.run("run_pretraining", **flags, output_dir=whole)
+    bertkit.run("run_pretraining", **flags, stop_at_step=2, output_dir=parts)
+    bertkit.run("run_pretraining", **flags, output_dir=parts)
+    assert largest_difference(read_weights(whole), read_weights(parts)) == 0
+    monkeypatch.setattr(quick_recipe, "SAMPLED_WORDS", 3000)
+    bertkit.run("run_pretraining", **flags, output_dir=exact)
+    assert 0 < largest_difference(read_weights(whole), read_weights(exact)) < 0.05
 
 
 @pytest.mark.slow
