@@ -58,6 +58,10 @@ _NEIGHBOUR_NOISE = 0.3
 # The commonest tokens get a vector, from how often they stand beside the very commonest.
 _MAX_DESCRIBED = 16_384
 _MAX_CONTEXTS = 768
+# Neighbours tell a word's grammar. Its topic shows in a wider window, past the commonest tokens.
+_TOPIC_WINDOW = 5
+_STOP_WORDS = 60
+_MAX_TOPIC_WORDS = 1536
 # As in word2vec, this power of the contexts' counts keeps the rare ones from dominating.
 _CONTEXT_SMOOTHING = 0.75
 # Each component is as large as this power of its singular value. 0 would make all equal.
@@ -270,8 +274,8 @@ def log_frequencies(text: np.ndarray, vocab_size: int) -> np.ndarray:
 def word_vectors(text: np.ndarray, vocab_size: int, size: int) -> np.ndarray:
     """Returns vectors [vocab_size, size], alike for tokens with like neighbours, or 0 if unseen.
 
-    They are the principal components of the tokens' mutual information with their left and
-    right neighbours (Levy and Goldberg, 2014), with a root mean square of 1.
+    They are the principal components of the tokens' mutual information with their left and right
+    neighbours and with nearby words (Levy and Goldberg, 2014), with a root mean square of 1.
     """
     counts = np.bincount(text, minlength=vocab_size)
     by_count = np.argsort(-counts, kind="stable")
@@ -279,17 +283,32 @@ def word_vectors(text: np.ndarray, vocab_size: int, size: int) -> np.ndarray:
     ranks = np.argsort(by_count)[text]
     shape = len(described), min(len(described), _MAX_CONTEXTS)
     left, right = _pairs(ranks[1:], ranks[:-1], shape), _pairs(ranks[:-1], ranks[1:], shape)
-    together = np.hstack([left, right])
-
-    context_weights = (together.sum(axis=0) + 1) ** _CONTEXT_SMOOTHING
-    by_chance = np.outer(together.sum(axis=1) + 1, context_weights / context_weights.sum())
-    information = np.log1p(together / by_chance)
-    information /= np.linalg.norm(information, axis=1, keepdims=True) + 1e-9
+    counted = np.hstack([left, right]), _topic_pairs(ranks, len(described))
+    information = np.hstack([_mutual_information(together) for together in counted])
 
     components = _principal_components(information, size)
     vectors = np.zeros((vocab_size, size))
     vectors[described, : components.shape[1]] = components / (components.std() + 1e-9)
     return vectors
+
+
+def _topic_pairs(ranks: np.ndarray, num_rows: int) -> np.ndarray:
+    """Counts the tokens within a window of each other, in the text without its stop words."""
+    rows = ranks[ranks >= _STOP_WORDS]
+    columns, shape = rows - _STOP_WORDS, (num_rows, min(num_rows, _MAX_TOPIC_WORDS))
+    together = np.zeros(shape, int)
+    for distance in range(1, _TOPIC_WINDOW + 1):
+        together += _pairs(rows[distance:], columns[:-distance], shape)
+        together += _pairs(rows[:-distance], columns[distance:], shape)
+    return together
+
+
+def _mutual_information(together: np.ndarray) -> np.ndarray:
+    """Returns a smooth form of positive PMI, in rows of length 1."""
+    context_weights = (together.sum(axis=0) + 1) ** _CONTEXT_SMOOTHING
+    by_chance = np.outer(together.sum(axis=1) + 1, context_weights / context_weights.sum())
+    information = np.log1p(together / by_chance)
+    return np.asarray(information / (np.linalg.norm(information, axis=1, keepdims=True) + 1e-9))
 
 
 def _pairs(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

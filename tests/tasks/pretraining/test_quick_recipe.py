@@ -199,6 +199,16 @@ def test_pieces_with_like_neighbours_get_like_vectors():
     assert np.diff(log_frequencies(np.array([1, 1, 1]), 2)) == pytest.approx(math.log(4))
 
 
+def test_words_of_one_topic_get_like_vectors_though_all_have_the_same_neighbours():
+    rng = np.random.default_rng(0)
+    text = rng.integers(60, size=(400, 200))
+    # Every fourth token is one of its document's ten words. The others are stop words.
+    text[:, ::4] = 60 + rng.integers(10, size=(400, 50)) + 10 * rng.integers(4, size=(400, 1))
+    likeness = np.corrcoef(word_vectors(text.ravel(), 100, 4)[60:])
+    is_one_topic = np.equal.outer(np.arange(40) // 10, np.arange(40) // 10)
+    assert likeness[is_one_topic].min() > likeness[~is_one_topic].max()
+
+
 def test_the_recipe_fills_in_what_is_not_typed(quick_flags, job_of):
     def masked_share(job):
         examples = job.plan.stream.take(range(100))
