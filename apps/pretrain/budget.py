@@ -40,7 +40,7 @@ class Choice(NamedTuple):
 
 
 def vocabulary_size(text_bytes: int) -> int:
-    """Returns 8,000 to 30,000. In a small model, the output layer is much of the work."""
+    """Returns 8,000 to 30,000. Entries that the text seldom has are not learned."""
     thousands = text_bytes // _BYTES_PER_VOCABULARY_ENTRY // 1000
     return 1000 * min(max(thousands, 8), 30)
 

@@ -33,6 +33,13 @@ def matching_flags(quick_flags, tmp_path_factory):
     return quick_flags | {"bert_config_file": config}
 
 
+@pytest.fixture(autouse=True)
+def few_contexts(monkeypatch):
+    """The principal components of the usual number take seconds."""
+    monkeypatch.setattr(quick_recipe, "_MAX_CONTEXTS", 128)
+    monkeypatch.setattr(quick_recipe, "_MAX_TOPIC_WORDS", 128)
+
+
 @pytest.fixture
 def job_of(monkeypatch, tmp_path):
     """The job that the flags make. Nothing trains."""
