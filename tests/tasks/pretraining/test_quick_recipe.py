@@ -167,11 +167,11 @@ def test_the_matching_head_stays_frozen_and_resumes_bit_for_bit(matching_flags, 
     assert largest_difference(read_weights(whole), read_weights(parts)) == 0
 
 
-@pytest.mark.parametrize("xla", ["on", "off"])
 @pytest.mark.slow
-def test_a_sampled_softmax_trains_and_resumes_bit_for_bit(quick_flags, tmp_path, monkeypatch, xla):
+@pytest.mark.parametrize("more", [{"xla": "on"}, {"xla": "off", "precision": "bfloat16"}], ids=str)
+def test_a_sampled_softmax_trains_and_resumes_bit_for_bit(quick_flags, tmp_path, monkeypatch, more):
     config = write_config(tmp_path / "c.json", vocab_size=3000)
-    flags = quick_flags | {"bert_config_file": config, "xla": xla}
+    flags = quick_flags | {"bert_config_file": config} | more
     whole, parts, exact = (tmp_path / name for name in ("whole", "parts", "exact"))
     bertkit.run("run_pretraining", **flags, output_dir=whole)
     bertkit.run("run_pretraining", **flags, stop_at_step=2, output_dir=parts)
