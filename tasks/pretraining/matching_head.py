@@ -77,9 +77,9 @@ class MatchingHead:
         self._config, self._shapes, self._rng = config, shapes, rng
         hidden = config.hidden_size
         self._words = slice(wave_size, hidden - len(_OWN_FEATURES))
-        head_size = hidden // config.num_attention_heads
-        self._head = slice(hidden - head_size, hidden)
-        self._code_size = min(head_size - 1, (self._words.stop - self._words.start) // 4)
+        self._head_size = hidden // config.num_attention_heads
+        self._head = slice(hidden - self._head_size, hidden)
+        self._code_size = min(self._head_size - 1, (self._words.stop - self._words.start) // 4)
         self._code = slice(self._words.stop - self._code_size, self._words.stop)
         self._one_hot = np.eye(hidden)
         # After a LayerNorm, a vector's square norm is H.
@@ -117,13 +117,12 @@ class MatchingHead:
 
     def _attend_to_copies(self) -> None:
         """Makes query and key equal in the stem's code, and opposite in the segment."""
-        head_size = self._head.stop - self._head.start
         gain = (_MATCH_SCORE / (_CODE_SHARE * self._config.hidden_size)) ** 0.5
         for name, sign in (("query", -1), ("key", 1)):
             kernel = self._silenced(_in_layer(0, f"attention/self/{name}"))
             kernel[self._code, : self._code_size] = gain * np.eye(self._code_size)
             kernel[_SEGMENT, -1] = sign * _CROSSING_SCORE**0.5 / self._segment_size
-            kernel *= head_size**0.25  # Attention divides their product by the root of that size.
+            kernel *= self._head_size**0.25  # Attention divides their product by its root.
         self._set_value(0, reads=self._one_hot[_SEGMENT], writes=self._one_hot[_ATTENDED])
 
     def _mark_copies(self) -> None:

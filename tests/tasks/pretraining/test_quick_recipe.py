@@ -34,9 +34,8 @@ def matching_flags(quick_flags, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def few_contexts(monkeypatch):
+def few_topic_words(monkeypatch):
     """The principal components of the usual number take seconds."""
-    monkeypatch.setattr(quick_recipe, "_MAX_CONTEXTS", 128)
     monkeypatch.setattr(quick_recipe, "_MAX_TOPIC_WORDS", 128)
 
 
