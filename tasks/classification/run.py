@@ -32,7 +32,13 @@ from tasks.classification.metrics import values_of
 from tasks.classification.options import ClassifierOptions
 from tasks.classification.outputs import RowSplit
 from tasks.classification.predictor import TextClassifier
-from tasks.common.distillation import StudentTask, read_texts, set_soft_targets, unlabelled_files
+from tasks.common.distillation import (
+    StudentTask,
+    Unlabelled,
+    read_texts,
+    set_soft_targets,
+    unlabelled_files,
+)
 from tasks.common.held_out import read_training_keys
 from tasks.common.start_models import output_order
 from tasks.common.task_data import TaskData
@@ -125,7 +131,7 @@ class ClassificationTask(StudentTask[ClassifierOptions]):
             )
         return functools.partial(DocumentClassifier, batch_size=options.train_batch_size)
 
-    def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> list[Example]:
+    def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> Unlabelled:
         task, options = self.data, self.options
         assert task.train is not None
         order = output_order(teacher.stored, teacher.head, task)
@@ -159,7 +165,8 @@ class ClassificationTask(StudentTask[ClassifierOptions]):
         for texts, windows in added:
             for example in windows:
                 _set_targets(example, by_texts[texts], problem_type, 1 / len(windows))
-        return [example for _, windows in added for example in windows]
+        examples = [example for _, windows in added for example in windows]
+        return Unlabelled(examples, len(examples))
 
     def student_network(self, teacher: TrainedModel) -> str | None:
         is_single = stored_label_set(teacher.metadata).problem_type == SINGLE_LABEL

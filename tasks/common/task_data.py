@@ -33,12 +33,15 @@ class TrainingSet:
     is_part: bool = False
     # As version 0.1 stored it, where that differs.
     old_fingerprint: str = ""
+    # Below 1 where rows share an example, as a document's sentences share a window.
+    examples_per_row: float = 1
 
     def part(self, size: int | None) -> Self:
-        """Returns at most `size` of the examples, the same ones in every run."""
-        if size is None or size >= len(self.examples):
+        """Returns the examples of about `size` rows, the same ones in every run."""
+        num_rows = round(len(self.examples) / self.examples_per_row)
+        if size is None or size >= num_rows:
             return self
-        indices = shuffled(len(self.examples), 0)[:size]
+        indices = shuffled(len(self.examples), 0)[: max(1, round(size * self.examples_per_row))]
         is_aligned = len(self.sources) == len(self.examples)
         return dataclasses.replace(
             self,
@@ -46,7 +49,7 @@ class TrainingSet:
             sources=[self.sources[n] for n in indices] if is_aligned else self.sources,
             fingerprint=f"{size} of {self.fingerprint}",
             old_fingerprint=f"{size} of {self.old_fingerprint}",
-            epoch_size=round(self.epoch_size * size / len(self.examples)),
+            epoch_size=round(self.epoch_size * size / num_rows),
             is_part=True,
         )
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 import re
@@ -75,10 +76,29 @@ def test_plain_tags_in_a_data_dir_are_scored_by_accuracy(run, tmp_path):
     for name in ("train.txt", "valid.txt", "test.txt"):
         write(tmp_path / name, re.sub(r"[BI]-\w+", "PROPN", tagged(10)).replace(" O", " WORD"))
     task = run.read(data_dir=tmp_path, document_context=True, do_eval=True, do_predict=True)
-    assert all(len(each) > 2 * len(each.output_positions) for each in task.train.examples)
-    assert len(task.dev[0].examples) < len(task.train.examples) == 10
     scores = run.report(task, by_capital)
     assert scores[task.main_metric] == scores["eval_accuracy"] == 1 and "eval_f1" not in scores
+
+
+@pytest.mark.parametrize(("length", "num_windows"), [(512, 2), (64, 8), (12, 40)])
+def test_a_documents_sentences_share_windows_and_still_count_as_sentences(
+    run, tmp_path, length, num_windows
+):
+    def tagged_words(train):
+        words = (
+            zip(e.token_ids[e.output_positions], e.targets, strict=True) for e in train.examples
+        )
+        return list(itertools.chain(*words))
+
+    path = write(tmp_path / "train", f"{tagged(20)}\n-DOCSTART- O\n\n{tagged(20, seed=1)}")
+    flags = {"train_file": path, "eval_file": path, "max_seq_length": length}
+    alone, train = (run.read(**flags, document_context=each).train for each in (False, True))
+    assert tagged_words(train) == tagged_words(alone)
+    assert len(train.examples) == num_windows
+    assert train.epoch_size == alone.epoch_size == 40
+    assert train.examples_per_row == num_windows / 40 and alone.examples_per_row == 1
+    half = train.part(20)
+    assert (half.epoch_size, len(half.examples)) == (20, num_windows / 2)
 
 
 @pytest.mark.parametrize(
