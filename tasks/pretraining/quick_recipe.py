@@ -44,6 +44,8 @@ _FASTEST, _SLOWEST = 2.4, 0.02
 _WAVE_SHARE = 2 / 3
 # A neighbour head's attention score for its neighbour. For a far position it is near 0.
 _NEIGHBOUR_SCORE = 27
+# The share of that score for a head that looks to both sides. A sharper one learns worse.
+_BOTH_SIDES_SHARE = 0.6
 
 # The usual size, so that the usual fine-tuning rates suit the model.
 _EMBEDDING_STDDEV = 0.02
@@ -147,7 +149,7 @@ def initialize(
     }
     if resumes:
         return
-    for name, value in initial_weights(config, shapes, text, rng).items():
+    for name, value in initial_weights(config, shapes, text, rng, matches).items():
         weights[name].assign(value.astype(np.float32))
     for name, value in fixed.items():
         weights[name].assign(np.where(np.isnan(value), weights[name].numpy(), value))
@@ -173,6 +175,7 @@ def initial_weights(
     shapes: Mapping[str, tuple[int, ...]],
     text: np.ndarray,
     rng: np.random.Generator,
+    matches: bool,
 ) -> Weights:
     """Returns weights by their checkpoint names. Those left out start as in the paper."""
     hidden = config.hidden_size
@@ -181,7 +184,7 @@ def initial_weights(
     kernels = (name for name in shapes if name.endswith("/kernel"))
     weights = {name: rng.normal(0, stddev, shapes[name]) for name in kernels}
     for layer in range(config.num_hidden_layers):
-        _set_up_layer(weights, config, layer, frequencies)
+        _set_up_layer(weights, config, layer, _turns(config, layer, frequencies, matches))
     weights |= _embeddings(config, frequencies, text, rng)
     weights["cls/predictions/output_bias"] = log_frequencies(text, config.vocab_size)
     # The logits are products with the small embeddings. This gain gives them a size near 1.
@@ -228,13 +231,13 @@ def _embeddings(
 
 
 def _set_up_layer(
-    weights: Weights, config: BertConfig, layer: int, frequencies: np.ndarray
+    weights: Weights, config: BertConfig, layer: int, turns: Sequence[np.ndarray]
 ) -> None:
     def kernel(name: str) -> np.ndarray:
         return weights[f"bert/encoder/layer_{layer}/{name}/kernel"]
 
     # The waves must reach the last layer, so a layer adds little, and nothing to their features.
-    wave_size = 2 * len(frequencies)
+    wave_size = len(turns[0])
     for output in (kernel("attention/output/dense"), kernel("output/dense")):
         output /= (2 * config.num_hidden_layers) ** 0.5
         output[:, :wave_size] = 0
@@ -242,11 +245,22 @@ def _set_up_layer(
 
     head_size = config.hidden_size // config.num_attention_heads
     gain = (_NEIGHBOUR_SCORE * head_size**0.5 / (_WAVE_SHARE * config.hidden_size)) ** 0.5
-    for head, offset in enumerate(_offsets(config, layer)):
-        for name, turn in (("query", offset), ("key", 0)):
+    for head, turn in enumerate(turns):
+        for name, matrix in (("query", turn), ("key", np.eye(wave_size))):
             own = kernel(f"attention/self/{name}")[:, head * head_size : (head + 1) * head_size]
             own *= _NEIGHBOUR_NOISE
-            own[:wave_size, :wave_size] += gain * _rotation(turn * frequencies)
+            own[:wave_size, :wave_size] += gain * matrix
+
+
+def _turns(
+    config: BertConfig, layer: int, frequencies: np.ndarray, matches: bool
+) -> list[np.ndarray]:
+    """Returns what the queries of the layer's first heads do to the waves."""
+    turns = [_rotation(offset * frequencies) for offset in _offsets(config, layer)]
+    if matches and layer == 0 and config.num_attention_heads == 2 and config.direction == "both":
+        # The matching head replaces the second, so the first has to see both neighbours.
+        turns[0] = _BOTH_SIDES_SHARE * np.mean(turns, axis=0)
+    return turns
 
 
 def _offsets(config: BertConfig, layer: int) -> list[int]:

@@ -46,7 +46,7 @@ def job_of(monkeypatch, tmp_path):
     return lambda **flags: bertkit.run("run_pretraining", **flags, output_dir=tmp_path)["job"]
 
 
-def attention_at_the_start(config, layer, head):
+def attention_at_the_start(config, layer, head, matches=False):
     """The head's probabilities [512, 512], on the embeddings of random text."""
     hidden, rng = config.hidden_size, np.random.default_rng(0)
     kernels = dict.fromkeys(("query", "key", "value"), (hidden, hidden))
@@ -58,7 +58,7 @@ def attention_at_the_start(config, layer, head):
         for name, shape in kernels.items()
     }
     text = rng.integers(config.vocab_size, size=5000)
-    weights = initial_weights(config, shapes, text, rng)
+    weights = initial_weights(config, shapes, text, rng, matches)
     vectors = weights["bert/embeddings/word_embeddings"][text[:512]]
     vectors = vectors + weights["bert/embeddings/position_embeddings"]
     vectors = (vectors - vectors.mean(1, keepdims=True)) / vectors.std(1, keepdims=True)
@@ -82,6 +82,17 @@ def test_the_first_heads_start_on_their_neighbours_at_all_512_positions(
         # [CLS] is nobody's neighbour.
         on_the_neighbour = np.diagonal(attention_at_the_start(config, 0, head)[1:, 1:], offset)
         assert on_the_neighbour.mean() > 0.8 and on_the_neighbour.min() > 0.3
+
+
+def test_the_only_head_beside_the_matching_head_looks_to_both_sides():
+    def on_neighbours(hidden, heads):
+        probabilities = attention_at_the_start(BertConfig(200, hidden, 2, heads), 0, 0, True)
+        return [np.diagonal(probabilities[1:, 1:], offset).mean() for offset in (-1, 1)]
+
+    left, right = on_neighbours(128, 2)
+    assert left == pytest.approx(right, abs=0.03) and right > 0.25
+    left, right = on_neighbours(192, 3)
+    assert left > 0.8 and right < 0.01
 
 
 def started(config, monkeypatch, tmp_path, tokens=()):
