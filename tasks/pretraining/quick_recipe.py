@@ -37,7 +37,7 @@ _ADAPTING_RATE = 3e-4
 
 Weights = dict[str, np.ndarray]
 
-_MAX_WAVES = 16
+_MIN_WAVES, _MAX_WAVES = 8, 16
 # In radians a position. Fast waves tell neighbours apart, and slow ones rule out far positions.
 _FASTEST, _SLOWEST = 2.4, 0.02
 # The waves' share of an embedding's square norm.
@@ -196,7 +196,9 @@ def initial_weights(
 def _frequencies(config: BertConfig) -> np.ndarray:
     """Returns the sinusoids' frequencies. Each has two features, within a head and H / 4."""
     head_size = config.hidden_size // config.num_attention_heads
-    count = min(_MAX_WAVES, head_size // 2, config.hidden_size // 8)
+    # Words need the room: beyond the few that positions must have, waves get a sixth of it.
+    wanted = min(max(config.hidden_size // 12, _MIN_WAVES), _MAX_WAVES)
+    count = min(wanted, head_size // 2, config.hidden_size // 8)
     if not count:
         raise InputError(
             "--recipe=quick needs a hidden_size of at least 8, and 2 features for each head."
