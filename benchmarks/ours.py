@@ -73,7 +73,7 @@ def train(job: Job) -> Play:
         stream.max_sizes, has_masked_lm=isinstance(model, BertForPreTraining)
     )
     pipeline = InputPipeline(stream, model.config, options, devices, job["num_steps"])
-    step = TrainingStep(model, devices, options, WarmupThenDecay(2e-5, 10**6, 0), pipeline.compiles)
+    step = TrainingStep(model, devices, options, WarmupThenDecay(2e-5, 10**6, 0), pipeline)
 
     _warm_up(step, pipeline, stream)
 
@@ -100,7 +100,7 @@ def train_embedder(job: Job) -> Play:
     num_steps = len(rows) // BATCH_SIZE
     pipeline = InputPipeline(stream, config, options, devices, num_steps)
     schedule = WarmupThenDecay(job["learning_rate"], num_steps, num_steps // 10)
-    step = TrainingStep(model, devices, options, schedule, pipeline.compiles)
+    step = TrainingStep(model, devices, options, schedule, pipeline)
     _warm_up(step, pipeline, stream, at_step=num_steps)
     for slot in step.slots().values():
         slot.assign(tf.zeros_like(slot))

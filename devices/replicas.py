@@ -46,7 +46,7 @@ class Devices:
         self.hardware = HARDWARE[self.kind]
         self.needs_static_shapes = self.kind == "TPU"
         self.num_replicas: int = self.strategy.num_replicas_in_sync
-        self._is_one_cpu = self.kind == "CPU" and self.num_replicas == 1
+        self.is_one_cpu = self.kind == "CPU" and self.num_replicas == 1
         self.has_workers = isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy)
         self.is_chief = True
         # The replicas that this process feeds.
@@ -91,13 +91,13 @@ class Devices:
         # XLA multiplies bfloat16 no faster than float32, so then a model of any size gains.
         if self._precision == "bfloat16" and self.trains_faster_in_bfloat16:
             return True
-        return self._is_one_cpu and size >= MIN_SIZE_FOR_BLOCKWISE_JIT
+        return self.is_one_cpu and size >= MIN_SIZE_FOR_BLOCKWISE_JIT
 
     @property
     def trains_faster_in_bfloat16(self) -> bool:
         """Whether this is a CPU with instructions that oneDNN uses for that type."""
         has_onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
-        return self._is_one_cpu and has_onednn and not _cpu_features().isdisjoint(_X86_BFLOAT16)
+        return self.is_one_cpu and has_onednn and not _cpu_features().isdisjoint(_X86_BFLOAT16)
 
     def hardware_for(self, config: BertConfig) -> Hardware:
         """Returns the costs of a compiled step of this model."""

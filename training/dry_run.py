@@ -58,7 +58,7 @@ def estimate(
         log.info("The run in %s has no steps to take.", options.output_dir)
         return {"steps": 0, "seconds": 0.0}
     pipeline = InputPipeline(plan.stream, model.config, options, devices, plan.num_steps)
-    step = TrainingStep(model, devices, options, plan.schedule, pipeline.compiles)
+    step = TrainingStep(model, devices, options, plan.schedule, pipeline)
     preparing = stopwatch.seconds()
     steps_per_call = min(
         max_steps_per_call(model, devices, options), _MAX_STEPS_PER_CALL, len(steps)

@@ -51,7 +51,7 @@ class Trainer:
         self._keep_best = bool(plan.validation and plan.validation.keep_best)
         self._folder = RunFolder(options.output_dir)
         self._pipeline = InputPipeline(plan.stream, model.config, options, devices, plan.num_steps)
-        self._step = TrainingStep(model, devices, options, plan.schedule, self._pipeline.compiles)
+        self._step = TrainingStep(model, devices, options, plan.schedule, self._pipeline)
         self._state: RunState = self._folder.restore(model.named_weights(), self._step.slots())
         self._saved_step = self._state.step
         if self._keep_best and self._state.best_step not in self._folder.saved_steps():

@@ -81,6 +81,15 @@ class BertAdam(keras.optimizers.Optimizer):
 
     def update_at(self, step: Tensor, gradient: Tensor, state: WeightState, rate: Tensor) -> None:
         """Updates one weight, at a step counted from 0."""
+        update, mean, square = self.update_and_moments(step, gradient, state)
+        self.assign(state.mean, mean)
+        self.assign(state.square, square)
+        self.assign_sub(state.weight, ops.cast(rate, state.weight.dtype) * update)
+
+    def update_and_moments(
+        self, step: Tensor, gradient: Tensor, state: WeightState
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns what a rate of 1 would take off the weight, and the new moments."""
         variable, stored_mean, stored_square, is_dense = state
         gradient = ops.convert_to_tensor(gradient, variable.dtype, sparse=False)
         mean = BETA_1 * stored_mean + (1 - BETA_1) * gradient
@@ -89,9 +98,7 @@ class BertAdam(keras.optimizers.Optimizer):
         # The original exempts biases and LayerNorm by name. They are exactly the vectors.
         if len(variable.shape) > 1:
             update = self._scaled(update + self.weight_decay_rate * variable, variable)
-        self.assign(stored_mean, mean)
-        self.assign(stored_square, square)
-        self.assign_sub(variable, ops.cast(rate, variable.dtype) * update)
+        return update, mean, square
 
     def _direction(
         self, is_dense: bool, gradient: Tensor, mean: Tensor, square: Tensor, step: Tensor

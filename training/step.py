@@ -9,14 +9,19 @@ import numpy as np
 import tensorflow as tf
 
 from core.shared_options import TrainingOptions
+from data.batches.order import ExampleStream
 from data.batches.packing import Batch
 from devices.replicas import Devices
 from modeling.dropout import subkey
 from modeling.task_model import TaskModel
 from modeling.types import Tensor, Variable
-from training.input_pipeline import PerReplicaBatches, stacked
+from training.input_pipeline import InputPipeline, PerReplicaBatches, stacked
 from training.later_optimizers import OPTIMIZERS
 from training.optimizer import CLIP_NORM, WarmupThenDecay, WeightState
+from training.used_words import UsedWords
+
+# Gathering and scattering more of the word table's rows costs what it saves.
+_MAX_USED_SHARE = 0.5
 
 
 class StepResult(NamedTuple):
@@ -27,9 +32,9 @@ class StepResult(NamedTuple):
     signals: float
 
 
-def _zeros_on_each_replica(like: Variable) -> Variable:
+def _zeros_on_each_replica(shape: Sequence[int]) -> Variable:
     return tf.Variable(
-        lambda: tf.zeros(like.shape),
+        lambda: tf.zeros(shape),
         trainable=False,
         synchronization=tf.VariableSynchronization.ON_READ,
         aggregation=tf.VariableAggregation.SUM,
@@ -42,6 +47,20 @@ def _add(total: Variable, gradient: Tensor, is_first: Tensor) -> None:
         total.assign(tf.tensor_scatter_nd_add(so_far, gradient.indices[:, None], gradient.values))
     else:
         total.assign(so_far + gradient)
+
+
+def _used_words(
+    model: TaskModel, devices: Devices, options: TrainingOptions, stream: ExampleStream
+) -> dict[str, UsedWords]:
+    """Returns the word table's name and used rows, if it saves time to update only those."""
+    # Masked-LM scores every word, and LAMB takes the norm of the whole update.
+    if not devices.is_one_cpu or stream.max_sizes.has_masked_lm or options.optimizer == "lamb":
+        return {}
+    table, ids = model.encoder.embeddings.words, stream.used_token_ids()
+    if ids is None or len(ids) > _MAX_USED_SHARE * table.shape[0]:
+        return {}
+    names = (name for name, weight in model.learned_weights().items() if weight is table)
+    return {name: UsedWords(ids, table.shape[0]) for name in names}
 
 
 def _compiled_for_each_shape(function: Callable[..., None]) -> Any:
@@ -63,7 +82,7 @@ class TrainingStep:
         devices: Devices,
         options: TrainingOptions,
         schedule: WarmupThenDecay,
-        compiles: bool,
+        pipeline: InputPipeline,
     ) -> None:
         self.model = model
         self.devices = devices
@@ -71,12 +90,18 @@ class TrainingStep:
         self._seed = options.random_seed % 2**32
         self._shapes_seen: set[tuple[int, ...]] = set()
         self._weights = model.learned_weights()
+        self._used_words = _used_words(model, devices, options, pipeline.stream)
+        shapes = {name: tuple(weight.shape) for name, weight in self._weights.items()}
+        shapes |= {
+            name: (len(used.ids), shapes[name][1]) for name, used in self._used_words.items()
+        }
         with devices.strategy.scope():
             self._optimizer = OPTIMIZERS[options.optimizer]()
             self._optimizer.build(list(self._weights.values()))
             # Summed in place, so that a step of many small passes holds one gradient, not two.
-            self.gradients = [_zeros_on_each_replica(each) for each in self._weights.values()]
+            self.gradients = list(map(_zeros_on_each_replica, shapes.values()))
 
+        compiles = pipeline.compiles
         blockwise = compiles and devices.uses_blockwise_jit(model.config)
         self._add, self._update_one = _add, self._clip_and_update
         if blockwise:
@@ -134,8 +159,9 @@ class TrainingStep:
                 tf.reduce_sum(losses[name] * weights[name]) * factors[name] for name in losses
             )
         gradients = tape.gradient(loss, list(self._weights.values()))
-        for total, gradient in zip(self.gradients, gradients, strict=True):
-            self._add(total, gradient, is_first)
+        for name, total, gradient in zip(self._weights, self.gradients, gradients, strict=True):
+            used = self._used_words.get(name)
+            self._add(total, used.compact(gradient) if used else gradient, is_first)
         return loss
 
     def _embedding_cache(self, stack: Batch, key: Tensor, num_filled: Tensor) -> Tensor:
@@ -239,7 +265,8 @@ class TrainingStep:
             for (name, weight), gradient in zip(self._weights.items(), gradients, strict=True):
                 # Weight decay and Muon would move an entry even without a gradient.
                 own_rate = rate * masks[name] if name in masks else rate
-                self._update_one(self._optimizer.state_of(weight), gradient, factor, step, own_rate)
+                state, used = self._optimizer.state_of(weight), self._used_words.get(name)
+                self._update_one(state, gradient, factor, step, own_rate, used)
 
         # An overflow is routine in float16. In other types it ends the run, so needs no branch.
         if self.model.compute_dtype == "float16":
@@ -249,6 +276,15 @@ class TrainingStep:
         return norm
 
     def _clip_and_update(
-        self, state: WeightState, gradient: Tensor, factor: Tensor, step: Tensor, rate: Tensor
+        self,
+        state: WeightState,
+        gradient: Tensor,
+        factor: Tensor,
+        step: Tensor,
+        rate: Tensor,
+        used: UsedWords | None,
     ) -> None:
-        self._optimizer.update_at(step, gradient * factor, state, rate)
+        if used:
+            used.update_at(self._optimizer, step, gradient * factor, state, rate)
+        else:
+            self._optimizer.update_at(step, gradient * factor, state, rate)

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from core.parallel import in_parts
 from data.batches.examples import Example
 from data.batches.packing import MaxSizes
 
@@ -38,6 +39,10 @@ class ExampleStream(Protocol):
         """Returns what is packed for the example, which has this place in its step."""
         return [example]
 
+    def used_token_ids(self) -> np.ndarray | None:
+        """Returns every id that an example can have, if that is known."""
+        return None
+
     def take(self, positions: Iterable[int]) -> list[Example]:
         return self.examples(self.fetch(positions))
 
@@ -45,6 +50,11 @@ class ExampleStream(Protocol):
 def shuffled(size: int, *seeds: int) -> np.ndarray:
     # NumPy freezes the draws of RandomState, and not those of its newer generators.
     return np.random.RandomState([seed % 2**32 for seed in seeds]).permutation(size)
+
+
+def token_ids_of(examples: Iterable[Example]) -> np.ndarray:
+    parts = (np.concatenate([each.token_ids for each in part]) for part in in_parts(examples))
+    return np.unique(np.concatenate(list(map(np.unique, parts))))
 
 
 class ShuffledExamples(ExampleStream):
@@ -58,6 +68,9 @@ class ShuffledExamples(ExampleStream):
 
     def __len__(self) -> int:
         return len(self._examples)
+
+    def used_token_ids(self) -> np.ndarray:
+        return token_ids_of(self._examples)
 
     def examples(self, fetched: list[int]) -> list[Example]:
         places = (divmod(position, len(self)) for position in fetched)

@@ -12,7 +12,7 @@ import numpy as np
 from core.comma_lists import split_list
 from core.errors import BadRows, InputError, log
 from data.batches.examples import Example
-from data.batches.order import ExampleStream, shuffled
+from data.batches.order import ExampleStream, shuffled, token_ids_of
 from data.batches.packing import MaxSizes
 from data.tables.cells import decimal_mark, parse_number
 from data.tables.header import column_key
@@ -169,6 +169,9 @@ class TextSetStream(ExampleStream):
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def used_token_ids(self) -> np.ndarray:
+        return token_ids_of(self.encoded.values())
 
     def examples(self, fetched: list[int]) -> list[Example]:
         return list(map(self._example, fetched))
