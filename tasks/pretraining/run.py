@@ -74,11 +74,12 @@ class PretrainingJob(Job[PretrainingOptions]):
         return quick_recipe.new_network(config, softmax_size=softmax_size, **settings)
 
     def initialize(self, network: BertForPreTraining) -> None:
-        if self.models:
-            _load(network, self.models[0], will_train=True)
-        elif self._is_quick_start and self.plan:
+        # This comes first, since a quick run may resume with its own folder as the start model.
+        if self._is_quick_start and self.plan:
             tokens = self.plan.spec.tokenizer.vocabulary.tokens
             quick_recipe.initialize(network, self._files, tokens, self.options, self._matches)
+        elif self.models:
+            _load(network, self.models[0], will_train=True)
 
     def write_files(self) -> None:
         self._index.save()

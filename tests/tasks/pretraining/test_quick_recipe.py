@@ -173,7 +173,9 @@ def test_the_matching_head_stays_frozen_and_resumes_bit_for_bit(matching_flags, 
     has_moved = read_weights(whole)[query] != read_weights(parts)[query]
     neighbour_head, matching = np.split(has_moved, 2, axis=1)
     assert neighbour_head.all() and not matching.any()
-    bertkit.run("run_pretraining", **flags, output_dir=parts)
+    # A run's own folder as its start model resumes it too.
+    start = {} if changes else {"init_checkpoint": parts}
+    bertkit.run("run_pretraining", **flags, **start, output_dir=parts)
     assert largest_difference(read_weights(whole), read_weights(parts)) == 0
 
 
