@@ -35,6 +35,8 @@ class TrainingSet:
     old_fingerprint: str = ""
     # Below 1 where rows share an example, as a document's sentences share a window.
     examples_per_row: float = 1
+    # Where each row is listed once: the indices of those that each example reads, if known.
+    rows_read: Sequence[range] = ()
 
     def part(self, size: int | None) -> Self:
         """Returns the examples of about `size` rows, the same ones in every run."""
@@ -42,11 +44,18 @@ class TrainingSet:
         if size is None or size >= num_rows:
             return self
         indices = shuffled(len(self.examples), 0)[: max(1, round(size * self.examples_per_row))]
-        is_aligned = len(self.sources) == len(self.examples)
+        sources = self.sources
+        if self.rows_read:
+            sources = [
+                sources[row] for row in sorted({r for n in indices for r in self.rows_read[n]})
+            ]
+        elif len(sources) == len(self.examples):
+            sources = [sources[index] for index in indices]
         return dataclasses.replace(
             self,
             examples=[self.examples[index] for index in indices],
-            sources=[self.sources[n] for n in indices] if is_aligned else self.sources,
+            sources=sources,
+            rows_read=(),
             fingerprint=f"{size} of {self.fingerprint}",
             old_fingerprint=f"{size} of {self.old_fingerprint}",
             epoch_size=round(self.epoch_size * size / num_rows),

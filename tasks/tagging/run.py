@@ -281,7 +281,25 @@ def _training_set(
     sources = [
         Source([each.located_text], keys_of(each.words, units.tokenizer)) for each in sentences
     ]
-    return TrainingSet(examples, fingerprint, size, sources, examples_per_row=len(examples) / size)
+    return TrainingSet(
+        examples,
+        fingerprint,
+        size,
+        sources,
+        examples_per_row=len(examples) / size,
+        rows_read=_sentences_read(examples, in_units),
+    )
+
+
+def _sentences_read(examples: Sequence[Example], files: Sequence[TaggedFile]) -> list[range]:
+    """Returns, for each window, the indices of the sentences whose words it tags."""
+    lengths = [len(sentence.word_places) for file in files for sentence in file.sentences]
+    sentence_of_word = np.repeat(range(len(lengths)), lengths)
+    ends = itertools.accumulate((len(each.output_positions) for each in examples), initial=0)
+    return [
+        range(sentence_of_word[start], sentence_of_word[end - 1] + 1)
+        for start, end in itertools.pairwise(ends)
+    ]
 
 
 def read_unlabelled(path: str, options: NerOptions) -> TaggedFile:
@@ -291,7 +309,10 @@ def read_unlabelled(path: str, options: NerOptions) -> TaggedFile:
         return read_tagged(path, options, is_to_predict=True)
     rows = enumerate(read_texts(path, options, ColumnNames(), 1))
     texts = [SpannedText(number, text, None) for number, [text] in rows]
-    return TaggedFile(path, tag_texts(path, texts, BadRows(path, None), allows_overlaps=False))
+    sentences = tag_texts(path, texts, BadRows(path, None), allows_overlaps=False)
+    if not sentences:
+        raise InputError(f"{path} holds no words.")
+    return TaggedFile(path, sentences)
 
 
 def _has_a_word_per_line(file: TextFile) -> bool:

@@ -103,3 +103,9 @@ def test_a_document_surrounds_the_sentence_that_is_read(tokenizer):
 def test_unlabelled_texts_of_one_length_are_not_taken_for_columns(tmp_path, content, first):
     path = str(write(tmp_path / "more.txt", content))
     assert read_unlabelled(path, NerOptions()).sentences[0].words == first
+
+
+@pytest.mark.parametrize("content", ["", "\n \n"])
+def test_an_unlabelled_file_without_words_is_refused(tmp_path, content):
+    with pytest.raises(InputError, match="holds no words"):
+        read_unlabelled(str(write(tmp_path / "texts.txt", content)), NerOptions())

@@ -6,11 +6,14 @@ import re
 import pytest
 
 import bertkit
+from core.flags import from_keywords
 from inference.error_analysis import ClassCounts
 from model_io.metadata import ModelMetadata
 from tasks.tagging import HEAD
 from tasks.tagging.chunks import find_chunks
+from tasks.tagging.options import NerOptions
 from tasks.tagging.outputs import count_chunks
+from tasks.tagging.run import TaggingTask
 from tests.support import NAMES, PLACES, python, tagged, write
 from tests.tasks import fakes
 
@@ -99,6 +102,34 @@ def test_a_documents_sentences_share_windows_and_still_count_as_sentences(
     assert train.examples_per_row == num_windows / 40 and alone.examples_per_row == 1
     half = train.part(20)
     assert (half.epoch_size, len(half.examples)) == (20, num_windows / 2)
+
+
+@pytest.mark.parametrize("flags", [{"document_context": True}, {"max_seq_length": 6}], ids=str)
+def test_only_the_sentences_of_a_part_count_as_seen(run, tmp_path, flags):
+    documents = (
+        f"{name} B-PER\n{'left O' if n else 'new B-LOC'}\n" for n, name in enumerate(NAMES)
+    )
+    content = "".join(f"-DOCSTART- O\n\n{each}\n{each * 4}\n" for each in documents)
+    path = write(tmp_path / "train", content)
+    part = run.read(train_file=path, eval_file=path, **flags).train.part(1)
+    [window] = part.examples
+    name = next(fakes.TOKENS[n] for n in window.token_ids if fakes.TOKENS[n] in NAMES)
+    assert [each.texts[0].split()[0] for each in part.sources] == [name] * len(part.sources)
+    assert len(part.sources) == (2 if "document_context" in flags else 1)
+
+
+@pytest.mark.parametrize("has_teacher", [False, True])
+def test_an_epoch_of_shared_windows_has_the_steps_of_its_sentences(trained, tmp_path, has_teacher):
+    path = write(tmp_path / "train", "-DOCSTART- O\n\n".join([tagged(4) + "\n"] * 10))
+    flags = {"train_file": path, "eval_file": path, "init_checkpoint": trained("run_ner")}
+    flags |= {"do_train": True, "document_context": True, "max_seq_length": 64}
+    flags |= {"train_batch_size": 8, "num_train_epochs": 1, "output_dir": tmp_path / "run"}
+    if has_teacher:
+        flags |= {"teacher": trained("run_ner"), "unlabelled_file": path}
+    task = TaggingTask(from_keywords(NerOptions, flags))
+    task.prepare()
+    assert task.plan.stream.examples_per_row == 1 / 4
+    assert task.plan.num_steps == (10 if has_teacher else 5)
 
 
 @pytest.mark.parametrize(
