@@ -65,7 +65,7 @@ def estimate(
     )
     timing = _time_steps(step, pipeline, devices, steps, steps_per_call)
 
-    num_examples = int(len(steps) * pipeline.batch_size)
+    num_examples = len(steps) * options.train_batch_size * plan.stream.examples_per_row
     sample = plan.stream.take(range(min(num_examples, _SAMPLED_EXAMPLES)))
     tokens = num_examples * statistics.fmean(map(len, sample))
     operations = num_examples * statistics.fmean(example_flops(model, each) for each in sample)

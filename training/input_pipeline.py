@@ -40,8 +40,7 @@ class InputPipeline:
     ) -> None:
         self.stream = stream
         self._devices = devices
-        # In examples. Where rows share them it is a mean, and a step has one more or less.
-        self.batch_size = max(1, options.train_batch_size * stream.examples_per_row)
+        self.batch_size = options.train_batch_size * stream.examples_per_row
         self._num_groups = devices.num_replicas * options.gradient_accumulation_steps
         self._own_groups = [
             number
@@ -73,7 +72,7 @@ class InputPipeline:
         # A CPU's cores are better spent on learning. Elsewhere one is left to drive the devices.
         spare_cores = 1 if devices.kind == "CPU" else max(1, available_cores() - 1)
         num_workers = min(spare_cores, len(devices.own_replicas))
-        jobs = ((step, self._fetch(step, self._own_groups)) for step in steps)
+        jobs = ((self._fetch(step, self._own_groups),) for step in steps)
         packed = parallel_map(self._packed, jobs, num_workers)
         return in_background(packed, max(_STEPS_AHEAD, steps_per_call))
 
@@ -84,12 +83,11 @@ class InputPipeline:
 
     def _lengths_by_group(self, step: int) -> list[list[int]]:
         numbers = range(self._num_groups)
-        groups = self._groups(step, self._fetch(step, numbers), numbers)
+        groups = self._groups(self._fetch(step, numbers), numbers)
         return [list(map(len, group)) for group in groups]
 
-    def _packed(self, step: int, fetched: Any) -> PerReplicaBatches:
-        groups = self._groups(step, fetched, self._own_groups)
-        count = len(self._devices.own_replicas)
+    def _packed(self, fetched: Any) -> PerReplicaBatches:
+        groups, count = self._groups(fetched, self._own_groups), len(self._devices.own_replicas)
         return [stacked(self._micro_batches(groups[first::count])) for first in range(count)]
 
     def _micro_batches(self, groups: Sequence[Sequence[Example]]) -> list[Batch]:
@@ -102,17 +100,15 @@ class InputPipeline:
         empty = {name: np.zeros_like(array) for name, array in batches[0].items()}
         return batches + [empty] * (limit - len(batches))
 
-    def _positions(self, step: int) -> range:
-        return range(int(step * self.batch_size), int((step + 1) * self.batch_size))
-
     def _fetch(self, step: int, numbers: Sequence[int]) -> Any:
         """Fetches these groups of a step together, since each call to decode has a fixed cost."""
-        groups = (self._positions(step)[number :: self._num_groups] for number in numbers)
+        positions = range(step * self.batch_size, (step + 1) * self.batch_size)
+        groups = (positions[number :: self._num_groups] for number in numbers)
         return self.stream.fetch(itertools.chain.from_iterable(groups))
 
-    def _groups(self, step: int, fetched: Any, numbers: Sequence[int]) -> list[list[Example]]:
+    def _groups(self, fetched: Any, numbers: Sequence[int]) -> list[list[Example]]:
         examples, windows = iter(self.stream.examples(fetched)), self.stream.windows
-        slots = (range(number, len(self._positions(step)), self._num_groups) for number in numbers)
+        slots = (range(number, self.batch_size, self._num_groups) for number in numbers)
         return [[part for slot in own for part in windows(next(examples), slot)] for own in slots]
 
 

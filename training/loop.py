@@ -70,8 +70,7 @@ class Trainer:
             log.info("Resuming from %s.", self._folder.prefix(state.step))
         steps = f"{plan.num_steps:,} steps of {self._options.train_batch_size}"
         how = ", compiled with XLA" if self._pipeline.compiles else ""
-        num_rows = round(len(plan.stream) / min(1, plan.stream.examples_per_row))
-        log.info(f"Training on {num_rows:,} examples: {steps}{how}.")
+        log.info(f"Training on {len(plan.stream):,} examples: {steps}{how}.")
         self._run_steps()
         step = state.step
         if self._keep_best and state.best_step not in (0, step):

@@ -42,7 +42,7 @@ class Step:
 
     def __post_init__(self) -> None:
         self.model = self.step.model
-        self.examples = self.pipeline.stream.take(range(int(self.pipeline.batch_size)))
+        self.examples = self.pipeline.stream.take(range(self.pipeline.batch_size))
         [[self.passes]] = self.pipeline.ahead([0])
         self.variables = {name: each.value for name, each in self.model.named_weights().items()}
         self.variables |= {name: each.value for name, each in self.step.slots().items()}

@@ -19,9 +19,8 @@ class ExampleStream(Protocol):
     """An endless run of shuffled epochs. Step t takes positions [t * batch, (t + 1) * batch)."""
 
     max_sizes: MaxSizes
-    # A batch and an epoch are counted in rows of the data. A row may be several examples, and
-    # several rows may share one.
-    examples_per_row: float = 1
+    # For a row of the data that is several examples. A batch and an epoch are counted in rows.
+    examples_per_row: int = 1
     # The most that `windows` makes of one example.
     max_windows: int = 1
 
@@ -60,9 +59,8 @@ def token_ids_of(examples: Iterable[Example]) -> np.ndarray:
 class ShuffledExamples(ExampleStream):
     """Examples held in memory, all shuffled anew for each epoch."""
 
-    def __init__(self, examples: Sequence[Example], seed: int, examples_per_row: float = 1) -> None:
+    def __init__(self, examples: Sequence[Example], seed: int) -> None:
         self.max_sizes = MaxSizes.of(examples)
-        self.examples_per_row = examples_per_row
         self._examples = examples
         self._order = functools.lru_cache(2)(lambda epoch: shuffled(len(examples), seed, epoch))
 

@@ -32,13 +32,7 @@ from tasks.classification.metrics import values_of
 from tasks.classification.options import ClassifierOptions
 from tasks.classification.outputs import RowSplit
 from tasks.classification.predictor import TextClassifier
-from tasks.common.distillation import (
-    StudentTask,
-    Unlabelled,
-    read_texts,
-    set_soft_targets,
-    unlabelled_files,
-)
+from tasks.common.distillation import StudentTask, read_texts, set_soft_targets, unlabelled_files
 from tasks.common.held_out import read_training_keys
 from tasks.common.start_models import output_order
 from tasks.common.task_data import TaskData
@@ -131,7 +125,7 @@ class ClassificationTask(StudentTask[ClassifierOptions]):
             )
         return functools.partial(DocumentClassifier, batch_size=options.train_batch_size)
 
-    def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> Unlabelled:
+    def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> list[Example]:
         task, options = self.data, self.options
         assert task.train is not None
         order = output_order(teacher.stored, teacher.head, task)
@@ -165,8 +159,7 @@ class ClassificationTask(StudentTask[ClassifierOptions]):
         for texts, windows in added:
             for example in windows:
                 _set_targets(example, by_texts[texts], problem_type, 1 / len(windows))
-        examples = [example for _, windows in added for example in windows]
-        return Unlabelled(examples, len(examples))
+        return [example for _, windows in added for example in windows]
 
     def student_network(self, teacher: TrainedModel) -> str | None:
         is_single = stored_label_set(teacher.metadata).problem_type == SINGLE_LABEL

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -28,12 +28,6 @@ NO_LABEL = -1
 OptionsT = TypeVar("OptionsT", bound=LabelOptions)
 
 
-class Unlabelled(NamedTuple):
-    examples: list[Example]
-    # What they add to an epoch.
-    num_rows: int
-
-
 class StudentTask(FineTuningTask[OptionsT]):
     """A task that can learn from a --teacher's outputs as well as from labels."""
 
@@ -48,8 +42,8 @@ class StudentTask(FineTuningTask[OptionsT]):
         return TrainedModel.of(stored, self.head)
 
     @abc.abstractmethod
-    def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> Unlabelled:
-        """Adds the teacher's outputs to the training examples, and to the unlabelled ones."""
+    def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> list[Example]:
+        """Adds the teacher's outputs to the training examples. Returns the unlabelled examples."""
 
     @abc.abstractmethod
     def student_network(self, teacher: TrainedModel) -> str | None:
@@ -57,10 +51,10 @@ class StudentTask(FineTuningTask[OptionsT]):
 
     def data_to_train_on(self, spec: ModelSpec) -> TaskData:
         if self.teacher and (train := self.data.train):
-            added, num_added = self.add_soft_targets(self.teacher, spec.tokenizer)
+            added = self.add_soft_targets(self.teacher, spec.tokenizer)
             log.info(
-                f"Learning from the teacher on {train.epoch_size:,} labelled examples and "
-                f"{num_added:,} unlabelled ones."
+                f"Learning from the teacher on {len(train.examples):,} labelled examples and "
+                f"{len(added):,} unlabelled ones."
             )
             weights = self.teacher.stored.weights
             content = [self.options.temperature, *(each.token_ids.tolist() for each in added)]
@@ -68,15 +62,8 @@ class StudentTask(FineTuningTask[OptionsT]):
                 fingerprint_of_items([train.fingerprint, of_weights, *content])
                 for of_weights in (weights.fingerprint(), weights.old_fingerprint())
             )
-            examples, size = [*train.examples, *added], train.epoch_size + num_added
-            train = TrainingSet(
-                examples,
-                new,
-                size,
-                train.sources,
-                old_fingerprint=old,
-                examples_per_row=len(examples) / size,
-            )
+            examples = [*train.examples, *added]
+            train = TrainingSet(examples, new, len(examples), train.sources, old_fingerprint=old)
             self.data = dataclasses.replace(self.data, train=train)
         return super().data_to_train_on(spec)
 

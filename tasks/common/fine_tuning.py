@@ -158,7 +158,7 @@ class FineTuningTask(Job[OptionsT]):
         if data.dev and every and num_steps:
             patience = options.early_stopping_patience
             validation = Validation(every, data.main_metric, options.keep_best, patience)
-        stream = ShuffledExamples(train.examples, options.random_seed, train.examples_per_row)
+        stream = ShuffledExamples(train.examples, options.random_seed)
         schedule = WarmupThenDecay(options.learning_rate, num_steps, num_warmup_steps)
         return Plan(
             stream, num_steps, schedule, spec, metadata, start, validation, as_in_0_1=as_in_0_1

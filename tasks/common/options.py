@@ -35,7 +35,7 @@ class FineTuningOptions(TrainingOptions):
         None, "Keep the embeddings and this many of the lowest layers as they are.", minimum=0
     )
     max_train_examples: int | None = option(
-        None, "Train on a random part of about this size, the same for every seed.", minimum=1
+        None, "Train on a random part of this size, the same for every seed.", minimum=1
     )
 
     @classmethod

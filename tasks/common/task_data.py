@@ -33,32 +33,27 @@ class TrainingSet:
     is_part: bool = False
     # As version 0.1 stored it, where that differs.
     old_fingerprint: str = ""
-    # Below 1 where rows share an example, as a document's sentences share a window.
-    examples_per_row: float = 1
-    # Where each row is listed once: the indices of those that each example reads, if known.
-    rows_read: Sequence[range] = ()
+    # Where each row is listed once: the row that each example reads, if known.
+    example_rows: Sequence[int] = ()
 
     def part(self, size: int | None) -> Self:
-        """Returns the examples of about `size` rows, the same ones in every run."""
-        num_rows = round(len(self.examples) / self.examples_per_row)
-        if size is None or size >= num_rows:
+        """Returns at most `size` of the examples, the same ones in every run."""
+        if size is None or size >= len(self.examples):
             return self
-        indices = shuffled(len(self.examples), 0)[: max(1, round(size * self.examples_per_row))]
+        indices = shuffled(len(self.examples), 0)[:size]
         sources = self.sources
-        if self.rows_read:
-            sources = [
-                sources[row] for row in sorted({r for n in indices for r in self.rows_read[n]})
-            ]
+        if self.example_rows:
+            sources = [sources[row] for row in dict.fromkeys(self.example_rows[n] for n in indices)]
         elif len(sources) == len(self.examples):
             sources = [sources[index] for index in indices]
         return dataclasses.replace(
             self,
             examples=[self.examples[index] for index in indices],
             sources=sources,
-            rows_read=(),
+            example_rows=(),
             fingerprint=f"{size} of {self.fingerprint}",
             old_fingerprint=f"{size} of {self.old_fingerprint}",
-            epoch_size=round(self.epoch_size * size / num_rows),
+            epoch_size=round(self.epoch_size * size / len(self.examples)),
             is_part=True,
         )
 

@@ -145,7 +145,7 @@ class TextSetStream(ExampleStream):
 
     def __init__(self, sets: TextSets, encode: SentenceEncoder, batch_size: int, seed: int) -> None:
         self._kind, self._rows, self._seed = sets.kind, sets.rows, seed
-        self.examples_per_row: int = max(2, *(len(row.texts) for row in sets.rows))
+        self.examples_per_row = max(2, *(len(row.texts) for row in sets.rows))
         self._step_size = batch_size * self.examples_per_row
         self._order = functools.lru_cache(2)(lambda epoch: shuffled(len(sets.rows), seed, epoch))
         # The empty text fills the place of a negative that a row lacks.

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,13 +21,7 @@ from inference.backend import backend_for
 from inference.evaluation import Keys, Scores
 from model_io.metadata import InputSettings, ModelMetadata
 from model_io.trained_model import TrainedModel
-from tasks.common.distillation import (
-    StudentTask,
-    Unlabelled,
-    read_texts,
-    set_soft_targets,
-    unlabelled_files,
-)
+from tasks.common.distillation import StudentTask, read_texts, set_soft_targets, unlabelled_files
 from tasks.common.held_out import groups_duplicates, hold_out, require_held_out
 from tasks.common.split_files import find_file, find_files, optional_files
 from tasks.common.task_data import Source, TaskData, TrainingSet
@@ -125,13 +119,17 @@ class TaggingTask(StudentTask[NerOptions]):
             output_settings=stored,
         )
 
-    def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> Unlabelled:
+    def add_soft_targets(self, teacher: TrainedModel, tokenizer: Tokenizer) -> list[Example]:
         """Matches the two models' outputs by unit, since each reads its own windows."""
         assert self.data.train is not None
         options = self.options
         unlabelled = [read_unlabelled(path, options) for path in unlabelled_files(options)]
         unlabelled = [self._units.to_score(file, self._tag_set) for file in unlabelled]
-        added, num_added = _examples_to_learn(unlabelled, self._units, options)
+        added = [
+            each
+            for file in unlabelled
+            for each in _examples(file, self._units, options, to_learn=True)
+        ]
         examples = [*self.data.train.examples, *added]
         log.info(
             f"The teacher reads {sum(len(each.output_positions) for each in examples):,} words."
@@ -151,7 +149,7 @@ class TaggingTask(StudentTask[NerOptions]):
         for example in examples:
             logits = list(itertools.islice(by_word, len(example.output_positions)))
             set_soft_targets(example, np.stack(logits))
-        return Unlabelled(added, num_added)
+        return added
 
     def student_network(self, teacher: TrainedModel) -> str:
         return "modeling.distillation:TaggerStudent"
@@ -226,42 +224,20 @@ def _hold_out(
     return [file for file in rest if file.sentences], dev
 
 
-def _examples(file: TaggedFile, units: Units, options: NerOptions) -> list[Example]:
-    return [
-        window
-        for sentences in _contexts(file, units, options)
-        for window in word_windows(sentences, units.tokenizer, options.max_seq_length)
-    ]
-
-
-def _examples_to_learn(
-    files: Sequence[TaggedFile], units: Units, options: NerOptions
-) -> tuple[list[Example], int]:
-    """Returns the windows, and the count of sentences. Each part of a long one counts."""
-    examples, num_sentences, length = [], 0, options.max_seq_length
-    for sentences in (each for file in files for each in _contexts(file, units, options)):
-        windows = word_windows(sentences, units.tokenizer, length, to_learn=True)
-        num_sentences += len(windows)
-        if len(sentences) > 1:
-            # Read as one long sentence, a document mostly takes far fewer windows.
-            whole = word_windows([list(itertools.chain(*sentences))], units.tokenizer, length)
-            windows = min(windows, whole, key=len)
-        examples += windows
-    return examples, num_sentences
-
-
-def _contexts(
-    file: TaggedFile, units: Units, options: NerOptions
-) -> Iterator[list[list[list[int]]]]:
-    """Yields the sentences that are read together, each as a list of its words' tokens."""
+def _examples(
+    file: TaggedFile, units: Units, options: NerOptions, to_learn: bool = False
+) -> list[Example]:
     contexts = [[sentence] for sentence in file.sentences]
     if options.document_context:
         documents = itertools.groupby(file.sentences, lambda sentence: sentence.document)
         contexts = [list(sentences) for _, sentences in documents]
         if len(contexts) == 1:
             log.info("%s is one document: no -DOCSTART- or document_id divides it.", file.path)
+    examples = []
     for sentences in contexts:
-        yield [units.encode(each.located_text, each.word_places) for each in sentences]
+        tokens = [units.encode(each.located_text, each.word_places) for each in sentences]
+        examples += word_windows(tokens, units.tokenizer, options.max_seq_length, to_learn)
+    return examples
 
 
 def _training_set(
@@ -272,7 +248,9 @@ def _training_set(
     options: NerOptions,
 ) -> TrainingSet:
     ids = {label: index for index, label in enumerate(tag_set.labels)}
-    examples, size = _examples_to_learn(in_units, units, options)
+    examples = [
+        each for file in in_units for each in _examples(file, units, options, to_learn=True)
+    ]
     targets = (ids[tag] for file in in_units for tags in tag_set.gold(file) for tag in tags)
     for example in examples:
         example.targets = list(itertools.islice(targets, len(example.output_positions)))
@@ -281,25 +259,15 @@ def _training_set(
     sources = [
         Source([each.located_text], keys_of(each.words, units.tokenizer)) for each in sentences
     ]
-    return TrainingSet(
-        examples,
-        fingerprint,
-        size,
-        sources,
-        examples_per_row=len(examples) / size,
-        rows_read=_sentences_read(examples, in_units),
-    )
+    rows = _sentences_read(examples, in_units)
+    return TrainingSet(examples, fingerprint, len(examples), sources, example_rows=rows)
 
 
-def _sentences_read(examples: Sequence[Example], files: Sequence[TaggedFile]) -> list[range]:
-    """Returns, for each window, the indices of the sentences whose words it tags."""
-    lengths = [len(sentence.word_places) for file in files for sentence in file.sentences]
-    sentence_of_word = np.repeat(range(len(lengths)), lengths)
-    ends = itertools.accumulate((len(each.output_positions) for each in examples), initial=0)
-    return [
-        range(sentence_of_word[start], sentence_of_word[end - 1] + 1)
-        for start, end in itertools.pairwise(ends)
-    ]
+def _sentences_read(examples: Sequence[Example], files: Sequence[TaggedFile]) -> list[int]:
+    """Returns, for each training window, the index of the sentence whose words it tags."""
+    ends = np.cumsum([len(each.word_places) for file in files for each in file.sentences])
+    last_words = np.cumsum([len(each.output_positions) for each in examples])
+    return list(np.searchsorted(ends, last_words))
 
 
 def read_unlabelled(path: str, options: NerOptions) -> TaggedFile:

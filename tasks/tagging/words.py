@@ -98,7 +98,7 @@ def word_windows(
 
     A window reads one sentence, or a part of a long one. The tokens on both sides fill the rest
     of it. Taken in order, the windows' output positions are all the words. Sentences that have
-    the same window share it, unless they are `to_learn` one by one.
+    the same window share it, unless they are `to_learn`: a training batch counts sentences.
     """
     room = max_seq_length - 2
     words = [word for sentence in sentences for word in sentence]

@@ -1,4 +1,3 @@
-import itertools
 import json
 import random
 import re
@@ -6,14 +5,11 @@ import re
 import pytest
 
 import bertkit
-from core.flags import from_keywords
 from inference.error_analysis import ClassCounts
 from model_io.metadata import ModelMetadata
 from tasks.tagging import HEAD
 from tasks.tagging.chunks import find_chunks
-from tasks.tagging.options import NerOptions
 from tasks.tagging.outputs import count_chunks
-from tasks.tagging.run import TaggingTask
 from tests.support import NAMES, PLACES, python, tagged, write
 from tests.tasks import fakes
 
@@ -79,57 +75,21 @@ def test_plain_tags_in_a_data_dir_are_scored_by_accuracy(run, tmp_path):
     for name in ("train.txt", "valid.txt", "test.txt"):
         write(tmp_path / name, re.sub(r"[BI]-\w+", "PROPN", tagged(10)).replace(" O", " WORD"))
     task = run.read(data_dir=tmp_path, document_context=True, do_eval=True, do_predict=True)
+    assert all(len(each) > 2 * len(each.output_positions) for each in task.train.examples)
+    assert len(task.dev[0].examples) < len(task.train.examples) == 10
     scores = run.report(task, by_capital)
     assert scores[task.main_metric] == scores["eval_accuracy"] == 1 and "eval_f1" not in scores
 
 
-@pytest.mark.parametrize(("length", "num_windows"), [(512, 2), (64, 8), (12, 40)])
-def test_a_documents_sentences_share_windows_and_still_count_as_sentences(
-    run, tmp_path, length, num_windows
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_only_a_parts_sentences_count_as_seen_though_long_ones_have_several_windows(
+    run, tmp_path, size
 ):
-    def tagged_words(train):
-        words = (
-            zip(e.token_ids[e.output_positions], e.targets, strict=True) for e in train.examples
-        )
-        return list(itertools.chain(*words))
-
-    path = write(tmp_path / "train", f"{tagged(20)}\n-DOCSTART- O\n\n{tagged(20, seed=1)}")
-    flags = {"train_file": path, "eval_file": path, "max_seq_length": length}
-    alone, train = (run.read(**flags, document_context=each).train for each in (False, True))
-    assert tagged_words(train) == tagged_words(alone)
-    assert len(train.examples) == num_windows
-    assert train.epoch_size == alone.epoch_size == 40
-    assert train.examples_per_row == num_windows / 40 and alone.examples_per_row == 1
-    half = train.part(20)
-    assert (half.epoch_size, len(half.examples)) == (20, num_windows / 2)
-
-
-@pytest.mark.parametrize("flags", [{"document_context": True}, {"max_seq_length": 6}], ids=str)
-def test_only_the_sentences_of_a_part_count_as_seen(run, tmp_path, flags):
-    documents = (
-        f"{name} B-PER\n{'left O' if n else 'new B-LOC'}\n" for n, name in enumerate(NAMES)
-    )
-    content = "".join(f"-DOCSTART- O\n\n{each}\n{each * 4}\n" for each in documents)
+    content = "\n".join(f"{name} B-PER\n" * 9 + f"{name} O\n" for name in NAMES)
     path = write(tmp_path / "train", content)
-    part = run.read(train_file=path, eval_file=path, **flags).train.part(1)
-    [window] = part.examples
-    name = next(fakes.TOKENS[n] for n in window.token_ids if fakes.TOKENS[n] in NAMES)
-    assert [each.texts[0].split()[0] for each in part.sources] == [name] * len(part.sources)
-    assert len(part.sources) == (2 if "document_context" in flags else 1)
-
-
-@pytest.mark.parametrize("has_teacher", [False, True])
-def test_an_epoch_of_shared_windows_has_the_steps_of_its_sentences(trained, tmp_path, has_teacher):
-    path = write(tmp_path / "train", "-DOCSTART- O\n\n".join([tagged(4) + "\n"] * 10))
-    flags = {"train_file": path, "eval_file": path, "init_checkpoint": trained("run_ner")}
-    flags |= {"do_train": True, "document_context": True, "max_seq_length": 64}
-    flags |= {"train_batch_size": 8, "num_train_epochs": 1, "output_dir": tmp_path / "run"}
-    if has_teacher:
-        flags |= {"teacher": trained("run_ner"), "unlabelled_file": path}
-    task = TaggingTask(from_keywords(NerOptions, flags))
-    task.prepare()
-    assert task.plan.stream.examples_per_row == 1 / 4
-    assert task.plan.num_steps == (10 if has_teacher else 5)
+    part = run.read(train_file=path, eval_file=path, max_seq_length=6).train.part(size)
+    names = {fakes.TOKENS[each.token_ids[1]] for each in part.examples}
+    assert sorted(each.texts[0].split()[0] for each in part.sources) == sorted(names)
 
 
 @pytest.mark.parametrize(
