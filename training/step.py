@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from core.shared_options import TrainingOptions
-from data.batches.order import ExampleStream
 from data.batches.packing import Batch
 from devices.replicas import Devices
 from modeling.dropout import subkey
@@ -18,10 +17,7 @@ from modeling.types import Tensor, Variable
 from training.input_pipeline import InputPipeline, PerReplicaBatches, stacked
 from training.later_optimizers import OPTIMIZERS
 from training.optimizer import CLIP_NORM, WarmupThenDecay, WeightState
-from training.used_words import UsedWords
-
-# Gathering and scattering more of the word table's rows costs what it saves.
-_MAX_USED_SHARE = 0.5
+from training.used_words import UsedWords, used_words
 
 
 class StepResult(NamedTuple):
@@ -47,20 +43,6 @@ def _add(total: Variable, gradient: Tensor, is_first: Tensor) -> None:
         total.assign(tf.tensor_scatter_nd_add(so_far, gradient.indices[:, None], gradient.values))
     else:
         total.assign(so_far + gradient)
-
-
-def _used_words(
-    model: TaskModel, devices: Devices, options: TrainingOptions, stream: ExampleStream
-) -> dict[str, UsedWords]:
-    """Returns the word table's name and used rows, if it saves time to update only those."""
-    # Masked-LM scores every word, and LAMB takes the norm of the whole update.
-    if not devices.is_one_cpu or stream.max_sizes.has_masked_lm or options.optimizer == "lamb":
-        return {}
-    table, ids = model.encoder.embeddings.words, stream.used_token_ids()
-    if ids is None or len(ids) > _MAX_USED_SHARE * table.shape[0]:
-        return {}
-    names = (name for name, weight in model.learned_weights().items() if weight is table)
-    return {name: UsedWords(ids, table.shape[0]) for name in names}
 
 
 def _compiled_for_each_shape(function: Callable[..., None]) -> Any:
@@ -90,7 +72,7 @@ class TrainingStep:
         self._seed = options.random_seed % 2**32
         self._shapes_seen: set[tuple[int, ...]] = set()
         self._weights = model.learned_weights()
-        self._used_words = _used_words(model, devices, options, pipeline.stream)
+        self._used_words = used_words(model, devices, options, pipeline.stream)
         shapes = {name: tuple(weight.shape) for name, weight in self._weights.items()}
         shapes |= {
             name: (len(used.ids), shapes[name][1]) for name, used in self._used_words.items()

@@ -10,9 +10,10 @@ from devices import replicas
 from inference.weights import creating_weights
 from modeling.fine_tuning import BertForSequenceClassification
 from tests.support import largest_difference
-from training import step as step_module
+from training import used_words
 from training.input_pipeline import InputPipeline
 from training.optimizer import WarmupThenDecay
+from training.step import TrainingStep
 
 CONFIG = bertkit.BertConfig(200, 16, 1, 2, 16)
 
@@ -29,7 +30,7 @@ def trained_state(optimizer, xla):
     with creating_weights(devices, seed=0):
         model = BertForSequenceClassification(CONFIG, 2)
     pipeline = InputPipeline(ShuffledExamples(examples, 0), CONFIG, options, devices, 3)
-    step = step_module.TrainingStep(model, devices, options, WarmupThenDecay(0.01, 4, 0), pipeline)
+    step = TrainingStep(model, devices, options, WarmupThenDecay(0.01, 4, 0), pipeline)
     step(list(pipeline.ahead(range(3))), 0)
     state = {name: each.numpy() for name, each in (model.named_weights() | step.slots()).items()}
     return state, sum(int(tf.size(each)) for each in step.gradients)
@@ -41,7 +42,7 @@ def trained_state(optimizer, xla):
 )
 def test_updating_only_the_used_words_equals_updating_all(optimizer, xla, is_spared, monkeypatch):
     state, size = trained_state(optimizer, xla)
-    monkeypatch.setattr(step_module, "_MAX_USED_SHARE", 0)
+    monkeypatch.setattr(used_words, "_MAX_USED_SHARE", 0)
     expected, full_size = trained_state(optimizer, xla)
     assert (full_size - size >= 150 * 16) == is_spared
     assert largest_difference(state, expected) < 2e-6
