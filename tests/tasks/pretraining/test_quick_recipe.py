@@ -163,9 +163,18 @@ def test_cls_starts_out_knowing_how_much_two_texts_overlap(monkeypatch, tmp_path
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "changes", [{}, {"objective": "mlm", "precision": "float16"}, {"objective": "ltr"}], ids=str
+    ("changes", "names_own_folder"),
+    [
+        ({}, False),
+        ({}, True),
+        ({"objective": "mlm", "precision": "float16"}, False),
+        ({"objective": "ltr"}, False),
+    ],
+    ids=str,
 )
-def test_the_matching_head_stays_frozen_and_resumes_bit_for_bit(matching_flags, tmp_path, changes):
+def test_the_matching_head_stays_frozen_and_resumes_bit_for_bit(
+    matching_flags, tmp_path, changes, names_own_folder
+):
     flags, whole, parts = matching_flags | changes, tmp_path / "whole", tmp_path / "parts"
     bertkit.run("run_pretraining", **flags, output_dir=whole)
     bertkit.run("run_pretraining", **flags, stop_at_step=2, output_dir=parts)
@@ -173,8 +182,7 @@ def test_the_matching_head_stays_frozen_and_resumes_bit_for_bit(matching_flags, 
     has_moved = read_weights(whole)[query] != read_weights(parts)[query]
     neighbour_head, matching = np.split(has_moved, 2, axis=1)
     assert neighbour_head.all() and not matching.any()
-    # A run's own folder as its start model resumes it too.
-    start = {} if changes else {"init_checkpoint": parts}
+    start = {"init_checkpoint": parts} if names_own_folder else {}
     bertkit.run("run_pretraining", **flags, **start, output_dir=parts)
     assert largest_difference(read_weights(whole), read_weights(parts)) == 0
 
