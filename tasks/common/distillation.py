@@ -22,7 +22,7 @@ from model_io.trained_model import TrainedModel
 from tasks import heads
 from tasks.common.fine_tuning import FineTuningTask
 from tasks.common.options import LabelOptions
-from tasks.common.task_data import TaskData, TrainingSet
+from tasks.common.task_data import TaskData
 
 NO_LABEL = -1
 OptionsT = TypeVar("OptionsT", bound=LabelOptions)
@@ -63,7 +63,13 @@ class StudentTask(FineTuningTask[OptionsT]):
                 for of_weights in (weights.fingerprint(), weights.old_fingerprint())
             )
             examples = [*train.examples, *added]
-            train = TrainingSet(examples, new, len(examples), train.sources, old_fingerprint=old)
+            train = dataclasses.replace(
+                train,
+                examples=examples,
+                epoch_size=len(examples),
+                fingerprint=new,
+                old_fingerprint=old,
+            )
             self.data = dataclasses.replace(self.data, train=train)
         return super().data_to_train_on(spec)
 

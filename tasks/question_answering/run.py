@@ -97,15 +97,17 @@ def _hold_out(
 
 
 def _training_set(make_windows: WindowMaker, located: Located) -> TrainingSet:
-    examples, sources = [], []
-    for question, answer in located:
+    examples, sources, rows = [], [], []
+    for row, (question, answer) in enumerate(located):
         windows = make_windows(question.text, question.context)
         windows.set_targets(answer)
         examples += windows.examples
+        rows += [row] * len(windows.examples)
         keys = keys_of(question, windows.examples)
         sources.append(Source([question.text, question.context], keys))
     content = ((question.text, question.context, answer) for question, answer in located)
-    return TrainingSet(examples, fingerprint_of_items(content), len(located), sources)
+    fingerprint = fingerprint_of_items(content)
+    return TrainingSet(examples, fingerprint, len(located), sources, example_rows=rows)
 
 
 class Answered(NamedTuple):

@@ -9,10 +9,13 @@ import bertkit
 from apps.autotrain.distillation import _megabytes
 from core.shared_options import LoadOptions
 from modeling.distillation import distillation_loss
+from tasks import tagging
 from tasks.classification import HEAD
 from tasks.classification.options import ClassifierOptions
 from tasks.classification.run import ClassificationTask
 from tasks.loading import load_model
+from tasks.tagging.options import NerOptions
+from tasks.tagging.run import TaggingTask
 from tests import support
 from tests.support import QUICK, refusal, write, write_table
 from tests.tasks import fakes
@@ -109,3 +112,24 @@ def test_a_teacher_of_another_task_is_refused(trained, toys, tmp_path):
     flags = {"train_file": toys / "train.csv", "output_dir": tmp_path, "init_checkpoint": "none"}
     assert "neither a classifier nor" in refusal("distill", teacher=trained("run_squad"), **flags)
     assert "needs a --teacher" in refusal("run_classifier", **flags, do_train=True, temperature=3)
+
+
+def test_a_student_on_a_part_has_seen_only_its_sentences(tmp_path, monkeypatch):
+    def rule(*_):
+        return [0, 0]
+
+    teacher = fakes.predictor(tagging.HEAD, rule, labels=("O", "B-PER"))._model
+    weights = teacher.stored.weights
+    weights.fingerprint = weights.old_fingerprint = lambda: "made up"
+    monkeypatch.setattr(TaggingTask, "teacher", teacher)
+    monkeypatch.setattr("tasks.tagging.run.backend_for", lambda *_: fakes.FakeBackend(rule))
+    content = "\n".join(f"{name} B-PER\n" * 9 + f"{name} O\n" for name in support.NAMES)
+    path = str(write(tmp_path / "train", content))
+    flags = {"max_seq_length": 6, "max_train_examples": 1, "output_dir": str(tmp_path)}
+    task = TaggingTask(
+        NerOptions.of(train_file=path, eval_file=path, teacher="made up", do_train=True, **flags)
+    )
+    task.data = task.read(teacher.spec.tokenizer, teacher.metadata)
+    part = task.data_to_train_on(teacher.spec).train
+    [window], [source] = part.examples, part.sources
+    assert source.texts[0].startswith(fakes.TOKENS[window.token_ids[1]])

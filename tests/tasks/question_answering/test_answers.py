@@ -154,3 +154,19 @@ def test_only_a_model_of_version_2_abstains_unasked():
     assert first.predict("Where?", "cat", null_threshold=0).text == ""
     assert second.predict("Where?", "cat").text == ""
     assert second.predict("Where?", "cat", null_threshold=5).text == "cat"
+
+
+@pytest.mark.parametrize("size", [1, 3, 10])
+def test_only_the_questions_of_a_parts_windows_count_as_seen(run, tokenizer, tmp_path, size):
+    path = write(tmp_path / "train.json", squad(10))
+    whole = run.read(train_file=path, predict_file=path, **WINDOWS).train
+    assert len(whole.examples) > 10
+    make_windows = WindowMaker(tokenizer, 16, 4, 4)
+    part = whole.part(size)
+    read = {tuple(each.token_ids) for each in part.examples}
+    seen = [
+        source
+        for source in whole.sources
+        if any(tuple(each.token_ids) in read for each in make_windows(*source.texts).examples)
+    ]
+    assert sorted(each.texts for each in part.sources) == sorted(each.texts for each in seen)
