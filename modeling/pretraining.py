@@ -78,36 +78,32 @@ class BertForPreTraining(TaskModel):
         return {"next_sentence": values[:, 0], "masked_lm": values[:, 1:]}
 
     def named_losses(self, batch: Batch, key: Tensor = None) -> dict[str, Tensor]:
-        vectors, labels = self._vectors(batch, key), self.by_loss(batch["targets"])
-        losses = {
-            "masked_lm": self.masked_lm_loss(
-                vectors["masked_lm"], labels["masked_lm"], batch, subkey(key, 1)
-            )
-        }
-        if self.uses_pooler:
-            losses["next_sentence"] = self.next_sentence_loss(
-                vectors["next_sentence"], labels["next_sentence"]
-            )
-        return losses
-
-    def masked_lm_loss(
-        self, vectors: Tensor, word_ids: Tensor, batch: Batch, key: Tensor = None
-    ) -> Tensor:
-        """Returns the cross-entropy of each masked token's original word (section 3.1, task 1)."""
-        vectors = ops.reshape(vectors, (-1, self.config.hidden_size))
-        labels = ops.cast(ops.ravel(word_ids), "int32")
+        positions, labels = self.by_loss(batch["output_positions"]), self.by_loss(batch["targets"])
+        masked, word_ids = ops.ravel(positions["masked_lm"]), ops.ravel(labels["masked_lm"])
         # Records differ in their number of masks, and the vocabulary is too dear for empty slots.
         slots = batch["masked_lm_slots"][0] if "masked_lm_slots" in batch else None
         if slots is not None:
-            vectors, labels = tf.gather(vectors, slots), tf.gather(labels, slots)
+            masked, word_ids = tf.gather(masked, slots), tf.gather(word_ids, slots)
+        read = [positions["next_sentence"], masked]
+        vectors = self.output_vectors(batch, tf.concat(read, axis=0), key)
+        cls_vectors, masked_vectors = tf.split(vectors, list(map(tf.size, read)))
+
+        of_words = self.masked_lm_loss(masked_vectors, word_ids, subkey(key, 1))
+        if slots is not None:
+            of_words = tf.math.unsorted_segment_sum(of_words, slots, tf.size(labels["masked_lm"]))
+        losses = {"masked_lm": ops.reshape(of_words, ops.shape(labels["masked_lm"]))}
+        if self.uses_pooler:
+            losses["next_sentence"] = self.next_sentence_loss(cls_vectors, labels["next_sentence"])
+        return losses
+
+    def masked_lm_loss(self, vectors: Tensor, word_ids: Tensor, key: Tensor = None) -> Tensor:
+        """Returns the cross-entropy of each masked token's original word (section 3.1, task 1)."""
+        labels = ops.cast(word_ids, "int32")
         head, table = self.masked_lm, self.encoder.embeddings.words
         sample = None
         if self.softmax_size < self.config.vocab_size and key is not None:
             sample = softmax_sample(labels, self.config.vocab_size, self.softmax_size, key)
-        losses = linear_cross_entropy(head.transform(vectors), table, head.bias, labels, sample)
-        if slots is not None:
-            losses = tf.math.unsorted_segment_sum(losses, slots, tf.size(word_ids))
-        return ops.reshape(losses, ops.shape(word_ids))
+        return linear_cross_entropy(head.transform(vectors), table, head.bias, labels, sample)
 
     def next_sentence_loss(self, cls_vectors: Tensor, is_random_next: Tensor) -> Tensor:
         """Returns the cross-entropy of IsNext (0) or NotNext (1) (section 3.1, task 2)."""
@@ -125,7 +121,8 @@ class BertForPreTraining(TaskModel):
 
     def evaluation_outputs(self, batch: Batch) -> Tensor:
         """Returns each target's loss and accuracy, [N, K, 2]. The logits would be too large."""
-        vectors, labels = self._vectors(batch, None), self.by_loss(batch["targets"])
+        read = self.output_vectors(batch, batch["output_positions"], None)
+        vectors, labels = self.by_loss(by_example(read, batch)), self.by_loss(batch["targets"])
         masked = ops.reshape(vectors["masked_lm"], (-1, self.config.hidden_size))
         masked_lm = _loss_and_accuracy(self.word_logits(masked), labels["masked_lm"])
         next_sentence = ops.zeros_like(masked_lm[:, 0])
@@ -133,10 +130,6 @@ class BertForPreTraining(TaskModel):
             logits = self.next_sentence_logits(vectors["next_sentence"])
             next_sentence = _loss_and_accuracy(logits, labels["next_sentence"])
         return ops.concatenate([next_sentence[:, None], masked_lm], axis=1)
-
-    def _vectors(self, batch: Batch, key: Tensor) -> dict[str, Tensor]:
-        vectors = self.output_vectors(batch, batch["output_positions"], key)
-        return self.by_loss(by_example(vectors, batch))
 
     @classmethod
     def for_weights(cls, config: BertConfig, shapes: Shapes, scope: str, **settings: Any) -> Self:
