@@ -1,5 +1,6 @@
 """Multi-head self-attention (section 3; Vaswani et al., 2017, section 3.2)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -7,7 +8,7 @@ from keras import ops
 
 from modeling.config import BertConfig
 from modeling.dropout import dropout
-from modeling.fused_ops import jit_block
+from modeling.fused_ops import Biased, WithGradient, custom_gradient, jit_block
 from modeling.layers import BertLayer, scoped
 from modeling.types import Tensor, Variable
 
@@ -29,19 +30,29 @@ class SelfAttention(BertLayer):
         self.key = self.dense("key", config.hidden_size, config.hidden_size)
         self.value = self.dense("value", config.hidden_size, config.hidden_size)
 
-    def call(self, hidden: Tensor, visible: Tensor, key: Tensor = None) -> Tensor:
+    def call(self, inputs: Sequence[Tensor], visible: Tensor, key: Tensor = None) -> Tensor:
         return scaled_dot_product_attention(
-            self.query(hidden),
-            self.key(hidden),
-            self.value(hidden),
+            *self.projections(inputs),
             visible=visible,
             num_heads=self.config.num_attention_heads,
             rate=self.config.attention_probs_dropout_prob,
             key=key,
         )
 
+    def projections(self, inputs: Sequence[Tensor]) -> list[Biased]:
+        """Returns the queries, keys and values, given the input [T, H] once for each."""
+        layers = self.query, self.key, self.value
+        queries, keys, values = (layer(x) for layer, x in zip(layers, inputs, strict=True))
+        # The keys' bias adds the same to all of a query's scores, which a softmax ignores.
+        return [queries, keys._replace(bias=_with_zero_gradient(keys.bias)), values]
+
     def named_weights(self) -> dict[str, Variable]:
         return scoped({"query": self.query, "key": self.key, "value": self.value})
+
+
+@custom_gradient
+def _with_zero_gradient(x: Tensor) -> WithGradient:
+    return x, lambda _: tf.zeros_like(x)
 
 
 @jit_block

@@ -22,7 +22,7 @@ from modeling.config import BertConfig
 from modeling.directions import mask_and_positions, summary_positions
 from modeling.dropout import subkey
 from modeling.embeddings import Embeddings
-from modeling.fused_ops import erf_gelu
+from modeling.fused_ops import branches, erf_gelu
 from modeling.layers import AddAndNorm, BertLayer, activation, scoped
 from modeling.types import Batch, Tensor, Variable
 
@@ -49,7 +49,8 @@ class TransformerLayer(BertLayer):
     def call(
         self, x: Tensor, visible: Tensor, positions: Tensor = None, key: Tensor = None
     ) -> Tensor:
-        context = self.attention(x, visible, key=subkey(key, 0))  # [T, H]
+        x, *inputs = branches(x, 4)  # For the residual, and the queries, keys and values.
+        context = self.attention(inputs, visible, key=subkey(key, 0))  # [T, H]
         if positions is not None:  # From here on tokens do not interact, so the others can go.
             x, context = tf.gather(x, positions), tf.gather(context, positions)
         x = self.attention_norm(x, self.attention_dense(context), key=subkey(key, 1))

@@ -84,6 +84,12 @@ def dense_product(x: Tensor, kernel: Tensor) -> Tensor:
     return _mode.get().replacements.get(dense_product, tf.matmul)(x, kernel)
 
 
+def branches(x: Tensor, count: int) -> list[Tensor]:
+    """Returns x once for each of its uses. A replacement decides how their gradients are summed."""
+    replacement = _mode.get().replacements.get(branches)
+    return replacement(x, count=count) if replacement else [x] * count
+
+
 def jit_block(function: Op) -> Op:
     """Marks a function of tensors and `Biased` values. Only positional arguments get a gradient."""
 

@@ -19,6 +19,7 @@ from modeling.fused_ops import (
     TANH_SCALE,
     Op,
     WithGradient,
+    branches,
     custom_gradient,
     dense_product,
     layer_norm,
@@ -62,12 +63,28 @@ def _dense_product(x: Tensor, kernel: Tensor) -> Tensor:
 
 
 @custom_gradient
+def _branches(x: Tensor, *, count: int) -> WithGradient:
+    def gradient(*upstreams: Tensor) -> Tensor:
+        # cuBLAS adds a product to the sum so far, unless XLA sees that to be a product too.
+        dense = map(tf.convert_to_tensor, upstreams)
+        return functools.reduce(lambda total, each: _barrier(total)[0] + each, dense)
+
+    return [tf.identity(x) for _ in range(count)], gradient
+
+
+@custom_gradient
 def _tanh_gelu(x: Tensor) -> WithGradient:
     gelu, gradient = inspect.unwrap(tanh_gelu)(x)
     # XLA makes just this spelling a part of cuBLAS's product. Float32 keeps the exact tanh.
     if x.dtype != tf.float32:
         gelu = x * (0.5 * (1 + tf.tanh(TANH_SCALE * (x + CUBIC * (x * (x * x))))))
     return gelu, gradient
+
+
+def _layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, *, epsilon: float) -> Tensor:
+    # XLA would store the input in float32, if it came from that.
+    [stored] = _forward_barrier(x)
+    return inspect.unwrap(layer_norm)(stored, gamma, beta, epsilon=epsilon)
 
 
 def _attention(
@@ -138,14 +155,16 @@ def _add_and_norm(
             tf.reduce_sum(_float32(for_beta), axis=0),
         )
 
-    [result] = _barrier(layer_norm(total, gamma, beta, epsilon=epsilon))
+    [result] = _barrier(inspect.unwrap(layer_norm)(total, gamma, beta, epsilon=epsilon))
     return result, gradient
 
 
 # For `fused_ops.tracing`, in a graph that XLA compiles as a whole.
 GPU_OPS: dict[Op, Op] = {
+    branches: _branches,
     dense_product: _dense_product,
     tanh_gelu: _tanh_gelu,
     scaled_dot_product_attention: _attention,
+    layer_norm: _layer_norm,
     add_and_norm: _add_and_norm,
 }

@@ -1,5 +1,6 @@
 """MPNet's encoder (Song et al., arXiv 2004.09297): BERT's, with a bias by relative position."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -52,11 +53,9 @@ class RelativeAttention(SelfAttention):
 
     relative_bias: RelativeBias
 
-    def call(self, hidden: Tensor, visible: Tensor, key: Tensor = None) -> Tensor:
+    def call(self, inputs: Sequence[Tensor], visible: Tensor, key: Tensor = None) -> Tensor:
         return _biased_attention(
-            self.query(hidden),
-            self.key(hidden),
-            self.value(hidden),
+            *self.projections(inputs),
             self.relative_bias(visible),
             visible=visible,
             rate=self.config.attention_probs_dropout_prob,

@@ -37,8 +37,8 @@ def _zeros_on_each_replica(shape: Sequence[int]) -> Variable:
     )
 
 
-def _add(total: Variable, gradient: Tensor, is_first: Tensor) -> None:
-    so_far = tf.where(is_first, 0.0, total)
+def _add(total: Variable, gradient: Tensor, restarts: Tensor | None) -> None:
+    so_far = tf.convert_to_tensor(total) if restarts is None else tf.where(restarts, 0.0, total)
     if isinstance(gradient, tf.IndexedSlices):  # The few rows of a table that were read.
         total.assign(tf.tensor_scatter_nd_add(so_far, gradient.indices[:, None], gradient.values))
     else:
@@ -83,6 +83,9 @@ class TrainingStep:
             # Summed in place, so that a step of many small passes holds one gradient, not two.
             self.gradients = list(map(_zeros_on_each_replica, shapes.values()))
 
+        # cuBLAS adds a gradient to its total in place, so a pass that chose between the total and
+        # zeros would read and write it once more. A CPU makes that choice while it adds.
+        self._update_clears_gradients = devices.kind == "GPU"
         compiles = pipeline.compiles
         blockwise = compiles and devices.uses_blockwise_jit(model.config)
         self._add, self._update_one = _add, self._clip_and_update
@@ -141,9 +144,10 @@ class TrainingStep:
                 tf.reduce_sum(losses[name] * weights[name]) * factors[name] for name in losses
             )
         gradients = tape.gradient(loss, list(self._weights.values()))
+        restarts = None if self._update_clears_gradients else is_first
         for name, total, gradient in zip(self._weights, self.gradients, gradients, strict=True):
             used = self._used_words.get(name)
-            self._add(total, used.compact(gradient) if used else gradient, is_first)
+            self._add(total, used.compact(gradient) if used else gradient, restarts)
         return loss
 
     def _embedding_cache(self, stack: Batch, key: Tensor, num_filled: Tensor) -> Tensor:
@@ -255,6 +259,10 @@ class TrainingStep:
             tf.cond(tf.math.is_finite(norm), apply, lambda: None)
         else:
             apply()
+        if self._update_clears_gradients:
+            for total in self.gradients:
+                # Plain zeros would get a kernel of their own, apart from the weight's update.
+                total.assign(tf.where(step >= 0, 0.0, total))
         return norm
 
     def _clip_and_update(

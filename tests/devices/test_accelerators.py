@@ -15,16 +15,21 @@ from core.errors import InputError
 from core.process_settings import users_environment
 from core.shared_options import ModelOptions, TrainingOptions
 from data.batches.bucketing import Costs, plan_buckets
+from data.batches.examples import FIRST_TOKEN, Example
 from data.batches.order import ShuffledExamples
 from data.batches.packing import MaxSizes
 from devices import hardware, strategies
 from devices import replicas as devices
+from inference.weights import creating_weights
 from modeling.dropout import dropout, subkey
+from modeling.fine_tuning import BertForSequenceClassification
 from tasks.common.options import FineTuningOptions
 from tasks.pretraining.options import PretrainingOptions
 from tests.data.test_packing import numbered
-from tests.support import refusal
+from tests.support import largest_difference, refusal
 from training.input_pipeline import InputPipeline
+from training.optimizer import WarmupThenDecay
+from training.step import TrainingStep
 
 BASE = bertkit.BertConfig.named("base")
 MODERNBERT = bertkit.BertConfig(50368, 768, 22, 12, 1152, family="modernbert")
@@ -164,3 +169,40 @@ def test_a_sweep_leaves_the_tpu_to_its_runs(monkeypatch, tmp_path, users):
     )
     assert bertkit.main(["sweep", "run_ner", f"--output_dir={tmp_path}"]) == 0
     assert seen == ["0", users] and os.environ.get(name) == users
+
+
+def weights_after_steps(kind, monkeypatch, precision="float32", loss_scales=(1, 1, 1), **flags):
+    """Each step has two passes."""
+    monkeypatch.setattr(devices, "choose_strategy", lambda _: (tf.distribute.get_strategy(), kind))
+    monkeypatch.setattr(hardware, "smallest_memory", lambda _: 80e9)
+    config, rng = bertkit.BertConfig(20, 16, 2, 2, 16), np.random.default_rng(0)
+    texts = rng.integers(0, 20, (12, 8), np.int32)
+    examples = [Example(ids, 0 * ids, FIRST_TOKEN, [ids[0] % 2]) for ids in texts]
+    options = TrainingOptions(
+        train_batch_size=4, gradient_accumulation_steps=2, precision=precision, **flags
+    )
+    on = devices.Devices(options)
+    with creating_weights(on, seed=0):
+        model = BertForSequenceClassification(config, 2, dtype=on.dtype_policy)
+    pipeline = InputPipeline(ShuffledExamples(examples, 0), config, options, on, 3)
+    step = TrainingStep(model, on, options, WarmupThenDecay(0.001, 4, 0), pipeline)
+    batches = pipeline.ahead(range(3))
+    norms = [
+        step([batch], number, scale)[0].gradient_norm
+        for number, (batch, scale) in enumerate(zip(batches, loss_scales, strict=True))
+    ]
+    return norms, {name: each.numpy() for name, each in model.named_weights().items()}
+
+
+@pytest.mark.parametrize("xla", ["off", pytest.param("on", marks=pytest.mark.slow)])
+def test_a_gpu_starts_each_step_without_the_last_ones_gradients(xla, monkeypatch):
+    (norms, weights), (cpu_norms, cpu_weights) = (
+        weights_after_steps(kind, monkeypatch, xla=xla) for kind in ("GPU", "CPU")
+    )
+    assert norms == pytest.approx(cpu_norms, rel=1e-4)
+    assert largest_difference(weights, cpu_weights) < 1e-5
+
+
+def test_an_overflow_on_a_gpu_does_not_reach_the_next_step(monkeypatch):
+    norms, _ = weights_after_steps("GPU", monkeypatch, "float16", (1e30, 1, 1), xla="off")
+    assert np.isfinite(norms).tolist() == [False, True, True]

@@ -136,7 +136,7 @@ def test_attention_leaves_its_products_to_onednn_in_bfloat16(precision, num_prod
     def output_and_gradient(hidden):
         with tf.GradientTape() as tape:
             tape.watch(hidden)
-            context = tf.cast(attention(hidden, visible, key=subkey(1, 2)), tf.float32)
+            context = tf.cast(attention([hidden] * 3, visible, key=subkey(1, 2)), tf.float32)
             loss = tf.reduce_sum(context * context)
         return context, tape.gradient(loss, hidden)
 
