@@ -89,6 +89,7 @@ class TrainingStep:
         compiles = pipeline.compiles
         blockwise = compiles and devices.uses_blockwise_jit(model.config)
         self._add, self._update_one = _add, self._clip_and_update
+        self._is_one_program = compiles and not blockwise
         if blockwise:
             self._add = _compiled_for_each_shape(self._add)
             self._update_one = _compiled_for_each_shape(self._update_one)
@@ -96,7 +97,7 @@ class TrainingStep:
         # Only what runs on one replica is compiled: XLA cannot span the sum over them.
         self.compiled_pass = devices.graph_of(self.add_gradients, model.config, compiles)
         self._compiled_rows = devices.graph_of(model.embedding_cache_rows, model.config, compiles)
-        self.compiled_update = devices.graph_of(self._update, model.config, compiles)
+        self.compiled_update = devices.graph_of(self.update, model.config, compiles)
         self._graph: Any = None
 
     def __call__(
@@ -183,7 +184,7 @@ class TrainingStep:
         }
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
         key = subkey(subkey(tf.constant(self._seed, tf.uint32), step), replica)
-        # A replica without examples makes one pass too, which clears its gradients.
+        # A replica without examples makes one pass too, which leaves its gradients at zero.
         num_filled = tf.maximum(1, tf.reduce_sum(tf.sign(stack["sequence_ids"][:, 0, 0])))
         cache = self._embedding_cache(stack, key, num_filled)
 
@@ -237,7 +238,8 @@ class TrainingStep:
             return values
         return list(tf.distribute.get_replica_context().all_reduce("SUM", values))
 
-    def _update(self, scale: Tensor, step: Tensor, rate: Tensor) -> Tensor:
+    def update(self, scale: Tensor, step: Tensor, rate: Tensor) -> Tensor:
+        """Clips and applies the step's gradient. Returns its norm."""
         update_masks = self.model.update_masks.items()
         masks = {name: tf.constant(mask.astype(np.float32)) for name, mask in update_masks}
         gradients = [
@@ -255,10 +257,17 @@ class TrainingStep:
                 self._update_one(state, gradient, factor, step, own_rate, used)
 
         # An overflow is routine in float16. In other types it ends the run, so needs no branch.
-        if self.model.compute_dtype == "float16":
-            tf.cond(tf.math.is_finite(norm), apply, lambda: None)
-        else:
+        if self.model.compute_dtype != "float16":
             apply()
+        elif self._is_one_program:  # Around a branch, XLA would copy every variable.
+            states = map(self._optimizer.state_of, self._weights.values())
+            variables = [v for each in states for v in (each.weight, each.mean, each.square)]
+            before = list(map(tf.identity, variables))
+            apply()
+            for variable, old in zip(variables, before, strict=True):
+                variable.assign(tf.where(tf.math.is_finite(norm), variable, old))
+        else:
+            tf.cond(tf.math.is_finite(norm), apply, lambda: None)
         if self._update_clears_gradients:
             for total in self.gradients:
                 # Plain zeros would get a kernel of their own, apart from the weight's update.

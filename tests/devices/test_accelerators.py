@@ -203,6 +203,12 @@ def test_a_gpu_starts_each_step_without_the_last_ones_gradients(xla, monkeypatch
     assert largest_difference(weights, cpu_weights) < 1e-5
 
 
-def test_an_overflow_on_a_gpu_does_not_reach_the_next_step(monkeypatch):
-    norms, _ = weights_after_steps("GPU", monkeypatch, "float16", (1e30, 1, 1), xla="off")
+@pytest.mark.parametrize("xla", ["off", pytest.param("on", marks=pytest.mark.slow)])
+def test_an_overflow_on_a_gpu_skips_its_update_and_no_other(xla, monkeypatch):
+    (norms, weights), (_, expected) = (
+        weights_after_steps(kind, monkeypatch, "float16", (1e30, 64, 64), xla=mode)
+        for kind, mode in (("GPU", xla), ("CPU", "off"))
+    )
     assert np.isfinite(norms).tolist() == [False, True, True]
+    # Each of the two updates moves a weight by about 2e-3.
+    assert largest_difference(weights, expected) < 5e-4
