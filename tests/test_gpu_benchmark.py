@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import numpy as np
@@ -35,7 +36,7 @@ def test_a_kernel_moves_its_operands_and_results():
 
 @pytest.mark.slow
 @needs_jax
-def test_a_step_compiles_for_a_gpu_and_its_replay_notices_a_wrong_loss(
+def test_a_step_compiles_for_a_gpu_and_its_replay_notices_faults(
     pretraining_flags, tmp_path, capsys
 ):
     config = write_config(tmp_path / "config.json", hidden_dropout_prob=0.1)
@@ -44,7 +45,9 @@ def test_a_step_compiles_for_a_gpu_and_its_replay_notices_a_wrong_loss(
         for name, value in (pretraining_flags | {"bert_config_file": config}).items()
     ]
     path = tmp_path / "bundle.npz"
-    assert main(["--programs=pass,update", f"--bundle={path}", "run_pretraining", *flags]) == 0
+    assert (
+        main(["--programs=pass,largest,update", f"--bundle={path}", "run_pretraining", *flags]) == 0
+    )
     assert "Modelled, not measured" in capsys.readouterr().out
 
     def replayed():
@@ -53,11 +56,43 @@ def test_a_step_compiles_for_a_gpu_and_its_replay_notices_a_wrong_loss(
         )
 
     right = replayed()
-    assert (right.returncode, right.stdout.count(": ok")) == (0, 2)
+    assert (right.returncode, right.stdout.count(": ok")) == (0, 4)
     bundle = dict(np.load(path))
-    np.savez(path, **bundle | {"check:factors.masked_lm": 2 * bundle["check:factors.masked_lm"]})
-    wrong = replayed()
-    assert wrong.returncode == 1 and "FAILED" in wrong.stdout
+    ids = bundle["check:batch.sequence_ids"]
+    # Each token sees only itself, and the update goes uphill.
+    alone = np.arange(1, ids.size + 1, dtype=ids.dtype).reshape(ids.shape)
+    for name, value, figure in (
+        ("check:batch.sequence_ids", alone, "gradient"),
+        ("update:rate", -bundle["update:rate"], "update"),
+    ):
+        np.savez(path, **bundle | {name: value})
+        wrong = replayed()
+        assert wrong.returncode == 1 and re.search(rf"^{figure} is .*FAILED", wrong.stdout, re.M)
+
+
+@pytest.mark.parametrize("fault", [0.0, 0.5, np.nan])
+def test_a_fault_in_a_small_gradient_is_not_hidden_by_large_ones(fault):
+    gradients = np.array([[1e-6], [1e-6], [0.0], [1.0]])
+    names = ["layer_0/query", "layer_1/query", "layer_1/key_bias", "layer_1/value"]
+    expected = {"loss": 2, "gradient_norm": 1, "gradients": gradients, "changes": -gradients}
+    found = expected | {"gradients": gradients * [[1 + fault], [1 + fault], [1], [1]]}
+    off = replay.differences(found, expected | {"names": names})
+    assert off.pop("gradient") == pytest.approx(fault, nan_ok=True)
+    assert set(off.values()) == {0}
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (["--programs=passes", "run_ner"], "--programs takes"),
+        ([], "name a training script"),
+        (["--bundle=no/such/folder.npz", "run_ner"], "there is no folder"),
+    ],
+)
+def test_a_wrong_line_is_refused_before_any_work(line, cause, capsys):
+    with pytest.raises(SystemExit):
+        main(line)
+    assert cause in capsys.readouterr().err
 
 
 @pytest.mark.slow

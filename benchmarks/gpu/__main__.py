@@ -7,6 +7,7 @@ python -m benchmarks.gpu --card=T4 run_classifier --flagfile=recipes/mrpc.flags 
 import argparse
 import json
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,7 @@ from cli.console import import_tensorflow_quietly
 
 _ROOT = Path(__file__).parents[2]
 JAX_PYTHON = _ROOT / ".venv-gpu/bin/python"
-_PROGRAMS = ("pass", "update", "prediction")
+_PROGRAMS = ("pass", "largest", "update", "prediction")
 
 
 def compiled_costs(card: str, precision: str, programs: Sequence[bytes]) -> list[dict[str, float]]:
@@ -42,10 +43,18 @@ def main(line: Sequence[str] | None = None) -> int:
     parser.add_argument("--bundle", help="a file to write, for benchmarks/gpu/replay.py")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="with its flags")
     arguments = parser.parse_args(line)
-    names = [name for name in _PROGRAMS if name in arguments.programs.split(",")]
+    names = list(filter(None, arguments.programs.split(",")))
+    if not set(names) <= set(_PROGRAMS):
+        parser.error(f"--programs takes some of {','.join(_PROGRAMS)}, not {arguments.programs}")
+    if arguments.command[:1] in ([], ["pretrain"]):
+        parser.error("name a training script and its flags, such as run_pretraining")
+    if arguments.bundle and not Path(arguments.bundle).parent.is_dir():
+        parser.error(f"--bundle: there is no folder {Path(arguments.bundle).parent}")
     if names and not JAX_PYTHON.exists():
         parser.error("XLA's GPU compiler is not installed. Run: scripts/setup gpu")
 
+    # The reference results must be a CPU's, on a machine with a card too.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
     import_tensorflow_quietly()
     from benchmarks.gpu.bundle import write_bundle
     from benchmarks.gpu.capture import build_step
@@ -53,6 +62,8 @@ def main(line: Sequence[str] | None = None) -> int:
     card = CARDS[arguments.card]
     step = build_step(arguments.command, card)
     precision = step.model.compute_dtype
+    if step.model.embedding_cache_shape and len(step.passes["token_ids"]) > 1:
+        print("Times leave out the forward passes that fill this step's cache of vectors.")
     if arguments.bundle:
         in_float32 = build_step([*arguments.command, "--precision=float32"], card)
         expected = in_float32.results_on_the_cpu(step.check_batch)

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.gpu.capture import Step, flattened
 from benchmarks.gpu.cards import CARDS
-from modeling.config import SHAPE_SETTINGS
+from modeling.config import SHAPE_SETTINGS, BertConfig
 from modeling.fine_tuning import BertForSequenceClassification
 from modeling.pretraining import BertForPreTraining
 
@@ -15,7 +15,7 @@ from modeling.pretraining import BertForPreTraining
 _IGNORED = -100
 
 
-def write_bundle(path: str, step: Step, expected: dict[str, float], card: str) -> None:
+def write_bundle(path: str, step: Step, expected: dict[str, np.ndarray], card: str) -> None:
     model, num_passes = step.model, len(step.passes["token_ids"])
     programs = {
         "check": step.check_program(),
@@ -25,10 +25,11 @@ def write_bundle(path: str, step: Step, expected: dict[str, float], card: str) -
     groups = {
         "check": step.pass_arguments(step.check_batch),
         "update": step.update_arguments(),
+        "expected": expected,
     }
     for number in range(num_passes):
         batch = {name: arrays[number] for name, arrays in step.passes.items()}
-        groups[f"pass_{number}"] = step.pass_arguments(batch) | {"is_first": np.bool_(number == 0)}
+        groups[f"pass_{number}"] = step.pass_arguments(batch)
     peer, groups["peer"] = _for_transformers(step)
     weights = model.named_weights()
     settings = (*SHAPE_SETTINGS, "hidden_dropout_prob", "attention_probs_dropout_prob")
@@ -45,7 +46,6 @@ def write_bundle(path: str, step: Step, expected: dict[str, float], card: str) -
         "variables": {
             name: (list(each.shape), name in weights) for name, each in step.variables.items()
         },
-        "expected": expected,
         "peer": peer,
         "config": config,
     }
@@ -61,6 +61,10 @@ def _for_transformers(step: Step) -> tuple[str | None, dict[str, np.ndarray]]:
     """Returns the class that learns the same task there, and the step's examples as its inputs."""
     model, examples = step.model, step.examples
     length = max(map(len, examples))
+    config = model.config
+    is_changed = config.direction != BertConfig.direction or getattr(model, "ablation", None)
+    if config.family != "bert" or is_changed or not model.encoder.embeddings.trainable:
+        return None, {}
 
     def padded(rows: list[np.ndarray]) -> np.ndarray:
         return np.array([np.pad(row, (0, length - len(row))) for row in rows], np.int64)

@@ -13,15 +13,17 @@ from tensorflow.compiler.xla.service.hlo_pb2 import HloModuleProto
 
 import bertkit
 from benchmarks.gpu.cards import Card
-from benchmarks.gpu.replay import seeded_weight
+from benchmarks.gpu.replay import sampled, seeded_weight
 from data.batches.bucketing import Bucket
-from data.batches.packing import Batch
+from data.batches.packing import Batch, with_masked_lm_slots
 from devices import hardware, replicas
 from training.dry_run import example_flops
 from training.input_pipeline import InputPipeline
 from training.step import TrainingStep
 
-_CHECKED_EXAMPLES = 2
+_CHECKED_ROWS = 2
+# A run adapts its own. This one keeps both a whole batch and the checked rows in range.
+_FLOAT16_LOSS_SCALE = 1024.0
 
 
 class Program(NamedTuple):
@@ -44,6 +46,7 @@ class Step:
         self.model = self.step.model
         self.examples = self.pipeline.stream.take(range(self.pipeline.batch_size))
         [[self.passes]] = self.pipeline.ahead([0])
+        self.loss_scale = _FLOAT16_LOSS_SCALE if self.model.compute_dtype == "float16" else 1.0
         self.variables = {name: each.value for name, each in self.model.named_weights().items()}
         self.variables |= {name: each.value for name, each in self.step.slots().items()}
         gradient_names = (f"{name}/gradient" for name in self.model.learned_weights())
@@ -53,10 +56,21 @@ class Step:
     def first_pass(self) -> Batch:
         return {name: arrays[0] for name, arrays in self.passes.items()}
 
+    @property
+    def largest_pass(self) -> Batch:
+        """The shapes that need the most memory, which the first step need not have."""
+        plan = self.pipeline.bucket_plan
+        bucket = max(plan.buckets, key=lambda each: (each.rows * each.row_length, each.row_length))
+        [batch] = plan.filled([[]], bucket)
+        if "masked_lm_slots" in batch:
+            [batch] = with_masked_lm_slots([batch], batch["weights"].size)
+        return batch
+
     def program(self, name: str) -> Program:
-        """Traces the "pass", the "update" or the "prediction"."""
-        if name == "pass":
-            return self._program(self.step.compiled_pass, self.pass_arguments(self.first_pass))
+        """Traces the first "pass", the "largest" one, the "update" or the "prediction"."""
+        if name in ("pass", "largest"):
+            batch = self.first_pass if name == "pass" else self.largest_pass
+            return self._program(self.step.compiled_pass, self.pass_arguments(batch))
         if name == "update":
             return self._program(self.step.compiled_update, self.update_arguments())
         predict = self.step.devices.graph_of(
@@ -65,36 +79,53 @@ class Step:
         return self._program(predict, {"batch": self.first_pass})
 
     def pass_arguments(self, batch: Batch) -> dict[str, Any]:
-        weights = self.model.by_loss(batch["weights"])
+        counts = {name: each.sum() for name, each in self.model.by_loss(batch["weights"]).items()}
         return {
             "batch": batch,
             "cache": np.zeros(self.model.embedding_cache_shape or (), np.float32),
-            "factors": {name: np.float32(1 / max(1, each.sum())) for name, each in weights.items()},
+            "factors": {
+                name: np.float32(self.loss_scale / max(1, n)) for name, n in counts.items()
+            },
             "key": np.uint32(1),
             "is_first": np.True_,
         }
 
     def update_arguments(self) -> dict[str, Any]:
-        return {"scale": np.float32(1), "step": np.int64(0), "rate": np.float32(1e-4)}
+        return {"scale": np.float32(self.loss_scale), "step": np.int64(0), "rate": np.float32(1e-4)}
 
     @property
     def check_batch(self) -> Batch:
-        """A few examples, a row each: as much as a CPU computes in seconds."""
-        rows = [[each] for each in self.examples[:_CHECKED_EXAMPLES]]
+        """A few rows of the data, unpacked: as much as a CPU computes in seconds."""
+        stream = self.pipeline.stream
+        examples = enumerate(self.examples[: _CHECKED_ROWS * stream.examples_per_row])
+        rows = [[window] for slot, each in examples for window in stream.windows(each, slot)]
         plan = dataclasses.replace(self.pipeline.bucket_plan, slots=len(rows))
         return plan.filled([rows], Bucket(len(rows), self.first_pass["token_ids"].shape[1]))[0]
 
     def check_program(self) -> Program:
         return self._program(self.step.compiled_pass, self.pass_arguments(self.check_batch))
 
-    def results_on_the_cpu(self, batch: Batch) -> dict[str, float]:
-        """Returns the loss and the gradient's norm, from seeded weights and without XLA."""
+    def results_on_the_cpu(self, batch: Batch) -> dict[str, np.ndarray]:
+        """Returns what `Replay.check` should, from the same seeded weights and without XLA."""
         for name, weight in self.model.named_weights().items():
             weight.assign(seeded_weight(name, weight.shape))
-        arguments = tf.nest.map_structure(tf.constant, self.pass_arguments(batch))
-        loss = self.step.add_gradients(**arguments)
-        norm = tf.linalg.global_norm(self.step.gradients)
-        return {"loss": float(loss), "gradient_norm": float(norm)}
+        weights = self.model.learned_weights()
+        before = np.array([sampled(each.numpy()) for each in weights.values()])
+        of_pass, of_update = tf.nest.map_structure(
+            tf.constant, (self.pass_arguments(batch), self.update_arguments())
+        )
+        loss = self.step.add_gradients(**of_pass)
+        gradients = np.array([sampled(each.numpy()) for each in self.step.gradients])
+        norm = self.step.update(**of_update)
+        if not norm > 0:
+            raise SystemExit("error: the first rows have no gradient to check. Try another seed.")
+        return {
+            "names": np.array(list(weights)),
+            "loss": loss.numpy(),
+            "gradient_norm": norm.numpy(),
+            "gradients": gradients,
+            "changes": np.array([sampled(each.numpy()) for each in weights.values()]) - before,
+        }
 
     def flops(self) -> int:
         """Counts the model's FLOPs in a step, without padding and recomputation."""
@@ -127,7 +158,7 @@ def flattened(arguments: dict[str, Any]) -> dict[str, np.ndarray]:
 
 
 def build_step(line: Sequence[str], card: Card) -> Step:
-    """Runs a command until it has built its step. Nothing is written."""
+    """Runs a command until it has built its step, with XLA however short the job is."""
     built: list[Any] = []
     with (
         tempfile.TemporaryDirectory() as folder,

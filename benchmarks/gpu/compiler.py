@@ -37,7 +37,7 @@ class Kernel(NamedTuple):
 
 
 def kernels(hlo: str) -> Iterator[Kernel]:
-    """Yields a compiled module's kernels. The bytes are each one's operands and results."""
+    """Yields a compiled module's kernels, a loop's once. The bytes are operands and results."""
     inner = set(re.findall(r"(?:calls|to_apply)=%([\w.-]+)", hlo))
     for name, body in re.findall(r"^(?:ENTRY )?%(\S+) [^\n]*\{\n(.*?)^\}", hlo, re.M | re.S):
         if name in inner:

@@ -1,15 +1,17 @@
 """Runs a bundle of `python -m benchmarks.gpu` wherever there is JAX: python replay.py BUNDLE
 
-It compares a loss and a gradient norm with those of TensorFlow on a CPU, and times the step. Where
-PyTorch and transformers are installed, it times their step on the same examples. This file needs
-nothing else of bertkit.
+It compares a loss, its gradient and the update with those of TensorFlow on a CPU, and times the
+step. Where PyTorch and transformers are installed, it times their step on the same examples. This
+file needs nothing else of bertkit.
 """
 
 import argparse
+import collections
 import importlib.util
 import json
 import math
 import os
+import re
 import statistics
 import sys
 import time
@@ -22,6 +24,9 @@ import numpy as np
 
 # The most relative difference from the CPU's float32. A GPU's float32 products are TF32.
 _TOLERANCES = {"float32": 2e-3, "float16": 1e-2, "bfloat16": 2e-2}
+# Single entries of the gradient and the update may be this much further off than a sum over all.
+_ENTRY_FACTOR = 5
+_SAMPLED_ENTRIES = 256
 _ROUNDS, _STEPS_A_ROUND = 5, 4
 
 
@@ -31,6 +36,36 @@ def seeded_weight(name: str, shape: Sequence[int]) -> np.ndarray:
         shape, np.float32
     )
     return (uniform - 0.5) * 0.07 + np.float32(name.endswith("gamma"))
+
+
+def sampled(array: Any) -> np.ndarray:
+    """Returns some of an array's entries, the same ones for every array of its size."""
+    values = np.ravel(array)
+    return values[np.random.RandomState(0).randint(len(values), size=_SAMPLED_ENTRIES)]
+
+
+def differences(found: Mapping[str, Any], expected: Mapping[str, Any]) -> dict[str, float]:
+    """Returns the relative differences between two results of `Replay.check`."""
+
+    def relative(ours: Any, theirs: Any) -> float:
+        error = float(np.linalg.norm(np.subtract(ours, theirs)))
+        return error and error / max(float(np.linalg.norm(theirs)), sys.float_info.min)
+
+    # A weight is judged together with its like in the other layers, however small their gradient.
+    kinds = collections.defaultdict(list)
+    for row, name in enumerate(expected["names"]):
+        kinds[re.sub(r"\d", "", name)].append(row)
+    of_kinds = [
+        relative(found["gradients"][rows], expected["gradients"][rows]) for rows in kinds.values()
+    ]
+    # Adam's first change is the gradient's sign, which rounding decides where that is small.
+    descents = (np.sum(each["changes"] * expected["gradients"]) for each in (found, expected))
+    return {
+        "loss": relative(found["loss"], expected["loss"]),
+        "gradient_norm": relative(found["gradient_norm"], expected["gradient_norm"]),
+        "gradient": float(np.max(of_kinds)),
+        "update": relative(*descents),
+    }
 
 
 def stablehlo(hlo: bytes) -> str:
@@ -44,6 +79,11 @@ def stablehlo(hlo: bytes) -> str:
         )
     # The compiler refuses the copies that are left. Converting to the same type serves as well.
     return text.replace('"mhlo.copy"', '"stablehlo.convert"')
+
+
+def group(bundle: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    names = (name for name in bundle if name.startswith(f"{prefix}:"))
+    return {name.partition(":")[2]: bundle[name] for name in names}
 
 
 class Replay:
@@ -74,10 +114,23 @@ class Replay:
         self._passes = [self._arguments(f"pass_{n}") for n in range(self.manifest["num_passes"])]
         self._update = self._arguments("update")
 
-    def check(self) -> dict[str, float]:
-        """Runs the pass as compiled for a few rows, and the update."""
-        loss = self._run("check", self._arguments("check"))
-        return {"loss": float(loss), "gradient_norm": float(self._run("update", self._update))}
+    def check(self) -> dict[str, Any]:
+        """Runs the pass as compiled for a few rows, and the update. Arrays have a row a weight."""
+
+        def samples(suffix: str = "") -> np.ndarray:
+            names = self.bundle["expected:names"]
+            return np.array([sampled(self.variables[name + suffix]) for name in names])
+
+        scale = float(self.bundle["update:scale"])
+        loss = float(self._run("check", self._arguments("check")))
+        gradients, before = samples("/gradient"), samples()
+        norm = float(self._run("update", self._update))
+        return {
+            "loss": loss / scale,
+            "gradient_norm": norm,
+            "gradients": gradients / scale,
+            "changes": samples() - before,
+        }
 
     def steps(self, count: int) -> None:
         for _ in range(count):
@@ -88,8 +141,7 @@ class Replay:
             raise SystemExit("error: a timed step's gradient is not finite.")
 
     def _arguments(self, prefix: str) -> dict[str, Any]:
-        names = (name for name in self.bundle if name.startswith(f"{prefix}:"))
-        return dict(self._put({name.partition(":")[2]: self.bundle[name] for name in names}))
+        return dict(self._put(group(self.bundle, prefix)))
 
     def _run(self, program: str, arguments: dict[str, Any]) -> Any:
         inputs, outputs = self.manifest["programs"][program]
@@ -109,23 +161,23 @@ def seconds_a_step(steps: Callable[[int], None], rounds: int) -> float:
     return statistics.median(times)
 
 
-def transformers_steps(bundle: Mapping[str, np.ndarray], compiles: bool) -> Callable[[int], None]:
+def transformers_steps(
+    bundle: Mapping[str, np.ndarray], device: str, compiles: bool
+) -> Callable[[int], None]:
     """Returns its training step at its best: SDPA attention, autocast and fused AdamW."""
     import torch
     import transformers
 
     manifest = json.loads(str(bundle["manifest"]))
-    device, precision = "cuda" if torch.cuda.is_available() else "cpu", manifest["precision"]
+    precision = manifest["precision"]
+    if device == "cuda" and not torch.cuda.is_available():
+        raise SystemExit("error: PyTorch does not see the card, so transformers was not timed.")
     torch.set_float32_matmul_precision("high")
     config = transformers.BertConfig(**manifest["config"], attn_implementation="sdpa")
     model = getattr(transformers, manifest["peer"])(config).to(device).train()
     forward = torch.compile(model) if compiles else model
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-    arrays = {
-        name[5:]: torch.tensor(bundle[name], device=device)
-        for name in bundle
-        if name.startswith("peer:")
-    }
+    arrays = {name: torch.tensor(a, device=device) for name, a in group(bundle, "peer").items()}
     # Equal parts, so that one shape is compiled.
     size, num_passes = len(arrays["input_ids"]), manifest["num_passes"]
     num_parts = next(count for count in range(num_passes, size + 1) if size % count == 0)
@@ -155,25 +207,34 @@ def main(line: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(line)
     os.environ.setdefault("XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs memory too.
+    if not os.path.isfile(arguments.bundle):
+        parser.error(f"there is no file {arguments.bundle}")
+    if not importlib.util.find_spec("jax"):
+        parser.error("JAX is not installed. In a clone, run scripts/setup gpu, and use .venv-gpu")
     bundle = dict(np.load(arguments.bundle))
     replay = Replay(bundle)
     manifest, agrees = replay.manifest, True
     print(f"{replay.device.device_kind}, {manifest['precision']}")
-    for name, found in replay.check().items():
-        expected = manifest["expected"][name]
-        is_close = math.isclose(found, expected, rel_tol=_TOLERANCES[manifest["precision"]])
-        print(f"{name}: {found:.6g}; on the CPU {expected:.6g}: {'ok' if is_close else 'FAILED'}")
+    for name, off in differences(replay.check(), group(bundle, "expected")).items():
+        factor = _ENTRY_FACTOR if name in ("gradient", "update") else 1
+        limit = factor * _TOLERANCES[manifest["precision"]]
+        is_close = off <= limit
+        print(
+            f"{name} is {off:.2%} from the CPU's, of {limit:.1%}: {'ok' if is_close else 'FAILED'}"
+        )
         agrees &= is_close
 
     ours = seconds_a_step(replay.steps, arguments.rounds)
     teraflops = manifest["flops"] / ours / 1e12
     print(f"bertkit: {ours * 1e3:.1f} ms a step, {teraflops:.3g} TFLOP/s", flush=True)
-    if manifest["card"] in replay.device.device_kind:
-        print(f"That is {teraflops / manifest['peak_teraflops']:.1%} of the nominal peak.")
+    device = "cpu" if replay.device.platform == "cpu" else "cuda"
+    if manifest["card"] in re.split(r"[ -]", replay.device.device_kind):
+        peak = manifest["peak_teraflops"]
+        print(f"That is {teraflops / peak:.1%} of a nominal peak of {peak} TFLOP/s.")
     del replay
     if manifest["peer"] and all(map(importlib.util.find_spec, ("torch", "transformers"))):
         for name, compiles in (("transformers", False), ("with torch.compile", True)):
-            theirs = seconds_a_step(transformers_steps(bundle, compiles), arguments.rounds)
+            theirs = seconds_a_step(transformers_steps(bundle, device, compiles), arguments.rounds)
             print(
                 f"{name}: {theirs * 1e3:.1f} ms; bertkit is {theirs / ours:.2f}× as fast",
                 flush=True,
