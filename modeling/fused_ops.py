@@ -233,12 +233,13 @@ def linear_cross_entropy(
     if sample is not None:
         rows, weights = sample
         table, bias = tf.gather(table, rows), tf.gather(bias, rows) + tf.math.log(weights)
-    log_partition = _log_sum_exp_of_logits(hidden, tf.cast(table, hidden.dtype), bias)
+    log_sum_exp = _mode.get().replacements.get(log_sum_exp_of_logits, log_sum_exp_of_logits)
+    log_partition = log_sum_exp(hidden, tf.cast(table, hidden.dtype), bias)
     return log_partition - label_products - label_biases
 
 
 @custom_gradient
-def _log_sum_exp_of_logits(hidden: Tensor, table: Tensor, bias: Tensor) -> WithGradient:
+def log_sum_exp_of_logits(hidden: Tensor, table: Tensor, bias: Tensor) -> WithGradient:
     """The derivative scales the factors of size [T, H], and so makes no second tensor of [T, V]."""
     dtype = hidden.dtype
     logits = tf.cast(tf.matmul(hidden, table, transpose_b=True), tf.float32) + bias

@@ -8,6 +8,7 @@ effect of any change.
 
 import functools
 import inspect
+import math
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
@@ -23,6 +24,7 @@ from modeling.fused_ops import (
     custom_gradient,
     dense_product,
     layer_norm,
+    log_sum_exp_of_logits,
     tanh_gelu,
 )
 from modeling.layers import add_and_norm
@@ -159,6 +161,18 @@ def _add_and_norm(
     return result, gradient
 
 
+def _log_sum_exp_of_logits(hidden: Tensor, table: Tensor, bias: Tensor) -> Tensor:
+    # In half precision XLA would pad the product itself, and then sum in a kernel of its own.
+    multiple = 1 if hidden.dtype == tf.float32 else 8
+
+    def padded(x: Tensor, value: float = 0) -> Tensor:
+        others = [[0, 0]] * (x.shape.rank - 1)
+        return tf.pad(x, [[0, -tf.shape(x)[0] % multiple], *others], constant_values=value)
+
+    results = log_sum_exp_of_logits(padded(hidden), padded(table), padded(bias, -math.inf))
+    return results[: tf.shape(hidden)[0]]
+
+
 # For `fused_ops.tracing`, in a graph that XLA compiles as a whole.
 GPU_OPS: dict[Op, Op] = {
     branches: _branches,
@@ -167,4 +181,5 @@ GPU_OPS: dict[Op, Op] = {
     scaled_dot_product_attention: _attention,
     layer_norm: _layer_norm,
     add_and_norm: _add_and_norm,
+    log_sum_exp_of_logits: _log_sum_exp_of_logits,
 }

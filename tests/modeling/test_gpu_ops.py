@@ -7,7 +7,7 @@ import tensorflow as tf
 from bertkit import BertConfig
 from modeling.dropout import subkey
 from modeling.encoder import Encoder
-from modeling.fused_ops import tracing
+from modeling.fused_ops import linear_cross_entropy, tracing
 from modeling.gpu_ops import GPU_OPS
 from tests.support import CONFIG
 
@@ -51,3 +51,21 @@ def test_they_give_the_plain_outputs_and_gradients(precision, key, share):
     assert "XlaOptimizationBarrier" in {each.type for each in compiled.graph.get_operations()}
     for found, expected in zip(compiled(), results(plain), strict=True):
         assert tf.norm(found - expected) < share * tf.norm(expected)
+
+
+def test_padding_the_vocabulary_changes_no_loss_and_no_gradient():
+    rng = np.random.default_rng(0)
+    hidden, table, bias = (
+        tf.constant(rng.normal(0, 0.5, shape), tf.float32) for shape in ((5, 4), (11, 4), (11,))
+    )
+
+    def results(dtype):
+        with tf.GradientTape() as tape:
+            tape.watch([hidden, table, bias])
+            losses = linear_cross_entropy(tf.cast(hidden, dtype), table, bias, [0, 3, 10, 3, 7])
+        return [losses, *tape.gradient(losses, [hidden, table, bias])]
+
+    with tracing(replacements=GPU_OPS):
+        padded = results(tf.float16)
+    for found, expected in zip(padded, results(tf.float32), strict=True):
+        np.testing.assert_allclose(found, expected, atol=5e-3)
