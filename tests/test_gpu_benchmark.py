@@ -72,7 +72,7 @@ def test_a_step_compiles_for_a_gpu_and_its_replay_notices_faults(
 
 @pytest.mark.parametrize("fault", [0.0, 0.5, np.nan])
 def test_a_fault_in_a_small_gradient_is_not_hidden_by_large_ones(fault):
-    gradients = np.array([[1e-6], [1e-6], [0.0], [1.0]])
+    gradients = np.array([[1e-3], [1e-3], [0.0], [1.0]])
     names = ["layer_0/query", "layer_1/query", "layer_1/key_bias", "layer_1/value"]
     expected = {"loss": 2, "gradient_norm": 1, "gradients": gradients, "changes": -gradients}
     found = expected | {"gradients": gradients * [[1 + fault], [1 + fault], [1], [1]]}

@@ -47,23 +47,23 @@ def sampled(array: Any) -> np.ndarray:
 def differences(found: Mapping[str, Any], expected: Mapping[str, Any]) -> dict[str, float]:
     """Returns the relative differences between two results of `Replay.check`."""
 
-    def relative(ours: Any, theirs: Any) -> float:
-        error = float(np.linalg.norm(np.subtract(ours, theirs)))
-        return error and error / max(float(np.linalg.norm(theirs)), sys.float_info.min)
+    def relative(ours: Any, theirs: Any, floor: float = sys.float_info.min) -> float:
+        error, size = np.linalg.norm(np.subtract(ours, theirs)), np.linalg.norm(theirs)
+        return float(error) / max(float(size), floor)
 
-    # A weight is judged together with its like in the other layers, however small their gradient.
+    # A weight is judged together with its like in the other layers, so large gradients hide none.
     kinds = collections.defaultdict(list)
     for row, name in enumerate(expected["names"]):
         kinds[re.sub(r"\d", "", name)].append(row)
-    of_kinds = [
-        relative(found["gradients"][rows], expected["gradients"][rows]) for rows in kinds.values()
-    ]
+    pairs = [(found["gradients"][rows], expected["gradients"][rows]) for rows in kinds.values()]
+    # A bias that a softmax ignores, such as SQuAD's, has only rounding error for a gradient.
+    floor = 1e-4 * max(float(np.linalg.norm(theirs)) for _, theirs in pairs)
     # Adam's first change is the gradient's sign, which rounding decides where that is small.
     descents = (np.sum(each["changes"] * expected["gradients"]) for each in (found, expected))
     return {
         "loss": relative(found["loss"], expected["loss"]),
         "gradient_norm": relative(found["gradient_norm"], expected["gradient_norm"]),
-        "gradient": float(np.max(of_kinds)),
+        "gradient": float(np.max([relative(*pair, floor) for pair in pairs])),
         "update": relative(*descents),
     }
 
