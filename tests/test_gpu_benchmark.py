@@ -104,6 +104,7 @@ def test_each_gpu_form_saves_bytes(pretraining_flags, tmp_path, monkeypatch):
         hidden_size=256,
         num_attention_heads=4,
         intermediate_size=1024,
+        vocab_size=5001,
         hidden_dropout_prob=0.1,
         attention_probs_dropout_prob=0.1,
     )
@@ -117,4 +118,5 @@ def test_each_gpu_form_saves_bytes(pretraining_flags, tmp_path, monkeypatch):
 
     costs = compiled_costs("H100", "bfloat16", [program(), *map(program, list(GPU_OPS))])
     with_all, *without_one = (each["bytes_moved"] for each in costs)
-    assert min(without_one) > 1.005 * with_all
+    shares = {op.__name__: each / with_all for op, each in zip(GPU_OPS, without_one, strict=True)}
+    assert min(shares.values()) > 1.005, shares

@@ -94,7 +94,11 @@ def test_two_replicas_equal_one(short_flags, alone, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", [{"xla": "on"}, {"precision": "float16"}], ids=["xla", "float16"])
+@pytest.mark.parametrize(
+    "flags",
+    [{"xla": "on"}, {"precision": "float16"}, {"xla": "on", "precision": "float16"}],
+    ids=str,
+)
 def test_two_replicas_compile_and_scale_their_loss(short_flags, alone, tmp_path, flags):
     script = "run_pretraining"
     run_on_two_replicas([command_line(script, short_flags[script] | flags, tmp_path)])
