@@ -154,7 +154,9 @@ def test_it_trains_with_fit_and_survives_saving(tmp_path):
     history = model.fit(INPUTS, np.array([0, 1]), epochs=20, verbose=0).history["loss"]
     assert history[-1] < history[0] / 4
     for name, weight in encoder.named_weights().items():
-        assert np.array_equal(weight, before[name]) == ("/layer_0/" in name), name
+        # A softmax ignores the keys' bias, so its gradient is zero.
+        stays = "/layer_0/" in name or name.endswith("key/bias")
+        assert np.array_equal(weight, before[name]) == stays, name
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     np.testing.assert_array_equal(loaded(INPUTS), model(INPUTS))
