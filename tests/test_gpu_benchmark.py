@@ -59,9 +59,10 @@ def test_a_step_compiles_for_a_gpu_and_its_replay_notices_faults(
     assert (right.returncode, right.stdout.count(": ok")) == (0, 4)
     bundle = dict(np.load(path))
     ids = bundle["check:batch.sequence_ids"]
-    # Each token sees only itself, and the update goes uphill.
+    # The loss counts twice, each token sees only itself, and the update goes uphill.
     alone = np.arange(1, ids.size + 1, dtype=ids.dtype).reshape(ids.shape)
     for name, value, figure in (
+        ("check:factors.masked_lm", 2 * bundle["check:factors.masked_lm"], "loss"),
         ("check:batch.sequence_ids", alone, "gradient"),
         ("update:rate", -bundle["update:rate"], "update"),
     ):
