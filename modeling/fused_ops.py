@@ -51,6 +51,10 @@ def tracing(**mode: Any) -> Iterator[None]:
         _mode.reset(before)
 
 
+def _replacement(op: Op, default: Op) -> Op:
+    return _mode.get().replacements.get(op, default)
+
+
 def is_inference() -> bool:
     """Whether the graph that is being traced will never be differentiated."""
     return not _mode.get().gradients
@@ -81,13 +85,12 @@ class Biased(NamedTuple):
 
 def dense_product(x: Tensor, kernel: Tensor) -> Tensor:
     """Computes xW. It belongs to no block, but may be replaced like one."""
-    return _mode.get().replacements.get(dense_product, tf.matmul)(x, kernel)
+    return _replacement(dense_product, tf.matmul)(x, kernel)
 
 
 def branches(x: Tensor, count: int) -> list[Tensor]:
     """Returns x once for each of its uses. A replacement decides how their gradients are summed."""
-    replacement = _mode.get().replacements.get(branches)
-    return replacement(x, count=count) if replacement else [x] * count
+    return _replacement(branches, lambda x, count: [x] * count)(x, count=count)
 
 
 def jit_block(function: Op) -> Op:
@@ -96,7 +99,7 @@ def jit_block(function: Op) -> Op:
     def plain(inputs: tuple[Any, ...], **settings: Any) -> Tensor:
         summed = (each.summed() if isinstance(each, Biased) else each for each in inputs)
         with tracing(blockwise_jit=False):
-            return _mode.get().replacements.get(call, function)(*summed, **settings)
+            return _replacement(call, function)(*summed, **settings)
 
     def gradients(upstream: Tensor, inputs: tuple[Any, ...], **settings: Any) -> list[Tensor]:
         with tf.GradientTape() as tape:
@@ -233,7 +236,7 @@ def linear_cross_entropy(
     if sample is not None:
         rows, weights = sample
         table, bias = tf.gather(table, rows), tf.gather(bias, rows) + tf.math.log(weights)
-    log_sum_exp = _mode.get().replacements.get(log_sum_exp_of_logits, log_sum_exp_of_logits)
+    log_sum_exp = _replacement(log_sum_exp_of_logits, log_sum_exp_of_logits)
     log_partition = log_sum_exp(hidden, tf.cast(table, hidden.dtype), bias)
     return log_partition - label_products - label_biases
 

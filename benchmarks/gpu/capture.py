@@ -110,12 +110,12 @@ class Step:
         for name, weight in self.model.named_weights().items():
             weight.assign(seeded_weight(name, weight.shape))
         weights = self.model.learned_weights()
-        before = np.array([sampled(each.numpy()) for each in weights.values()])
+        before = sampled(each.numpy() for each in weights.values())
         of_pass, of_update = tf.nest.map_structure(
             tf.constant, (self.pass_arguments(batch), self.update_arguments())
         )
         loss = self.step.add_gradients(**of_pass)
-        gradients = np.array([sampled(each.numpy()) for each in self.step.gradients])
+        gradients = sampled(each.numpy() for each in self.step.gradients)
         norm = self.step.update(**of_update)
         if not norm > 0:
             raise SystemExit("error: the first rows have no gradient to check. Try another seed.")
@@ -124,7 +124,7 @@ class Step:
             "loss": loss.numpy(),
             "gradient_norm": norm.numpy(),
             "gradients": gradients,
-            "changes": np.array([sampled(each.numpy()) for each in weights.values()]) - before,
+            "changes": sampled(each.numpy() for each in weights.values()) - before,
         }
 
     def flops(self) -> int:

@@ -16,7 +16,7 @@ import statistics
 import sys
 import time
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -38,10 +38,13 @@ def seeded_weight(name: str, shape: Sequence[int]) -> np.ndarray:
     return (uniform - 0.5) * 0.07 + np.float32(name.endswith("gamma"))
 
 
-def sampled(array: Any) -> np.ndarray:
-    """Returns some of an array's entries, the same ones for every array of its size."""
-    values = np.ravel(array)
-    return values[np.random.RandomState(0).randint(len(values), size=_SAMPLED_ENTRIES)]
+def sampled(arrays: Iterable[Any]) -> np.ndarray:
+    """Returns a row of each array's entries, the same ones for every array of its size."""
+    rows = [
+        values[np.random.RandomState(0).randint(len(values), size=_SAMPLED_ENTRIES)]
+        for values in map(np.ravel, arrays)
+    ]
+    return np.array(rows)
 
 
 def differences(found: Mapping[str, Any], expected: Mapping[str, Any]) -> dict[str, float]:
@@ -118,8 +121,7 @@ class Replay:
         """Runs the pass as compiled for a few rows, and the update. Arrays have a row a weight."""
 
         def samples(suffix: str = "") -> np.ndarray:
-            names = self.bundle["expected:names"]
-            return np.array([sampled(self.variables[name + suffix]) for name in names])
+            return sampled(self.variables[name + suffix] for name in self.bundle["expected:names"])
 
         scale = float(self.bundle["update:scale"])
         loss = float(self._run("check", self._arguments("check")))

@@ -21,6 +21,15 @@ from tests.support import QUICK, refusal, write, write_table
 from tests.tasks import fakes
 
 
+def fake_teacher(monkeypatch, task_type, head, rule, **metadata):
+    teacher = fakes.predictor(head, rule, **metadata)._model
+    weights = teacher.stored.weights
+    weights.fingerprint = weights.old_fingerprint = lambda: "made up"
+    monkeypatch.setattr(task_type, "teacher", teacher)
+    monkeypatch.setattr(f"{task_type.__module__}.backend_for", lambda *_: fakes.FakeBackend(rule))
+    return teacher
+
+
 def test_the_loss_is_hintons_for_each_row():
     losses = distillation_loss(np.float32([[2, 0]] * 3), np.zeros((3, 2), np.float32), 2.0)
     np.testing.assert_allclose(losses, [0.4438] * 3, atol=1e-4)
@@ -38,11 +47,9 @@ def test_each_row_has_its_own_teachers_outputs(tmp_path, monkeypatch, settings, 
     def rule(pieces, _):
         return [pieces.count("cat"), pieces.count("dog")]
 
-    teacher = fakes.predictor(HEAD, rule, labels=("no", "yes"), head_settings=settings)._model
-    weights = teacher.stored.weights
-    weights.fingerprint = weights.old_fingerprint = lambda: "made up"
-    monkeypatch.setattr(ClassificationTask, "teacher", teacher)
-    monkeypatch.setattr("tasks.classification.run.backend_for", lambda *_: fakes.FakeBackend(rule))
+    teacher = fake_teacher(
+        monkeypatch, ClassificationTask, HEAD, rule, labels=("no", "yes"), head_settings=settings
+    )
     rows = [("text", "label"), *zip(("cat", "dog"), cells, strict=True)]
     options = ClassifierOptions.of(
         train_file=str(write_table(tmp_path / "train.csv", rows)),
@@ -118,11 +125,7 @@ def test_a_student_on_a_part_has_seen_only_its_sentences(tmp_path, monkeypatch):
     def rule(*_):
         return [0, 0]
 
-    teacher = fakes.predictor(tagging.HEAD, rule, labels=("O", "B-PER"))._model
-    weights = teacher.stored.weights
-    weights.fingerprint = weights.old_fingerprint = lambda: "made up"
-    monkeypatch.setattr(TaggingTask, "teacher", teacher)
-    monkeypatch.setattr("tasks.tagging.run.backend_for", lambda *_: fakes.FakeBackend(rule))
+    teacher = fake_teacher(monkeypatch, TaggingTask, tagging.HEAD, rule, labels=("O", "B-PER"))
     content = "\n".join(f"{name} B-PER\n" * 9 + f"{name} O\n" for name in support.NAMES)
     path = str(write(tmp_path / "train", content))
     flags = {"max_seq_length": 6, "max_train_examples": 1, "output_dir": str(tmp_path)}
